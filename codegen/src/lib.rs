@@ -1,0 +1,1 @@
+//! Machine code and threads for tenon's loop nests.

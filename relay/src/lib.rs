@@ -1,0 +1,1 @@
+//! The graph IR, operators and passes of tenon.

@@ -1,0 +1,1 @@
+//! A tensor-expression compiler in the style of TVM and Relay.
