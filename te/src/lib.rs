@@ -1,1 +1,32 @@
-//! Tensor expressions, schedules and loop nests for tenon.
+//! Tensor expressions: what is computed, apart from how.
+//!
+//! A [`Computation`] defines tensors by pure expressions over indices. A schedule says in which
+//! order and where the work is done, and lowers to loop nests.
+
+#![forbid(unsafe_code)]
+
+mod array;
+mod computation;
+mod dtype;
+mod expr;
+mod index;
+mod print;
+mod rewrite;
+mod scalar;
+mod semantics;
+mod stmt;
+mod target;
+mod tensor;
+
+pub use array::{Array, ArrayError, element_count};
+pub use computation::{Computation, ComputeError};
+pub use dtype::{DType, Element};
+pub use expr::{Expr, ExprKind, Operand};
+pub use half::f16;
+pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Term, Var};
+pub use rewrite::Rewriter;
+pub use scalar::Scalar;
+pub use semantics::{Arithmetic, BinaryOp, CompareOp, Reducer, UnaryOp};
+pub use stmt::{LoopKind, Nest, Stmt};
+pub use target::{Isa, Target};
+pub use tensor::{Compute, Definition, Procedure, Tensor, compute, placeholder, procedure, reduce};

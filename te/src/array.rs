@@ -1,0 +1,205 @@
+//! Tensor values.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::{DType, Element, Scalar, with_element};
+
+/// The value of a tensor: its elements in row-major order. Cloning shares them.
+#[derive(Clone, PartialEq)]
+pub struct Array {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// May be a part of a mapped file, and so unaligned.
+    bytes: Bytes,
+}
+
+/// Why an [`Array`] could not be made or read.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ArrayError {
+    /// The data is too long or too short for the shape.
+    #[error("{bytes} bytes do not make a {dtype} tensor of shape {shape:?}")]
+    Size {
+        /// The element type asked for.
+        dtype: DType,
+        /// The shape asked for.
+        shape: Vec<usize>,
+        /// The length of the data.
+        bytes: usize,
+    },
+    /// The elements were asked for as another type than they have.
+    #[error("the tensor holds {found}, not {expected}")]
+    DType {
+        /// The type asked for.
+        expected: DType,
+        /// The tensor's type.
+        found: DType,
+    },
+    /// The system refused the memory.
+    #[error("there is not enough memory for a {dtype} tensor of shape {shape:?}")]
+    Memory {
+        /// The element type asked for.
+        dtype: DType,
+        /// The shape asked for.
+        shape: Vec<usize>,
+    },
+}
+
+/// The number of elements of a shape, unless it overflows.
+pub fn element_count(shape: &[usize]) -> Option<usize> {
+    if shape.contains(&0) {
+        return Some(0);
+    }
+    shape.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent))
+}
+
+struct Elements<T>(Vec<T>);
+
+impl<T: Element> AsRef<[u8]> for Elements<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl Array {
+    /// Shares little-endian `bytes`, which need no alignment.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Array, ArrayError> {
+        let size = element_count(shape).and_then(|count| count.checked_mul(dtype.size()));
+        if size != Some(bytes.len()) {
+            return Err(ArrayError::Size { dtype, shape: shape.to_vec(), bytes: bytes.len() });
+        }
+        let bytes = if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            bytes.iter().map(|&byte| u8::from(byte != 0)).collect()
+        } else {
+            bytes
+        };
+        Ok(Array { dtype, shape: shape.to_vec(), bytes })
+    }
+
+    /// Takes over `elements` without copying them.
+    pub fn from_vec<T: Element>(shape: &[usize], elements: Vec<T>) -> Result<Array, ArrayError> {
+        Array::from_bytes(T::DTYPE, shape, Bytes::from_owner(Elements(elements)))
+    }
+
+    /// A tensor of rank 1.
+    pub fn vector<T: Element>(elements: Vec<T>) -> Array {
+        let shape = vec![elements.len()];
+        Array { dtype: T::DTYPE, shape, bytes: Bytes::from_owner(Elements(elements)) }
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar(value: impl Into<Scalar>) -> Array {
+        let value = value.into();
+        let vector = with_element!(value.dtype(), T => Array::vector(vec![value.get::<T>()]));
+        Array { shape: Vec::new(), ..vector }
+    }
+
+    /// The tensor whose element at each row-major position is `element(position)`, cast to `dtype`.
+    pub fn from_fn(
+        dtype: DType,
+        shape: &[usize],
+        mut element: impl FnMut(usize) -> Scalar,
+    ) -> Result<Array, ArrayError> {
+        fn fill<T: Element>(
+            shape: &[usize],
+            element: &mut dyn FnMut(usize) -> Scalar,
+        ) -> Result<Array, ArrayError> {
+            let refused = || ArrayError::Memory { dtype: T::DTYPE, shape: shape.to_vec() };
+            let count = element_count(shape).ok_or_else(refused)?;
+            let mut elements = Vec::new();
+            elements.try_reserve_exact(count).map_err(|_| refused())?;
+            elements.extend((0..count).map(|position| element(position).get::<T>()));
+            Array::from_vec(shape, elements)
+        }
+        with_element!(dtype, T => fill::<T>(shape, &mut element))
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.bytes.len() / self.dtype.size()
+    }
+
+    /// Whether some extent is 0.
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The elements as little-endian bytes.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The elements, borrowed unless they are unaligned.
+    pub fn elements<T: Element>(&self) -> Result<Cow<'_, [T]>, ArrayError> {
+        if T::DTYPE != self.dtype {
+            return Err(ArrayError::DType { expected: T::DTYPE, found: self.dtype });
+        }
+        Ok(match bytemuck::checked::try_cast_slice(&self.bytes) {
+            Ok(aligned) => Cow::Borrowed(aligned),
+            Err(_) => (self.bytes.chunks_exact(size_of::<T>()))
+                .map(bytemuck::checked::pod_read_unaligned::<T>)
+                .collect(),
+        })
+    }
+
+    /// The element at a row-major position.
+    ///
+    /// # Panics
+    /// If `position` is not below [`len`](Self::len).
+    pub fn get(&self, position: usize) -> Scalar {
+        let size = self.dtype.size();
+        let mut bits = [0; 8];
+        bits[..size].copy_from_slice(&self.bytes[position * size..][..size]);
+        Scalar::from_bits(self.dtype, u64::from_le_bytes(bits))
+    }
+
+    /// Every element, in row-major order.
+    pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
+        (0..self.len()).map(|position| self.get(position))
+    }
+
+    /// The same elements under another shape.
+    pub fn reshaped(&self, shape: &[usize]) -> Result<Array, ArrayError> {
+        Array::from_bytes(self.dtype, shape, self.bytes.clone())
+    }
+}
+
+impl fmt::Debug for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        let shown: Vec<_> = self.scalars().take(SHOWN).map(|value| value.to_string()).collect();
+        let rest = if self.len() > SHOWN { ", ..." } else { "" };
+        write!(f, "{}{:?} [{}{rest}]", self.dtype, self.shape, shown.join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unaligned_bytes_are_read() {
+        let padded = Array::vector(vec![0x0100u32, 0x0200, 0]).bytes().slice(1..9);
+        let array = Array::from_bytes(DType::U32, &[2], padded).unwrap();
+        assert_eq!(*array.elements::<u32>().unwrap(), [1, 2]);
+    }
+
+    #[test]
+    fn impossible_shapes_are_errors() {
+        assert!(Array::from_vec(&[3], vec![1f32]).is_err());
+        assert!(Array::from_fn(DType::F32, &[usize::MAX, 2], |_| 0f32.into()).is_err());
+    }
+}

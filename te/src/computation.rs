@@ -1,0 +1,164 @@
+//! A set of stages with its inputs and outputs.
+
+use rustc_hash::FxHashSet;
+
+use crate::{DType, Definition, Expr, ExprKind, Index, Stmt, Tensor, Var};
+
+/// What a kernel computes: `outputs`, from `inputs`.
+#[derive(Clone, Debug)]
+pub struct Computation {
+    /// The placeholders, in the order of the kernel's arguments.
+    pub inputs: Vec<Tensor>,
+    /// The results.
+    pub outputs: Vec<Tensor>,
+}
+
+/// A stage that is not well formed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("stage `{stage}` {problem}")]
+#[non_exhaustive]
+pub struct ComputeError {
+    /// The stage's name.
+    pub stage: String,
+    /// What is wrong with it.
+    pub problem: String,
+}
+
+impl Computation {
+    /// Gathers the arguments and results.
+    pub fn new(inputs: &[Tensor], outputs: &[Tensor]) -> Computation {
+        Computation { inputs: inputs.to_vec(), outputs: outputs.to_vec() }
+    }
+
+    /// Every stage that the outputs need, inputs excepted, each after those that it reads.
+    pub fn stages(&self) -> Vec<Tensor> {
+        let mut seen: FxHashSet<Tensor> = self.inputs.iter().cloned().collect();
+        let mut stages = Vec::new();
+        let mut pending: Vec<_> =
+            self.outputs.iter().rev().map(|out| (out.clone(), false)).collect();
+        while let Some((tensor, operands_done)) = pending.pop() {
+            if operands_done {
+                stages.push(tensor);
+            } else if seen.insert(tensor.clone()) {
+                let operands = tensor.operands();
+                pending.push((tensor, true));
+                pending.extend(operands.into_iter().rev().map(|operand| (operand, false)));
+            }
+        }
+        stages
+    }
+
+    /// Checks types, ranks and scopes. Bounds are checked when it is lowered or interpreted.
+    pub fn check(&self) -> Result<(), ComputeError> {
+        for stage in self.stages() {
+            let checked = match stage.definition() {
+                Definition::Placeholder => Err("is a placeholder, but not an input".to_owned()),
+                Definition::Compute(compute) => {
+                    check_expr(&compute.body, &[&compute.axes[..], &compute.reduce_axes].concat())
+                }
+                Definition::Procedure(procedure, _) => {
+                    let mut scope = Scope { axes: Vec::new(), buffers: procedure.outputs.clone() };
+                    procedure.body.iter().try_for_each(|stmt| scope.check(stmt))
+                }
+            };
+            checked
+                .and_then(|()| check_shape(&stage))
+                .map_err(|problem| ComputeError { stage: stage.name().to_owned(), problem })?;
+        }
+        self.inputs.iter().try_for_each(|input| {
+            check_shape(input)
+                .map_err(|problem| ComputeError { stage: input.name().into(), problem })
+        })
+    }
+}
+
+fn check_shape(tensor: &Tensor) -> Result<(), String> {
+    let over_symbols = |extent: &Index| {
+        let mut reads = false;
+        extent.visit_atoms(&mut |atom| reads |= matches!(atom, crate::Atom::Lookup(_)));
+        !reads && extent.vars().iter().all(|var| var.extent().is_none())
+    };
+    match tensor.shape().iter().find(|extent| !over_symbols(extent)) {
+        Some(extent) => {
+            Err(format!("has the extent {extent}, which depends on an axis or on data"))
+        }
+        None => Ok(()),
+    }
+}
+
+struct Scope {
+    axes: Vec<Var>,
+    buffers: Vec<Tensor>,
+}
+
+impl Scope {
+    fn check(&mut self, stmt: &Stmt) -> Result<(), String> {
+        stmt.exprs().iter().try_for_each(|expr| check_expr(expr, &self.axes))?;
+        let depths = (self.axes.len(), self.buffers.len());
+        match stmt {
+            Stmt::For { var, .. } => self.axes.push(var.clone()),
+            Stmt::Allocate { buffer, .. } => {
+                check_shape(buffer)?;
+                self.buffers.push(buffer.clone());
+            }
+            Stmt::While { condition, .. } | Stmt::If { condition, .. } => {
+                expect(condition, DType::Bool)?
+            }
+            Stmt::Store { buffer, .. } if !self.buffers.contains(buffer) => {
+                return Err(format!("writes to `{}`, which is not its own", buffer.name()));
+            }
+            Stmt::Store { buffer, at, .. } => check_rank(buffer, at)?,
+            Stmt::Guard { .. } | Stmt::Prefetch { .. } => {}
+        }
+        stmt.children().try_for_each(|child| self.check(child))?;
+        self.axes.truncate(depths.0);
+        self.buffers.truncate(depths.1);
+        Ok(())
+    }
+}
+
+fn check_expr(expr: &Expr, axes: &[Var]) -> Result<(), String> {
+    let mut result = Ok(());
+    expr.visit(&mut |part| {
+        if result.is_ok() {
+            result = check_operation(part);
+        }
+    });
+    match expr.vars().iter().find(|var| var.extent().is_some() && !axes.contains(var)) {
+        Some(axis) => Err(format!("uses the axis {axis} of another stage")),
+        None => result,
+    }
+}
+
+fn check_operation(expr: &Expr) -> Result<(), String> {
+    let dtype = expr.dtype();
+    match expr.kind() {
+        ExprKind::Read(tensor, at) => check_rank(tensor, at),
+        ExprKind::Unary(op, _) if !op.accepts(dtype) => Err(format!("applies {op:?} to {dtype}")),
+        ExprKind::Binary(op, ..) if !op.accepts(dtype) => Err(format!("applies {op:?} to {dtype}")),
+        ExprKind::Binary(_, a, b) | ExprKind::Compare(_, a, b) | ExprKind::Guard(_, a, b) => {
+            expect(b, a.dtype())
+        }
+        ExprKind::MulAdd(_, b, c) => expect(b, dtype).and(expect(c, dtype)),
+        ExprKind::Select(condition, _, b) => expect(condition, DType::Bool).and(expect(b, dtype)),
+        ExprKind::ToHalfBits(a) => expect(a, DType::F32),
+        ExprKind::Reinterpret(a) if a.dtype().size() != dtype.size() => {
+            Err(format!("reinterprets {} as {dtype}, which has another size", a.dtype()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_rank(tensor: &Tensor, at: &[Index]) -> Result<(), String> {
+    if at.len() == tensor.rank() {
+        return Ok(());
+    }
+    Err(format!("gives {} coordinates to `{}` of rank {}", at.len(), tensor.name(), tensor.rank()))
+}
+
+fn expect(expr: &Expr, dtype: DType) -> Result<(), String> {
+    if expr.dtype() == dtype {
+        return Ok(());
+    }
+    Err(format!("uses {expr} of type {} where {dtype} is needed", expr.dtype()))
+}

@@ -1,0 +1,67 @@
+//! Row-major layout: between coordinates and positions.
+
+use super::{Atom, Index, IndexOp};
+
+impl Index {
+    /// The row-major position of `coordinates` in a tensor of `shape`.
+    pub fn flatten(coordinates: &[Index], shape: &[Index]) -> Index {
+        let axes = coordinates.iter().zip(shape);
+        axes.fold(Index::ZERO, |position, (at, extent)| position * extent + at).recombined()
+    }
+
+    /// The coordinates of this row-major position in a tensor of `shape`.
+    pub fn unflatten(&self, shape: &[Index]) -> Vec<Index> {
+        let mut coordinates = vec![Index::ZERO; shape.len()];
+        let mut outer = self.clone();
+        for (axis, extent) in shape.iter().enumerate().rev() {
+            if axis == 0 {
+                coordinates[0] = outer.clone();
+            } else if *extent != Index::ZERO {
+                coordinates[axis] = outer.modulo(extent);
+                outer = outer.floor_div(extent);
+            }
+        }
+        coordinates
+    }
+
+    /// The coordinates in shape `to` of the element that has `coordinates` in shape `from`.
+    pub fn reshape(coordinates: &[Index], from: &[Index], to: &[Index]) -> Vec<Index> {
+        // Axes are regrouped only as far as the shapes differ, which keeps divisions rare.
+        let mut result = Vec::with_capacity(to.len());
+        let mut start = 0;
+        for end in 1..from.len() {
+            let size: Index = from[start..end].iter().product();
+            let unfilled = &to[result.len()..];
+            let matching = (0..=unfilled.len()).find(|&n| size == unfilled[..n].iter().product());
+            if let Some(count) = matching {
+                let position = Index::flatten(&coordinates[start..end], &from[start..end]);
+                result.extend(position.unflatten(&unfilled[..count]));
+                start = end;
+            }
+        }
+        let position = Index::flatten(&coordinates[start..], &from[start..]);
+        result.extend(position.unflatten(&to[result.len()..]));
+        result
+    }
+
+    /// Turns `b * (a / b) + a % b` back into `a`.
+    fn recombined(mut self) -> Index {
+        fn compound_count(index: &Index) -> usize {
+            let mut count = 0;
+            index.visit_atoms(&mut |atom| count += usize::from(matches!(atom, Atom::Apply(..))));
+            count
+        }
+        loop {
+            let simpler = self.terms().iter().flat_map(|term| &term.factors).find_map(|atom| {
+                let Atom::Apply(IndexOp::Mod, args) = atom else { return None };
+                let (multiplier, rest) = self.split_on(atom);
+                let expanded = multiplier * (&args.0 - args.0.floor_div(&args.1) * &args.1) + rest;
+                (compound_count(&expanded) < compound_count(&self)).then_some(expanded)
+            });
+            match simpler {
+                Some(simpler) => self = simpler,
+                None => return self,
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Expressions, computes and loop nests as text.
+
+use std::fmt::{self, Write};
+
+use rustc_hash::FxHashMap;
+
+use crate::{BinaryOp, CompareOp, Computation, Definition, Expr, ExprKind, Index, LoopKind};
+use crate::{Reducer, Stmt, Tensor};
+
+pub(crate) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn declaration(tensor: &Tensor) -> String {
+    format!("{}: {}[{}]", tensor.name(), tensor.dtype(), list(tensor.shape()))
+}
+
+fn conjunction(conditions: &[Index]) -> String {
+    let inequality = |condition: &Index| {
+        let negative = condition.terms().iter().filter(|term| term.coefficient < 0);
+        let small = -negative.cloned().map(Index::from).sum::<Index>();
+        match condition + &small {
+            large if small == Index::ZERO => {
+                format!("{} >= {}", &large - large.constant_term(), -large.constant_term())
+            }
+            large => format!("{small} < {}", large + 1),
+        }
+    };
+    conditions.iter().map(inequality).collect::<Vec<_>>().join(" && ")
+}
+
+fn infix(expr: &Expr) -> Option<&'static str> {
+    Some(match expr.kind() {
+        ExprKind::Binary(op, ..) => match op {
+            BinaryOp::Add => "+",
+            BinaryOp::Sub => "-",
+            BinaryOp::Mul => "*",
+            BinaryOp::Div => "/",
+            BinaryOp::Rem => "%",
+            BinaryOp::And => "&",
+            BinaryOp::Or => "|",
+            BinaryOp::Xor => "^",
+            BinaryOp::Shl => "<<",
+            BinaryOp::Shr => ">>",
+            BinaryOp::Pow | BinaryOp::Min | BinaryOp::Max => return None,
+        },
+        ExprKind::Compare(op, ..) => match op {
+            CompareOp::Eq => "==",
+            CompareOp::Ne => "!=",
+            CompareOp::Lt => "<",
+            CompareOp::Le => "<=",
+            CompareOp::Gt => ">",
+            CompareOp::Ge => ">=",
+        },
+        _ => return None,
+    })
+}
+
+/// A part that is used twice is printed once, as `(expression where t0 = part)`.
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut uses: FxHashMap<usize, usize> = FxHashMap::default();
+        self.visit(&mut |expr| {
+            for operand in expr.operands() {
+                *uses.entry(operand.identity()).or_default() += 1;
+            }
+        });
+        let mut printer = ExprPrinter { uses, names: FxHashMap::default(), shared: Vec::new() };
+        let text = printer.spell(self);
+        if printer.shared.is_empty() {
+            return f.write_str(&text);
+        }
+        write!(f, "({text} where {})", printer.shared.join(", "))
+    }
+}
+
+impl fmt::Debug for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+struct ExprPrinter {
+    uses: FxHashMap<usize, usize>,
+    names: FxHashMap<usize, String>,
+    shared: Vec<String>,
+}
+
+impl ExprPrinter {
+    fn operand(&mut self, expr: &Expr, bracketed: bool) -> String {
+        if let Some(name) = self.names.get(&expr.identity()) {
+            return name.clone();
+        }
+        let text = self.spell(expr);
+        if self.uses[&expr.identity()] > 1 && !expr.operands().is_empty() {
+            let name = format!("t{}", self.shared.len());
+            self.shared.push(format!("{name} = {text}"));
+            self.names.insert(expr.identity(), name.clone());
+            return name;
+        }
+        let compound = infix(expr).is_some() || matches!(expr.kind(), ExprKind::Index(_));
+        if bracketed && compound { format!("({text})") } else { text }
+    }
+
+    fn spell(&mut self, expr: &Expr) -> String {
+        let symbol = infix(expr);
+        let operands: Vec<_> =
+            expr.operands().iter().map(|operand| self.operand(operand, symbol.is_some())).collect();
+        if let Some(symbol) = symbol {
+            return operands.join(&format!(" {symbol} "));
+        }
+        let function = match expr.kind() {
+            ExprKind::Constant(value) => return value.to_string(),
+            ExprKind::Index(index) => return index.to_string(),
+            ExprKind::Read(tensor, at) => return format!("{}[{}]", tensor.name(), list(at)),
+            ExprKind::Guard(conditions, ..) => {
+                let [inside, outside] = [&operands[0], &operands[1]];
+                return format!("(if {} then {inside} else {outside})", conjunction(conditions));
+            }
+            ExprKind::Unary(op, _) => format!("{op:?}").to_lowercase(),
+            ExprKind::Binary(op, ..) => format!("{op:?}").to_lowercase(),
+            ExprKind::Compare(op, ..) => format!("{op:?}").to_lowercase(),
+            ExprKind::MulAdd(..) => "fma".to_owned(),
+            ExprKind::Cast(_) => expr.dtype().to_string(),
+            ExprKind::Reinterpret(_) => format!("bits_as_{}", expr.dtype()),
+            ExprKind::FromHalfBits(_) => "from_half".to_owned(),
+            ExprKind::ToHalfBits(_) => "to_half".to_owned(),
+            ExprKind::Select(..) => "select".to_owned(),
+        };
+        format!("{function}({})", operands.join(", "))
+    }
+}
+
+impl fmt::Display for Reducer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Reducer::Sum => "sum",
+            Reducer::Product => "product",
+            Reducer::Min => "min",
+            Reducer::Max => "max",
+            Reducer::MaxNumber => "max_number",
+        })
+    }
+}
+
+pub(crate) fn write_stmts(out: &mut dyn Write, body: &[Stmt], depth: usize) -> fmt::Result {
+    let indent = "  ".repeat(depth);
+    for stmt in body {
+        let (head, inner) = match stmt {
+            Stmt::For { var, extent, kind, body } => {
+                let kind = match kind {
+                    LoopKind::Serial => "",
+                    LoopKind::Parallel => "parallel ",
+                    LoopKind::Unrolled => "unrolled ",
+                    LoopKind::Vectorized => "vectorized ",
+                };
+                (format!("{kind}for {var} in 0..{extent}:"), &body[..])
+            }
+            Stmt::While { condition, body } => (format!("while {condition}:"), &body[..]),
+            Stmt::If { condition, then, .. } => (format!("if {condition}:"), &then[..]),
+            Stmt::Guard { conditions, body } => {
+                (format!("if {}:", conjunction(conditions)), &body[..])
+            }
+            Stmt::Allocate { buffer, body } => {
+                (format!("with {}:", declaration(buffer)), &body[..])
+            }
+            Stmt::Prefetch { buffer, at } => (format!("prefetch {}", buffer.at(at)), &[][..]),
+            Stmt::Store { buffer, at, value, combine } => {
+                let assign = match combine {
+                    None => "=".to_owned(),
+                    Some(Reducer::Sum) => "+=".to_owned(),
+                    Some(reducer) => format!("{reducer}="),
+                };
+                (format!("{} {assign} {value}", buffer.at(at)), &[][..])
+            }
+        };
+        writeln!(out, "{indent}{head}")?;
+        write_stmts(out, inner, depth + 1)?;
+        if let Stmt::If { otherwise, .. } = stmt
+            && !otherwise.is_empty()
+        {
+            writeln!(out, "{indent}else:")?;
+            write_stmts(out, otherwise, depth + 1)?;
+        }
+    }
+    Ok(())
+}
+
+impl fmt::Display for Computation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for input in &self.inputs {
+            writeln!(f, "input {}", declaration(input))?;
+        }
+        for stage in self.stages() {
+            let role = if self.outputs.contains(&stage) { "output" } else { "stage" };
+            writeln!(f, "{role} {}", declaration(&stage))?;
+            match stage.definition() {
+                Definition::Placeholder => {}
+                Definition::Procedure(procedure, _) => write_stmts(f, &procedure.body, 1)?,
+                Definition::Compute(compute) => {
+                    write!(f, "  {}[{}] = ", stage.name(), list(&compute.axes))?;
+                    if let Some(reducer) = compute.reducer {
+                        let ranges = (compute.reduce_axes.iter()).map(|axis| {
+                            format!("{axis} < {}", axis.extent().unwrap_or(&Index::ZERO))
+                        });
+                        write!(f, "{reducer}({}) ", list(ranges))?;
+                    }
+                    writeln!(f, "{}", compute.body)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! One element with its type.
+
+use std::fmt;
+
+use half::f16;
+
+use crate::{DType, Element, with_element};
+
+/// One element of any type. Two scalars are equal when their bits are, so NaN equals itself and
+/// 0 differs from -0.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Scalar {
+    dtype: DType,
+    bits: u64,
+}
+
+impl Scalar {
+    /// The scalar whose representation is the low bytes of `bits`.
+    pub fn from_bits(dtype: DType, bits: u64) -> Scalar {
+        let bits = bits & (u64::MAX >> (64 - 8 * dtype.size()));
+        Scalar { dtype, bits: if dtype == DType::Bool { u64::from(bits != 0) } else { bits } }
+    }
+
+    /// `value` [`cast`](Self::cast) to `dtype`.
+    pub fn from_f64(dtype: DType, value: f64) -> Scalar {
+        Scalar::from(value).cast(dtype)
+    }
+
+    /// `value` [`cast`](Self::cast) to `dtype`.
+    pub fn from_i64(dtype: DType, value: i64) -> Scalar {
+        Scalar::from(value).cast(dtype)
+    }
+
+    /// The least value of a type: minus infinity for floats.
+    pub fn lowest(dtype: DType) -> Scalar {
+        Scalar::from_f64(dtype, if dtype == DType::Bool { 0.0 } else { f64::NEG_INFINITY })
+    }
+
+    /// The greatest value of a type: infinity for floats.
+    pub fn highest(dtype: DType) -> Scalar {
+        Scalar::from_f64(dtype, f64::INFINITY)
+    }
+
+    /// The element type.
+    pub fn dtype(self) -> DType {
+        self.dtype
+    }
+
+    /// The representation, extended with zeros.
+    pub fn bits(self) -> u64 {
+        self.bits
+    }
+
+    /// The value cast to `T`.
+    pub fn get<T: Element>(self) -> T {
+        let bytes = self.cast(T::DTYPE).bits.to_le_bytes();
+        bytemuck::checked::pod_read_unaligned(&bytes[..size_of::<T>()])
+    }
+
+    /// The value cast to `float64`.
+    pub fn to_f64(self) -> f64 {
+        match self.dtype {
+            DType::F16 => f16::from_bits(self.bits as u16).to_f64(),
+            DType::F32 => f64::from(f32::from_bits(self.bits as u32)),
+            DType::F64 => f64::from_bits(self.bits),
+            _ => self.integer() as f64,
+        }
+    }
+
+    /// The value cast to `int64`.
+    pub fn to_i64(self) -> i64 {
+        self.cast(DType::I64).bits as i64
+    }
+
+    /// Converts as Rust's `as` does: integers wrap, floats round to nearest, and a float becomes an
+    /// integer by truncating and saturating, with 0 for NaN. Anything but zero is `true`.
+    pub fn cast(self, dtype: DType) -> Scalar {
+        macro_rules! convert {
+            ($value:expr, $zero:expr) => {
+                match dtype {
+                    DType::Bool => Scalar::from($value != $zero),
+                    DType::I8 => Scalar::from($value as i8),
+                    DType::I16 => Scalar::from($value as i16),
+                    DType::I32 => Scalar::from($value as i32),
+                    DType::I64 => Scalar::from($value as i64),
+                    DType::U8 => Scalar::from($value as u8),
+                    DType::U16 => Scalar::from($value as u16),
+                    DType::U32 => Scalar::from($value as u32),
+                    DType::U64 => Scalar::from($value as u64),
+                    DType::F16 => Scalar::from(f16::from_f32($value as f32)),
+                    DType::F32 => Scalar::from($value as f32),
+                    DType::F64 => Scalar::from($value as f64),
+                }
+            };
+        }
+        if dtype == self.dtype {
+            self
+        } else if self.dtype.is_float() {
+            convert!(std::convert::identity(self.to_f64()), 0.0)
+        } else {
+            convert!(self.integer(), 0)
+        }
+    }
+
+    fn integer(self) -> i128 {
+        let spare = 64 - 8 * self.dtype.size();
+        if self.dtype.is_signed() {
+            i128::from((self.bits as i64) << spare >> spare)
+        } else {
+            i128::from(self.bits)
+        }
+    }
+}
+
+impl<T: Element> From<T> for Scalar {
+    fn from(value: T) -> Scalar {
+        let mut bytes = [0; 8];
+        bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+        Scalar { dtype: T::DTYPE, bits: u64::from_le_bytes(bytes) }
+    }
+}
+
+/// The shortest text that reads back to the same value, without its type.
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        with_element!(self.dtype, T => write!(f, "{:?}", self.get::<T>()))
+    }
+}
+
+impl fmt::Debug for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}: {}", self.dtype)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn casts_wrap_between_integers_and_saturate_from_floats() {
+        assert_eq!(Scalar::from(-1i8).cast(DType::U16), Scalar::from(65535u16));
+        assert_eq!(Scalar::from(300i32).cast(DType::U8), Scalar::from(44u8));
+        assert_eq!(Scalar::from(300.7f32).cast(DType::U8), Scalar::from(255u8));
+        assert_eq!(Scalar::from(-2.9f64).cast(DType::I64), Scalar::from(-2i64));
+        assert_eq!(Scalar::from(f32::NAN).cast(DType::I32), Scalar::from(0i32));
+        assert_eq!(Scalar::from(256i32).cast(DType::Bool), Scalar::from(true));
+        assert_eq!(Scalar::lowest(DType::I16), Scalar::from(i16::MIN));
+        assert_eq!(Scalar::highest(DType::U64), Scalar::from(u64::MAX));
+    }
+}

@@ -1,0 +1,207 @@
+//! Loop nests: what schedules lower to, and what procedures are written in.
+
+use crate::{DType, Expr, Index, Reducer, Tensor, Var, placeholder};
+
+/// How the iterations of a loop are run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum LoopKind {
+    /// One after another.
+    #[default]
+    Serial,
+    /// As tasks that threads claim.
+    Parallel,
+    /// As copies of the body.
+    Unrolled,
+    /// Several at once, in the lanes of a vector.
+    Vectorized,
+}
+
+/// A statement. Its expressions are evaluated anew each time it runs.
+#[derive(Clone, Debug)]
+pub enum Stmt {
+    /// Runs the body with `var` from 0 up to `extent`.
+    For {
+        /// The loop's axis, whose own extent is no less than the loop's.
+        var: Var,
+        /// The number of iterations; none if it is negative.
+        extent: Index,
+        /// How they are run.
+        kind: LoopKind,
+        /// The statements.
+        body: Vec<Stmt>,
+    },
+    /// Runs the body while a `bool` holds.
+    While {
+        /// Evaluated before each iteration.
+        condition: Expr,
+        /// The statements.
+        body: Vec<Stmt>,
+    },
+    /// Runs one of two bodies.
+    If {
+        /// A `bool`.
+        condition: Expr,
+        /// Run if it holds.
+        then: Vec<Stmt>,
+        /// Run if it does not.
+        otherwise: Vec<Stmt>,
+    },
+    /// Runs the body if every index is at least 0. Only lowering makes these.
+    Guard {
+        /// The indices.
+        conditions: Vec<Index>,
+        /// The statements.
+        body: Vec<Stmt>,
+    },
+    /// Writes one element.
+    Store {
+        /// The buffer.
+        buffer: Tensor,
+        /// The element's coordinates.
+        at: Vec<Index>,
+        /// The value, in the buffer's arithmetic type.
+        value: Expr,
+        /// With a reducer, the value is combined into the element instead of replacing it.
+        combine: Option<Reducer>,
+    },
+    /// Makes a buffer that lasts for the body. Its elements are unspecified until they are written.
+    Allocate {
+        /// The buffer.
+        buffer: Tensor,
+        /// The statements.
+        body: Vec<Stmt>,
+    },
+    /// A hint that an element, which may be out of bounds, will soon be read.
+    Prefetch {
+        /// The buffer.
+        buffer: Tensor,
+        /// The element's coordinates.
+        at: Vec<Index>,
+    },
+}
+
+impl Stmt {
+    /// The statements directly inside this one.
+    pub fn children(&self) -> impl Iterator<Item = &Stmt> {
+        let (first, second): (&[Stmt], &[Stmt]) = match self {
+            Stmt::For { body, .. }
+            | Stmt::While { body, .. }
+            | Stmt::Guard { body, .. }
+            | Stmt::Allocate { body, .. } => (body, &[]),
+            Stmt::If { then, otherwise, .. } => (then, otherwise),
+            Stmt::Store { .. } | Stmt::Prefetch { .. } => (&[], &[]),
+        };
+        first.iter().chain(second)
+    }
+
+    /// The expressions and indices that this statement itself holds.
+    pub fn exprs(&self) -> Vec<Expr> {
+        let all = |indices: &[Index]| indices.iter().map(Expr::index).collect::<Vec<_>>();
+        match self {
+            Stmt::For { extent, .. } => vec![Expr::index(extent)],
+            Stmt::While { condition, .. } | Stmt::If { condition, .. } => vec![condition.clone()],
+            Stmt::Guard { conditions: indices, .. } | Stmt::Prefetch { at: indices, .. } => {
+                all(indices)
+            }
+            Stmt::Store { at, value, .. } => [all(at), vec![value.clone()]].concat(),
+            Stmt::Allocate { buffer, .. } => all(buffer.shape()),
+        }
+    }
+
+    /// Calls `visit` on this statement and on all inside it, outer ones first.
+    pub fn visit<'a>(&'a self, visit: &mut dyn FnMut(&'a Stmt)) {
+        visit(self);
+        self.children().for_each(|child| child.visit(visit));
+    }
+
+    /// [`visit`](Self::visit) on each of `body`.
+    pub fn visit_all<'a>(body: &'a [Stmt], visit: &mut dyn FnMut(&'a Stmt)) {
+        body.iter().for_each(|stmt| stmt.visit(visit));
+    }
+}
+
+/// Builds the statements of a [`procedure`](crate::procedure).
+#[derive(Debug)]
+pub struct Nest {
+    stmts: Vec<Stmt>,
+    /// The buffers made at this level, each with the position of the first statement in its scope.
+    locals: Vec<(usize, Tensor)>,
+}
+
+impl Nest {
+    pub(crate) fn build(write: impl FnOnce(&mut Nest)) -> Vec<Stmt> {
+        let mut nest = Nest { stmts: Vec::new(), locals: Vec::new() };
+        write(&mut nest);
+        for (start, buffer) in nest.locals.into_iter().rev() {
+            let body = nest.stmts.split_off(start);
+            nest.stmts.push(Stmt::Allocate { buffer, body });
+        }
+        nest.stmts
+    }
+
+    /// A loop from 0 up to `extent`.
+    pub fn for_each(&mut self, extent: impl Into<Index>, body: impl FnOnce(&mut Nest, Index)) {
+        let extent = extent.into();
+        let var = Var::axis("j", &extent);
+        let body = Nest::build(|nest| body(nest, Index::from(&var)));
+        self.stmts.push(Stmt::For { var, extent, kind: LoopKind::Serial, body });
+    }
+
+    /// Loops over every coordinate of `shape`, in row-major order.
+    pub fn for_all(&mut self, shape: &[Index], body: impl FnOnce(&mut Nest, &[Index])) {
+        let (axes, at) = crate::tensor::new_axes("j", shape);
+        let innermost = Nest::build(|nest| body(nest, &at));
+        let wrap = |body, (var, extent): (Var, &Index)| {
+            vec![Stmt::For { var, extent: extent.clone(), kind: LoopKind::Serial, body }]
+        };
+        self.stmts.extend(axes.into_iter().zip(shape).rev().fold(innermost, wrap));
+    }
+
+    /// A loop that runs while `condition` holds.
+    pub fn repeat_while(&mut self, condition: Expr, body: impl FnOnce(&mut Nest)) {
+        self.stmts.push(Stmt::While { condition, body: Nest::build(body) });
+    }
+
+    /// Statements that run if `condition` holds.
+    pub fn when(&mut self, condition: Expr, then: impl FnOnce(&mut Nest)) {
+        self.if_else(condition, then, |_| {});
+    }
+
+    /// A choice between two lists of statements.
+    pub fn if_else(
+        &mut self,
+        condition: Expr,
+        then: impl FnOnce(&mut Nest),
+        otherwise: impl FnOnce(&mut Nest),
+    ) {
+        let (then, otherwise) = (Nest::build(then), Nest::build(otherwise));
+        self.stmts.push(Stmt::If { condition, then, otherwise });
+    }
+
+    /// Writes `value`, cast to the buffer's type, to one element.
+    pub fn store(&mut self, buffer: &Tensor, at: &[Index], value: Expr) {
+        let value = value.cast(buffer.dtype().arithmetic());
+        self.stmts.push(Stmt::Store {
+            buffer: buffer.clone(),
+            at: at.to_vec(),
+            value,
+            combine: None,
+        });
+    }
+
+    /// A buffer of zeros that lasts until the end of the enclosing body.
+    pub fn buffer(&mut self, name: &str, shape: &[Index], dtype: DType) -> Tensor {
+        let buffer = placeholder(name, shape, dtype);
+        self.locals.push((self.stmts.len(), buffer.clone()));
+        self.for_all(shape, |nest, at| nest.store(&buffer, at, Expr::constant(false)));
+        buffer
+    }
+
+    /// A variable: a buffer of rank 0, read with `at(&[])`, that starts as `value`.
+    pub fn variable(&mut self, name: &str, value: Expr) -> Tensor {
+        let buffer = placeholder(name, &[], value.dtype());
+        self.locals.push((self.stmts.len(), buffer.clone()));
+        self.store(&buffer, &[], value);
+        buffer
+    }
+}

@@ -1,0 +1,76 @@
+//! What schedules need to know about a processor.
+
+use std::fmt;
+
+/// An instruction set that kernels are compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// Cranelift alone, with 128-bit vectors. It runs on every processor that Cranelift supports.
+    Portable,
+    /// x86-64 with AVX2, FMA and F16C.
+    Avx2,
+    /// x86-64 with AVX-512 F, BW, DQ and VL.
+    Avx512,
+}
+
+impl Isa {
+    /// Every instruction set, the widest last.
+    pub const ALL: &[Isa] = &[Isa::Portable, Isa::Avx2, Isa::Avx512];
+
+    /// The name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Isa::Portable => "portable",
+            Isa::Avx2 => "avx2",
+            Isa::Avx512 => "avx512",
+        }
+    }
+
+    /// The inverse of [`name`](Self::name).
+    pub fn from_name(name: &str) -> Option<Isa> {
+        Self::ALL.iter().copied().find(|isa| isa.name() == name)
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A processor, as plain data. The number of threads is no part of it, so that results cannot
+/// depend on that number.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Target {
+    /// The instruction set.
+    pub isa: Isa,
+    /// Whether one instruction sums four products of bytes into each lane.
+    pub byte_dot: bool,
+    /// Bytes of first-level data cache per core.
+    pub l1_bytes: i64,
+    /// Bytes of second-level cache per core.
+    pub l2_bytes: i64,
+}
+
+impl Target {
+    /// A typical processor with this instruction set.
+    pub fn new(isa: Isa) -> Target {
+        Target { isa, byte_dot: false, l1_bytes: 32 << 10, l2_bytes: 512 << 10 }
+    }
+
+    /// The 32-bit lanes of a vector register.
+    pub fn lanes(&self) -> i64 {
+        match self.isa {
+            Isa::Portable => 4,
+            Isa::Avx2 => 8,
+            Isa::Avx512 => 16,
+        }
+    }
+
+    /// The number of vector registers.
+    pub fn registers(&self) -> i64 {
+        if self.isa == Isa::Avx512 { 32 } else { 16 }
+    }
+}

@@ -1,0 +1,221 @@
+//! Tensors as definitions: what each element is, with nothing about the order of the work.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::{DType, Expr, ExprKind, Index, Nest, Reducer, Stmt, Var};
+
+/// A stage of a computation: an input, or a tensor defined from other tensors. Clones are the same
+/// stage.
+#[derive(Clone)]
+pub struct Tensor(Arc<Stage>);
+
+struct Stage {
+    name: String,
+    shape: Vec<Index>,
+    dtype: DType,
+    definition: Definition,
+}
+
+/// How a [`Tensor`] gets its elements.
+#[derive(Debug)]
+pub enum Definition {
+    /// They are given from outside. In a loop nest, every buffer is a placeholder.
+    Placeholder,
+    /// Each is an expression over its coordinates.
+    Compute(Compute),
+    /// They are one of the outputs, by position, of a loop nest.
+    Procedure(Arc<Procedure>, usize),
+}
+
+/// The element at `axes` is `body` or, with a reducer, the reduction of `body` over `reduce_axes`.
+#[derive(Clone, Debug)]
+pub struct Compute {
+    /// One for each axis of the tensor.
+    pub axes: Vec<Var>,
+    /// Empty unless there is a reducer.
+    pub reduce_axes: Vec<Var>,
+    /// How the terms combine.
+    pub reducer: Option<Reducer>,
+    /// The element, or one term of it, in the tensor's [arithmetic](DType::arithmetic) type.
+    pub body: Expr,
+}
+
+/// Work that no index expression can state, as a loop nest.
+#[derive(Debug)]
+pub struct Procedure {
+    /// The buffers that the body writes. They start as zeros.
+    pub outputs: Vec<Tensor>,
+    /// The statements.
+    pub body: Vec<Stmt>,
+}
+
+impl Tensor {
+    pub(crate) fn new(name: &str, shape: &[Index], dtype: DType, definition: Definition) -> Tensor {
+        Tensor(Arc::new(Stage { name: name.to_owned(), shape: shape.to_vec(), dtype, definition }))
+    }
+
+    /// The name that it prints as, and that schedules know it by.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[Index] {
+        &self.0.shape
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.0.shape.len()
+    }
+
+    /// The type of its elements in memory.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> Index {
+        self.shape().iter().product()
+    }
+
+    /// How it gets its elements.
+    #[doc(hidden)]
+    pub fn definition(&self) -> &Definition {
+        &self.0.definition
+    }
+
+    /// Its definition, if that is an expression.
+    #[doc(hidden)]
+    pub fn as_compute(&self) -> Option<&Compute> {
+        match self.definition() {
+            Definition::Compute(compute) => Some(compute),
+            _ => None,
+        }
+    }
+
+    /// The element at `coordinates`.
+    pub fn at(&self, coordinates: &[Index]) -> Expr {
+        Expr::new(ExprKind::Read(self.clone(), coordinates.to_vec()), self.dtype().arithmetic())
+    }
+
+    /// The element that broadcasting puts at `coordinates`, which may be of a higher rank.
+    pub fn at_broadcast(&self, coordinates: &[Index]) -> Expr {
+        let aligned = &coordinates[coordinates.len().saturating_sub(self.rank())..];
+        let pinned = |(at, extent): (&Index, &Index)| {
+            if *extent == Index::ONE { Index::ZERO } else { at.clone() }
+        };
+        self.at(&aligned.iter().zip(self.shape()).map(pinned).collect::<Vec<_>>())
+    }
+
+    /// The tensors that its definition reads, each once. A procedure's own buffers are left out.
+    pub fn operands(&self) -> Vec<Tensor> {
+        let mut operands = Vec::new();
+        let mut note = |expr: &Expr| {
+            if let ExprKind::Read(tensor, _) = expr.kind()
+                && !operands.contains(tensor)
+            {
+                operands.push(tensor.clone());
+            }
+        };
+        match self.definition() {
+            Definition::Placeholder => {}
+            Definition::Compute(compute) => compute.body.visit(&mut note),
+            Definition::Procedure(procedure, _) => {
+                let mut own = procedure.outputs.clone();
+                Stmt::visit_all(&procedure.body, &mut |stmt| {
+                    if let Stmt::Allocate { buffer, .. } = stmt {
+                        own.push(buffer.clone());
+                    }
+                    stmt.exprs().iter().for_each(|expr| expr.visit(&mut note));
+                });
+                operands.retain(|tensor| !own.contains(tensor));
+            }
+        }
+        operands
+    }
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Tensor) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Tensor {}
+
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}{:?}", self.name(), self.dtype(), self.shape())
+    }
+}
+
+/// New axes named `prefix` and a number, and their values: 0 for an axis of extent 1.
+pub(crate) fn new_axes(prefix: &str, extents: &[Index]) -> (Vec<Var>, Vec<Index>) {
+    let new_axis = |(number, extent): (usize, &Index)| {
+        let axis = Var::axis(&format!("{prefix}{number}"), extent);
+        let value = if *extent == Index::ONE { Index::ZERO } else { Index::from(&axis) };
+        (axis, value)
+    };
+    extents.iter().enumerate().map(new_axis).unzip()
+}
+
+/// An input.
+pub fn placeholder(name: &str, shape: &[Index], dtype: DType) -> Tensor {
+    Tensor::new(name, shape, dtype, Definition::Placeholder)
+}
+
+/// The tensor whose element at `i` is `element(i)`, cast to `dtype`. Its axes are `i0`, `i1`, ...
+pub fn compute(
+    name: &str,
+    shape: &[Index],
+    dtype: DType,
+    element: impl FnOnce(&[Index]) -> Expr,
+) -> Tensor {
+    let (axes, at) = new_axes("i", shape);
+    let body = element(&at).cast(dtype.arithmetic());
+    let compute = Compute { axes, reduce_axes: Vec::new(), reducer: None, body };
+    Tensor::new(name, shape, dtype, Definition::Compute(compute))
+}
+
+/// The tensor whose element at `i` combines `term(i, r)` over every `r` below `extents`. Its axes
+/// are `i0`, `i1`, ... and `r0`, `r1`, ... A `float16` reduction rounds only its result.
+pub fn reduce(
+    name: &str,
+    shape: &[Index],
+    dtype: DType,
+    reducer: Reducer,
+    extents: &[Index],
+    term: impl FnOnce(&[Index], &[Index]) -> Expr,
+) -> Tensor {
+    let ((axes, at), (reduce_axes, over)) = (new_axes("i", shape), new_axes("r", extents));
+    let body = term(&at, &over).cast(dtype.arithmetic());
+    let compute = Compute { axes, reduce_axes, reducer: Some(reducer), body };
+    let total = Tensor::new(name, shape, dtype.arithmetic(), Definition::Compute(compute));
+    if total.dtype() == dtype { total } else { self::compute(name, shape, dtype, |i| total.at(i)) }
+}
+
+/// Tensors of the given shapes and types, filled by the loop nest that `write` builds. It is given
+/// the buffers to store to and read back, which start as zeros.
+pub fn procedure(
+    name: &str,
+    outputs: &[(Vec<Index>, DType)],
+    write: impl FnOnce(&mut Nest, &[Tensor]),
+) -> Vec<Tensor> {
+    let buffers: Vec<_> =
+        outputs.iter().map(|(shape, dtype)| placeholder(name, shape, *dtype)).collect();
+    let body = Nest::build(|nest| write(nest, &buffers));
+    let procedure = Arc::new(Procedure { outputs: buffers, body });
+    let output = |(position, (shape, dtype)): (usize, &(Vec<Index>, DType))| {
+        Tensor::new(name, shape, *dtype, Definition::Procedure(procedure.clone(), position))
+    };
+    outputs.iter().enumerate().map(output).collect()
+}
