@@ -10,6 +10,7 @@ mod computation;
 mod dtype;
 mod expr;
 mod index;
+pub mod interp;
 mod print;
 mod rewrite;
 mod scalar;

@@ -1,0 +1,378 @@
+//! Translates expressions and statements to steps over rows.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{InterpError, Known};
+use crate::{
+    Atom, BinaryOp, CompareOp, DType, Expr, ExprKind, Index, IndexOp, Reducer, Scalar, Stmt,
+    Tensor, UnaryOp, Var,
+};
+
+/// Holds one expression's values along the row. A step reads only registers older than its result.
+#[derive(Clone, Copy)]
+pub(super) struct Register {
+    pub number: usize,
+    pub dtype: DType,
+}
+
+/// Holds one integer that is the same along the whole row: an axis, a quotient or a lookup.
+pub(super) type Slot = usize;
+
+/// A polynomial over slots.
+#[derive(Default)]
+pub(super) struct Uniform {
+    pub constant: i64,
+    pub terms: Vec<(i64, SmallVec<[Slot; 2]>)>,
+}
+
+/// An index as it varies along the row.
+pub(super) enum Coordinate {
+    /// `start + step * position`. Its two ends decide whether all of it is in bounds.
+    Ramp { start: Uniform, step: Uniform },
+    /// Any `int64` values.
+    Row(Register),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Storage<'a> {
+    /// An input or an earlier stage.
+    Finished(&'a [u8]),
+    /// A procedure's own buffer, by number.
+    Buffer(usize),
+}
+
+/// Elements of a tensor.
+pub(super) struct Place<'a> {
+    pub tensor: Tensor,
+    pub storage: Storage<'a>,
+    /// Each coordinate with its axis's extent.
+    pub axes: Vec<(Coordinate, i64)>,
+}
+
+/// Steps, and the register that they leave their value in.
+pub(super) struct Block<'a> {
+    pub steps: Vec<Step<'a>>,
+    pub value: Register,
+}
+
+/// What fills a register.
+pub(super) enum Operation<'a> {
+    Constant(Scalar),
+    Ramp { start: Uniform, step: Uniform },
+    Read(Place<'a>),
+    Unary(UnaryOp, Register),
+    Binary(BinaryOp, Register, Register),
+    Compare(CompareOp, Register, Register),
+    Index(IndexOp, Register, Register),
+    Cast(Register),
+    Select(Register, Register, Register),
+    Guard { conditions: Vec<Coordinate>, inside: Block<'a>, outside: Block<'a> },
+}
+
+pub(super) enum Step<'a> {
+    Fill(Register, Operation<'a>),
+    Apply(Slot, IndexOp, Uniform, Uniform),
+    /// Copies a register's value, known to be the same along the row, to a slot.
+    Pick(Slot, Register),
+    /// Fails unless the values are in `0..extent`.
+    Check {
+        indices: Register,
+        extents: Register,
+    },
+    For {
+        counter: Slot,
+        extent: Uniform,
+        body: Vec<Step<'a>>,
+    },
+    While {
+        condition: Block<'a>,
+        body: Vec<Step<'a>>,
+    },
+    If {
+        condition: Register,
+        then: Vec<Step<'a>>,
+        otherwise: Vec<Step<'a>>,
+    },
+    Store(Place<'a>, Register),
+}
+
+/// Builds steps. What has been computed is reused until the end of the block that computed it.
+pub(super) struct Translator<'a> {
+    known: &'a Known<'a>,
+    /// The axis that rows run along. A procedure has none, and works on rows of one element.
+    row_axis: Option<Var>,
+    steps: Vec<Step<'a>>,
+    /// The expression is kept so that its identity cannot be reused.
+    values: FxHashMap<usize, (Expr, Register)>,
+    slots: FxHashMap<Atom, Slot>,
+    pub buffers: Vec<Tensor>,
+    pub register_count: usize,
+    pub slot_count: usize,
+}
+
+type Translated<T> = Result<T, InterpError>;
+
+impl<'a> Translator<'a> {
+    /// `axes` get the first slots, in order.
+    pub fn new(known: &'a Known<'a>, axes: &[Var], row_axis: Option<Var>) -> Self {
+        Translator {
+            known,
+            row_axis,
+            steps: Vec::new(),
+            values: FxHashMap::default(),
+            slots: axes.iter().cloned().map(Atom::Var).zip(0..).collect(),
+            buffers: Vec::new(),
+            register_count: 0,
+            slot_count: axes.len(),
+        }
+    }
+
+    /// The steps that compute `expr`, apart from those built so far.
+    pub fn block(&mut self, expr: &Expr) -> Translated<Block<'a>> {
+        let (steps, value) = self.scoped(|this| this.expr(expr))?;
+        Ok(Block { steps, value })
+    }
+
+    /// The steps of some statements. A store may change any value, so statements share none.
+    pub fn body(&mut self, body: &[Stmt]) -> Translated<Vec<Step<'a>>> {
+        let mut steps = Vec::new();
+        for stmt in body {
+            steps.extend(self.scoped(|this| this.stmt(stmt))?.0);
+        }
+        Ok(steps)
+    }
+
+    fn scoped<T>(
+        &mut self,
+        build: impl FnOnce(&mut Self) -> Translated<T>,
+    ) -> Translated<(Vec<Step<'a>>, T)> {
+        let outer_steps = std::mem::take(&mut self.steps);
+        let (first_register, first_slot) = (self.register_count, self.slot_count);
+        let built = build(self)?;
+        self.values.retain(|_, (_, register)| register.number < first_register);
+        self.slots.retain(|_, slot| *slot < first_slot);
+        Ok((std::mem::replace(&mut self.steps, outer_steps), built))
+    }
+
+    /// Builds the head of a statement, whose values its body must compute afresh.
+    fn head<T>(&mut self, build: impl FnOnce(&mut Self) -> Translated<T>) -> Translated<T> {
+        let (steps, built) = self.scoped(build)?;
+        self.steps.extend(steps);
+        Ok(built)
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) -> Translated<()> {
+        let step = match stmt {
+            Stmt::For { var, extent, body, .. } => {
+                let extent = self.head(|this| this.uniform(extent))?;
+                let counter = self.new_slot(Atom::Var(var.clone()));
+                Step::For { counter, extent, body: self.body(body)? }
+            }
+            Stmt::While { condition, body } => {
+                Step::While { condition: self.block(condition)?, body: self.body(body)? }
+            }
+            Stmt::If { condition, then, otherwise } => Step::If {
+                condition: self.head(|this| this.expr(condition))?,
+                then: self.body(then)?,
+                otherwise: self.body(otherwise)?,
+            },
+            Stmt::Guard { conditions, body } => {
+                let holds = Expr::guard(conditions, Expr::constant(true), Expr::constant(false));
+                let condition = self.head(|this| this.expr(&holds))?;
+                Step::If { condition, then: self.body(body)?, otherwise: Vec::new() }
+            }
+            Stmt::Store { buffer, at, value, combine } => {
+                let value = match combine {
+                    Some(reducer) => combined(*reducer, buffer.at(at), value),
+                    None => value.clone(),
+                };
+                let value = self.expr(&value)?;
+                Step::Store(self.place(buffer, at)?, self.cast(value, buffer.dtype()))
+            }
+            Stmt::Allocate { buffer, body } => {
+                self.buffers.push(buffer.clone());
+                let body = self.body(body)?;
+                self.steps.extend(body);
+                return Ok(());
+            }
+            Stmt::Prefetch { .. } => return Ok(()),
+        };
+        self.steps.push(step);
+        Ok(())
+    }
+
+    fn fill(&mut self, dtype: DType, operation: Operation<'a>) -> Register {
+        let register = Register { number: self.register_count, dtype };
+        self.register_count += 1;
+        self.steps.push(Step::Fill(register, operation));
+        register
+    }
+
+    fn new_slot(&mut self, atom: Atom) -> Slot {
+        self.slots.insert(atom, self.slot_count);
+        self.slot_count += 1;
+        self.slot_count - 1
+    }
+
+    fn cast(&mut self, value: Register, dtype: DType) -> Register {
+        if value.dtype == dtype { value } else { self.fill(dtype, Operation::Cast(value)) }
+    }
+
+    fn binary(&mut self, op: BinaryOp, a: Register, b: Register) -> Register {
+        self.fill(a.dtype, Operation::Binary(op, a, b))
+    }
+
+    fn expr(&mut self, expr: &Expr) -> Translated<Register> {
+        if let Some((_, register)) = self.values.get(&expr.identity()) {
+            return Ok(*register);
+        }
+        let operands = match expr.kind() {
+            ExprKind::Guard(..) => Vec::new(),
+            _ => expr
+                .operands()
+                .iter()
+                .map(|operand| self.expr(operand))
+                .collect::<Result<_, _>>()?,
+        };
+        let dtype = expr.dtype();
+        let register = match (expr.kind(), &operands[..]) {
+            (ExprKind::Constant(value), _) => self.fill(dtype, Operation::Constant(*value)),
+            (ExprKind::Index(index), _) => self.index_row(index)?,
+            (ExprKind::Read(tensor, at), _) => {
+                let place = self.place(tensor, at)?;
+                let stored = self.fill(tensor.dtype(), Operation::Read(place));
+                self.cast(stored, dtype)
+            }
+            (ExprKind::Guard(conditions, inside, outside), _) => {
+                let conditions = conditions.iter().map(|condition| self.coordinate(condition));
+                let conditions = conditions.collect::<Result<_, _>>()?;
+                let (inside, outside) = (self.block(inside)?, self.block(outside)?);
+                self.fill(dtype, Operation::Guard { conditions, inside, outside })
+            }
+            (ExprKind::Unary(op, _), &[a]) => self.fill(dtype, Operation::Unary(*op, a)),
+            (ExprKind::Binary(op, ..), &[a, b]) => self.binary(*op, a, b),
+            (ExprKind::Compare(op, ..), &[a, b]) => self.fill(dtype, Operation::Compare(*op, a, b)),
+            (ExprKind::MulAdd(..), &[a, b, c]) => {
+                let product = self.binary(BinaryOp::Mul, a, b);
+                self.binary(BinaryOp::Add, product, c)
+            }
+            (ExprKind::Select(..), &[c, a, b]) => self.fill(dtype, Operation::Select(c, a, b)),
+            (ExprKind::Cast(_), &[a]) => self.cast(a, dtype),
+            (ExprKind::Reinterpret(_), &[a]) => Register { dtype, ..a },
+            (ExprKind::FromHalfBits(_), &[a]) => {
+                self.cast(Register { dtype: DType::F16, ..a }, dtype)
+            }
+            (ExprKind::ToHalfBits(_), &[a]) => Register { dtype, ..self.cast(a, DType::F16) },
+            _ => unreachable!("an expression's kind decides how many operands it has"),
+        };
+        self.values.insert(expr.identity(), (expr.clone(), register));
+        Ok(register)
+    }
+
+    fn place(&mut self, tensor: &Tensor, at: &[Index]) -> Translated<Place<'a>> {
+        let storage = match self.buffers.iter().position(|buffer| buffer == tensor) {
+            Some(number) => Storage::Buffer(number),
+            None => Storage::Finished(self.known.values[tensor].bytes()),
+        };
+        let mut axes = Vec::new();
+        for (index, extent) in at.iter().zip(self.known.shape(tensor.shape())?) {
+            axes.push((self.coordinate(index)?, extent as i64));
+        }
+        Ok(Place { tensor: tensor.clone(), storage, axes })
+    }
+
+    fn coordinate(&mut self, index: &Index) -> Translated<Coordinate> {
+        let linear = match &self.row_axis {
+            Some(axis) => index.linear_in(axis),
+            None => Some((Index::ZERO, index.clone())),
+        };
+        if let Some((step, start)) = linear {
+            return Ok(Coordinate::Ramp {
+                start: self.uniform(&start)?,
+                step: self.uniform(&step)?,
+            });
+        }
+        let mut sum = self.index_row(&index.constant_term().into())?;
+        for term in index.terms() {
+            let mut product = self.index_row(&term.coefficient.into())?;
+            for atom in &term.factors {
+                let factor = self.atom_row(atom)?;
+                product = self.binary(BinaryOp::Mul, product, factor);
+            }
+            sum = self.binary(BinaryOp::Add, sum, product);
+        }
+        Ok(Coordinate::Row(sum))
+    }
+
+    fn index_row(&mut self, index: &Index) -> Translated<Register> {
+        Ok(match self.coordinate(index)? {
+            Coordinate::Row(register) => register,
+            Coordinate::Ramp { start, step } => {
+                self.fill(DType::I64, Operation::Ramp { start, step })
+            }
+        })
+    }
+
+    fn atom_row(&mut self, atom: &Atom) -> Translated<Register> {
+        match atom {
+            Atom::Var(var) => self.index_row(&var.into()),
+            Atom::Apply(op, operands) => {
+                let (a, b) = (self.index_row(&operands.0)?, self.index_row(&operands.1)?);
+                Ok(self.fill(DType::I64, Operation::Index(*op, a, b)))
+            }
+            Atom::Lookup(lookup) => {
+                let (indices, extents) =
+                    (self.expr(lookup.value())?, self.index_row(lookup.extent())?);
+                self.steps.push(Step::Check { indices, extents });
+                Ok(indices)
+            }
+        }
+    }
+
+    /// An index that does not mention the row's axis, with the values of symbols folded in.
+    fn uniform(&mut self, index: &Index) -> Translated<Uniform> {
+        let mut uniform = Uniform { constant: index.constant_term(), terms: Vec::new() };
+        for term in index.terms() {
+            let (mut coefficient, mut slots) = (term.coefficient, SmallVec::new());
+            for atom in &term.factors {
+                match Index::from(atom.clone()).eval(self.known.bindings) {
+                    Some(value) => coefficient = coefficient.wrapping_mul(value),
+                    None => slots.push(self.slot(atom)?),
+                }
+            }
+            if slots.is_empty() {
+                uniform.constant = uniform.constant.wrapping_add(coefficient);
+            } else {
+                uniform.terms.push((coefficient, slots));
+            }
+        }
+        Ok(uniform)
+    }
+
+    fn slot(&mut self, atom: &Atom) -> Translated<Slot> {
+        if let Some(slot) = self.slots.get(atom) {
+            return Ok(*slot);
+        }
+        let step = match atom {
+            Atom::Var(symbol) => return Err(InterpError::Dimension(symbol.to_string())),
+            Atom::Apply(op, operands) => {
+                let (a, b) = (self.uniform(&operands.0)?, self.uniform(&operands.1)?);
+                Step::Apply(self.slot_count, *op, a, b)
+            }
+            Atom::Lookup(_) => {
+                let indices = self.atom_row(atom)?;
+                Step::Pick(self.slot_count, indices)
+            }
+        };
+        self.steps.push(step);
+        Ok(self.new_slot(atom.clone()))
+    }
+}
+
+fn combined(reducer: Reducer, total: Expr, term: &Expr) -> Expr {
+    match reducer.operation() {
+        Some(op) => total.binary(op, term),
+        None => Expr::select(term.compare(CompareOp::Gt, &total), term.clone(), total),
+    }
+}
