@@ -1,0 +1,146 @@
+//! Tensors on disk: NumPy's `.npy` and `.npz`, `.safetensors`, and TVM's `.params`.
+//!
+//! Files are mapped, so a tensor whose stored form is also its form in memory is never copied.
+//! Every write goes to a temporary file that replaces its destination only once it is complete.
+
+mod map;
+mod npy;
+mod params;
+mod safetensors;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use tenon_te::Array;
+
+pub use map::map;
+
+/// A file that could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FileError {
+    /// The operating system refused to open or read it.
+    #[error("cannot read {}: {source}", path.display())]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// The operating system's reason.
+        source: io::Error,
+    },
+    /// The operating system refused to create or fill it.
+    #[error("cannot write {}: {source}", path.display())]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// The operating system's reason.
+        source: io::Error,
+    },
+    /// Its contents are not what its format prescribes, or hold something that tenon has no type for.
+    #[error("cannot read {} as {format}: {reason}", path.display())]
+    Contents {
+        /// The file.
+        path: PathBuf,
+        /// The format that it was read as.
+        format: &'static str,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// Its name does not say which format of weights it holds.
+    #[error("cannot tell the format of {}: expected .safetensors, .npz or .params", path.display())]
+    UnknownFormat {
+        /// The file.
+        path: PathBuf,
+    },
+    /// It is the small text file that Git LFS leaves in place of contents it has not fetched.
+    #[error("{} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`", path.display())]
+    LfsPointer {
+        /// The file.
+        path: PathBuf,
+    },
+}
+
+/// Why some bytes are not a file of their format.
+#[derive(Debug, thiserror::Error)]
+enum Malformed {
+    #[error("it is truncated")]
+    Truncated,
+    #[error("its elements have type {0}, which tenon does not support")]
+    ElementType(String),
+    #[error("tensor {name:?}: {source}")]
+    Entry { name: String, source: Box<Malformed> },
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Malformed {
+    fn other(reason: impl ToString) -> Self {
+        Self::Other(reason.to_string())
+    }
+
+    fn in_entry(self, name: &str) -> Self {
+        Self::Entry { name: name.to_owned(), source: Box::new(self) }
+    }
+
+    fn in_file(self, path: &Path, format: &'static str) -> FileError {
+        FileError::Contents { path: path.to_owned(), format, reason: self.to_string() }
+    }
+}
+
+impl From<io::Error> for Malformed {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::Truncated,
+            _ => Self::other(error),
+        }
+    }
+}
+
+/// Reads a NumPy `.npy` file of any header version, byte order and axis order.
+pub fn read_npy(path: &Path) -> Result<Array, FileError> {
+    npy::decode(map(path)?).map_err(|fault| fault.in_file(path, ".npy"))
+}
+
+/// Writes a NumPy `.npy` file.
+pub fn write_npy(path: &Path, array: &Array) -> Result<(), FileError> {
+    write_atomically(path, |out| npy::encode(array, out))
+}
+
+/// Reads named tensors from a `.safetensors`, `.npz` or `.params` file, sorted by name.
+pub fn read_weights(path: &Path) -> Result<Vec<(String, Array)>, FileError> {
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let (format, weights) = match extension.as_str() {
+        "safetensors" => (".safetensors", safetensors::decode(map(path)?)),
+        "npz" => (".npz", npy::decode_archive(map(path)?)),
+        "params" => ("TVM's .params", params::decode(map(path)?)),
+        _ => return Err(FileError::UnknownFormat { path: path.to_owned() }),
+    };
+    let mut weights = weights.map_err(|fault| fault.in_file(path, format))?;
+    weights.sort_by(|(left, _), (right, _)| left.cmp(right));
+    Ok(weights)
+}
+
+/// Writes named tensors to a `.safetensors` file.
+pub fn write_safetensors(path: &Path, weights: &[(String, Array)]) -> Result<(), FileError> {
+    write_atomically(path, |out| safetensors::encode(weights, out))
+}
+
+/// Replaces the file at `path` with what `fill` writes. If anything fails, the old file stays.
+pub fn write_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), FileError> {
+    let write = || {
+        // A rename is atomic only within one file system, so the draft goes beside its destination.
+        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+        let mut draft = tempfile::Builder::new()
+            .make_in(folder.unwrap_or(Path::new(".")), |path| std::fs::File::create_new(path))?;
+        let mut buffered = BufWriter::new(draft.as_file_mut());
+        fill(&mut buffered)?;
+        buffered.flush()?;
+        drop(buffered);
+        draft.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    write().map_err(|source| FileError::Write { path: path.to_owned(), source })
+}
