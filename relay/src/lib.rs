@@ -1,3 +1,29 @@
-//! The graph IR, operators and passes of tenon.
+//! The graph IR of tenon: its types, its text format, its operators and the passes over it.
+//!
+//! A program is a [`Module`] of functions whose nodes live in one [`Graph`]. It is either read
+//! from text or made with a [`Builder`], and in both cases each [`Operator`]'s relation gives the
+//! types. Before it is compiled it is cut into straight-line pieces of primitives, each a
+//! [`Dataflow`].
 
+#![forbid(unsafe_code)]
+
+mod builder;
+mod error;
+mod ir;
+pub mod limits;
+mod operator;
+pub mod ops;
 pub mod tensor_record;
+
+pub use builder::{Builder, Element, Known};
+pub use error::{Error, TypeError};
+pub use ir::{
+    Arm, Constructor, DataType, Dataflow, Dim, Function, FunctionType, Graph, Module, Node, NodeId,
+    NodeKind, Origin, Pattern, Span, Substitution, TensorType, Type,
+};
+pub use operator::{
+    Assumption, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward,
+    Condition, Definition, Example, Field, Fusion, Op, Operator, Outcome, Registry, Solver,
+    nearest_name, resolve_axis,
+};
+pub use tenon_te as te;

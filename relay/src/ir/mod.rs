@@ -1,0 +1,12 @@
+//! The data structures of a program.
+
+mod dataflow;
+mod graph;
+mod module;
+mod types;
+
+pub use dataflow::Dataflow;
+pub use graph::{Arm, Function, Graph, Node, NodeId, NodeKind, Origin, Pattern, Span};
+pub use module::{Constructor, DataType, Module};
+pub use types::{Dim, FunctionType, Substitution, TensorType, Type};
+pub(crate) use types::{ShownDim, shape_text};

@@ -1,0 +1,50 @@
+//! A whole program.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Function, Graph, NodeId, Type};
+
+/// One way to make a value of a data type.
+#[derive(Clone, Debug)]
+pub struct Constructor {
+    /// Its name, which is unique in the module.
+    pub name: Arc<str>,
+    /// The types of its fields.
+    pub fields: Vec<Type>,
+}
+
+/// A declared data type.
+#[derive(Clone, Debug)]
+pub struct DataType {
+    /// Its type parameters.
+    pub parameters: Vec<Arc<str>>,
+    /// Its constructors, in the order written.
+    pub constructors: Vec<Constructor>,
+}
+
+/// Typed functions and data types that refer to each other by name.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Module {
+    /// The nodes of all the functions.
+    pub graph: Graph,
+    /// Each function's node, by its name without `@`.
+    pub functions: BTreeMap<Arc<str>, NodeId>,
+    /// The data types by name.
+    pub data_types: BTreeMap<Arc<str>, DataType>,
+    /// Names for the tensors that `@main` returns, or none if it gives them no names.
+    pub result_names: Vec<String>,
+}
+
+impl Module {
+    /// The function of this name.
+    pub fn function(&self, name: &str) -> Option<&Function> {
+        self.graph[*self.functions.get(name)?].as_function()
+    }
+
+    /// The function that is run.
+    pub fn main(&self) -> Option<&Function> {
+        self.function("main")
+    }
+}

@@ -1,0 +1,285 @@
+//! The types of Relay values.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tenon_te::{Array, DType, Index, Var};
+
+/// The extent of an axis: an expression over numbers and symbols.
+pub type Dim = Index;
+
+/// Replacements for dimension symbols.
+#[derive(Clone, Debug, Default)]
+pub struct Substitution(FxHashMap<Var, Dim>);
+
+impl Substitution {
+    /// Replaces `symbol` by `value` from now on.
+    pub fn insert(&mut self, symbol: Var, value: Dim) {
+        self.0.insert(symbol, value);
+    }
+
+    /// What replaces `symbol`, if anything does.
+    pub fn get(&self, symbol: &Var) -> Option<&Dim> {
+        self.0.get(symbol)
+    }
+
+    /// Whether nothing is replaced.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `dim` with all replacements made at once.
+    pub fn apply(&self, dim: &Dim) -> Dim {
+        if self.is_empty() || dim.as_const().is_some() {
+            return dim.clone();
+        }
+        dim.substitute(&|symbol| self.0.get(symbol).cloned())
+    }
+
+    /// Adds a replacement, and makes it in the earlier ones too.
+    pub fn compose(&mut self, symbol: Var, value: Dim) {
+        let step = Self([(symbol.clone(), value.clone())].into_iter().collect());
+        self.0.values_mut().for_each(|earlier| *earlier = step.apply(earlier));
+        self.insert(symbol, value);
+    }
+}
+
+/// The shape and element type of a tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TensorType {
+    /// One extent for each axis.
+    pub shape: Vec<Dim>,
+    /// The type of every element.
+    pub dtype: DType,
+}
+
+impl TensorType {
+    /// A tensor type with these extents.
+    pub fn new(shape: impl IntoIterator<Item = impl Into<Dim>>, dtype: DType) -> Self {
+        Self { shape: shape.into_iter().map(Into::into).collect(), dtype }
+    }
+
+    /// The type of one element, a tensor of rank 0.
+    pub fn scalar(dtype: DType) -> Self {
+        Self { shape: Vec::new(), dtype }
+    }
+
+    /// The type of `array`.
+    pub fn of(array: &Array) -> Self {
+        Self::new(array.shape().iter().copied(), array.dtype())
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> Dim {
+        self.shape.iter().cloned().product()
+    }
+
+    /// The extents, if every one is a number.
+    pub fn static_shape(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(|dim| usize::try_from(dim.as_const()?).ok()).collect()
+    }
+
+    /// The same element type with another shape.
+    pub fn with_shape(&self, shape: Vec<Dim>) -> Self {
+        Self { shape, dtype: self.dtype }
+    }
+
+    /// The same shape with another element type.
+    pub fn with_dtype(&self, dtype: DType) -> Self {
+        Self { shape: self.shape.clone(), dtype }
+    }
+
+    /// The same type with another extent on one axis.
+    pub fn with_extent(&self, axis: usize, extent: impl Into<Dim>) -> Self {
+        let mut changed = self.clone();
+        changed.shape[axis] = extent.into();
+        changed
+    }
+
+    /// The type that is left when `axes` are dropped.
+    pub fn without_axes(&self, axes: &[usize]) -> Self {
+        let kept = (0..self.rank()).filter(|axis| !axes.contains(axis));
+        self.with_shape(kept.map(|axis| self.shape[axis].clone()).collect())
+    }
+}
+
+/// The type of a function.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionType {
+    /// The names that each call may replace by types of its own.
+    pub type_parameters: Vec<Arc<str>>,
+    /// The types of the arguments.
+    pub parameters: Vec<Type>,
+    /// The type of the result.
+    pub result: Type,
+}
+
+/// The type of any value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Type {
+    /// A tensor, which may be a scalar.
+    Tensor(TensorType),
+    /// A fixed number of fields.
+    Tuple(Arc<[Type]>),
+    /// A function or closure.
+    Function(Arc<FunctionType>),
+    /// A declared data type with its type arguments.
+    Data(Arc<str>, Arc<[Type]>),
+    /// A mutable cell.
+    Ref(Arc<Type>),
+    /// A type parameter of the enclosing function or data type.
+    Parameter(Arc<str>),
+    /// A type that inference has yet to find, by its number.
+    Unknown(u32),
+}
+
+impl Type {
+    /// A tuple of these fields.
+    pub fn tuple(fields: impl IntoIterator<Item = impl Into<Type>>) -> Self {
+        Self::Tuple(fields.into_iter().map(Into::into).collect())
+    }
+
+    /// A function without type parameters.
+    pub fn function(parameters: Vec<Type>, result: Type) -> Self {
+        Self::Function(Arc::new(FunctionType { type_parameters: Vec::new(), parameters, result }))
+    }
+
+    /// The tensor type, if this is one.
+    pub fn as_tensor(&self) -> Option<&TensorType> {
+        match self {
+            Self::Tensor(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// The tensors of this type in order, with tuples flattened.
+    pub fn tensors(&self) -> Vec<&TensorType> {
+        match self {
+            Self::Tensor(tensor) => vec![tensor],
+            Self::Tuple(fields) => fields.iter().flat_map(Self::tensors).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether this is a tensor, or a tuple that holds only tensors and such tuples.
+    pub fn is_first_order(&self) -> bool {
+        !self.any(&mut |part| !matches!(part, Self::Tensor(_) | Self::Tuple(_)))
+    }
+
+    /// The types directly inside this one.
+    pub fn parts(&self) -> impl Iterator<Item = &Type> {
+        let (list, last): (&[Type], Option<&Type>) = match self {
+            Self::Tuple(parts) | Self::Data(_, parts) => (parts, None),
+            Self::Function(function) => (&function.parameters, Some(&function.result)),
+            Self::Ref(content) => (&[], Some(content)),
+            Self::Tensor(_) | Self::Parameter(_) | Self::Unknown(_) => (&[], None),
+        };
+        list.iter().chain(last)
+    }
+
+    /// Whether `test` holds for this type or one inside it.
+    pub fn any(&self, test: &mut dyn FnMut(&Type) -> bool) -> bool {
+        test(self) || self.parts().any(|part| part.any(test))
+    }
+
+    /// This type with `change` applied to each type directly inside it.
+    pub fn map_parts(&self, change: &mut dyn FnMut(&Type) -> Type) -> Type {
+        match self {
+            Self::Tuple(fields) => Self::Tuple(fields.iter().map(change).collect()),
+            Self::Data(name, arguments) => {
+                Self::Data(name.clone(), arguments.iter().map(change).collect())
+            }
+            Self::Function(function) => Self::Function(Arc::new(FunctionType {
+                type_parameters: function.type_parameters.clone(),
+                parameters: function.parameters.iter().map(&mut *change).collect(),
+                result: change(&function.result),
+            })),
+            Self::Ref(content) => Self::Ref(Arc::new(change(content))),
+            Self::Tensor(_) | Self::Parameter(_) | Self::Unknown(_) => self.clone(),
+        }
+    }
+
+    /// This type with `change` applied to every dimension.
+    pub fn map_dims(&self, change: &mut dyn FnMut(&Dim) -> Dim) -> Type {
+        match self {
+            Self::Tensor(tensor) => {
+                tensor.with_shape(tensor.shape.iter().map(change).collect()).into()
+            }
+            _ => self.map_parts(&mut |part| part.map_dims(change)),
+        }
+    }
+
+    /// This type with symbols replaced.
+    pub fn substitute(&self, substitution: &Substitution) -> Type {
+        if substitution.is_empty() {
+            return self.clone();
+        }
+        self.map_dims(&mut |dim| substitution.apply(dim))
+    }
+
+    /// The symbols in this type's tensors, in order and with repeats.
+    pub fn symbols(&self) -> Vec<Var> {
+        self.tensors().iter().flat_map(|tensor| &tensor.shape).flat_map(Dim::vars).collect()
+    }
+}
+
+impl From<TensorType> for Type {
+    fn from(tensor: TensorType) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+/// A dimension as the text format writes it: `?` unless every symbol in it has a name.
+pub(crate) struct ShownDim<'a>(pub &'a Dim);
+
+impl fmt::Display for ShownDim<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let named = self.0.vars().iter().all(Var::is_named);
+        if named { self.0.fmt(f) } else { f.write_str("?") }
+    }
+}
+
+pub(crate) fn shape_text(shape: &[Dim]) -> String {
+    format!("({})", list(shape.iter().map(ShownDim)))
+}
+
+fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.rank() {
+            0 => self.dtype.fmt(f),
+            _ => write!(f, "Tensor[{}, {}]", shape_text(&self.shape), self.dtype),
+        }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Tensor(tensor) => tensor.fmt(f),
+            Self::Tuple(fields) if fields.len() == 1 => write!(f, "({},)", fields[0]),
+            Self::Tuple(fields) => write!(f, "({})", list(fields.iter())),
+            Self::Function(function) => {
+                f.write_str("fn ")?;
+                if !function.type_parameters.is_empty() {
+                    write!(f, "[{}]", list(&function.type_parameters))?;
+                }
+                write!(f, "({}) -> {}", list(&function.parameters), function.result)
+            }
+            Self::Data(name, arguments) => write!(f, "{name}[{}]", list(arguments.iter())),
+            Self::Ref(content) => write!(f, "ref({content})"),
+            Self::Parameter(name) => f.write_str(name),
+            Self::Unknown(_) => f.write_str("_"),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! What an operator is: the trait that defines one, and the handle that a call holds.
+
+mod attributes;
+mod axes;
+mod registry;
+mod solver;
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+pub use attributes::{AttributeError, AttributeType, AttributeValue, Attributes, Field};
+pub use axes::{Axes, resolve_axis};
+pub use registry::{Definition, Example, Outcome, Registry, nearest_name};
+pub(crate) use solver::Inferred;
+pub use solver::{Assumption, Condition, Solver};
+use tenon_te::{self as te, Var};
+
+use crate::{Builder, Error, NodeId, Substitution, TensorType, Type, TypeError};
+
+/// How a primitive reads its operands, which decides what it can be fused with. The member of a
+/// fused group with the highest class is its anchor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Fusion {
+    /// Each result element is computed from the operands' elements at the same (broadcast) index.
+    Elementwise,
+    /// Each result element is computed from a fixed number of elements anywhere in the operands.
+    Injective,
+    /// Each result element combines a range of one operand's elements.
+    Reduction,
+    /// A sum of products, such as a matrix product or a convolution.
+    Contraction,
+    /// Always a kernel of its own.
+    Opaque,
+}
+
+/// A call whose gradient is being built.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Backward<'a> {
+    /// The call's operands.
+    pub operands: &'a [NodeId],
+    /// The call itself.
+    pub result: NodeId,
+    /// The gradient with respect to the result, which has the result's type.
+    pub gradient: NodeId,
+}
+
+/// An operator together with the values of its attributes.
+///
+/// A *primitive* implements [`compute`](Self::compute), and a *composite* implements
+/// [`expand`](Self::expand). Both need a [`relation`](Self::relation). Declare the struct with
+/// [`attributes!`](crate::attributes).
+pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
+    /// Checks the operands' types and gives the result's. Every other method may rely on what
+    /// this one has checked.
+    fn relation(&self, solver: &mut Solver) -> Result<Type, TypeError>;
+
+    /// Builds the same value from other operators, or gives `None` if this call is a primitive.
+    /// A primitive may also expand to its own canonical form, such as one with no negative axis.
+    fn expand(&self, _: &mut Builder, _operands: &[NodeId]) -> Result<Option<NodeId>, Error> {
+        Ok(None)
+    }
+
+    /// Defines each element of each result. It is asked only of a call that does not expand.
+    fn compute(
+        &self,
+        _operands: &[te::Tensor],
+        _results: &[TensorType],
+    ) -> Result<Vec<te::Tensor>, TypeError> {
+        Err(TypeError::invalid("can be type-checked but not run: it has no compute"))
+    }
+
+    /// How the compute reads its operands.
+    fn fusion(&self) -> Fusion {
+        Fusion::Opaque
+    }
+
+    /// Builds the gradient with respect to the float operand at position `operand`, or gives
+    /// `None` if it is zero. A composite needs no rule: it is differentiated through its expansion.
+    fn gradient(
+        &self,
+        _: &mut Builder,
+        _call: Backward,
+        _operand: usize,
+    ) -> Result<Option<NodeId>, Error> {
+        Err(TypeError::NoGradient.into())
+    }
+
+    /// The operands whose values [`expand`](Self::expand) needs, because they decide an axis or a
+    /// rank. The call is compiled again for each value that they take.
+    fn demands(&self) -> Range<usize> {
+        0..0
+    }
+
+    /// Whether the two operands can change places.
+    fn is_commutative(&self) -> bool {
+        false
+    }
+
+    /// Whether equal calls may give different values, so that they are never folded or merged.
+    fn is_random(&self) -> bool {
+        false
+    }
+
+    /// Whether the result is the operand's bytes under another shape.
+    fn is_view(&self) -> bool {
+        false
+    }
+}
+
+type Constructor = fn(&str, &[(String, AttributeValue)]) -> Result<Op, AttributeError>;
+
+struct Shared {
+    operator: Box<dyn Operator>,
+    attributes: Vec<(String, AttributeValue)>,
+    symbols: Vec<Var>,
+    construct: Constructor,
+}
+
+/// A cheap handle to an [`Operator`]. Two are equal when their names and attributes are.
+#[derive(Clone)]
+pub struct Op(Arc<Shared>);
+
+impl Op {
+    /// Wraps an operator.
+    pub fn new<T: Operator>(operator: T) -> Self {
+        let attributes = operator.values();
+        let mut symbols = Vec::new();
+        attributes.iter().for_each(|(_, value)| value.collect_symbols(&mut symbols));
+        let construct = Self::construct::<T>;
+        Self(Arc::new(Shared { operator: Box::new(operator), attributes, symbols, construct }))
+    }
+
+    pub(crate) fn construct<T: Operator>(
+        name: &str,
+        attributes: &[(String, AttributeValue)],
+    ) -> Result<Self, AttributeError> {
+        T::from_values(name, attributes).map(Self::new)
+    }
+
+    /// The operator as its own type, if it is a `T`.
+    pub fn downcast_ref<T: Operator>(&self) -> Option<&T> {
+        (&*self.0.operator as &dyn Any).downcast_ref()
+    }
+
+    /// Whether the operator is a `T`.
+    pub fn is<T: Operator>(&self) -> bool {
+        self.downcast_ref::<T>().is_some()
+    }
+
+    /// Every attribute with its value, in the order declared.
+    pub fn attributes(&self) -> &[(String, AttributeValue)] {
+        &self.0.attributes
+    }
+
+    /// The dimension symbols in the attributes.
+    pub fn symbols(&self) -> &[Var] {
+        &self.0.symbols
+    }
+
+    /// The same operator with symbols in its attributes replaced.
+    pub fn substitute(&self, substitution: &Substitution) -> Self {
+        if self.symbols().iter().all(|symbol| substitution.get(symbol).is_none()) {
+            return self.clone();
+        }
+        let replaced =
+            |(key, value): &(String, AttributeValue)| (key.clone(), value.substitute(substitution));
+        let attributes: Vec<_> = self.attributes().iter().map(replaced).collect();
+        (self.0.construct)(self.name(), &attributes).unwrap_or_else(|_| self.clone())
+    }
+
+    /// The result type for operands of these types. What the relation assumes is not reported.
+    pub fn result_type(&self, operands: &[Type]) -> Result<Type, TypeError> {
+        Ok(Solver::run(self, operands, &[], None)?.result)
+    }
+}
+
+impl<T: Operator> From<T> for Op {
+    fn from(operator: T) -> Self {
+        Self::new(operator)
+    }
+}
+
+impl Deref for Op {
+    type Target = dyn Operator;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0.operator
+    }
+}
+
+impl PartialEq for Op {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+            || (self.name() == other.name() && self.attributes() == other.attributes())
+    }
+}
+
+impl Eq for Op {}
+
+impl Hash for Op {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+        self.attributes().iter().for_each(|(_, value)| value.hash(state));
+    }
+}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.operator.fmt(f)
+    }
+}

@@ -1,0 +1,340 @@
+//! Reductions over some axes.
+
+use te::{CompareOp, Reducer};
+
+use crate::ops::prelude::*;
+use crate::ops::{BinaryKind, BroadcastToLike};
+
+/// The axes that a reduction removes from an operand.
+struct Reduced {
+    /// In rising order.
+    axes: Vec<usize>,
+    keepdims: bool,
+}
+
+impl Reduced {
+    fn new(axis: &Axes, exclude: bool, keepdims: bool, rank: usize) -> Result<Self, TypeError> {
+        let listed = axis.resolve_or(rank, Vec::new)?;
+        let is_reduced = |axis: &usize| listed.is_empty() || listed.contains(axis) != exclude;
+        Ok(Self { axes: (0..rank).filter(is_reduced).collect(), keepdims })
+    }
+
+    /// The type of `x` with the reduced axes kept as ones.
+    fn kept(&self, x: &TensorType) -> TensorType {
+        self.axes.iter().fold(x.clone(), |ty, &axis| ty.with_extent(axis, 1))
+    }
+
+    fn result(&self, x: &TensorType) -> TensorType {
+        if self.keepdims { self.kept(x) } else { x.without_axes(&self.axes) }
+    }
+
+    fn extents(&self, shape: &[Dim]) -> Vec<Dim> {
+        self.axes.iter().map(|&axis| shape[axis].clone()).collect()
+    }
+
+    /// The operand's coordinates for term `r` of result element `i`.
+    fn source(&self, i: &[Dim], r: &[Dim]) -> Vec<Dim> {
+        let mut coordinates = i.to_vec();
+        for (&axis, term) in self.axes.iter().zip(r) {
+            match self.keepdims {
+                true => coordinates[axis] = term.clone(),
+                false => coordinates.insert(axis, term.clone()),
+            }
+        }
+        coordinates
+    }
+}
+
+keywords! {
+    /// The ways to combine elements.
+    pub enum ReduceKind {
+        /// The sum, in the element type of x. The sum of nothing is 0.
+        Sum = "sum",
+        /// The product. The product of nothing is 1.
+        Prod = "prod",
+        /// The greatest element, or NaN if there is one. Ties share the gradient equally.
+        Max = "max",
+        /// The least element, or NaN if there is one. Ties share the gradient equally.
+        Min = "min",
+        /// The sum divided by the count. Integers truncate.
+        Mean = "mean",
+        /// Whether every element is `True`.
+        All = "all",
+        /// Whether some element is `True`.
+        Any = "any",
+    }
+}
+
+attributes! {
+    /// Combines the elements along some axes. In canonical form `axis` is a rising list that is not
+    /// empty, and `exclude` is false.
+    pub struct Reduce = kind: ReduceKind {
+        /// The axes to reduce. `None` and `[]` mean all of them.
+        axis: Axes = Axes::All,
+        /// Whether each reduced axis stays, with extent 1.
+        keepdims: bool = false,
+        /// Whether to reduce the axes that are not listed instead.
+        exclude: bool = false,
+    }
+}
+
+impl Reduce {
+    fn reduced(&self, rank: usize) -> Result<Reduced, TypeError> {
+        Reduced::new(&self.axis, self.exclude, self.keepdims, rank)
+    }
+
+    /// The axes that it reduces in an operand of this rank, in rising order.
+    pub fn axes(&self, rank: usize) -> Result<Vec<usize>, TypeError> {
+        Ok(self.reduced(rank)?.axes)
+    }
+}
+
+impl Operator for Reduce {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let x = match self.kind {
+            ReduceKind::All | ReduceKind::Any => {
+                solver.tensor_where(0, "a tensor of bool", |x| x.dtype == DType::Bool)?
+            }
+            ReduceKind::Mean => {
+                solver.tensor_where(0, "a tensor of numbers", |x| x.dtype != DType::Bool)?
+            }
+            _ => solver.tensor(0)?,
+        };
+        Ok(self.reduced(x.rank())?.result(x).into())
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        let axes = self.axes(b.tensor(operands[0])?.rank())?;
+        let canonical = !axes.is_empty() && !self.exclude && self.axis == Axes::of(&axes);
+        (!canonical).then(|| b.reduce(self.kind, operands[0], &axes, self.keepdims)).transpose()
+    }
+
+    fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
+        let (x, result) = (&operands[0], &results[0]);
+        let reduced = self.reduced(x.rank())?;
+        let extents = reduced.extents(x.shape());
+        let total = |name, dtype, reducer| {
+            te::reduce(name, &result.shape, dtype, reducer, &extents, |i, r| {
+                x.at(&reduced.source(i, r))
+            })
+        };
+        let reducer = match self.kind {
+            ReduceKind::Sum | ReduceKind::Any => Reducer::Sum,
+            ReduceKind::Prod | ReduceKind::All => Reducer::Product,
+            ReduceKind::Max => Reducer::Max,
+            ReduceKind::Min => Reducer::Min,
+            ReduceKind::Mean => {
+                let sum = total("sum", result.dtype.arithmetic(), Reducer::Sum);
+                // A narrow integer type may not hold the count.
+                let wide = if result.dtype.is_int() && result.dtype.size() < 8 {
+                    DType::I64
+                } else {
+                    sum.dtype()
+                };
+                let count = Expr::index(extents.iter().product::<Dim>()).cast(wide);
+                return each(self.name(), result, |i| sum.at(i).cast(wide) / count);
+            }
+        };
+        Ok(vec![total(self.name(), result.dtype, reducer)])
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Reduction
+    }
+
+    fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
+        let (x, ty) = (call.operands[0], b.tensor(call.operands[0])?);
+        let reduced = self.reduced(ty.rank())?;
+        let kept = reduced.kept(&ty).shape;
+        let g = b.reshape(call.gradient, &kept)?;
+        let count = |b: &mut Builder, flags| {
+            b.cast(flags, ty.dtype).and_then(|ones| b.sum(ones, &reduced.axes, true))
+        };
+        let gradient = match self.kind {
+            ReduceKind::Sum => b.call(BroadcastToLike {}, &[g, x])?,
+            ReduceKind::Mean => {
+                let terms = b.dimension(&reduced.extents(&ty.shape).iter().product())?;
+                let share = b.cast(terms, ty.dtype.arithmetic())?;
+                let wide = b.cast(g, ty.dtype.arithmetic())?;
+                let each = b.divide(wide, share).and_then(|each| b.cast(each, ty.dtype))?;
+                b.call(BroadcastToLike {}, &[each, x])?
+            }
+            ReduceKind::Max | ReduceKind::Min => {
+                let best = b.reshape(call.result, &kept)?;
+                let is_best = b.binary(BinaryKind::Equal, x, best)?;
+                let share = count(b, is_best).and_then(|ties| b.divide(g, ties))?;
+                b.mask(is_best, share)?
+            }
+            ReduceKind::Prod => {
+                // The product of the other elements, found without dividing by zero.
+                let (is_zero, one) =
+                    (b.binary_scalar(BinaryKind::Equal, x, 0.0)?, b.scalar_like(x, 1.0)?);
+                let nonzero = b.select(is_zero, one, x)?;
+                let product = b.reduce(ReduceKind::Prod, nonzero, &reduced.axes, true)?;
+                let others = b.divide(product, nonzero).and_then(|v| b.multiply(v, g))?;
+                let (zeros, own) = (count(b, is_zero)?, b.cast(is_zero, ty.dtype)?);
+                let no_other_zero = b.binary(BinaryKind::Equal, zeros, own)?;
+                b.mask(no_other_zero, others)?
+            }
+            ReduceKind::All | ReduceKind::Any => return Ok(None),
+        };
+        Ok(Some(gradient))
+    }
+}
+
+keywords! {
+    /// Which extreme to find.
+    pub enum ArgKind {
+        /// The position of the greatest element. NaN counts as greatest. Several axes give a flat
+        /// index.
+        Max = "argmax",
+        /// The position of the least element. NaN counts as least. Several axes give a flat index.
+        Min = "argmin",
+    }
+}
+
+attributes! {
+    /// The position of an extreme element.
+    pub struct ArgReduce = kind: ArgKind {
+        /// The axes to search. `None` and `[]` mean all of them.
+        axis: Axes = Axes::All,
+        /// Whether each searched axis stays, with extent 1.
+        keepdims: bool = false,
+        /// Whether the last of equal elements wins, instead of the first.
+        select_last_index: bool = false,
+        /// Whether to search the axes that are not listed instead.
+        exclude: bool = false,
+        /// The type of the positions.
+        dtype: DType = DType::I32,
+    }
+}
+
+impl Operator for ArgReduce {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let x = solver.tensor(0)?;
+        require!(self.dtype.is_int(), "positions cannot be {}", self.dtype);
+        let reduced = Reduced::new(&self.axis, self.exclude, self.keepdims, x.rank())?;
+        let count: Dim = reduced.extents(&x.shape).iter().product();
+        solver.require_non_negative(&(count - 1), "an empty axis has no extreme element")?;
+        Ok(reduced.result(x).with_dtype(self.dtype).into())
+    }
+
+    fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
+        let (x, TensorType { shape, dtype }) = (&operands[0], &results[0]);
+        let reduced = Reduced::new(&self.axis, self.exclude, self.keepdims, x.rank())?;
+        let extents = reduced.extents(x.shape());
+        let extreme = if self.kind == ArgKind::Max { Reducer::Max } else { Reducer::Min };
+        let best = te::reduce("best", shape, x.dtype().arithmetic(), extreme, &extents, |i, r| {
+            x.at(&reduced.source(i, r))
+        });
+        let winner = if self.select_last_index { Reducer::Max } else { Reducer::Min };
+        Ok(vec![te::reduce(self.name(), shape, *dtype, winner, &extents, |i, r| {
+            let element = x.at(&reduced.source(i, r));
+            let is_best = element.compare(CompareOp::Eq, best.at(i)) | element.is_nan();
+            let position = Expr::index(Dim::flatten(r, &extents)).cast(*dtype);
+            Expr::select(is_best, position, Expr::constant(winner.identity(*dtype)))
+        })])
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Reduction
+    }
+}
+
+attributes! {
+    /// The mean of `(x - mean)^2`, where `mean` has the rank of x.
+    pub struct Variance = "variance" {
+        /// The axes to reduce. `None` and `[]` mean all of them.
+        axis: Axes = Axes::All,
+        /// Whether each reduced axis stays, with extent 1.
+        keepdims: bool = false,
+        /// Whether to reduce the axes that are not listed instead.
+        exclude: bool = false,
+        /// Whether to divide by one less than the count.
+        unbiased: bool = false,
+    }
+}
+
+impl Operator for Variance {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let x = solver.tensor(0)?;
+        let mean = solver.tensor_of_rank(1, x.rank())?;
+        solver.same_dtype(x, mean)?;
+        let both = solver.broadcast(&x.shape, &mean.shape)?;
+        solver.unify_shapes(&x.shape, &both, "the shapes of x and of x less its mean")?;
+        Ok(Reduced::new(&self.axis, self.exclude, self.keepdims, x.rank())?.result(x).into())
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        let x = b.tensor(operands[0])?;
+        let reduced = Reduced::new(&self.axis, self.exclude, self.keepdims, x.rank())?;
+        let wide = x.dtype.arithmetic();
+        let (values, mean) = (b.cast(operands[0], wide)?, b.cast(operands[1], wide)?);
+        let deviation = b.subtract(values, mean)?;
+        let squares = b.multiply(deviation, deviation)?;
+        let variance = if self.unbiased {
+            let total = b.sum(squares, &reduced.axes, self.keepdims)?;
+            let count = b.dimension(&(reduced.extents(&x.shape).iter().product::<Dim>() - 1))?;
+            b.cast(count, wide).and_then(|count| b.divide(total, count))?
+        } else {
+            b.reduce(ReduceKind::Mean, squares, &reduced.axes, self.keepdims)?
+        };
+        b.cast(variance, x.dtype).map(Some)
+    }
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    const X: &str = "[[1f, 2f, 6f], [3f, -4f, 4f]]";
+    for &kind in ReduceKind::ALL {
+        let name = kind.keyword();
+        let definition = Definition::new::<Reduce>(&format!("{name}(x)")).doc(kind.doc());
+        let last_axis = format!("{name}({X}, axis=-1)");
+        registry.add(match kind {
+            ReduceKind::Sum => definition
+                .gives(&last_axis, "[9f, 3f]")
+                .gives(
+                    &format!("sum({X}, axis=[1], exclude=True, keepdims=True)"),
+                    "[[4f, -2f, 10f]]",
+                )
+                .gives(&format!("sum({X})"), "12f")
+                .has_type("%x: Tensor[(n, m), int8]", "sum(%x, axis=0)", "Tensor[(m), int8]")
+                .fails("sum([1f], axis=1)", "axis 1 is out of range"),
+            ReduceKind::Prod => {
+                definition.gives(&last_axis, "[12f, -48f]").gives("prod([2f, 0f, 3f])", "0f")
+            }
+            ReduceKind::Max => {
+                definition.gives(&last_axis, "[6f, 4f]").gives("max([1f, nanf])", "nanf")
+            }
+            ReduceKind::Min => {
+                definition.gives(&last_axis, "[1f, -4f]").gives("min([3u8, 200u8])", "3u8")
+            }
+            ReduceKind::Mean => definition
+                .gives(&last_axis, "[3f, 1f]")
+                .gives("mean([-1, -2])", "-1")
+                .gives("mean([60000f16, 60000f16])", "60000f16"),
+            ReduceKind::All => {
+                definition.gives("all([[True, True], [True, False]], axis=1)", "[True, False]")
+            }
+            ReduceKind::Any => {
+                definition.gives("any([[False, False], [True, False]], axis=1)", "[False, True]")
+            }
+        });
+    }
+    registry.add(
+        Definition::new::<ArgReduce>("argmax(x)")
+            .doc(ArgKind::Max.doc())
+            .gives("argmax([[2f, 7f, 7f], [5f, nanf, 9f]], axis=1)", "[1, 1]")
+            .gives("argmax([2, 7, 7], select_last_index=True)", "2"),
+    );
+    registry.add(
+        Definition::new::<ArgReduce>("argmin(x)")
+            .doc(ArgKind::Min.doc())
+            .gives(&format!("argmin({X})"), "4")
+            .gives(&format!(r#"argmin({X}, axis=0, dtype="int64")"#), "[0i64, 1i64, 1i64]"),
+    );
+    registry.add(
+        Definition::new::<Variance>("variance(x, mean)")
+            .gives("variance([1f, 3f, 8f, 4f], [4f])", "6.5f")
+            .gives("variance([[1f, 3f, 8f]], [[4f]], axis=1, unbiased=True)", "[13f]"),
+    );
+}
