@@ -9,6 +9,7 @@
 
 mod builder;
 mod error;
+mod formula;
 mod ir;
 pub mod limits;
 mod operator;
@@ -17,6 +18,7 @@ pub mod tensor_record;
 
 pub use builder::{Builder, Element, Known};
 pub use error::{Error, TypeError};
+pub use formula::{Axis, Formula, Operand, Value};
 pub use ir::{
     Arm, Constructor, DataType, Dataflow, Dim, Function, FunctionType, Graph, Module, Node, NodeId,
     NodeKind, Origin, Pattern, Span, Substitution, TensorType, Type,

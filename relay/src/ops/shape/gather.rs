@@ -3,8 +3,8 @@
 
 use te::CompareOp;
 
-use crate::ops::BinaryKind;
 use crate::ops::prelude::*;
+use crate::ops::{BinaryKind, ScatterElements, ScatterMode};
 
 keywords! {
     /// What an index outside an axis means.
@@ -145,8 +145,8 @@ fn scatter_sum(
     let ty = b.tensor(values)?;
     let zeros = b.full(&ty.with_extent(axis, extent), 0.0)?;
     let positions = b.broadcast_to(positions, &ty.shape)?;
-    let _ = (zeros, positions);
-    Err(TypeError::NoGradient.into())
+    let add = ScatterElements { axis: axis as i64, reduction: ScatterMode::Add };
+    b.call(add, &[zeros, positions, values])
 }
 
 attributes! {

@@ -1,0 +1,133 @@
+//! The ways to rearrange a [`Value`] and to pick from it.
+
+use super::{Axis, Value};
+use crate::ops::{ExpandDims, Gather, IndexMode, Pad, Reverse, Squeeze, Take};
+use crate::{Axes, Dim};
+
+impl Value<'_> {
+    /// The same elements with exactly this shape.
+    pub fn reshape(self, shape: &[Dim]) -> Self {
+        self.then(|b, x| b.reshape(x, shape))
+    }
+
+    /// The same elements as a vector.
+    pub fn flatten(self) -> Self {
+        self.reshape(&[self.size()])
+    }
+
+    /// Replaces one axis by several, whose extents multiply to its own.
+    pub fn split_axis(self, axis: impl Axis, extents: &[Dim]) -> Self {
+        let axis = self.axis(axis);
+        self.reshape(&[&self.dims_to(axis), extents, &self.dims_from(axis + 1)].concat())
+    }
+
+    /// Replaces `count` axes, from `first` on, by one.
+    pub fn merge_axes(self, first: impl Axis, count: usize) -> Self {
+        let first = self.axis(first);
+        let merged = vec![self.dims_from(first).iter().take(count).product()];
+        self.reshape(&[self.dims_to(first), merged, self.dims_from(first + count)].concat())
+    }
+
+    /// Adds an axis of extent 1, which is `axis` of the result.
+    pub fn unsqueeze(self, axis: impl Axis) -> Self {
+        self.apply(ExpandDims::new(axis.number()))
+    }
+
+    /// Drops an axis of extent 1.
+    pub fn squeeze(self, axis: impl Axis) -> Self {
+        self.apply(Squeeze { axis: Axes::from(axis.number()) })
+    }
+
+    /// Adds trailing axes, so that its first axis broadcasts along `axis` of a tensor of this rank.
+    pub fn along(self, axis: usize, rank: usize) -> Self {
+        let mut shape = self.shape();
+        shape.resize(rank.saturating_sub(axis).max(shape.len()), Dim::ONE);
+        self.reshape(&shape)
+    }
+
+    /// The tensor whose axis `i` is axis `order[i]` of this one.
+    pub fn transpose(self, order: &[usize]) -> Self {
+        self.then(|b, x| b.transpose(x, order))
+    }
+
+    /// Moves one axis to another position, and keeps the others in order.
+    pub fn move_axis(self, from: impl Axis, to: impl Axis) -> Self {
+        let (from, to) = (self.axis(from), self.axis(to));
+        let mut order: Vec<usize> = (0..self.rank()).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        self.transpose(&order)
+    }
+
+    /// Repeats it to fill this shape.
+    pub fn broadcast_to(self, shape: &[Dim]) -> Self {
+        self.then(|b, x| b.broadcast_to(x, shape))
+    }
+
+    /// Repeats each slice along an axis `count` times in place.
+    pub fn repeat(self, axis: impl Axis, count: impl Into<Dim>) -> Self {
+        let (axis, count) = (self.axis(axis), count.into());
+        if count == Dim::ONE {
+            return self;
+        }
+        let copies = [self.dims_to(axis + 1), vec![count], self.dims_from(axis + 1)].concat();
+        self.unsqueeze(axis + 1).broadcast_to(&copies).merge_axes(axis, 2)
+    }
+
+    /// Reverses one axis.
+    pub fn flip(self, axis: impl Axis) -> Self {
+        self.apply(Reverse { axis: axis.number() })
+    }
+
+    /// The positions `begin..end` of one axis, which must be in range.
+    pub fn slice(self, axis: impl Axis, begin: impl Into<Dim>, end: impl Into<Dim>) -> Self {
+        let (axis, begin, end) = (self.axis(axis), begin.into(), end.into());
+        if begin == Dim::ZERO && end == self.dim(axis) {
+            return self;
+        }
+        let (size, extent) = (&end - &begin, self.dim(axis));
+        self.then(|b, x| {
+            for margin in [begin.clone(), size.clone(), extent - end] {
+                if margin.as_const().is_none() && !margin.is_nonnegative() {
+                    b.assume(crate::Condition::NonNegative(margin));
+                }
+            }
+            b.slice_axis(x, axis, begin, size)
+        })
+    }
+
+    /// The slice at one position of an axis, without that axis.
+    pub fn pick(self, axis: impl Axis, position: impl Into<Dim>) -> Self {
+        let position = position.into();
+        self.slice(axis, &position, &position + 1).squeeze(axis)
+    }
+
+    /// Lengthens one axis at both ends with `value`. A negative width crops.
+    pub fn pad(
+        self,
+        axis: impl Axis,
+        before: impl Into<Dim>,
+        after: impl Into<Dim>,
+        value: f64,
+    ) -> Self {
+        let (axis, width) = (self.axis(axis), [before.into(), after.into()]);
+        if width == [Dim::ZERO; 2] {
+            return self;
+        }
+        let widths =
+            (0..self.rank()).map(|own| if own == axis { width.clone() } else { [Dim::ZERO; 2] });
+        self.apply_with(Pad::new(widths.collect()), &[self.like(value)])
+    }
+
+    /// The slices along `axis` at `indices`. A negative index counts from the end.
+    pub fn take(self, indices: Self, axis: impl Axis) -> Self {
+        self.apply_with(
+            Take { batch_dims: 0, axis: Some(axis.number()), mode: IndexMode::Signed },
+            &[indices],
+        )
+    }
+
+    /// The single elements along `axis` at `indices`, which has the same rank.
+    pub fn gather(self, indices: Self, axis: impl Axis) -> Self {
+        self.apply_with(Gather { axis: axis.number() }, &[indices])
+    }
+}

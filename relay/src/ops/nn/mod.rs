@@ -1,0 +1,34 @@
+//! The layers of neural networks.
+
+mod adaptive_pool;
+mod bias;
+mod conv;
+mod conv_transpose;
+mod layout;
+mod matmul;
+mod norm;
+mod pool;
+mod softmax;
+mod window;
+
+pub use adaptive_pool::*;
+pub use bias::*;
+pub use conv::*;
+pub use conv_transpose::*;
+pub use layout::*;
+pub use matmul::*;
+pub use norm::*;
+pub use pool::*;
+pub use softmax::*;
+pub use window::*;
+
+pub(super) fn register(registry: &mut crate::Registry) {
+    adaptive_pool::register(registry);
+    bias::register(registry);
+    conv::register(registry);
+    conv_transpose::register(registry);
+    matmul::register(registry);
+    norm::register(registry);
+    pool::register(registry);
+    softmax::register(registry);
+}

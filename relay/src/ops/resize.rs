@@ -1,0 +1,365 @@
+//! Resizing images. Every method is separable, so one operator resamples one axis at a time.
+
+use super::nn::spatial_axes;
+use crate::ops::prelude::*;
+
+keywords! {
+    /// How the pixels around a point make its value.
+    pub enum Interpolation {
+        Nearest = "nearest_neighbor" | "nearest",
+        Linear = "linear" | "bilinear" | "trilinear",
+        Cubic = "cubic" | "bicubic",
+    }
+}
+
+keywords! {
+    /// Where in the input a pixel of the result is sampled.
+    pub enum Sampling {
+        /// Pixel centres are aligned.
+        HalfPixel = "half_pixel",
+        /// As `half_pixel`, and centred when the scaled extent is not whole.
+        HalfPixelSymmetric = "half_pixel_symmetric",
+        /// As `half_pixel`, but a result of one pixel takes the first.
+        PytorchHalfPixel = "pytorch_half_pixel",
+        /// The first pixels are aligned.
+        Asymmetric = "asymmetric",
+        /// The first and the last pixels are aligned.
+        AlignCorners = "align_corners",
+        /// As `half_pixel`, but half a pixel further on.
+        TfHalfPixelForNn = "tf_half_pixel_for_nn",
+        /// The first and the last pixels are aligned with the ends of a region.
+        TfCropAndResize = "tf_crop_and_resize",
+    }
+}
+
+keywords! {
+    /// Which pixel is nearest to a point.
+    pub enum Rounding {
+        /// Halves go up.
+        Round = "round",
+        Floor = "floor",
+        Ceil = "ceil",
+        RoundPreferFloor = "round_prefer_floor",
+        RoundPreferCeil = "round_prefer_ceil",
+    }
+}
+
+/// How an axis is resampled.
+#[derive(Clone, Copy, Debug)]
+pub struct Resampler {
+    /// How pixels are combined.
+    pub method: Interpolation,
+    /// Where they are sampled.
+    pub sampling: Sampling,
+    /// For the nearest pixel.
+    pub rounding: Rounding,
+    /// How far short of a whole number a position may fall and still round as one.
+    pub rounding_slack: f64,
+    /// The coefficient of the cubic filter.
+    pub cubic_alpha: f64,
+    /// Whether pixels beyond the border get no weight, instead of repeating the border.
+    pub exclude_outside: bool,
+    /// Whether the filter widens when the axis shrinks.
+    pub antialias: bool,
+    /// The value of points outside the input, when sampling a region.
+    pub extrapolation: f64,
+}
+
+/// What one axis is resized to.
+#[derive(Clone, Debug)]
+pub struct ResizedAxis<'f> {
+    /// The axis.
+    pub axis: usize,
+    /// Its new extent.
+    pub extent: Dim,
+    /// The `float32` factor that gave the extent. Without one, it is the ratio of the extents.
+    pub scale: Option<Value<'f>>,
+    /// The ends of the region to sample, as `float32` fractions of the axis.
+    pub region: [Value<'f>; 2],
+}
+
+impl Resampler {
+    /// Resamples one axis of `x`. Positions are computed in `float32`.
+    pub fn resample<'f>(&self, x: Value<'f>, target: &ResizedAxis<'f>) -> Value<'f> {
+        let (formula, axis) = (x.formula(), target.axis);
+        let length = formula.dim(&x.dim(axis)).cast(DType::F32);
+        let count = formula.dim(&target.extent).cast(DType::F32);
+        let scale = target.scale.unwrap_or(count / length);
+        let points = self.points(target, length, count, scale);
+        let pixels =
+            |at: Value<'f>| x.take(at.maximum(0.0).minimum(length - 1.0).cast(DType::I64), axis);
+        let resampled = if self.method == Interpolation::Nearest {
+            pixels(self.nearest(points))
+        } else {
+            let (taps, weights) = self.filter(points, length, scale);
+            let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+            let terms = pixels(taps).cast(dtype) * weights.cast(dtype).along(axis, x.rank() + 1);
+            terms.sum(&[axis]).squeeze(axis)
+        };
+        if self.sampling != Sampling::TfCropAndResize {
+            return resampled;
+        }
+        let outside = points.lt(0.0) | points.gt(length - 1.0);
+        outside.along(axis, x.rank()).select(resampled.like(self.extrapolation), resampled)
+    }
+
+    /// The position in the input of each pixel of the result.
+    fn points<'f>(
+        &self,
+        target: &ResizedAxis<'f>,
+        length: Value<'f>,
+        count: Value<'f>,
+        scale: Value<'f>,
+    ) -> Value<'f> {
+        let pixels = length.formula().iota(&target.extent).cast(DType::F32);
+        let (centres, is_single) = ((pixels + 0.5) / scale - 0.5, count.le(1.0));
+        let [start, end] = target.region;
+        match self.sampling {
+            Sampling::HalfPixel => centres,
+            Sampling::HalfPixelSymmetric => centres + (length - count / scale) * 0.5,
+            Sampling::PytorchHalfPixel => is_single.select(pixels, centres),
+            Sampling::Asymmetric => pixels / scale,
+            Sampling::AlignCorners => {
+                is_single.select(pixels, pixels * (length - 1.0) / (count - 1.0))
+            }
+            Sampling::TfHalfPixelForNn => (pixels + 0.5) / scale,
+            Sampling::TfCropAndResize => {
+                let last = length - 1.0;
+                let spread = start * last + pixels * (end - start) * last / (count - 1.0);
+                is_single.select((start + end) * 0.5 * last, spread)
+            }
+        }
+    }
+
+    fn nearest<'f>(&self, points: Value<'f>) -> Value<'f> {
+        match self.rounding {
+            Rounding::Round | Rounding::RoundPreferCeil => (points + 0.5).floor(),
+            Rounding::RoundPreferFloor => (points - 0.5).ceil(),
+            Rounding::Floor => (points + self.rounding_slack).floor(),
+            Rounding::Ceil => (points - self.rounding_slack).ceil(),
+        }
+    }
+
+    /// The pixels that each point reads and their weights, both of shape (taps, points).
+    fn filter<'f>(
+        &self,
+        points: Value<'f>,
+        length: Value<'f>,
+        scale: Value<'f>,
+    ) -> (Value<'f>, Value<'f>) {
+        let radius = if self.method == Interpolation::Cubic { 2 } else { 1 };
+        let narrowing = if self.antialias { scale.minimum(1.0) } else { scale.like(1.0) };
+        let reach = match self.antialias {
+            true => (scale.like(radius as f64) / narrowing).ceil().cast(DType::I64).to_dim(),
+            false => radius.into(),
+        };
+        let offsets = (points.formula().iota(&(&reach * 2)) - &(reach - 1)).cast(DType::F32);
+        let taps = points.floor() + offsets.unsqueeze(1);
+        let distance = (taps - points).abs() * narrowing;
+        let mut weights = match self.method {
+            Interpolation::Cubic => cubic_weight(distance, self.cubic_alpha),
+            _ => (1.0 - distance).maximum(0.0),
+        };
+        if self.exclude_outside {
+            weights = (taps.lt(0.0) | taps.ge(length)).select(weights.like(0.0), weights);
+        }
+        (
+            taps,
+            if self.exclude_outside || self.antialias {
+                weights / weights.sum(&[0])
+            } else {
+                weights
+            },
+        )
+    }
+}
+
+/// Keys' cubic convolution kernel: the weight of a pixel at `distance` from the point.
+pub fn cubic_weight(distance: Value<'_>, alpha: f64) -> Value<'_> {
+    let near = (distance * (alpha + 2.0) - (alpha + 3.0)) * distance * distance + 1.0;
+    let far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * alpha;
+    distance.le(1.0).select(near, distance.lt(2.0).select(far, distance.like(0.0)))
+}
+
+keywords! {
+    /// The number of axes that are resized.
+    pub enum ResizeKind {
+        Line = "image.resize1d",
+        Image = "image.resize2d",
+        Volume = "image.resize3d",
+    }
+}
+
+attributes! {
+    /// Resizes the spatial axes. Pixels beyond the border repeat it.
+    pub struct Resize = kind: ResizeKind {
+        /// The new extent of each spatial axis.
+        size: Vec<Dim>,
+        /// For `tf_crop_and_resize`, the starts and then the ends of the region, as fractions.
+        roi: Option<Vec<f64>> = None,
+        /// The layout of `x` and of the result. Unset, `NCW`, `NCHW` or `NCDHW`.
+        layout: Option<String> = None,
+        /// How pixels are combined.
+        method: Interpolation = Interpolation::Linear,
+        /// Where they are sampled.
+        coordinate_transformation_mode: Sampling = Sampling::HalfPixel,
+        /// Which pixel is nearest. Unset, `round` for `align_corners` and otherwise `floor`.
+        rounding_method: Option<Rounding> = Some(Rounding::Round),
+        /// The coefficient of the cubic filter.
+        cubic_alpha: f64 = -0.5,
+        /// Whether the cubic filter gives no weight to pixels beyond the border.
+        cubic_exclude: bool = false,
+        /// For `tf_crop_and_resize`, the value outside the input.
+        extrapolation_value: f64 = 0.0,
+        /// The result's element type. Unset, that of `x`.
+        out_dtype: Option<DType> = None,
+    }
+}
+
+impl Resize {
+    fn rank(&self) -> usize {
+        self.kind as usize + 1
+    }
+}
+
+impl Operator for Resize {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let (x, rank) = (solver.tensor(0)?, self.rank());
+        require!(self.size.len() == rank, "size must have {rank} values");
+        require!(
+            self.roi.as_ref().is_none_or(|roi| roi.len() == 2 * rank),
+            "roi must have {} values",
+            2 * rank
+        );
+        let mut result = x.with_dtype(self.out_dtype.unwrap_or(x.dtype));
+        for (axis, extent) in
+            spatial_axes(x, &self.layout, &None, rank)?.into_iter().zip(&self.size)
+        {
+            result.shape[axis] = extent.clone();
+        }
+        Ok(result.into())
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        let axes = spatial_axes(&b.tensor(operands[0])?, &self.layout, &None, self.rank())?;
+        let sampling = self.coordinate_transformation_mode;
+        let by_sampling =
+            if sampling == Sampling::AlignCorners { Rounding::Round } else { Rounding::Floor };
+        let resampler = Resampler {
+            method: self.method,
+            sampling,
+            rounding: self.rounding_method.unwrap_or(by_sampling),
+            rounding_slack: 1e-5,
+            cubic_alpha: self.cubic_alpha,
+            exclude_outside: self.cubic_exclude && self.method == Interpolation::Cubic,
+            antialias: false,
+            extrapolation: self.extrapolation_value,
+        };
+        b.formula(operands, |formula, [x]| {
+            let resized = axes.iter().enumerate().fold(x, |image, (nth, &axis)| {
+                let ends =
+                    self.roi.as_ref().map_or([0.0, 1.0], |roi| [roi[nth], roi[nth + axes.len()]]);
+                let region = ends.map(|end| formula.scalar(DType::F32, end));
+                resampler.resample(
+                    image,
+                    &ResizedAxis { axis, extent: self.size[nth].clone(), scale: None, region },
+                )
+            });
+            resized.cast(self.out_dtype.unwrap_or(x.dtype()))
+        })
+    }
+}
+
+attributes! {
+    /// Resizes an image by factors. The new extents are rounded to the nearest whole number.
+    pub struct Upsampling = "nn.upsampling" {
+        /// The factor for the height.
+        scale_h: f64 = 1.0,
+        /// The factor for the width.
+        scale_w: f64 = 1.0,
+        /// The layout of `x` and of the result. Unset, `NCHW`.
+        layout: Option<String> = None,
+        /// How pixels are combined.
+        method: Interpolation = Interpolation::Nearest,
+        /// Whether the last pixels are aligned as well as the first.
+        align_corners: bool = false,
+    }
+}
+
+/// `floor(extent * scale + offset)`, where the extent may be a symbol if `scale` is a short fraction.
+pub fn scaled_extent(extent: &Dim, scale: f64, offset: f64) -> Option<Dim> {
+    const DENOMINATOR: f64 = 4096.0;
+    if let Some(extent) = extent.as_const() {
+        return Some(((extent as f64 * scale + offset).floor() as i64).into());
+    }
+    let [numerator, offset] = [scale, offset].map(|fraction| fraction * DENOMINATOR);
+    (numerator.fract() == 0.0)
+        .then(|| (extent * numerator as i64 + offset as i64).floor_div(DENOMINATOR as i64))
+}
+
+impl Upsampling {
+    fn resize(&self, x: &TensorType) -> Result<Resize, TypeError> {
+        let axes =
+            spatial_axes(x, &self.layout, &None, 2)?.into_iter().zip([self.scale_h, self.scale_w]);
+        require!(self.scale_h > 0.0 && self.scale_w > 0.0, "the scales must be positive");
+        let size: Option<_> =
+            axes.map(|(axis, scale)| scaled_extent(&x.shape[axis], scale, 0.5)).collect();
+        let size = size.ok_or_else(|| {
+            TypeError::invalid("the scale of a symbolic extent must be a multiple of 1/4096")
+        })?;
+        Ok(Resize {
+            layout: self.layout.clone(),
+            method: self.method,
+            coordinate_transformation_mode: if self.align_corners {
+                Sampling::AlignCorners
+            } else {
+                Sampling::Asymmetric
+            },
+            rounding_method: None,
+            ..Resize::new(ResizeKind::Image, size)
+        })
+    }
+}
+
+impl Operator for Upsampling {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        self.resize(solver.tensor(0)?)?.relation(solver)
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        let resize = self.resize(&b.tensor(operands[0])?)?;
+        b.call(resize, operands).map(Some)
+    }
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.add(
+        Definition::new::<Resize>("image.resize1d(x)")
+            .gives("image.resize1d([[[0f, 4f]]], size=4)", "[[[0f, 1f, 3f, 4f]]]")
+            .gives("image.resize1d([[[0f, 16f, 32f, 0f]]], size=2, method=\"cubic\")", "[[[7f, 17f]]]")
+            .gives(
+                "image.resize1d([[[0f, 4f]]], size=3, roi=[0.5f, 1.5f], extrapolation_value=9f, coordinate_transformation_mode=\"tf_crop_and_resize\")",
+                "[[[2f, 4f, 9f]]]",
+            ),
+    );
+    registry.add(Definition::new::<Resize>("image.resize2d(x)").gives(
+        "image.resize2d([[[[0f, 2f], [4f, 6f]]]], size=[3, 3], coordinate_transformation_mode=\"align_corners\")",
+        "[[[[0f, 1f, 2f], [2f, 3f, 4f], [4f, 5f, 6f]]]]",
+    ));
+    registry.add(
+        Definition::new::<Resize>("image.resize3d(x)")
+            .gives("image.resize3d([[[[[1f]], [[3f]]]]], size=[1, 1, 2])", "[[[[[2f, 2f]]]]]"),
+    );
+    registry.add(
+        Definition::new::<Upsampling>("nn.upsampling(x)")
+            .gives(
+                "nn.upsampling([[[[1f, 2f]]]], scale_h=1f, scale_w=2f)",
+                "[[[[1f, 1f, 2f, 2f]]]]",
+            )
+            .has_type(
+                "%x: Tensor[(1, 3, h, 5), float32]",
+                "nn.upsampling(%x, scale_h=2f, scale_w=1.5f)",
+                "Tensor[(1, 3, 2 * h, 8), float32]",
+            ),
+    );
+}

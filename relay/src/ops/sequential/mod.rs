@@ -1,0 +1,66 @@
+//! Operators whose steps depend on earlier ones, so that no index expression can state them. Each
+//! is a loop nest.
+
+mod determinant;
+mod nonzero;
+mod scan;
+mod scatter;
+mod sort;
+mod suppression;
+
+use tenon_te::{self as te, Expr, Index, Nest};
+
+pub use determinant::Determinant;
+pub use nonzero::{Argwhere, TruePositions};
+pub use scan::{Scan, ScanKind};
+pub use scatter::{ScatterElements, ScatterMode, ScatterNd};
+pub use sort::{Sort, SortKind, TopK, TopKResult};
+pub use suppression::{NonMaxSuppression, SuppressOverlaps};
+
+use crate::{Dim, Registry};
+
+/// The coordinates of the element at `position` on one line.
+type Line<'a> = &'a dyn Fn(Index) -> Vec<Index>;
+
+/// Loops over the lines of `shape` that run along `axis`.
+fn for_each_line(nest: &mut Nest, shape: &[Dim], axis: usize, body: impl FnOnce(&mut Nest, Line)) {
+    let others = [&shape[..axis], &shape[axis + 1..]].concat();
+    nest.for_all(&others, |nest, at| {
+        body(nest, &|position| [&at[..axis], &[position], &at[axis..]].concat())
+    });
+}
+
+/// An `int64` variable of a loop nest.
+struct Counter(te::Tensor);
+
+impl Counter {
+    fn new(nest: &mut Nest, name: &str, start: Expr) -> Self {
+        Self(nest.variable(name, start))
+    }
+
+    fn value(&self) -> Expr {
+        self.0.at(&[])
+    }
+
+    /// The value as a position on an axis of `extent`.
+    fn position(&self, extent: &Dim) -> Index {
+        Index::lookup(self.value(), extent)
+    }
+
+    fn set(&self, nest: &mut Nest, value: Expr) {
+        nest.store(&self.0, &[], value);
+    }
+
+    fn advance(&self, nest: &mut Nest) {
+        self.set(nest, self.value() + 1);
+    }
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    determinant::register(registry);
+    nonzero::register(registry);
+    scan::register(registry);
+    scatter::register(registry);
+    sort::register(registry);
+    suppression::register(registry);
+}

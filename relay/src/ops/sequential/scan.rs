@@ -1,0 +1,148 @@
+//! Running totals along an axis.
+
+use te::{CompareOp, UnaryOp};
+
+use super::for_each_line;
+use crate::ops::prelude::*;
+
+keywords! {
+    /// How a scan combines elements.
+    pub enum ScanKind {
+        /// The running sum along an axis.
+        Sum = "cumsum",
+        /// The running product along an axis.
+        Product = "cumprod",
+        /// The logarithm of the running sum of `exp(x)` along an axis, which never overflows.
+        LogSumExp = "logcumsumexp",
+    }
+}
+
+attributes! {
+    /// A running total.
+    pub struct Scan = kind: ScanKind {
+        /// The axis to run along. Unset, `x` is flattened first.
+        axis: Option<i64> = None,
+        /// The type that `x` is cast to first. Unset, its own.
+        dtype: Option<DType> = None,
+        /// Whether each total leaves out its own element.
+        exclusive: bool = false,
+    }
+}
+
+impl ScanKind {
+    fn identity(self) -> f64 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Product => 1.0,
+            Self::LogSumExp => f64::NEG_INFINITY,
+        }
+    }
+
+    fn combine(self, total: Expr, element: Expr) -> Expr {
+        match self {
+            Self::Sum => total + element,
+            Self::Product => total * element,
+            Self::LogSumExp => {
+                let (high, low) = (total.maximum(&element), total.minimum(&element));
+                // Equal infinities have no difference, but are their own total.
+                let gap = Expr::select(
+                    high.compare(CompareOp::Eq, &low),
+                    high.literal(0.0),
+                    &low - &high,
+                );
+                high + gap.unary(UnaryOp::Exp).unary(UnaryOp::Log1p)
+            }
+        }
+    }
+}
+
+impl Operator for Scan {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let x = solver.tensor(0)?;
+        let result = x.with_dtype(self.dtype.unwrap_or(x.dtype));
+        require!(
+            self.kind != ScanKind::LogSumExp || result.dtype.is_float(),
+            "needs floats, but was given {x}"
+        );
+        Ok(match self.axis {
+            Some(axis) => resolve_axis(axis, x.rank()).map(|_| result)?.into(),
+            None => result.with_shape(vec![x.size()]).into(),
+        })
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        let rank = b.tensor(operands[0])?.rank();
+        let axis = self.axis.map_or(Ok(0), |axis| resolve_axis(axis, rank))?;
+        let canonical = Self { axis: Some(axis as i64), dtype: None, ..*self };
+        if canonical == *self {
+            return Ok(None);
+        }
+        b.formula(operands, |_, [x]| {
+            let x = if self.axis.is_some() { x } else { x.flatten() };
+            x.cast(self.dtype.unwrap_or(x.dtype())).apply(canonical)
+        })
+    }
+
+    fn compute(&self, operands: &[te::Tensor], _: &[TensorType]) -> Computed {
+        let x = &operands[0];
+        let axis = resolve_axis(self.axis.unwrap_or(0), x.rank())?;
+        let identity = Expr::constant(Scalar::from_f64(x.dtype(), self.kind.identity()));
+        Ok(te::procedure(self.kind.keyword(), &[(x.shape().to_vec(), x.dtype())], |nest, out| {
+            for_each_line(nest, x.shape(), axis, |nest, line| {
+                let total = nest.variable("total", identity);
+                nest.for_each(&x.shape()[axis], |nest, position| {
+                    let at = line(position);
+                    let next = self.kind.combine(total.at(&[]), x.at(&at));
+                    nest.store(
+                        &out[0],
+                        &at,
+                        if self.exclusive { total.at(&[]) } else { next.clone() },
+                    );
+                    nest.store(&total, &[], next);
+                });
+            });
+        }))
+    }
+
+    fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
+        b.gradient_formula(call, |[x], result, gradient| {
+            let axis = x.axis(self.axis.unwrap_or(0));
+            let sum = Self { kind: ScanKind::Sum, ..*self };
+            if self.kind == ScanKind::Sum {
+                return Ok(gradient.flip(axis).apply(sum).flip(axis));
+            }
+            // Axis `axis` is the element, and the next one the total. The derivatives are formed
+            // for each pair, because dividing a total by an element fails at 0.
+            let steps = x.formula().iota(&x.dim(axis));
+            let [element, total] = [axis, axis + 1].map(|own| steps.along(own, x.rank() + 1));
+            let derivatives = if self.kind == ScanKind::Product {
+                let others = element.eq(total).select(x.like(1.0), x.unsqueeze(axis));
+                others.apply(Self { axis: Some(axis as i64 + 1), ..*self })
+            } else {
+                (x.unsqueeze(axis + 1) - result.unsqueeze(axis)).exp()
+            };
+            let includes = if self.exclusive { element.lt(total) } else { element.le(total) };
+            Ok(includes
+                .select(derivatives * gradient.unsqueeze(axis), 0.0)
+                .sum(&[axis + 1])
+                .squeeze(axis + 1))
+        })
+    }
+}
+
+pub(super) fn register(registry: &mut Registry) {
+    let scan =
+        |kind: ScanKind| Definition::new::<Scan>(&format!("{}(x)", kind.keyword())).doc(kind.doc());
+    registry.add(
+        scan(ScanKind::Sum)
+            .gives("cumsum([[1, 2], [3, 4]])", "[1, 3, 6, 10]")
+            .gives("cumsum([[1, 2], [3, 4]], axis=0, exclusive=True)", "[[0, 0], [1, 2]]")
+            .gives("cumsum([True, False, True], dtype=\"float32\")", "[1f, 1f, 2f]"),
+    );
+    registry
+        .add(scan(ScanKind::Product).gives("cumprod([[2f, 3f, 4f]], axis=-1)", "[[2f, 6f, 24f]]"));
+    registry.add(scan(ScanKind::LogSumExp).gives(
+        "logcumsumexp([-inff, 200f, 200f, inff, inff, nanf])",
+        "[-inff, 200f, 200.693f, inff, inff, nanf]",
+    ));
+}
