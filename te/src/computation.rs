@@ -74,9 +74,7 @@ impl Computation {
 
 fn check_shape(tensor: &Tensor) -> Result<(), String> {
     let over_symbols = |extent: &Index| {
-        let mut reads = false;
-        extent.visit_atoms(&mut |atom| reads |= matches!(atom, crate::Atom::Lookup(_)));
-        !reads && extent.vars().iter().all(|var| var.extent().is_none())
+        !extent.reads_data() && extent.vars().iter().all(|var| var.extent().is_none())
     };
     match tensor.shape().iter().find(|extent| !over_symbols(extent)) {
         Some(extent) => {

@@ -250,6 +250,17 @@ impl Expr {
         visit(self);
     }
 
+    /// Every element that it reads.
+    pub fn reads(&self) -> Vec<(Tensor, Vec<Index>)> {
+        let mut reads = Vec::new();
+        self.visit(&mut |expr| {
+            if let ExprKind::Read(tensor, at) = expr.kind() {
+                reads.push((tensor.clone(), at.clone()));
+            }
+        });
+        reads
+    }
+
     /// The variables that it mentions, sorted.
     pub fn vars(&self) -> Vec<Var> {
         let mut vars = Vec::new();

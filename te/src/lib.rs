@@ -5,15 +5,19 @@
 
 #![forbid(unsafe_code)]
 
+pub mod approx;
 mod array;
 mod computation;
 mod dtype;
 mod expr;
 mod index;
 pub mod interp;
+mod lower;
 mod print;
 mod rewrite;
 mod scalar;
+mod schedule;
+pub mod schedules;
 mod semantics;
 mod stmt;
 mod target;
@@ -25,8 +29,10 @@ pub use dtype::{DType, Element};
 pub use expr::{Expr, ExprKind, Operand};
 pub use half::f16;
 pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Term, Var};
+pub use lower::{LoopProgram, Requirement, unroll};
 pub use rewrite::Rewriter;
 pub use scalar::Scalar;
+pub use schedule::{Action, Schedule, ScheduleError, StageSchedule, Step};
 pub use semantics::{Arithmetic, BinaryOp, CompareOp, Reducer, UnaryOp};
 pub use stmt::{LoopKind, Nest, Stmt};
 pub use target::{Isa, Target};

@@ -15,7 +15,7 @@ pub(crate) fn declaration(tensor: &Tensor) -> String {
     format!("{}: {}[{}]", tensor.name(), tensor.dtype(), list(tensor.shape()))
 }
 
-fn conjunction(conditions: &[Index]) -> String {
+pub(crate) fn conjunction(conditions: &[Index]) -> String {
     let inequality = |condition: &Index| {
         let negative = condition.terms().iter().filter(|term| term.coefficient < 0);
         let small = -negative.cloned().map(Index::from).sum::<Index>();
@@ -42,7 +42,7 @@ fn infix(expr: &Expr) -> Option<&'static str> {
             BinaryOp::Xor => "^",
             BinaryOp::Shl => "<<",
             BinaryOp::Shr => ">>",
-            BinaryOp::Pow | BinaryOp::Min | BinaryOp::Max => return None,
+            _ => return None,
         },
         ExprKind::Compare(op, ..) => match op {
             CompareOp::Eq => "==",

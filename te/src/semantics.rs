@@ -3,7 +3,7 @@
 
 use half::f16;
 
-use crate::{Element, Scalar, with_element};
+use crate::{DType, Element, Scalar, with_element};
 
 /// An operation on one value. All but the first three are for floats only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,6 +71,12 @@ pub enum BinaryOp {
     Shl,
     /// Arithmetic on signed types. A count that is negative, or the width or more, leaves the sign.
     Shr,
+    /// `a * 2^b` for floats, where `b` is a whole number between -252 and 254.
+    Scale,
+    /// On `int32`: the sum of the products of the two signed 16-bit halves.
+    DotPairs,
+    /// On `int32`: the sum of the products of the four bytes, unsigned in `a` and signed in `b`.
+    DotBytes,
 }
 
 /// A comparison. With a NaN operand only `Ne` holds.
@@ -148,6 +154,9 @@ macro_rules! integer_arithmetic {
                     BinaryOp::And => self & other,
                     BinaryOp::Or => self | other,
                     BinaryOp::Xor => self ^ other,
+                    BinaryOp::Scale => self,
+                    BinaryOp::DotPairs => dot_pairs(self as i32, other as i32) as Self,
+                    BinaryOp::DotBytes => dot_bytes(self as i32, other as i32) as Self,
                     BinaryOp::Shl => count.map_or(0, |count| self << count),
                     BinaryOp::Shr => count.map_or(self >> (Self::BITS - 1) >> 1, |count| self >> count),
                 }
@@ -157,6 +166,15 @@ macro_rules! integer_arithmetic {
 }
 
 integer_arithmetic!(i8, i16, i32, i64, u8, u16, u32, u64);
+
+fn dot_pairs(a: i32, b: i32) -> i32 {
+    (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16))
+}
+
+fn dot_bytes(a: i32, b: i32) -> i32 {
+    let bytes = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
+    bytes.map(|(a, b)| i32::from(a) * i32::from(b as i8)).sum()
+}
 
 fn wrapping_power(mut base: u64, mut exponent: u64) -> u64 {
     let mut power = 1u64;
@@ -216,6 +234,8 @@ macro_rules! float_arithmetic {
                     BinaryOp::Div => self / other,
                     BinaryOp::Rem => self % other,
                     BinaryOp::Pow => libm::Libm::<$float>::pow(self, other),
+                    BinaryOp::Scale if other.is_nan() => other,
+                    BinaryOp::Scale => libm::Libm::<$float>::scalbn(self, other as i32),
                     BinaryOp::Min | BinaryOp::Max if self.is_nan() || other.is_nan() => Self::NAN,
                     BinaryOp::Min if other.total_cmp(&self).is_lt() => other,
                     BinaryOp::Max if other.total_cmp(&self).is_gt() => other,
@@ -262,9 +282,9 @@ impl UnaryOp {
     }
 
     /// Whether the operation is defined on `dtype`.
-    pub fn accepts(self, dtype: crate::DType) -> bool {
+    pub fn accepts(self, dtype: DType) -> bool {
         match self {
-            UnaryOp::Neg | UnaryOp::Abs => dtype != crate::DType::Bool,
+            UnaryOp::Neg | UnaryOp::Abs => dtype != DType::Bool,
             UnaryOp::Not => !dtype.is_float(),
             _ => dtype.is_float(),
         }
@@ -278,12 +298,14 @@ impl BinaryOp {
     }
 
     /// Whether the operation is defined on `dtype`.
-    pub fn accepts(self, dtype: crate::DType) -> bool {
+    pub fn accepts(self, dtype: DType) -> bool {
         match self {
             BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Min | BinaryOp::Max => true,
-            BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow => dtype != crate::DType::Bool,
+            BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow => dtype != DType::Bool,
             BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => !dtype.is_float(),
             BinaryOp::Shl | BinaryOp::Shr => dtype.is_int(),
+            BinaryOp::Scale => dtype.is_float(),
+            BinaryOp::DotPairs | BinaryOp::DotBytes => dtype == DType::I32,
         }
     }
 }
@@ -310,7 +332,7 @@ impl CompareOp {
 
 impl Reducer {
     /// The result of reducing no terms.
-    pub fn identity(self, dtype: crate::DType) -> Scalar {
+    pub fn identity(self, dtype: DType) -> Scalar {
         match self {
             Reducer::Sum => Scalar::from_i64(dtype, 0),
             Reducer::Product => Scalar::from_i64(dtype, 1),

@@ -94,6 +94,24 @@ impl Stmt {
         first.iter().chain(second)
     }
 
+    /// The body of a statement that has exactly one.
+    pub fn body_mut(&mut self) -> Option<&mut Vec<Stmt>> {
+        match self {
+            Stmt::For { body, .. }
+            | Stmt::While { body, .. }
+            | Stmt::Guard { body, .. }
+            | Stmt::Allocate { body, .. } => Some(body),
+            Stmt::If { .. } | Stmt::Store { .. } | Stmt::Prefetch { .. } => None,
+        }
+    }
+
+    /// Every read in `body`.
+    pub fn reads(body: &[Stmt]) -> Vec<(Tensor, Vec<Index>)> {
+        let mut reads = Vec::new();
+        Stmt::visit_all(body, &mut |stmt| reads.extend(stmt.exprs().iter().flat_map(Expr::reads)));
+        reads
+    }
+
     /// The expressions and indices that this statement itself holds.
     pub fn exprs(&self) -> Vec<Expr> {
         let all = |indices: &[Index]| indices.iter().map(Expr::index).collect::<Vec<_>>();

@@ -96,6 +96,12 @@ impl Tensor {
         }
     }
 
+    /// The row-major position of the element at `coordinates`.
+    #[doc(hidden)]
+    pub fn offset(&self, coordinates: &[Index]) -> Index {
+        Index::flatten(coordinates, self.shape())
+    }
+
     /// The element at `coordinates`.
     pub fn at(&self, coordinates: &[Index]) -> Expr {
         Expr::new(ExprKind::Read(self.clone(), coordinates.to_vec()), self.dtype().arithmetic())

@@ -3,6 +3,7 @@
 //! An [`Index`] is a polynomial in canonical form, so `(n + 1) * 2` and `2 + n + n` are the same
 //! value. What is not polynomial (division, minimum, an index read from data) is an [`Atom`].
 
+mod bound;
 mod divide;
 mod layout;
 mod print;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use crate::Expr;
+pub(crate) use divide::gcd;
 pub(crate) use var::unique_id;
 pub use var::{Bindings, Var};
 
@@ -302,6 +304,18 @@ impl Index {
     /// Whether `var` is among its [`vars`](Self::vars).
     pub fn mentions(&self, var: &Var) -> bool {
         self.terms().iter().flat_map(|term| &term.factors).any(|atom| atom.mentions(var))
+    }
+
+    /// Whether it holds a [lookup](Self::lookup).
+    pub fn reads_data(&self) -> bool {
+        let mut reads = false;
+        self.visit_atoms(&mut |atom| reads |= matches!(atom, Atom::Lookup(_)));
+        reads
+    }
+
+    /// This with `value` in place of `var`.
+    pub fn with(&self, var: &Var, value: &Index) -> Index {
+        self.substitute(&|own| (own == var).then(|| value.clone()))
     }
 
     /// Writes this as `stride * var + rest`, where neither part mentions `var`.

@@ -1,0 +1,127 @@
+//! The common transcendental functions of `float32` as plain arithmetic, which vector code inlines.
+//!
+//! The coefficients are minimax fits of the relative error, by Lawson's algorithm. NaN, infinities
+//! and the sign of zero come out as in C. The test below holds each function to its stated error.
+
+use crate::{BinaryOp, CompareOp, DType, Expr, UnaryOp};
+
+/// `op` of a `float32`, if it is one of the functions that have an approximation.
+pub fn approximate(op: UnaryOp, x: &Expr) -> Option<Expr> {
+    match op {
+        _ if x.dtype() != DType::F32 => None,
+        UnaryOp::Exp => Some(exp(x)),
+        UnaryOp::Log => Some(log(x)),
+        UnaryOp::Tanh => Some(tanh(x)),
+        UnaryOp::Erf => Some(erf(x)),
+        _ => None,
+    }
+}
+
+/// The coefficients are in order of rising power.
+fn polynomial(x: &Expr, coefficients: &[f64]) -> Expr {
+    let (highest, lower) = coefficients.split_last().expect("there is a coefficient");
+    lower.iter().rev().fold(x.literal(*highest), |sum, &next| sum.mul_add(x, next))
+}
+
+/// ln 2 in two parts, the first so short that its product with any exponent is exact.
+const LN_2: [f64; 2] = [0.693359375, std::f64::consts::LN_2 - 0.693359375];
+
+/// Within 2 ULP.
+fn exp(x: &Expr) -> Expr {
+    /// Adding this rounds a small number to a whole one.
+    const ROUNDER: f64 = (3 << 22) as f64;
+    // Beyond these bounds the result is 0 or infinity.
+    let x = x.maximum(-105.0).minimum(89.0);
+    let exponent = x.mul_add(std::f64::consts::LOG2_E, ROUNDER) - ROUNDER;
+    let rest = exponent.mul_add(-LN_2[1], exponent.mul_add(-LN_2[0], x));
+    let series = [1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559];
+    polynomial(&rest, &series).binary(BinaryOp::Scale, exponent)
+}
+
+/// Within 2 ULP.
+fn log(x: &Expr) -> Expr {
+    let subnormal = x.compare(CompareOp::Lt, f64::from(f32::MIN_POSITIVE));
+    let bits =
+        Expr::select(subnormal.clone(), x * f64::from(1 << 23), x.clone()).reinterpret(DType::I32);
+    // x is 2^exponent times a mantissa between the square roots of 1/2 and 2.
+    let exponent = (&bits - i64::from(std::f32::consts::FRAC_1_SQRT_2.to_bits())) >> 23;
+    let f = (bits - (&exponent << 23)).reinterpret(DType::F32) - 1.0;
+    let exponent =
+        exponent.cast(DType::F32) - Expr::select(subnormal, x.literal(23.0), x.literal(0.0));
+    let series = [
+        -0.5,
+        0.3333333,
+        -0.2500082,
+        0.20001227,
+        -0.16623357,
+        0.14201757,
+        -0.13160183,
+        0.12761576,
+        -0.07634497,
+    ];
+    let small = polynomial(&f, &series).mul_add(&f * &f, &exponent * LN_2[1]);
+    let finite = exponent.mul_add(LN_2[0], small + f);
+    let not_positive = Expr::select(
+        x.compare(CompareOp::Eq, 0.0),
+        x.literal(f64::NEG_INFINITY),
+        x.literal(f64::NAN),
+    );
+    let positive = Expr::select(x.compare(CompareOp::Eq, f64::INFINITY), x.clone(), finite);
+    Expr::select(x.compare(CompareOp::Gt, 0.0), positive, not_positive)
+}
+
+/// An odd function that reaches 1 at `limit`, as `x * p(x²) / q(x²)`. Past the limit the quotient
+/// stays fixed, so the product grows beyond 1 and is cut off there.
+fn saturating(x: &Expr, limit: f64, p: &[f64], q: &[f64]) -> Expr {
+    let square = (x * x).minimum(limit * limit);
+    (x * (polynomial(&square, p) / polynomial(&square, q))).minimum(1.0).maximum(-1.0)
+}
+
+/// Within 8 ULP.
+fn tanh(x: &Expr) -> Expr {
+    let p = [1.0, 0.13382687, 0.0034974576, 2.0635824e-05, 1.3384291e-08];
+    let q = [1.0, 0.46716008, 0.025884362, 0.00032885175, 7.7902496e-07];
+    saturating(x, 9.02, &p, &q)
+}
+
+/// Within 8 ULP.
+fn erf(x: &Expr) -> Expr {
+    let slope = std::f64::consts::FRAC_2_SQRT_PI;
+    let p = [slope, 0.1898797, 0.052679334, 0.0037428467, 0.0002843394, 2.053884e-06];
+    let q = [1.0, 0.50160944, 0.11389145, 0.014924021, 0.0011569336, 3.8102287e-05];
+    saturating(x, 3.92, &p, &q)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Arithmetic, Array, Bindings, Computation, compute, interp, placeholder};
+
+    #[test]
+    fn errors_stay_within_their_bounds_over_all_magnitudes() {
+        let special =
+            [0.0, -0.0, 1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MIN, f32::MAX];
+        let inputs: Vec<f32> =
+            (0..=u32::MAX).step_by(16411).map(f32::from_bits).chain(special).collect();
+        let x = placeholder("x", &[inputs.len().into()], DType::F32);
+        for (op, bound) in
+            [(UnaryOp::Exp, 2), (UnaryOp::Log, 2), (UnaryOp::Tanh, 8), (UnaryOp::Erf, 8)]
+        {
+            let y = compute("y", x.shape(), DType::F32, |i| approximate(op, &x.at(i)).unwrap());
+            let computation = Computation::new(std::slice::from_ref(&x), &[y]);
+            let results =
+                interp::run(&computation, &[Array::vector(inputs.clone())], &Bindings::new())
+                    .unwrap();
+            for (&input, &found) in inputs.iter().zip(results[0].elements::<f32>().unwrap().iter())
+            {
+                let exact = f64::from(input).unary(op) as f32;
+                let allowed = if exact.is_infinite() || input == 0.0 { 0 } else { bound };
+                let close = found.to_bits().abs_diff(exact.to_bits()) <= allowed;
+                assert!(
+                    close || (exact.is_nan() && found.is_nan()),
+                    "{op:?}({input:e}) = {found:e}, not {exact:e}"
+                );
+            }
+        }
+    }
+}

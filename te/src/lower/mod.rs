@@ -1,0 +1,165 @@
+//! From a schedule to loop nests.
+
+mod attach;
+mod nest;
+mod prefetch;
+mod tails;
+
+use std::fmt;
+
+use crate::print::{declaration, write_stmts};
+use crate::schedule::Work;
+use crate::{Expr, Index, Nest, Schedule, ScheduleError, Stmt, Tensor, Var};
+use nest::{LoopVars, Region};
+pub use tails::unroll;
+
+/// A lowered schedule. Only [`Schedule::lower`] makes one, so all its accesses are in bounds, given
+/// buffers of the declared sizes and symbols that meet the requirements, and the iterations of its
+/// parallel loops write different elements.
+#[derive(Clone, Debug)]
+pub struct LoopProgram {
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+    temporaries: Vec<Tensor>,
+    requirements: Vec<Requirement>,
+    phases: Vec<Vec<Stmt>>,
+}
+
+/// A condition on the symbols, without which a stage would read outside a buffer.
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    /// The stage that reads.
+    pub stage: String,
+    /// The buffer that it reads.
+    pub buffer: String,
+    /// Nothing is read, and so nothing is required, if one of these extents is 0.
+    pub domain: Vec<Index>,
+    /// Must be at least 0.
+    pub margin: Index,
+}
+
+impl LoopProgram {
+    /// The buffers that it reads.
+    pub fn inputs(&self) -> &[Tensor] {
+        &self.inputs
+    }
+
+    /// The buffers that it fills.
+    pub fn outputs(&self) -> &[Tensor] {
+        &self.outputs
+    }
+
+    /// The buffers that one phase fills for later ones.
+    pub fn temporaries(&self) -> &[Tensor] {
+        &self.temporaries
+    }
+
+    /// What the symbols must meet.
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.requirements
+    }
+
+    /// The nests, which run one after another. Parallel loops are the outermost of a phase, each
+    /// the only statement at its level.
+    pub fn phases(&self) -> &[Vec<Stmt>] {
+        &self.phases
+    }
+
+    /// The symbols that need values, sorted.
+    pub fn symbols(&self) -> Vec<Var> {
+        let buffers = self.inputs.iter().chain(&self.outputs).chain(&self.temporaries);
+        let required = self
+            .requirements
+            .iter()
+            .flat_map(|needed| needed.domain.iter().chain([&needed.margin]));
+        let mut vars: Vec<Var> =
+            buffers.flat_map(Tensor::shape).chain(required).flat_map(Index::vars).collect();
+        for phase in &self.phases {
+            Stmt::visit_all(phase, &mut |stmt| {
+                if let Stmt::For { var, .. } = stmt {
+                    vars.extend(var.extent().into_iter().flat_map(Index::vars));
+                }
+                vars.extend(stmt.exprs().iter().flat_map(Expr::vars));
+            });
+        }
+        vars.retain(|var| var.extent().is_none());
+        vars.sort();
+        vars.dedup();
+        vars
+    }
+}
+
+impl Schedule {
+    /// The loop nests that the steps describe.
+    pub fn lower(&self) -> Result<LoopProgram, ScheduleError> {
+        let mut phases: Vec<Vec<Stmt>> = Vec::new();
+        let mut temporaries = Vec::new();
+        let mut loop_vars = LoopVars::default();
+        // Consumers first: their loops decide how much of a producer is needed.
+        for stage in self.stages.iter().rev() {
+            if let Some((consumer, axis)) = &stage.attachment {
+                // The loop is missing if it was found never to run.
+                let at = loop_vars.get(&(consumer.clone(), axis.clone()));
+                if let Some(body) =
+                    at.and_then(|at| phases.iter_mut().find_map(|phase| loop_body(phase, at)))
+                {
+                    attach::insert(stage, body, &mut loop_vars);
+                }
+                continue;
+            }
+            temporaries
+                .extend(stage.buffers().filter(|buffer| !self.outputs.contains(buffer)).cloned());
+            phases.push(match &stage.work {
+                Work::Compute(_) => {
+                    nest::build(stage, &Region::whole(&stage.buffer), &mut loop_vars)
+                }
+                Work::Procedure(_, body) => [zeroing(stage.buffers()), body.clone()].concat(),
+            });
+        }
+        phases.reverse();
+        temporaries.reverse();
+        prefetch::insert_all(self, &loop_vars, &mut phases)?;
+        Ok(LoopProgram {
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            temporaries,
+            requirements: self.requirements.clone(),
+            phases: phases.into_iter().map(tails::specialize).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// The body of the loop over `at`.
+fn loop_body<'a>(stmts: &'a mut [Stmt], at: &Var) -> Option<&'a mut Vec<Stmt>> {
+    stmts.iter_mut().find_map(|stmt| {
+        let found = matches!(stmt, Stmt::For { var, .. } if var == at);
+        let body = stmt.body_mut()?;
+        if found { Some(body) } else { loop_body(body, at) }
+    })
+}
+
+fn zeroing<'a>(buffers: impl Iterator<Item = &'a Tensor>) -> Vec<Stmt> {
+    Nest::build(|nest| {
+        for buffer in buffers {
+            nest.for_all(buffer.shape(), |nest, at| nest.store(buffer, at, Expr::constant(false)));
+        }
+    })
+}
+
+impl fmt::Display for LoopProgram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let roles =
+            [("input", &self.inputs), ("output", &self.outputs), ("temporary", &self.temporaries)];
+        for (role, buffers) in roles {
+            buffers.iter().try_for_each(|buffer| writeln!(f, "{role} {}", declaration(buffer)))?;
+        }
+        for requirement in &self.requirements {
+            writeln!(
+                f,
+                "require {}",
+                crate::print::conjunction(std::slice::from_ref(&requirement.margin))
+            )?;
+        }
+        self.phases.iter().try_for_each(|phase| write_stmts(f, phase, 0))
+    }
+}

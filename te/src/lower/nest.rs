@@ -1,0 +1,188 @@
+//! The loops of one stage.
+
+use rustc_hash::FxHashMap;
+
+use crate::expr::undecided;
+use crate::schedule::{Loop, Relation, Stage};
+use crate::{Compute, Expr, Index, LoopKind, Rewriter, Stmt, Tensor, Var};
+
+/// The variable of each loop, by the names of its stage and of itself.
+pub(super) type LoopVars = FxHashMap<(String, String), Var>;
+
+/// The box of a stage that is to be computed, and the buffer that holds just that.
+pub(super) struct Region {
+    pub buffer: Tensor,
+    pub origin: Vec<Index>,
+}
+
+impl Region {
+    pub fn whole(buffer: &Tensor) -> Region {
+        Region { buffer: buffer.clone(), origin: vec![Index::ZERO; buffer.rank()] }
+    }
+}
+
+/// A stage's loops with their extents, and its axes in terms of them.
+struct Domain {
+    vars: Vec<Var>,
+    /// The position in the region along each axis, then the value of each reduction axis.
+    positions: Vec<Index>,
+    /// Each is at least 0 at the points that belong to the stage.
+    conditions: Vec<Index>,
+}
+
+impl Domain {
+    fn new(stage: &Stage, compute: &Compute, region: &Region) -> Domain {
+        let roots: Vec<&Var> = compute.axes.iter().chain(&compute.reduce_axes).collect();
+        let term_extents =
+            compute.reduce_axes.iter().filter_map(Var::extent).map(|extent| extent.maximum(0));
+        let root_extents = region.buffer.shape().iter().cloned().chain(term_extents);
+        let mut extents: FxHashMap<&str, Index> =
+            roots.iter().map(|axis| axis.name()).zip(root_extents).collect();
+        for relation in &stage.relations {
+            match relation {
+                Relation::Split { whole, outer, inner, factor } => {
+                    let extent = &extents[&**whole];
+                    let factor =
+                        extent.as_const().map_or(*factor, |extent| extent.clamp(1, *factor));
+                    extents.insert(outer, extent.ceil_div(factor));
+                    extents.insert(inner, factor.into());
+                }
+                Relation::Fuse { outer, inner, whole } => {
+                    extents.insert(whole, &extents[&**outer] * &extents[&**inner]);
+                }
+            }
+        }
+
+        let vars: Vec<Var> =
+            stage.loops.iter().map(|axis| Var::axis(&axis.name, &extents[&*axis.name])).collect();
+        let value =
+            |var: &Var| if var.extent() == Some(&Index::ONE) { Index::ZERO } else { var.into() };
+        let mut values: FxHashMap<&str, Index> =
+            vars.iter().map(|var| (var.name(), value(var))).collect();
+        let mut conditions = Vec::new();
+        for relation in stage.relations.iter().rev() {
+            match relation {
+                Relation::Split { whole, outer, inner, .. } => {
+                    let value = &values[&**outer] * &extents[&**inner] + &values[&**inner];
+                    conditions.push(&extents[&**whole] - 1 - &value);
+                    values.insert(whole, value);
+                }
+                Relation::Fuse { outer, inner, whole } => {
+                    let shape = [outer, inner].map(|axis| extents[&**axis].clone());
+                    values.extend(
+                        [&**outer, &**inner].into_iter().zip(values[&**whole].unflatten(&shape)),
+                    );
+                }
+            }
+        }
+        let positions: Vec<Index> = roots.iter().map(|axis| values[axis.name()].clone()).collect();
+        for (axis, extent) in stage.buffer.shape().iter().enumerate() {
+            if region.origin[axis] != Index::ZERO || region.buffer.shape()[axis] != *extent {
+                let coordinate = &region.origin[axis] + &positions[axis];
+                conditions.extend([extent - 1 - &coordinate, coordinate]);
+            }
+        }
+        Domain { vars, positions, conditions }
+    }
+}
+
+/// The statements that fill `region`.
+pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) -> Vec<Stmt> {
+    let compute = stage.compute().expect("a procedure has its own loops");
+    let Domain { vars, positions, conditions } = Domain::new(stage, compute, region);
+    loop_vars.extend(
+        vars.iter().map(|var| ((stage.name().to_owned(), var.name().to_owned()), var.clone())),
+    );
+    let loops: Vec<(&Loop, Var)> = stage.loops.iter().zip(vars).collect();
+
+    let origins = region.origin.iter().chain(std::iter::repeat(&Index::ZERO));
+    let coordinates = positions.iter().zip(origins).map(|(position, origin)| origin + position);
+    let axes = compute.axes.iter().chain(&compute.reduce_axes).cloned();
+    let value = Rewriter::substituting(axes.zip(coordinates)).expr(&compute.body);
+    let at = positions[..compute.axes.len()].to_vec();
+    let store = |value, combine| {
+        vec![Stmt::Store { buffer: region.buffer.clone(), at: at.clone(), value, combine }]
+    };
+    let Some(reducer) = compute.reducer else {
+        return Open::new(store(value, None), conditions).inside(&loops).closed();
+    };
+
+    // The elements start as the identity just outside the first reduction loop, in a twin of the
+    // loops that come after it.
+    let (outer, inner) =
+        loops.split_at(loops.iter().position(|(axis, _)| axis.reduces).unwrap_or(loops.len()));
+    let on_terms =
+        |condition: &Index| inner.iter().any(|(axis, var)| axis.reduces && condition.mentions(var));
+    let on_elements: Vec<Index> =
+        conditions.iter().filter(|condition| !on_terms(condition)).cloned().collect();
+    let spatial = || inner.iter().filter(|(axis, _)| !axis.reduces);
+    let twins: Vec<(&Loop, Var)> = spatial()
+        .map(|(axis, var)| (*axis, Var::axis(var.name(), var.extent().unwrap_or(&Index::ZERO))))
+        .collect();
+    let originals = spatial().map(|(_, var)| var.clone());
+    let mut to_twins =
+        Rewriter::substituting(originals.zip(twins.iter().map(|(_, twin)| twin.into())));
+    let identity = store(Expr::constant(reducer.identity(region.buffer.dtype())), None);
+    let mut nest =
+        Open::new(to_twins.stmts(&identity), to_twins.indices(&on_elements)).inside(&twins);
+    // What the update leaves open is on elements, and so is open for the start too.
+    nest.body.extend(Open::new(store(value, Some(reducer)), conditions).inside(inner).body);
+    nest.inside(outer).closed()
+}
+
+/// Statements, and what is known about when they have work to do.
+struct Open {
+    body: Vec<Stmt>,
+    /// The body may run only where these are at least 0.
+    conditions: Vec<Index>,
+    /// The body does nothing unless these are at least 0.
+    hints: Vec<Index>,
+}
+
+impl Open {
+    fn new(body: Vec<Stmt>, mut conditions: Vec<Index>) -> Open {
+        conditions.retain(|condition| !condition.is_nonnegative());
+        Open { body, conditions, hints: Vec::new() }
+    }
+
+    fn closed(self) -> Vec<Stmt> {
+        guarded(&self.conditions, self.body)
+    }
+
+    fn inside(self, loops: &[(&Loop, Var)]) -> Open {
+        loops.iter().rev().fold(self, |open, (axis, var)| open.inside_loop(var, axis.kind))
+    }
+
+    /// A condition that limits the loop from above shortens it; any other that mentions it becomes
+    /// a guard.
+    fn inside_loop(self, var: &Var, kind: LoopKind) -> Open {
+        let mut extent = var.extent().cloned().unwrap_or_default();
+        let (mut guards, mut conditions, mut hints) = (Vec::new(), Vec::new(), Vec::new());
+        let required = self.conditions.into_iter().map(|condition| (condition, true));
+        for (condition, required) in
+            required.chain(self.hints.into_iter().map(|hint| (hint, false)))
+        {
+            match condition.linear_in(var).map(|(stride, rest)| (stride.as_const(), rest)) {
+                Some((Some(stride @ ..0), rest)) => {
+                    extent = extent.minimum(rest.floor_div(-stride) + 1);
+                    hints.extend((!rest.is_nonnegative()).then_some(rest));
+                }
+                Some((Some(0), _)) if !required => hints.push(condition),
+                // Nothing may stand between parallel loops.
+                Some((Some(0), _)) if kind != LoopKind::Parallel => conditions.push(condition),
+                _ => guards.extend(required.then_some(condition)),
+            }
+        }
+        let body =
+            vec![Stmt::For { var: var.clone(), extent, kind, body: guarded(&guards, self.body) }];
+        Open { body, conditions, hints }
+    }
+}
+
+fn guarded(conditions: &[Index], body: Vec<Stmt>) -> Vec<Stmt> {
+    match undecided(conditions) {
+        Some(conditions) if conditions.is_empty() => body,
+        Some(conditions) => vec![Stmt::Guard { conditions, body }],
+        None => Vec::new(),
+    }
+}

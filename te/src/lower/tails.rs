@@ -1,0 +1,181 @@
+//! Gives unrolled and short vectorized loops constant extents.
+//!
+//! A split that does not divide leaves an extent such as `min(6, n - 6 * i)`. The nest around such
+//! a loop is copied once for each value that the extent can take, so every copy is a tile of fixed
+//! size that fits in registers.
+
+use crate::index::gcd;
+use crate::{Atom, Index, IndexOp, LoopKind, Rewriter, ScheduleError, Stmt, Var};
+
+/// The most copies of a statement that unrolling may make.
+const MAX_UNROLL: i64 = 1024;
+/// Past this many versions of a nest, its remaining tails are left as loops.
+const MAX_VERSIONS: usize = 64;
+/// A vectorized loop longer than this is a loop of vectors with a masked tail, whatever its extent.
+const MAX_TILE_WIDTH: i64 = 128;
+/// A larger buffer stays in memory, so the nests that share it can be specialized one by one.
+const MAX_TILE_ELEMENTS: i64 = 1024;
+
+/// The body once for each value of `var` below `extent`.
+pub fn unroll(var: &Var, extent: i64, body: &[Stmt]) -> Vec<Stmt> {
+    (0..extent)
+        .flat_map(|value| Rewriter::substituting([(var.clone(), value.into())]).stmts(body))
+        .collect()
+}
+
+pub(super) fn specialize(phase: Vec<Stmt>) -> Result<Vec<Stmt>, ScheduleError> {
+    phase.iter().try_for_each(|stmt| check_unrolling(stmt, 1))?;
+    Ok(Specializer { scope: Vec::new(), settled: Vec::new(), versions: 1 }.stmts(phase))
+}
+
+fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), ScheduleError> {
+    if let Stmt::For { var, extent, kind: LoopKind::Unrolled, .. } = stmt {
+        let illegal = |reason| ScheduleError::Step { step: format!("unroll {var}"), reason };
+        let most = (extent.upper_bound()).ok_or_else(|| {
+            illegal(format!("its extent {extent} is known only at run time; split it first"))
+        })?;
+        copies = copies.saturating_mul(most.max(1));
+        if copies > MAX_UNROLL {
+            return Err(illegal(format!(
+                "it makes {copies} copies, and the limit is {MAX_UNROLL}"
+            )));
+        }
+    }
+    stmt.children().try_for_each(|child| check_unrolling(child, copies))
+}
+
+struct Specializer {
+    scope: Vec<Var>,
+    /// The extents of vectorized loops that are to stay variable.
+    settled: Vec<Index>,
+    versions: usize,
+}
+
+impl Specializer {
+    fn stmts(&mut self, body: Vec<Stmt>) -> Vec<Stmt> {
+        body.into_iter().flat_map(|stmt| self.stmt(stmt)).collect()
+    }
+
+    fn stmt(&mut self, mut stmt: Stmt) -> Vec<Stmt> {
+        if let Stmt::For { var, extent, kind, body } = &stmt {
+            match extent.as_const() {
+                Some(..=0) => return Vec::new(),
+                Some(1) if *kind != LoopKind::Vectorized => {
+                    return self.stmts(unroll(var, 1, body));
+                }
+                _ => {}
+            }
+        }
+        if let Some((extent, unrolled)) = self.tail_to_fix(&stmt) {
+            return self.versions_of(stmt, &extent, unrolled);
+        }
+        let depth = self.scope.len();
+        if let Stmt::For { var, extent, kind, .. } = &mut stmt {
+            self.scope.push(var.clone());
+            if *kind == LoopKind::Unrolled && extent.as_const().is_none() {
+                *kind = LoopKind::Serial;
+            }
+        }
+        let endless = matches!(stmt, Stmt::While { .. });
+        let idle = stmt.body_mut().is_some_and(|body| {
+            *body = self.stmts(std::mem::take(body));
+            body.is_empty() && !endless
+        });
+        self.scope.truncate(depth);
+        if idle { Vec::new() } else { vec![stmt] }
+    }
+
+    /// A variable extent inside `stmt` that is known before it, and whether it is unrolled.
+    fn tail_to_fix(&self, stmt: &Stmt) -> Option<(Index, bool)> {
+        let is_tile = match stmt {
+            Stmt::For { kind, .. } => *kind != LoopKind::Parallel,
+            Stmt::Allocate { buffer, .. } => {
+                buffer.size().as_const().is_some_and(|n| n <= MAX_TILE_ELEMENTS)
+            }
+            _ => false,
+        };
+        if !is_tile {
+            return None;
+        }
+        let mut found = None;
+        stmt.visit(&mut |inner| {
+            let Stmt::For { extent, kind, .. } = inner else { return };
+            let wanted = match kind {
+                _ if found.is_some() || extent.as_const().is_some() => false,
+                LoopKind::Unrolled => self.versions * values(extent).len() <= MAX_VERSIONS,
+                LoopKind::Vectorized => {
+                    extent.upper_bound().is_some_and(|most| most <= MAX_TILE_WIDTH)
+                        && !self.settled.contains(extent)
+                        && self.versions * 2 <= MAX_VERSIONS
+                }
+                LoopKind::Serial | LoopKind::Parallel => false,
+            };
+            if wanted
+                && extent
+                    .vars()
+                    .iter()
+                    .all(|var| var.extent().is_none() || self.scope.contains(var))
+            {
+                found = Some((extent.clone(), *kind == LoopKind::Unrolled));
+            }
+        });
+        found
+    }
+
+    fn versions_of(&mut self, stmt: Stmt, extent: &Index, unrolled: bool) -> Vec<Stmt> {
+        let exactly = |value: i64| (vec![extent - value, -extent + value], Index::from(value));
+        let values = values(extent);
+        let mut cases: Vec<_> = if unrolled || values.len() <= 2 {
+            values.into_iter().map(exactly).collect()
+        } else {
+            // Masks serve all the shorter extents at once. They need to know of one active lane.
+            let shorter = (vec![extent - 1, -extent + (values[0] - 1)], extent.maximum(1));
+            vec![exactly(values[0]), shorter]
+        };
+        let outer = (self.versions, self.settled.len());
+        self.versions *= cases.len().max(1);
+        self.settled.push(extent.maximum(1));
+        if !(extent - 1).is_nonnegative() {
+            cases.push((vec![-extent], Index::ZERO));
+        }
+        let mut versions = Vec::new();
+        for (mut conditions, value) in cases {
+            let mut version = stmt.clone();
+            set_extent(&mut version, extent, &value);
+            conditions.retain(|condition| !condition.is_nonnegative());
+            match self.stmt(version) {
+                body if body.is_empty() || conditions.is_empty() => versions.extend(body),
+                body => versions.push(Stmt::Guard { conditions, body }),
+            }
+        }
+        self.versions = outer.0;
+        self.settled.truncate(outer.1);
+        versions
+    }
+}
+
+fn set_extent(stmt: &mut Stmt, old: &Index, new: &Index) {
+    if let Stmt::For { extent, .. } = stmt
+        && extent == old
+    {
+        *extent = new.clone();
+    }
+    stmt.body_mut().into_iter().flatten().for_each(|child| set_extent(child, old, new));
+}
+
+/// The positive values that a bounded extent may take, largest first.
+fn values(extent: &Index) -> Vec<i64> {
+    fn may_equal(index: &Index, value: i64) -> bool {
+        if let Some(Atom::Apply(IndexOp::Min, args)) = index.as_atom() {
+            return may_equal(&args.0, value) || may_equal(&args.1, value);
+        }
+        match index.terms().iter().fold(0, |step, term| gcd(step, term.coefficient)) {
+            0 => index.constant_term() == value,
+            step => (index.constant_term() - value) % step == 0,
+        }
+    }
+    (1..=extent.upper_bound().unwrap_or(0))
+        .rev()
+        .filter(|&value| may_equal(extent, value))
+        .collect()
+}

@@ -1,0 +1,244 @@
+//! The steps that add, remove and nest stages.
+
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+
+use super::loops::check_factor;
+use super::{Schedule, Stage, Work};
+use crate::tensor::new_axes;
+use crate::{Compute, DType, Expr, ExprKind, Index, LoopKind, Rewriter, Tensor, Var, placeholder};
+
+impl Stage {
+    fn definition(&self) -> Compute {
+        self.compute().expect("a procedure takes no steps").clone()
+    }
+
+    /// Replaces each read of `source` by `replacement` of its coordinates.
+    fn replace_reads(&mut self, source: &Tensor, replacement: &dyn Fn(&[Index]) -> Expr) {
+        // Equal reads share their replacement, or a chain of diamonds would double at each link.
+        let replaced = RefCell::new(FxHashMap::<Vec<Index>, Expr>::default());
+        let replace = |expr: &Expr| match expr.kind() {
+            ExprKind::Read(read, at) if read == source => Some(
+                replaced.borrow_mut().entry(at.clone()).or_insert_with(|| replacement(at)).clone(),
+            ),
+            _ => None,
+        };
+        let mut rewriter = Rewriter::default().and_replacing(&replace);
+        match &mut self.work {
+            Work::Compute(compute) => compute.body = rewriter.expr(&compute.body),
+            Work::Procedure(_, body) => *body = rewriter.stmts(body),
+        }
+    }
+
+    fn require_unscheduled(&self) -> Result<(), String> {
+        let serial = self.loops.iter().all(|axis| axis.kind == LoopKind::Serial);
+        if self.relations.is_empty() && serial && self.attachment.is_none() {
+            return Ok(());
+        }
+        Err(format!("it must come before the steps on the loops of `{}`", self.name()))
+    }
+}
+
+impl Schedule {
+    pub(super) fn inline(&mut self, position: usize) -> Result<(), String> {
+        let (buffer, compute) =
+            (self.stages[position].buffer.clone(), self.stages[position].definition());
+        if self.outputs.contains(&buffer) {
+            return Err(format!("`{}` is an output", buffer.name()));
+        }
+        if compute.reducer.is_some() {
+            return Err(format!("`{}` is a reduction; use `compute_at`", buffer.name()));
+        }
+        self.stages.remove(position);
+        let element = |at: &[Index]| {
+            let values = compute.axes.iter().cloned().zip(at.iter().cloned());
+            Rewriter::substituting(values).expr(&compute.body).cast(buffer.dtype())
+        };
+        for reader in self.stages[position..].iter_mut().filter(|stage| stage.reads_from(&buffer)) {
+            reader.replace_reads(&buffer, &element);
+        }
+        Ok(())
+    }
+
+    pub(super) fn compute_at(
+        &mut self,
+        position: usize,
+        consumer: &str,
+        axis: &str,
+    ) -> Result<(), String> {
+        let name = self.stages[position].name();
+        if self.outputs.contains(&self.stages[position].buffer) {
+            return Err(format!("`{name}` is an output; use `cache_write` first"));
+        }
+        if self.find(consumer)? <= position {
+            return Err(format!("`{consumer}` does not read `{name}`"));
+        }
+        self.stages[position].attachment = Some((consumer.to_owned(), axis.to_owned()));
+        Ok(())
+    }
+
+    /// The buffer named `name` that a stage reads.
+    pub(super) fn source(&self, position: usize, name: &str) -> Result<Tensor, String> {
+        let stage = &self.stages[position];
+        let read = stage
+            .reads()
+            .into_iter()
+            .map(|(source, _)| source)
+            .find(|source| source.name() == name);
+        read.ok_or_else(|| format!("`{}` does not read `{name}`", stage.name()))
+    }
+
+    pub(super) fn cache_read(
+        &mut self,
+        position: usize,
+        source: &str,
+        order: &[usize],
+    ) -> Result<(), String> {
+        let source = self.source(position, source)?;
+        let natural: Vec<usize> = (0..source.rank()).collect();
+        let order = if order.is_empty() { &natural } else { order };
+        if order.len() != natural.len() || !natural.iter().all(|axis| order.contains(axis)) {
+            return Err(format!("the order must list each of the {} axes once", source.rank()));
+        }
+        let permuted =
+            |items: &[Index]| order.iter().map(|&axis| items[axis].clone()).collect::<Vec<_>>();
+        let copy = self.new_buffer(&source, "copy", &permuted(source.shape()), source.dtype());
+        let (axes, at) = new_axes("i", copy.shape());
+        let mut source_at = at.clone();
+        order.iter().zip(at).for_each(|(&axis, at)| source_at[axis] = at);
+        self.stages[position].replace_reads(&source, &|at| copy.at(&permuted(at)));
+        let compute =
+            Compute { axes, reduce_axes: Vec::new(), reducer: None, body: source.at(&source_at) };
+        self.stages.insert(position, Stage::new(copy, Work::Compute(compute)));
+        Ok(())
+    }
+
+    pub(super) fn cache_write(&mut self, position: usize) -> Result<(), String> {
+        self.stages[position].require_unscheduled()?;
+        let (buffer, compute) =
+            (self.stages[position].buffer.clone(), self.stages[position].definition());
+        let local = self.new_buffer(&buffer, "local", buffer.shape(), buffer.dtype());
+        let (axes, at) = new_axes("i", buffer.shape());
+        let copy = Compute { axes, reduce_axes: Vec::new(), reducer: None, body: local.at(&at) };
+        let stages =
+            [Stage::new(local, Work::Compute(compute)), Stage::new(buffer, Work::Compute(copy))];
+        self.stages.splice(position..=position, stages);
+        Ok(())
+    }
+
+    pub(super) fn rfactor(
+        &mut self,
+        position: usize,
+        axis: &str,
+        factor: i64,
+    ) -> Result<(), String> {
+        let stage = &self.stages[position];
+        stage.require_unscheduled()?;
+        stage.find_loop(axis)?;
+        check_factor(factor)?;
+        let (buffer, mut compute) = (stage.buffer.clone(), stage.definition());
+        let factored = compute.reduce_axes.iter().position(|own| own.name() == axis);
+        let (Some(factored), Some(reducer)) = (factored, compute.reducer) else {
+            return Err(format!("`{axis}` is not a reduction loop"));
+        };
+        let whole = compute.reduce_axes[factored].clone();
+        let extent = whole.extent().cloned().unwrap_or_default();
+        let parts = extent.ceil_div(factor);
+        let (part, within) =
+            (Var::axis(&format!("i{}", buffer.rank()), &parts), Var::axis(axis, factor));
+        let value = Index::from(&part) * factor + &within;
+        let term = Rewriter::substituting([(whole, value.clone())]).expr(&compute.body);
+        compute.body = Expr::guard(
+            &[extent - 1 - value],
+            term,
+            Expr::constant(reducer.identity(buffer.dtype())),
+        );
+        compute.axes.push(part);
+        compute.reduce_axes[factored] = within;
+
+        let shape = [buffer.shape(), std::slice::from_ref(&parts)].concat();
+        let partial = self.new_buffer(&buffer, "partial", &shape, buffer.dtype());
+        let ((axes, at), (reduce_axes, over)) =
+            (new_axes("i", buffer.shape()), new_axes("r", &[parts]));
+        let total = Compute {
+            axes,
+            reduce_axes,
+            reducer: Some(reducer),
+            body: partial.at(&[at, over].concat()),
+        };
+        let stages =
+            [Stage::new(partial, Work::Compute(compute)), Stage::new(buffer, Work::Compute(total))];
+        self.stages.splice(position..=position, stages);
+        Ok(())
+    }
+
+    fn new_buffer(
+        &mut self,
+        after: &Tensor,
+        suffix: &str,
+        shape: &[Index],
+        dtype: DType,
+    ) -> Tensor {
+        self.buffer_for(&placeholder(&format!("{}_{suffix}", after.name()), shape, dtype))
+    }
+
+    /// The loops around the innermost statement of a stage, innermost first, as stage and loop numbers.
+    pub(crate) fn enclosing_loops(&self, position: usize) -> Result<Vec<(usize, usize)>, String> {
+        let mut loops = Vec::new();
+        let (mut stage, mut depth) = (position, self.stages[position].loops.len());
+        loop {
+            loops.extend((0..depth).rev().map(|level| (stage, level)));
+            let Some((consumer, axis)) = &self.stages[stage].attachment else { return Ok(loops) };
+            let inner = self.stages[stage].name();
+            let lost = |_| {
+                format!(
+                    "`{inner}` is computed at the loop `{axis}` of `{consumer}`, which must exist"
+                )
+            };
+            stage = self.find(consumer).map_err(lost)?;
+            depth = self.stages[stage].find_loop(axis).map_err(lost)? + 1;
+        }
+    }
+
+    /// The rules that the stages keep after every step.
+    pub(super) fn check_nesting(&self) -> Result<(), String> {
+        for (position, stage) in self.stages.iter().enumerate() {
+            stage.check_loops()?;
+            let around = self.enclosing_loops(position)?;
+            if let Some(&(consumer, level)) = around.get(stage.loops.len()) {
+                self.check_attachment(position, consumer, level)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_attachment(
+        &self,
+        position: usize,
+        consumer: usize,
+        level: usize,
+    ) -> Result<(), String> {
+        let (stage, loops) = (&self.stages[position], &self.stages[consumer].loops);
+        let (name, axis) = (stage.name(), &loops[level].name);
+        if loops[..=level].iter().any(|axis| axis.kind == LoopKind::Vectorized) {
+            return Err(format!("`{name}` would be computed inside a vectorized loop"));
+        }
+        if loops[level + 1..].iter().any(|axis| axis.kind == LoopKind::Parallel) {
+            return Err(format!(
+                "`{name}` is computed at `{axis}`, which has a parallel loop inside"
+            ));
+        }
+        for (later, reader) in self.stages.iter().enumerate().skip(position + 1) {
+            if !self.enclosing_loops(later)?.contains(&(consumer, level))
+                && reader.reads_from(&stage.buffer)
+            {
+                return Err(format!(
+                    "`{}` reads `{name}` outside the loop `{axis}`",
+                    reader.name()
+                ));
+            }
+        }
+        Ok(())
+    }
+}

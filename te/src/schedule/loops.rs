@@ -1,0 +1,146 @@
+//! The steps that rearrange one stage's loops.
+
+use super::Stage;
+use crate::{LoopKind, Var};
+
+/// Factors stay far from overflowing an index.
+const MAX_FACTOR: i64 = 1 << 24;
+/// Each loop is a level of recursion in lowering and code generation.
+const MAX_LOOPS: usize = 128;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Loop {
+    pub name: String,
+    pub kind: LoopKind,
+    pub reduces: bool,
+}
+
+impl Loop {
+    pub fn new(axis: &Var, reduces: bool) -> Loop {
+        Loop { name: axis.name().to_owned(), kind: LoopKind::Serial, reduces }
+    }
+}
+
+/// How loops came from other loops. Extents are left to lowering, since they depend on the part of
+/// the stage that its consumer needs.
+#[derive(Clone, Debug)]
+pub(crate) enum Relation {
+    Split { whole: String, outer: String, inner: String, factor: i64 },
+    Fuse { outer: String, inner: String, whole: String },
+}
+
+pub(super) fn check_factor(factor: i64) -> Result<(), String> {
+    if (1..=MAX_FACTOR).contains(&factor) {
+        return Ok(());
+    }
+    Err(format!("the factor must be between 1 and {MAX_FACTOR}"))
+}
+
+impl Stage {
+    pub fn find_loop(&self, name: &str) -> Result<usize, String> {
+        self.loops.iter().position(|axis| axis.name == name).ok_or_else(|| {
+            let names = crate::print::list(self.loops.iter().map(|axis| &axis.name));
+            format!("`{}` has no loop `{name}`; it has [{names}]", self.name())
+        })
+    }
+
+    fn find_serial_loop(&self, name: &str) -> Result<usize, String> {
+        let position = self.find_loop(name)?;
+        match self.loops[position].kind {
+            LoopKind::Serial => Ok(position),
+            kind => Err(format!("`{name}` is already {}", format!("{kind:?}").to_lowercase())),
+        }
+    }
+
+    pub(super) fn split(&mut self, axis: &str, factor: i64) -> Result<(), String> {
+        let position = self.find_serial_loop(axis)?;
+        check_factor(factor)?;
+        if self.loops.len() >= MAX_LOOPS {
+            return Err(format!("a stage may have at most {MAX_LOOPS} loops"));
+        }
+        let (outer, inner) = (self.new_name(format!("{axis}o")), self.new_name(format!("{axis}i")));
+        let halves =
+            [&outer, &inner].map(|name| Loop { name: name.clone(), ..self.loops[position] });
+        self.loops.splice(position..=position, halves);
+        self.relations.push(Relation::Split { whole: axis.to_owned(), outer, inner, factor });
+        Ok(())
+    }
+
+    pub(super) fn fuse(&mut self, outer: &str, inner: &str) -> Result<(), String> {
+        let position = self.find_serial_loop(outer)?;
+        if self.find_serial_loop(inner)? != position + 1 {
+            return Err(format!("`{inner}` is not directly inside `{outer}`"));
+        }
+        if self.loops[position].reduces != self.loops[position + 1].reduces {
+            return Err("a reduction loop fuses only with another".to_owned());
+        }
+        let whole = self.new_name(format!("{outer}_{inner}"));
+        self.loops.remove(position + 1);
+        self.loops[position].name.clone_from(&whole);
+        self.relations.push(Relation::Fuse { outer: outer.into(), inner: inner.into(), whole });
+        Ok(())
+    }
+
+    /// `name`, with primes added while some loop has or had it.
+    fn new_name(&self, mut name: String) -> String {
+        let used = |name: &String| {
+            self.relations.iter().any(|relation| {
+                let (Relation::Split { whole, outer, inner, .. }
+                | Relation::Fuse { outer, inner, whole }) = relation;
+                [whole, outer, inner].contains(&name)
+            })
+        };
+        while used(&name) {
+            name.push('\'');
+        }
+        name
+    }
+
+    pub(super) fn reorder(&mut self, axes: &[String]) -> Result<(), String> {
+        let order = axes.iter().map(|axis| self.find_loop(axis)).collect::<Result<Vec<_>, _>>()?;
+        let mut places = order.clone();
+        places.sort_unstable();
+        if let Some(pair) = places.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(format!("`{}` is listed twice", self.loops[pair[0]].name));
+        }
+        let before = self.loops.clone();
+        for (place, from) in places.into_iter().zip(order) {
+            self.loops[place] = before[from].clone();
+        }
+        Ok(())
+    }
+
+    pub(super) fn mark(&mut self, axis: &str, kind: LoopKind) -> Result<(), String> {
+        let position = self.find_serial_loop(axis)?;
+        self.loops[position].kind = kind;
+        Ok(())
+    }
+
+    /// The rules that a stage's loops keep after every step.
+    pub(super) fn check_loops(&self) -> Result<(), String> {
+        let is_parallel = |axis: &&Loop| axis.kind == LoopKind::Parallel;
+        if let Some(axis) = self.loops.iter().filter(is_parallel).find(|axis| axis.reduces) {
+            return Err(format!(
+                "`{}` is a reduction, so its threads would write the same element; `rfactor` it first",
+                axis.name
+            ));
+        }
+        if let Some(axis) = self.loops.iter().skip_while(is_parallel).find(is_parallel) {
+            return Err(format!("the parallel loop `{}` is inside one that is not", axis.name));
+        }
+        if self.attachment.is_some() && self.loops.iter().any(|axis| is_parallel(&axis)) {
+            return Err(format!(
+                "`{}` cannot be both parallel and inside another stage",
+                self.name()
+            ));
+        }
+        let mut vectorized = self.loops.iter().filter(|axis| axis.kind == LoopKind::Vectorized);
+        if let (Some(first), Some(second)) = (vectorized.next(), vectorized.next()) {
+            return Err(format!(
+                "`{}` and `{}` cannot both be vectorized",
+                first.name, second.name
+            ));
+        }
+        self.prefetches.iter().try_for_each(|prefetch| self.find_loop(&prefetch.axis).map(drop))
+    }
+}

@@ -1,0 +1,299 @@
+//! Schedules: in which order, and where, the elements of a computation are computed.
+
+mod bounds;
+mod dataflow;
+mod handle;
+mod loops;
+mod step;
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Computation, Compute, ComputeError, Definition, Expr, ExprKind, Index, LoopKind};
+use crate::{Procedure, Requirement, Rewriter, Stmt, Tensor, compute, placeholder};
+use bounds::BoundsChecker;
+pub use handle::StageSchedule;
+pub(crate) use loops::{Loop, Relation};
+pub use step::{Action, Step};
+
+/// Why a schedule cannot be made or lowered.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ScheduleError {
+    /// The computation itself is at fault.
+    #[error(transparent)]
+    Compute(#[from] ComputeError),
+    /// A step is illegal.
+    #[error("illegal step `{step}`: {reason}")]
+    Step {
+        /// The step as text.
+        step: String,
+        /// Why.
+        reason: String,
+    },
+}
+
+/// A computation with the steps applied to it so far. With no steps, each stage is a nest of serial
+/// loops that fills a buffer of its own.
+///
+/// Stages and loops are known by name. A stage has its tensor's name, with a number added if that
+/// is taken; its loops start as its axes `i0`, `i1`, ... and `r0`, `r1`, ...
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub(crate) inputs: Vec<Tensor>,
+    pub(crate) outputs: Vec<Tensor>,
+    /// Each after those that it reads.
+    pub(crate) stages: Vec<Stage>,
+    pub(crate) requirements: Vec<Requirement>,
+    /// The buffer that stands for each tensor of the computation.
+    buffers: FxHashMap<Tensor, Tensor>,
+    steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stage {
+    pub buffer: Tensor,
+    pub work: Work,
+    /// Outermost first.
+    pub loops: Vec<Loop>,
+    pub relations: Vec<Relation>,
+    /// The stage and the loop that it is computed in.
+    pub attachment: Option<(String, String)>,
+    pub prefetches: Vec<Prefetch>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Work {
+    Compute(Compute),
+    /// A nest that fills the stage's buffer and, after it, these others.
+    Procedure(Vec<Tensor>, Vec<Stmt>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Prefetch {
+    pub axis: String,
+    pub source: Tensor,
+    pub ahead: String,
+}
+
+impl Stage {
+    fn new(buffer: Tensor, work: Work) -> Stage {
+        let loops = match &work {
+            Work::Procedure(..) => Vec::new(),
+            Work::Compute(compute) => {
+                let spatial = compute.axes.iter().map(|axis| Loop::new(axis, false));
+                spatial
+                    .chain(compute.reduce_axes.iter().map(|axis| Loop::new(axis, true)))
+                    .collect()
+            }
+        };
+        Stage {
+            buffer,
+            work,
+            loops,
+            relations: Vec::new(),
+            attachment: None,
+            prefetches: Vec::new(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.buffer.name()
+    }
+
+    pub fn compute(&self) -> Option<&Compute> {
+        match &self.work {
+            Work::Compute(compute) => Some(compute),
+            Work::Procedure(..) => None,
+        }
+    }
+
+    /// The buffers that it fills.
+    pub fn buffers(&self) -> impl Iterator<Item = &Tensor> {
+        let others = match &self.work {
+            Work::Procedure(others, _) => &others[..],
+            Work::Compute(_) => &[],
+        };
+        std::iter::once(&self.buffer).chain(others)
+    }
+
+    /// Every read in its definition.
+    pub fn reads(&self) -> Vec<(Tensor, Vec<Index>)> {
+        match &self.work {
+            Work::Compute(compute) => compute.body.reads(),
+            Work::Procedure(_, body) => Stmt::reads(body),
+        }
+    }
+
+    pub fn reads_from(&self, buffer: &Tensor) -> bool {
+        self.reads().iter().any(|(read, _)| read == buffer)
+    }
+}
+
+impl Schedule {
+    /// The schedule with no steps. Reads that cannot be proved in bounds are checked at run time.
+    pub fn new(computation: &Computation) -> Result<Schedule, ScheduleError> {
+        computation.check()?;
+        let mut schedule = Schedule {
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            stages: Vec::new(),
+            requirements: Vec::new(),
+            buffers: FxHashMap::default(),
+            steps: Vec::new(),
+        };
+        for input in &computation.inputs {
+            let buffer = schedule.buffer_for(input);
+            schedule.inputs.push(buffer);
+        }
+        // Each output needs a buffer of its own, even when it is an input or another output.
+        let mut outputs: Vec<Tensor> = Vec::new();
+        for output in &computation.outputs {
+            let taken = computation.inputs.contains(output) || outputs.contains(output);
+            let copy = || compute("copy", output.shape(), output.dtype(), |i| output.at(i));
+            outputs.push(if taken { copy() } else { output.clone() });
+        }
+        for tensor in Computation::new(&computation.inputs, &outputs).stages() {
+            match tensor.definition() {
+                Definition::Placeholder => {}
+                Definition::Compute(compute) => schedule.add_compute(&tensor, compute),
+                Definition::Procedure(procedure, position) => {
+                    schedule.add_procedure(procedure);
+                    let buffer = schedule.buffers[&procedure.outputs[*position]].clone();
+                    schedule.buffers.insert(tensor.clone(), buffer);
+                }
+            }
+        }
+        schedule.outputs = outputs.iter().map(|output| schedule.buffers[output].clone()).collect();
+        Ok(schedule)
+    }
+
+    fn add_compute(&mut self, tensor: &Tensor, compute: &Compute) {
+        let buffer = self.buffer_for(tensor);
+        let body =
+            Rewriter::default().and_replacing(&|expr| self.read_buffer(expr)).expr(&compute.body);
+        let axes = compute.axes.iter().chain(&compute.reduce_axes);
+        let body = BoundsChecker::new(buffer.name(), &mut self.requirements).compute(axes, &body);
+        self.stages.push(Stage::new(buffer, Work::Compute(Compute { body, ..compute.clone() })));
+    }
+
+    fn add_procedure(&mut self, procedure: &Arc<Procedure>) {
+        if self.buffers.contains_key(&procedure.outputs[0]) {
+            return;
+        }
+        let mut buffers: Vec<_> =
+            procedure.outputs.iter().map(|output| self.buffer_for(output)).collect();
+        let body = Rewriter::default()
+            .and_replacing(&|expr| self.read_buffer(expr))
+            .stmts(&procedure.body);
+        let body = BoundsChecker::new(buffers[0].name(), &mut self.requirements).stmts(&body);
+        self.stages.push(Stage::new(buffers.remove(0), Work::Procedure(buffers, body)));
+    }
+
+    fn read_buffer(&self, expr: &Expr) -> Option<Expr> {
+        let ExprKind::Read(tensor, at) = expr.kind() else { return None };
+        Some(self.buffers.get(tensor)?.at(at))
+    }
+
+    fn buffer_for(&mut self, tensor: &Tensor) -> Tensor {
+        let buffer = placeholder(&self.unused_name(tensor.name()), tensor.shape(), tensor.dtype());
+        self.buffers.insert(tensor.clone(), buffer.clone());
+        buffer
+    }
+
+    /// A name that is one word of a step, and that no buffer has.
+    fn unused_name(&self, wanted: &str) -> String {
+        let mut word = wanted.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        if word.is_empty() {
+            word.push('t');
+        }
+        let taken = |name: &str| self.buffers.values().any(|buffer| buffer.name() == name);
+        let numbered = (2..).map(|number| format!("{word}_{number}"));
+        std::iter::once(word.clone()).chain(numbered).find(|name| !taken(name)).unwrap_or_default()
+    }
+
+    /// The name of the stage or input that `tensor` is.
+    pub fn name_of(&self, tensor: &Tensor) -> Option<&str> {
+        self.buffers.get(tensor).map(Tensor::name)
+    }
+
+    /// The names of the stages that are not inlined, each after those that it reads.
+    pub fn stage_names(&self) -> Vec<String> {
+        self.stages.iter().map(|stage| stage.name().to_owned()).collect()
+    }
+
+    /// The names of a stage's loops, outermost first.
+    pub fn loop_names(&self, stage: &str) -> Vec<String> {
+        let loops = self.find(stage).map_or(&[][..], |position| &self.stages[position].loops);
+        loops.iter().map(|axis| axis.name.clone()).collect()
+    }
+
+    /// The steps applied so far.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// Starts a chain of steps on one stage.
+    pub fn stage(&mut self, name: &str) -> StageSchedule<'_> {
+        StageSchedule::new(self, name)
+    }
+
+    /// Applies a step. An illegal one changes nothing.
+    pub fn apply(&mut self, step: Step) -> Result<(), ScheduleError> {
+        let before = self.stages.clone();
+        let applied = self.change(&step).and_then(|()| self.check_nesting());
+        if let Err(reason) = applied {
+            self.stages = before;
+            return Err(ScheduleError::Step { step: step.to_string(), reason });
+        }
+        self.steps.push(step);
+        Ok(())
+    }
+
+    /// Applies the steps of a text, as [`Step::parse_all`] reads it and `Display` writes it.
+    pub fn apply_text(&mut self, text: &str) -> Result<(), ScheduleError> {
+        Step::parse_all(text)?.into_iter().try_for_each(|step| self.apply(step))
+    }
+
+    fn change(&mut self, step: &Step) -> Result<(), String> {
+        let position = self.find(&step.stage)?;
+        let stage = &mut self.stages[position];
+        if stage.compute().is_none() {
+            return Err(format!("`{}` is a loop nest already, and takes no steps", step.stage));
+        }
+        match &step.action {
+            Action::Split { axis, factor } => stage.split(axis, *factor),
+            Action::Reorder { axes } => stage.reorder(axes),
+            Action::Fuse { outer, inner } => stage.fuse(outer, inner),
+            Action::Unroll { axis } => stage.mark(axis, LoopKind::Unrolled),
+            Action::Vectorize { axis } => stage.mark(axis, LoopKind::Vectorized),
+            Action::Parallel { axis } => stage.mark(axis, LoopKind::Parallel),
+            Action::Inline => self.inline(position),
+            Action::ComputeAt { consumer, axis } => self.compute_at(position, consumer, axis),
+            Action::CacheRead { source, order } => self.cache_read(position, source, order),
+            Action::CacheWrite => self.cache_write(position),
+            Action::Rfactor { axis, factor } => self.rfactor(position, axis, *factor),
+            Action::Prefetch { axis, source, ahead } => {
+                let source = self.source(position, source)?;
+                let prefetch = Prefetch { axis: axis.clone(), source, ahead: ahead.clone() };
+                self.stages[position].prefetches.push(prefetch);
+                Ok(())
+            }
+        }
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<usize, String> {
+        self.stages.iter().position(|stage| stage.name() == name).ok_or_else(|| {
+            format!("there is no stage `{name}`; there are {}", self.stage_names().join(", "))
+        })
+    }
+}
+
+/// The steps, one a line.
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))
+    }
+}

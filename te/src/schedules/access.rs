@@ -1,0 +1,91 @@
+//! What a stage's expression costs, and how it walks through memory.
+
+use super::estimate;
+use crate::{BinaryOp, Compute, Expr, ExprKind, Index, UnaryOp, Var};
+
+/// Roughly the instructions for one evaluation, reads excluded.
+pub(super) fn operations(expr: &Expr) -> usize {
+    let mut count = 0;
+    expr.visit(&mut |part| {
+        count += match part.kind() {
+            ExprKind::Constant(_) | ExprKind::Read(..) | ExprKind::Reinterpret(_) => 0,
+            ExprKind::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, _) => 1,
+            ExprKind::Unary(..) | ExprKind::Binary(BinaryOp::Pow, ..) => 16,
+            ExprKind::Binary(BinaryOp::Div | BinaryOp::Rem, ..) => 6,
+            _ => 1,
+        }
+    });
+    count
+}
+
+/// The axes that have more than one value.
+pub(super) fn proper(axes: &[Var]) -> impl DoubleEndedIterator<Item = &Var> + Clone {
+    axes.iter().filter(|axis| axis.extent() != Some(&Index::ONE))
+}
+
+pub(super) fn extent(axis: &Var) -> Index {
+    axis.extent().cloned().unwrap_or_default()
+}
+
+/// Whether several points of `reader` read the element at `at`, because some axis does not move it
+/// or two move it alike, as in a sliding window.
+pub(super) fn is_repeated(reader: &Compute, at: &[Index]) -> bool {
+    let mut axes = proper(&reader.axes).chain(proper(&reader.reduce_axes));
+    let slides = |at: &Index| {
+        [&reader.axes, &reader.reduce_axes]
+            .iter()
+            .all(|axes| axes.iter().any(|axis| at.mentions(axis)))
+    };
+    axes.any(|axis| !at.iter().any(|at| at.mentions(axis))) || at.iter().any(slides)
+}
+
+/// Whether it only moves elements, by constant steps along each axis and by 1 along the last.
+pub(super) fn is_affine_copy(compute: &Compute) -> bool {
+    let ExprKind::Read(source, at) = compute.body.kind() else { return false };
+    let offset = source.offset(at);
+    let keeps_rows = |axis| offset.linear_in(axis).is_some_and(|(stride, _)| stride == Index::ONE);
+    compute.axes.iter().all(|axis| offset.linear_in(axis).is_some())
+        && proper(&compute.axes).next_back().is_none_or(keeps_rows)
+}
+
+/// The offsets that a stage reads and the conditions of its guards.
+pub(super) struct Accesses {
+    pub offsets: Vec<Index>,
+    pub conditions: Vec<Index>,
+}
+
+impl Accesses {
+    pub fn of(compute: &Compute) -> Accesses {
+        let (mut offsets, mut conditions) = (Vec::new(), Vec::new());
+        compute.body.visit(&mut |part| match part.kind() {
+            ExprKind::Read(source, at) => offsets.push(source.offset(at)),
+            _ => conditions.extend_from_slice(part.indices()),
+        });
+        Accesses { offsets, conditions }
+    }
+
+    /// The step of each read along `axis`, if all of them and the guards move linearly.
+    pub fn strides(&self, axis: &Var) -> Option<Vec<Index>> {
+        self.conditions.iter().try_for_each(|condition| condition.linear_in(axis).map(drop))?;
+        self.offsets.iter().map(|offset| Some(offset.linear_in(axis)?.0)).collect()
+    }
+
+    /// The time per element with vectors along `axis`, relative to scalar code.
+    pub fn vector_cost(&self, axis: &Var, lanes: i64) -> f64 {
+        let Some(strides) = self.strides(axis) else { return 1.0 };
+        let strided =
+            strides.iter().filter(|stride| !matches!(stride.as_const(), Some(0 | 1))).count();
+        let used = estimate(&extent(axis)).clamp(1, lanes) as f64;
+        (1.0 + (strided as f64 * lanes as f64 * 0.7) / strides.len().max(1) as f64) / used
+    }
+
+    /// Whether one loop over both axes would move every read and guard linearly.
+    pub fn can_fuse(&self, outer: &Var, inner: &Var) -> bool {
+        self.offsets.iter().chain(&self.conditions).all(|index| {
+            match (index.linear_in(outer), index.linear_in(inner)) {
+                (Some((long, _)), Some((short, _))) => long == short * extent(inner),
+                _ => false,
+            }
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Finds the stages that can be computed a piece at a time inside a consumer.
+
+use super::access::{extent, is_repeated, proper};
+use super::{estimate, is_untouched};
+use crate::{Compute, Index, Schedule, Var};
+
+/// A stage, and the producers of which each of its rows needs only the matching row.
+pub(super) struct Group {
+    /// The consumer first.
+    pub members: Vec<Member>,
+    /// The consumer's axes that number the rows.
+    pub shared: Vec<Var>,
+}
+
+pub(super) struct Member {
+    pub name: String,
+    pub compute: Compute,
+    /// Pairs of an axis of the consumer and the axis of this stage that follows it.
+    follows: Vec<(Var, Var)>,
+}
+
+impl Member {
+    /// The axis that follows the consumer's axis `shared`.
+    pub fn axis(&self, shared: &Var) -> Option<&Var> {
+        self.follows.iter().find(|(leader, _)| leader == shared).map(|(_, own)| own)
+    }
+
+    /// Whether it is a reduction that reads the same elements for several results.
+    pub fn is_contraction(&self) -> bool {
+        let reads = self.compute.body.reads();
+        let over_terms = |at: &[Index]| {
+            self.compute.reduce_axes.iter().any(|axis| at.iter().any(|at| at.mentions(axis)))
+        };
+        reads.iter().any(|(_, at)| over_terms(at) && is_repeated(&self.compute, at))
+    }
+}
+
+impl Group {
+    pub fn around(schedule: &Schedule, root: usize) -> Group {
+        let stage = &schedule.stages[root];
+        let compute = stage.compute().expect("only computes are scheduled").clone();
+        let shared: Vec<Var> = proper(&compute.axes).cloned().collect();
+        let follows = shared.iter().map(|axis| (axis.clone(), axis.clone())).collect();
+        let mut group = Group {
+            members: vec![Member { name: stage.name().to_owned(), compute, follows }],
+            shared,
+        };
+        for position in (0..root).rev().filter(|&position| is_untouched(schedule, position)) {
+            if let Some(member) = group.candidate(schedule, position) {
+                group.shared.retain(|axis| member.axis(axis).is_some());
+                group.members.push(member);
+            }
+        }
+        group
+    }
+
+    fn candidate(&self, schedule: &Schedule, position: usize) -> Option<Member> {
+        let stage = &schedule.stages[position];
+        let compute =
+            stage.compute().filter(|_| !schedule.outputs.contains(&stage.buffer))?.clone();
+        let mut reads: Vec<(&Member, Vec<Index>)> = Vec::new();
+        for reader in &schedule.stages[position + 1..] {
+            for (_, at) in reader.reads().into_iter().filter(|(source, _)| *source == stage.buffer)
+            {
+                reads.push((self.members.iter().find(|member| member.name == reader.name())?, at));
+            }
+        }
+        let follower = |shared: &Var| {
+            let follows = |own: &usize| {
+                reads.iter().all(|(reader, at)| {
+                    at[*own].as_var().is_some_and(|var| reader.axis(shared) == Some(var))
+                })
+            };
+            Some((shared.clone(), compute.axes[(0..compute.axes.len()).find(follows)?].clone()))
+        };
+        let follows: Vec<(Var, Var)> = self.shared.iter().filter_map(follower).collect();
+        let rows: i64 =
+            follows.iter().fold(1, |rows, (axis, _)| rows.saturating_mul(estimate(&extent(axis))));
+        // A contraction needs all its axes for tiling, and a single row leaves nothing to share.
+        let narrows = follows.len() < self.shared.len();
+        let harmful = narrows && (rows <= 1 || self.members.iter().any(Member::is_contraction));
+        let member = Member { name: stage.name().to_owned(), compute, follows };
+        let cramped =
+            member.is_contraction() && self.shared.len() < proper(&member.compute.axes).count();
+        (!reads.is_empty() && !self.shared.is_empty() && !harmful && !cramped).then_some(member)
+    }
+
+    pub fn is_injective(&self) -> bool {
+        matches!(&self.members[..], [only] if only.compute.reducer.is_none())
+    }
+}

@@ -1,0 +1,80 @@
+//! Default schedules, worked out from the target and from how each stage reads memory.
+//!
+//! [`automatic`] schedules any computation. The other functions are its parts, for operators that
+//! know a better arrangement of their own stages.
+
+mod access;
+mod group;
+mod injective;
+mod reduction;
+mod tasks;
+mod tile;
+
+use crate::{LoopKind, Schedule, ScheduleError, Target};
+use group::Group;
+pub use tasks::{estimate, parallelize};
+pub use tile::{RegisterTile, accumulate_in_registers};
+
+/// Inlines what is cheap, then schedules every stage whose loops are still untouched: reductions are
+/// computed inside their consumers, a row or a tile at a time, with vectors and threads.
+pub fn automatic(schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
+    inline_cheap_stages(schedule)?;
+    for name in schedule.stage_names().iter().rev() {
+        let Some(root) = schedule.find(name).ok().filter(|&stage| is_untouched(schedule, stage))
+        else {
+            continue;
+        };
+        let group = Group::around(schedule, root);
+        if group.is_injective() {
+            injective::schedule(schedule, &group.members[0], target)?;
+        } else {
+            reduction::schedule(schedule, &group, target)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_untouched(schedule: &Schedule, position: usize) -> bool {
+    let stage = &schedule.stages[position];
+    let hosts = |other: &crate::schedule::Stage| {
+        other.attachment.as_ref().is_some_and(|(host, _)| host == stage.name())
+    };
+    stage.compute().is_some()
+        && stage.attachment.is_none()
+        && stage.loops.iter().all(|axis| axis.kind == LoopKind::Serial)
+        && stage.relations.is_empty()
+        && !schedule.stages.iter().any(hosts)
+}
+
+/// A stage with at most this many operations is cheaper to compute again than to store.
+const CHEAP_OPERATIONS: usize = 2;
+
+/// Inlines each stage that is cheap or whose elements would each be computed only once.
+fn inline_cheap_stages(schedule: &mut Schedule) -> Result<(), ScheduleError> {
+    for position in (0..schedule.stages.len()).rev() {
+        let stage = &schedule.stages[position];
+        let Some(compute) = stage.compute().filter(|compute| compute.reducer.is_none()) else {
+            continue;
+        };
+        if schedule.outputs.contains(&stage.buffer) || !is_untouched(schedule, position) {
+            continue;
+        }
+        let mut reads = Vec::new();
+        let mut repeated = false;
+        for reader in &schedule.stages[position + 1..] {
+            for (_, at) in reader.reads().into_iter().filter(|(source, _)| *source == stage.buffer)
+            {
+                repeated |= reader.compute().is_none_or(|reader| access::is_repeated(reader, &at));
+                if !reads.contains(&at) {
+                    reads.push(at);
+                }
+            }
+        }
+        let cheap = access::operations(&compute.body) <= CHEAP_OPERATIONS;
+        if !repeated && (cheap || reads.len() <= 1) || access::is_affine_copy(compute) {
+            let name = stage.name().to_owned();
+            schedule.stage(&name).inline()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Register tiles.
+
+use super::estimate;
+use crate::{Index, Isa, Schedule, ScheduleError, Target};
+
+/// The block of a product that is summed in registers. Each step loads one row of vectors and
+/// multiplies it by one broadcast element for each row of the tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct RegisterTile {
+    /// The rows.
+    pub rows: i64,
+    /// The columns, a whole number of vectors.
+    pub columns: i64,
+}
+
+/// Two multiply-add units with a latency of four need this many independent sums to stay busy.
+const SUMS_IN_FLIGHT: f64 = 8.0;
+/// A row count known only at run time needs a copy of the tile for every remainder.
+const MOST_ROWS_WITH_ANY_TAIL: i64 = 8;
+/// More rows than this are more streams than the processor's prefetcher follows.
+const MOST_ROWS: i64 = 14;
+
+impl RegisterTile {
+    /// The fastest tile for a product of `rows` by `columns`, no wider than `most_columns`.
+    pub fn choose(
+        target: &Target,
+        rows: &Index,
+        columns: &Index,
+        most_columns: i64,
+    ) -> RegisterTile {
+        let lanes = target.lanes();
+        let widths = (1..=target.registers() / 4)
+            .filter(|vectors| *vectors == 1 || vectors * lanes <= most_columns);
+        let tiles = widths.flat_map(|vectors| {
+            // Beside the sums: the loaded vectors, the broadcast element, and without fused
+            // multiply-add the product.
+            let spare =
+                target.registers() - vectors - if target.isa == Isa::Portable { 2 } else { 1 };
+            let most = if rows.as_const().is_some() { MOST_ROWS } else { MOST_ROWS_WITH_ANY_TAIL };
+            (1..=(spare / vectors).min(most))
+                .map(move |rows| RegisterTile { rows, columns: vectors * lanes })
+        });
+        let time = |tile: &RegisterTile| tile.time(lanes, rows, columns);
+        tiles
+            .min_by(|a, b| time(a).total_cmp(&time(b)))
+            .unwrap_or(RegisterTile { rows: 1, columns: lanes })
+    }
+
+    /// The time of one step of every tile, in multiply-adds.
+    fn time(self, lanes: i64, rows: &Index, columns: &Index) -> f64 {
+        let vectors = (self.columns / lanes) as f64;
+        let step = |rows: i64| {
+            let (sums, loads) = (rows as f64 * vectors, rows as f64 + vectors);
+            // Loads are mostly hidden, but those of vectors come from further away.
+            if rows == 0 {
+                0.0
+            } else {
+                sums.max(SUMS_IN_FLIGHT).max(loads) + 0.1 * loads + 0.1 * vectors
+            }
+        };
+        let down = match rows.as_const() {
+            Some(rows) => (rows / self.rows) as f64 * step(self.rows) + step(rows % self.rows),
+            None => estimate(rows) as f64 / self.rows as f64 * step(self.rows),
+        };
+        let across = match columns.as_const() {
+            Some(columns) => (columns as f64 / self.columns as f64).ceil(),
+            None => estimate(columns) as f64 / self.columns as f64 + 0.5,
+        };
+        down * across
+    }
+}
+
+/// Orders a reduction's loops so that its results stay in registers: the reduction loops, then the
+/// `unrolled` axes, then the `vectorized` one. The stage's other axes go outside.
+pub fn accumulate_in_registers(
+    schedule: &mut Schedule,
+    stage: &str,
+    unrolled: &[&str],
+    vectorized: &str,
+) -> Result<(), ScheduleError> {
+    let mut order = schedule.loop_names(stage);
+    order.retain(|name| name != vectorized && !unrolled.contains(&name.as_str()));
+    order.extend(unrolled.iter().chain([&vectorized]).map(|name| name.to_string()));
+    let stage = schedule.stage(stage).reorder(&order)?.vectorize(vectorized)?;
+    unrolled.iter().try_fold(stage, |stage, axis| stage.unroll(axis)).map(drop)
+}
