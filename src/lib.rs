@@ -1,4 +1,20 @@
 //! A tensor-expression compiler in the style of TVM and Relay.
 
 #[doc(hidden)]
+pub mod cli;
+mod compiled;
+mod error;
+#[doc(hidden)]
 pub mod files;
+mod host;
+mod model;
+mod options;
+mod random;
+mod segment;
+
+pub use compiled::Compiled;
+pub use error::{Diagnostics, Error, InputError, Source};
+pub use model::{Model, Port};
+pub use options::{Backend, OptLevel, Options};
+pub use tenon_relay::{Dim, Registry, TensorType, Type};
+pub use tenon_te::{Array, DType, Element, Isa, Scalar};

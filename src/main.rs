@@ -1,3 +1,5 @@
 //! The `tenon` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    tenon::cli::main()
+}

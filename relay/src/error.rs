@@ -36,6 +36,8 @@ pub enum TypeError {
     Unresolved { operand: usize },
     #[error("{what} is past the limit of {limit}")]
     Limit { what: String, limit: u64 },
+    #[error("{0}")]
+    Syntax(String),
     #[error("has no gradient")]
     NoGradient,
     #[error("{0}")]

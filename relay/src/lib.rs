@@ -10,22 +10,26 @@
 mod builder;
 mod error;
 mod formula;
+mod infer;
 mod ir;
 pub mod limits;
 mod operator;
 pub mod ops;
+mod specialize;
 pub mod tensor_record;
+pub mod text;
 
 pub use builder::{Builder, Element, Known};
 pub use error::{Error, TypeError};
 pub use formula::{Axis, Formula, Operand, Value};
 pub use ir::{
     Arm, Constructor, DataType, Dataflow, Dim, Function, FunctionType, Graph, Module, Node, NodeId,
-    NodeKind, Origin, Pattern, Span, Substitution, TensorType, Type,
+    NodeKind, Origin, Pattern, Scope, Scopes, Span, Substitution, TensorType, Type,
 };
 pub use operator::{
     Assumption, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward,
     Condition, Definition, Example, Field, Fusion, Op, Operator, Outcome, Registry, Solver,
     nearest_name, resolve_axis,
 };
+pub use specialize::{Specialized, specialize};
 pub use tenon_te as te;

@@ -15,5 +15,9 @@ pub const MAX_NODES: usize = 1 << 23;
 /// How deeply brackets, blocks, patterns and types may nest.
 pub const MAX_NESTING: usize = 128;
 
+/// The most symbols and operations in one dimension's formula. A longer one that is inferred
+/// becomes `?`.
+pub const MAX_DIMENSION_SIZE: usize = 256;
+
 /// The most parts that one type may be made of.
 pub const MAX_TYPE_SIZE: usize = 1 << 17;

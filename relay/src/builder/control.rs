@@ -86,13 +86,7 @@ impl crate::FunctionType {
     pub fn result_for(&self, arguments: &[Type]) -> Type {
         let mut actual = crate::Substitution::default();
         for (parameter, argument) in self.parameters.iter().zip(arguments) {
-            for (formal, given) in parameter.tensors().into_iter().zip(argument.tensors()) {
-                for (formal, given) in formal.shape.iter().zip(&given.shape) {
-                    if let Some(symbol) = formal.as_var().filter(|s| actual.get(s).is_none()) {
-                        actual.insert(symbol.clone(), given.clone());
-                    }
-                }
-            }
+            actual.bind_shapes(parameter, argument);
         }
         for symbol in self.result.symbols() {
             if actual.get(&symbol).is_none() {

@@ -44,8 +44,7 @@ impl Element {
 
     fn of_dim(dim: Option<Dim>, dtype: DType) -> Self {
         let Some(dim) = dim else { return Self::Unknown };
-        let mut atoms = 0;
-        dim.visit_atoms(&mut |_| atoms += 1);
+        let atoms = crate::ir::formula_size(&dim);
         // Dimension arithmetic saturates and never wraps, so it stands only for modest numbers.
         let coefficients = dim.terms().iter().map(|term| term.coefficient);
         let modest = coefficients.chain([dim.constant_term()]).all(|n| i32::try_from(n).is_ok());

@@ -9,7 +9,8 @@ use std::sync::Arc;
 pub use known::{Element, Known};
 use tenon_te::{Array, DType, Scalar, Var};
 
-use crate::limits::MAX_NODES;
+use crate::ir::is_unwieldy;
+use crate::limits::{MAX_DIMENSION_SIZE, MAX_NODES};
 use crate::operator::Inferred;
 use crate::ops::{Dimensions, ReadDimension};
 use crate::{
@@ -177,6 +178,11 @@ impl Builder {
             if let Some(expansion) = op.expand(self, &operands)? {
                 return Ok(expansion);
             }
+        }
+        if inferred.result.tensors().iter().flat_map(|x| &x.shape).any(is_unwieldy) {
+            let limit = TypeError::limit("the size of a dimension's formula", MAX_DIMENSION_SIZE);
+            require!(!self.expands, "{limit}");
+            inferred.result = inferred.result.reopened(is_unwieldy);
         }
         let known = self.evaluate(op, &operands, &inferred.result);
         if let (true, Type::Tensor(_), [Some(value)]) = (self.expands, &inferred.result, &known[..])

@@ -3,10 +3,12 @@
 mod dataflow;
 mod graph;
 mod module;
+mod scopes;
 mod types;
 
 pub use dataflow::Dataflow;
 pub use graph::{Arm, Function, Graph, Node, NodeId, NodeKind, Origin, Pattern, Span};
 pub use module::{Constructor, DataType, Module};
+pub use scopes::{Scope, Scopes};
 pub use types::{Dim, FunctionType, Substitution, TensorType, Type};
-pub(crate) use types::{ShownDim, shape_text};
+pub(crate) use types::{ShownDim, formula_size, is_unwieldy, shape_text};

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Function, Graph, NodeId, Type};
+use rustc_hash::FxHashSet;
+
+use crate::{Function, Graph, NodeId, NodeKind, Type};
 
 /// One way to make a value of a data type.
 #[derive(Clone, Debug)]
@@ -46,5 +48,26 @@ impl Module {
     /// The function that is run.
     pub fn main(&self) -> Option<&Function> {
         self.function("main")
+    }
+
+    /// The functions that `roots` can reach, each after those it names unless they name it back.
+    pub fn callees_first<'a>(&self, roots: impl IntoIterator<Item = &'a str>) -> Vec<Arc<str>> {
+        let (mut order, mut entered) = (Vec::new(), FxHashSet::default());
+        let mut stack: Vec<(Arc<str>, bool)> =
+            roots.into_iter().map(|name| (name.into(), false)).collect();
+        while let Some((name, finished)) = stack.pop() {
+            let Some(&root) = self.functions.get(&name) else { continue };
+            if finished {
+                order.push(name);
+            } else if entered.insert(name.clone()) {
+                stack.push((name, true));
+                for id in self.graph.reachable(&[root]) {
+                    if let NodeKind::Global(callee) = &self.graph[id].kind {
+                        stack.push((callee.clone(), false));
+                    }
+                }
+            }
+        }
+        order
     }
 }

@@ -6,8 +6,22 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tenon_te::{Array, DType, Index, Var};
 
+use crate::text::{is_dimension_name, quote};
+
 /// The extent of an axis: an expression over numbers and symbols.
 pub type Dim = Index;
+
+/// How many symbols and operations `dim` is made of.
+pub(crate) fn formula_size(dim: &Dim) -> usize {
+    let mut size = 0;
+    dim.visit_atoms(&mut |_| size += 1);
+    size
+}
+
+/// Whether a formula has grown too long to be worth keeping.
+pub(crate) fn is_unwieldy(dim: &Dim) -> bool {
+    formula_size(dim) > crate::limits::MAX_DIMENSION_SIZE
+}
 
 /// Replacements for dimension symbols.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +49,19 @@ impl Substitution {
             return dim.clone();
         }
         dim.substitute(&|symbol| self.0.get(symbol).cloned())
+    }
+
+    /// Replaces each symbol that is a whole dimension of `formal` by the dimension of `actual` in
+    /// that place, unless it has a replacement already.
+    pub fn bind_shapes(&mut self, formal: &Type, actual: &Type) {
+        if let (Type::Tensor(formal), Type::Tensor(actual)) = (formal, actual) {
+            for (formal, actual) in formal.shape.iter().zip(&actual.shape) {
+                if let Some(symbol) = formal.as_var() {
+                    self.0.entry(symbol.clone()).or_insert_with(|| actual.clone());
+                }
+            }
+        }
+        formal.parts().zip(actual.parts()).for_each(|(f, a)| self.bind_shapes(f, a));
     }
 
     /// Adds a replacement, and makes it in the earlier ones too.
@@ -224,6 +251,15 @@ impl Type {
         self.map_dims(&mut |dim| substitution.apply(dim))
     }
 
+    /// This type with a new symbol in place of each dimension that `is_open` picks.
+    pub(crate) fn reopened(&self, is_open: impl Fn(&Dim) -> bool) -> Type {
+        match self {
+            Self::Tensor(_) | Self::Tuple(_) => self
+                .map_dims(&mut |dim| if is_open(dim) { Var::fresh().into() } else { dim.clone() }),
+            _ => self.clone(),
+        }
+    }
+
     /// The symbols in this type's tensors, in order and with repeats.
     pub fn symbols(&self) -> Vec<Var> {
         self.tensors().iter().flat_map(|tensor| &tensor.shape).flat_map(Dim::vars).collect()
@@ -241,8 +277,14 @@ pub(crate) struct ShownDim<'a>(pub &'a Dim);
 
 impl fmt::Display for ShownDim<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let named = self.0.vars().iter().all(Var::is_named);
-        if named { self.0.fmt(f) } else { f.write_str("?") }
+        if !self.0.vars().iter().all(Var::is_named) {
+            return f.write_str("?");
+        }
+        let quoted = |symbol: &Var| {
+            let name = symbol.name();
+            (!is_dimension_name(name)).then(|| Var::named(&format!("?{}", quote(name))).into())
+        };
+        self.0.substitute(&quoted).fmt(f)
     }
 }
 

@@ -1,0 +1,234 @@
+//! Rebuilds a module with what is known before it runs: weights, the values of dimensions, and
+//! which function each call reaches.
+//!
+//! Straight-line functions are inlined and `let` is seen through, so that the optimiser gets long
+//! stretches of operators. The new types are only as binding as the old: the evaluator checks each
+//! stretch's inputs against them, and compiles again for the actual shapes if they differ.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_te::Array;
+
+use crate::limits::MAX_NODES;
+use crate::ops::ReadDimension;
+use crate::{Builder, Dim, Graph, Known, Module, NodeId, NodeKind, Substitution, Type};
+
+/// Inlining stops here, so that functions which each call the last one twice stay small.
+const MAX_INLINED_NODES: usize = MAX_NODES / 32;
+
+/// A module after [`specialize`].
+#[derive(Debug)]
+pub struct Specialized {
+    /// `@main` and the functions that it still calls by name.
+    pub module: Module,
+    /// What is known of each node's elements, by [`NodeId::index`].
+    pub known: Vec<Option<Known>>,
+}
+
+/// Rebuilds `module` with some parameters of `@main` made constants, and some symbols in `@main`
+/// replaced.
+pub fn specialize(
+    module: &Module,
+    constants: &FxHashMap<NodeId, Array>,
+    dimensions: &Substitution,
+) -> Specialized {
+    let mut rebuild = Rebuild {
+        old: &module.graph,
+        b: Builder::new(),
+        functions: BTreeMap::new(),
+        has_effects: FxHashSet::default(),
+        inlined: 0,
+    };
+    for name in module.callees_first(["main"]) {
+        let (none, unchanged) = (FxHashMap::default(), Substitution::default());
+        let given = if &*name == "main" { (constants, dimensions) } else { (&none, &unchanged) };
+        let function = rebuild.function(module.functions[&name], given.0, given.1.clone());
+        rebuild.functions.insert(name, function);
+    }
+    let Rebuild { b, functions, .. } = rebuild;
+    let known = b.graph().ids().map(|id| b.known(id).cloned()).collect();
+    let (data_types, result_names) = (module.data_types.clone(), module.result_names.clone());
+    let mut module = Module { graph: b.into_graph(), functions, data_types, result_names };
+    let called: FxHashSet<_> = module.callees_first(["main"]).into_iter().collect();
+    module.functions.retain(|name, _| called.contains(name));
+    Specialized { module, known }
+}
+
+struct Rebuild<'a> {
+    old: &'a Graph,
+    b: Builder,
+    functions: BTreeMap<Arc<str>, NodeId>,
+    /// The new nodes whose evaluation may use a reference or run a function.
+    has_effects: FxHashSet<NodeId>,
+    inlined: usize,
+}
+
+impl Rebuild<'_> {
+    fn function(
+        &mut self,
+        root: NodeId,
+        constants: &FxHashMap<NodeId, Array>,
+        mut dimensions: Substitution,
+    ) -> NodeId {
+        let old = self.old;
+        let ids = old.reachable(&[root]);
+        let mut values = FxHashMap::default();
+        let mut closures: FxHashSet<NodeId> = FxHashSet::default();
+        for &id in &ids {
+            match &old[id].kind {
+                NodeKind::Let { variable, value, .. } => drop(values.insert(*variable, *value)),
+                NodeKind::Function(_) if id != root => drop(closures.insert(id)),
+                NodeKind::Apply(callee, _) => drop(closures.remove(callee)),
+                _ => {}
+            }
+        }
+        let mut copies: FxHashMap<NodeId, NodeId> = FxHashMap::default();
+        let mut still_named = FxHashSet::default();
+        for id in ids {
+            let node = &old[id];
+            self.b.set_origin(node.origin.clone());
+            let mut kind = node.kind.clone();
+            if let NodeKind::Function(function) = &mut kind {
+                function.parameters.retain(|parameter| !constants.contains_key(parameter));
+            }
+            if let NodeKind::Let { variable, value, body } = kind {
+                let body =
+                    values.get(&body).and_then(|value| copies.get(value)).or(copies.get(&body));
+                let value =
+                    values.get(&value).and_then(|value| copies.get(value)).or(copies.get(&value));
+                let (&value, &body) = value.zip(body).expect("operands come before their users");
+                // Without its `let`, a value used only inside a closure would be computed in every call.
+                let pins = !closures.is_empty() && self.b.node(value).as_call().is_some();
+                let stays =
+                    pins || still_named.contains(&variable) || self.has_effects.contains(&value);
+                let copy = if stays { self.b.bind(copies[&variable], value, body) } else { body };
+                self.note_effects(copy);
+                copies.insert(id, copy);
+            } else {
+                let kind = kind.map(&mut |operand| {
+                    let value = values.get(&operand).and_then(|value| copies.get(value));
+                    *value.unwrap_or_else(|| {
+                        still_named.insert(operand);
+                        &copies[&operand]
+                    })
+                });
+                let copy = match constants.get(&id) {
+                    Some(array) => self.b.constant(array.clone()),
+                    None => self.node(kind, &node.ty, &mut dimensions),
+                };
+                copies.insert(id, copy);
+            }
+        }
+        copies[&root]
+    }
+
+    /// Adds a node whose operands are already new. It keeps the type `old` if it gets no other.
+    fn node(&mut self, kind: NodeKind, old: &Type, dimensions: &mut Substitution) -> NodeId {
+        let kind = match kind {
+            NodeKind::Call(op, operands) => NodeKind::Call(op.substitute(dimensions), operands),
+            other => other,
+        };
+        let retyped = match &kind {
+            NodeKind::Call(op, operands) => {
+                let read =
+                    op.downcast_ref::<ReadDimension>().and_then(|read| read.dimension.as_var());
+                let value = operands.first().and_then(|&x| self.b.known(x)?.dims()?.pop());
+                match (read, value.filter(Dim::is_nonnegative)) {
+                    (Some(symbol), Some(value)) => {
+                        dimensions.insert(symbol.clone(), value);
+                        Some(operands[0])
+                    }
+                    _ => self.b.call(op.clone(), operands).ok(),
+                }
+            }
+            NodeKind::Tuple(fields) => Some(self.b.tuple(fields)),
+            NodeKind::Field(tuple, _) if self.has_effects.contains(tuple) => None,
+            NodeKind::Field(tuple, index) => self.b.field(*tuple, *index).ok(),
+            NodeKind::Function(function) => {
+                Some(self.b.function(&function.parameters, function.body))
+            }
+            NodeKind::If { condition, then, otherwise } => match self.b.value(*condition) {
+                Some(truth) => Some(if truth.get(0).get() { *then } else { *otherwise }),
+                None => self.b.if_else(*condition, *then, *otherwise).ok(),
+            },
+            NodeKind::Apply(callee, arguments) => self.inline(*callee, arguments),
+            _ => None,
+        };
+        let id = retyped.unwrap_or_else(|| self.b.push(kind, old.substitute(dimensions)));
+        self.note_effects(id);
+        id
+    }
+
+    fn note_effects(&mut self, id: NodeId) {
+        let kind = &self.b.node(id).kind;
+        let has_effects = match kind {
+            NodeKind::Function(_) => false,
+            NodeKind::Apply(..)
+            | NodeKind::NewRef(_)
+            | NodeKind::ReadRef(_)
+            | NodeKind::WriteRef(..) => true,
+            _ => kind.operands().iter().any(|operand| self.has_effects.contains(operand)),
+        };
+        if has_effects {
+            self.has_effects.insert(id);
+        }
+    }
+
+    /// The body of `callee` on these arguments, if it is a known function without control flow.
+    fn inline(&mut self, callee: NodeId, arguments: &[NodeId]) -> Option<NodeId> {
+        let callee = match &self.b.node(callee).kind {
+            NodeKind::Global(name) => *self.functions.get(name)?,
+            _ => callee,
+        };
+        let function = self.b.node(callee).as_function()?.clone();
+        if self.inlined > MAX_INLINED_NODES
+            || arguments.iter().any(|id| self.has_effects.contains(id))
+        {
+            return None;
+        }
+        let body = self.straight_line(&function.parameters, function.body)?;
+        self.inlined += body.len();
+        let mut dimensions = Substitution::default();
+        for (&parameter, &argument) in function.parameters.iter().zip(arguments) {
+            dimensions.bind_shapes(self.b.ty(parameter), self.b.ty(argument));
+        }
+        let mut copies: FxHashMap<_, _> =
+            function.parameters.into_iter().zip(arguments.iter().copied()).collect();
+        for id in body {
+            let node = self.b.node(id).clone();
+            let kind =
+                node.kind.map(&mut |operand| copies.get(&operand).copied().unwrap_or(operand));
+            self.b.set_origin(node.origin);
+            copies.insert(id, self.node(kind, &node.ty, &mut dimensions));
+        }
+        Some(copies.get(&function.body).copied().unwrap_or(function.body))
+    }
+
+    /// The nodes of a function's body that may depend on its parameters, operands first, unless one
+    /// of them is more than a call, a tuple or a field.
+    fn straight_line(&self, parameters: &[NodeId], body: NodeId) -> Option<Vec<NodeId>> {
+        let first = parameters.iter().min().copied();
+        let (mut found, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![body]);
+        while let Some(id) = pending.pop() {
+            if self.has_effects.contains(&id) {
+                return None;
+            }
+            if first.is_none_or(|first| id < first) || !seen.insert(id) {
+                continue;
+            }
+            match &self.b.node(id).kind {
+                NodeKind::Variable(_) | NodeKind::Constant(_) | NodeKind::MissingConstant(_) => {}
+                NodeKind::Call(op, _) if op.is::<ReadDimension>() => return None,
+                NodeKind::Call(..) | NodeKind::Tuple(_) | NodeKind::Field(..) => {
+                    found.push(id);
+                    pending.extend(self.b.graph().dependencies(id));
+                }
+                _ => return None,
+            }
+        }
+        found.sort_unstable();
+        Some(found)
+    }
+}

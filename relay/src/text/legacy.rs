@@ -1,0 +1,101 @@
+//! What old or incomplete dumps write differently.
+
+use crate::{
+    AttributeError, AttributeValue, Attributes, Builder, Error, Field, NodeId, Operator, Solver,
+    Type, TypeError,
+};
+
+pub(super) type Pairs = Vec<(String, AttributeValue)>;
+
+/// Today's name for an operator.
+pub(super) fn current_name(name: &str) -> &str {
+    match name {
+        "image.resize" => "image.resize2d",
+        "scatter" | "scatter_add" => "scatter_elements",
+        other => other,
+    }
+}
+
+/// Rewrites the attributes of a call to `name` as today's operator takes them.
+pub(super) fn update_attributes(name: &str, attributes: &mut Pairs) {
+    let text = |text: &str| AttributeValue::Text(text.to_owned());
+    match name {
+        "scatter_add" => attributes.push(("reduction".to_owned(), text("add"))),
+        "image.resize" => {
+            for (_, method) in attributes.iter_mut().filter(|(key, _)| key == "method") {
+                let renamed = [("bilinear", "linear"), ("bicubic", "cubic")];
+                if let Some((_, new)) = renamed.into_iter().find(|(old, _)| *method == text(old)) {
+                    *method = text(new);
+                }
+            }
+            for (key, _) in attributes.iter_mut().filter(|(key, _)| key.starts_with("bicubic_")) {
+                *key = key.replacen("bi", "", 1);
+            }
+            if attributes.iter().all(|(key, _)| key != "rounding_method") {
+                attributes.push(("rounding_method".to_owned(), text("floor")));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Whether only a dump from before `nn.batch_matmul` had its transposes can have this call.
+pub(super) fn dates_the_file(name: &str, operand_count: usize) -> bool {
+    name == "image.resize" || (name == "nn.pad" && operand_count == 1)
+}
+
+/// The attributes that the call had in old dumps, if it does not say and they differ from today's.
+pub(super) fn old_reading(name: &str, attributes: &Pairs) -> Option<Pairs> {
+    let is_silent = attributes.iter().all(|(key, _)| !key.starts_with("transpose_"));
+    let transposed = || {
+        [attributes.clone(), vec![("transpose_b".to_owned(), AttributeValue::Bool(true))]].concat()
+    };
+    (name == "nn.batch_matmul" && is_silent).then(transposed)
+}
+
+/// A call whose attributes were in a metadata section that the file has lost. It has the type in
+/// its `ty=` comment, and cannot be run.
+#[derive(Debug)]
+pub(super) struct LostAttributes {
+    pub operator: String,
+    /// The `meta[...]` reference, as written.
+    pub reference: String,
+    pub result: Type,
+}
+
+impl Attributes for LostAttributes {
+    fn name(&self) -> &'static str {
+        "meta"
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        Vec::new()
+    }
+
+    fn values(&self) -> Pairs {
+        vec![(self.operator.clone(), AttributeValue::Verbatim(self.reference.clone()))]
+    }
+
+    fn declaration() -> (&'static str, Vec<Field>) {
+        ("", Vec::new())
+    }
+
+    fn from_values(_: &str, _: &[(String, AttributeValue)]) -> Result<Self, AttributeError> {
+        Err(AttributeError::Missing { key: "meta".to_owned() })
+    }
+}
+
+impl Operator for LostAttributes {
+    fn relation(&self, solver: &mut Solver) -> Result<Type, TypeError> {
+        (0..solver.operand_count()).try_for_each(|operand| solver.operand(operand).map(drop))?;
+        Ok(self.result.clone())
+    }
+
+    fn expand(&self, _: &mut Builder, _: &[NodeId]) -> Result<Option<NodeId>, Error> {
+        let Self { operator, reference, .. } = self;
+        let message = format!(
+            "the attributes of {operator} are missing: no #[metadata] section holds {reference}"
+        );
+        Err(TypeError::Invalid(message).into())
+    }
+}

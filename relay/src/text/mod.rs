@@ -1,0 +1,61 @@
+//! The text format, as TVM prints it, with a few additions: dimension expressions, tensor literals,
+//! suffixes for every integer type, and quoted names.
+
+mod legacy;
+mod lexer;
+mod literal;
+mod metadata;
+mod names;
+mod parser;
+mod print;
+
+pub use literal::{abridged, literal};
+pub(crate) use names::{is_dimension_name, quote};
+pub use print::{call_text, with_metadata};
+
+use crate::infer::infer;
+use crate::{Error, Module, Registry, Type};
+
+/// Reads and type-checks a module. A bare function or expression becomes `@main`.
+///
+/// ```
+/// use tenon_relay::{Registry, text};
+///
+/// let module = text::parse("fn (%x: Tensor[(n, 1), int8]) { squeeze(%x, axis=1) }", &Registry::new());
+/// assert!(module.unwrap().to_string().contains("-> Tensor[(n), int8]"));
+/// ```
+pub fn parse(text: &str, registry: &Registry) -> Result<Module, Vec<Error>> {
+    typed(parser::parse(text, registry, None)?)
+}
+
+/// The name of the function that [`parse_with_variables`] makes of a bare expression.
+pub const ENTRY: &str = "<entry>";
+
+/// As [`parse`], but a bare expression becomes the function [`ENTRY`], whose parameters are those
+/// of `variables` that it uses.
+pub fn parse_with_variables(
+    text: &str,
+    registry: &Registry,
+    variables: &[(String, Type)],
+) -> Result<Module, Vec<Error>> {
+    typed(parser::parse(text, registry, Some(variables))?)
+}
+
+/// Whether more lines are needed to close the brackets and comments that `text` opens.
+pub fn is_unfinished(text: &str) -> bool {
+    lexer::Lexer::new(text).is_unfinished()
+}
+
+fn typed(mut parsed: parser::Parsed) -> Result<Module, Vec<Error>> {
+    let old_readings = std::mem::take(&mut parsed.old_readings);
+    let agrees = |module: &Module| {
+        let mut hints =
+            old_readings.keys().filter_map(|id| Some((id, parsed.source.hints.get(id)?)));
+        hints.all(|(&id, hint)| module.graph[id].ty.to_string() == hint.to_string())
+    };
+    let today = (!parsed.is_old).then(|| infer(&parsed.source, &Default::default()));
+    match today {
+        Some(today) if old_readings.is_empty() || today.as_ref().is_ok_and(agrees) => today,
+        _ => infer(&parsed.source, &old_readings).or_else(|faults| today.unwrap_or(Err(faults))),
+    }
+}

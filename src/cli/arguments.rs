@@ -1,0 +1,144 @@
+//! The command line, and the model, options and inputs that it describes.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, value_parser};
+use tenon_te::{Array, Bindings, Isa};
+
+use super::show::Stage;
+use crate::compiled::{all_given, by_position};
+use crate::{Backend, Error, Model, OptLevel, Options, Port, files, random};
+
+/// A tensor compiler for Relay text and ONNX models.
+#[derive(Parser)]
+#[command(name = "tenon", version)]
+pub(super) struct CommandLine {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Compile and run a model, and print its results
+    Run {
+        #[command(flatten)]
+        job: Job,
+        /// Also write the results to out0.npy, out1.npy, ... in this folder
+        #[arg(long, value_name = "DIR")]
+        output: Option<PathBuf>,
+    },
+    /// Type-check a model and print it as Relay text
+    Check {
+        #[command(flatten)]
+        job: Job,
+    },
+    /// Print a model at one stage of compilation
+    Show {
+        #[command(flatten)]
+        job: Job,
+        /// The stage to print
+        #[arg(long, value_enum)]
+        stage: Stage,
+    },
+}
+
+/// A model, and how to compile and feed it.
+#[derive(Args)]
+pub(super) struct Job {
+    /// A Relay text file or an .onnx file
+    #[arg(value_name = "MODEL")]
+    pub path: PathBuf,
+    /// One input, by its name without `%`
+    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = named::<PathBuf>)]
+    pub inputs: Vec<(String, PathBuf)>,
+    /// Weights to bind by name as constants: .safetensors, .npz or TVM's .params
+    #[arg(long, value_name = "FILE")]
+    pub params: Vec<PathBuf>,
+    /// Fill the inputs that are not given with seeded values
+    #[arg(long)]
+    pub random_inputs: bool,
+    /// Compile for this one value of a named dimension
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = named::<usize>)]
+    pub dimensions: Vec<(String, usize)>,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+/// The flags that become [`Options`].
+#[derive(Args, Clone)]
+pub(super) struct Settings {
+    /// The seed for random inputs and random operators
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// How many threads to use [default: the cores available]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// 0: no rewrites. 1: fusion and the rewrites that keep rounding. 2: everything
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u8).range(0..=2))]
+    pub opt: u8,
+    /// `interp` evaluates the computes directly, with no machine code
+    #[arg(long, default_value = "jit", value_parser = PossibleValuesParser::new(["jit", "interp"])
+        .map(|name| if name == "jit" { Backend::Jit } else { Backend::Interpreter }))]
+    pub backend: Backend,
+    /// The instruction set; `portable` is Cranelift alone
+    #[arg(long, default_value = "auto", value_parser = ["auto", "avx512", "avx2", "portable"])]
+    pub isa: String,
+}
+
+/// Reads `NAME=VALUE`.
+pub(super) fn named<T: std::str::FromStr<Err: ToString>>(
+    text: &str,
+) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.parse().map_err(|fault: T::Err| fault.to_string())?))
+}
+
+impl Settings {
+    pub(super) fn options(&self) -> Options {
+        let level = [OptLevel::None, OptLevel::Exact, OptLevel::Full][usize::from(self.opt)];
+        let options = Options::new().opt(level).backend(self.backend).seed(self.seed);
+        let options = Isa::from_name(&self.isa).into_iter().fold(options, Options::isa);
+        self.threads.map(usize::from).into_iter().fold(options, Options::threads)
+    }
+}
+
+impl Job {
+    pub(super) fn options(&self) -> Options {
+        self.settings.options()
+    }
+
+    /// The model, with its weights and dimensions bound.
+    pub(super) fn model(&self) -> Result<Model, Error> {
+        let mut model = Model::load(&self.path)?;
+        for (name, value) in &self.dimensions {
+            model = model.with_dimension(name, *value)?;
+        }
+        for path in &self.params {
+            model = model.with_weights(&files::read_weights(path)?)?;
+        }
+        Ok(model)
+    }
+
+    /// The inputs that were given, in the order of `ports`.
+    pub(super) fn given_inputs(&self, ports: &[Port]) -> Result<Vec<Option<Array>>, Error> {
+        let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), files::read_npy(path)?));
+        by_position(ports, self.inputs.iter().map(read).collect::<Result<Vec<_>, Error>>()?)
+    }
+
+    /// A value for each port. Those not given are random if that was asked for, or if `always`,
+    /// which is then said.
+    pub(super) fn input_values(&self, ports: &[Port], always: bool) -> Result<Vec<Array>, Error> {
+        let given = self.given_inputs(ports)?;
+        if !always && !self.random_inputs {
+            return all_given(ports, given);
+        }
+        let missing = given.iter().filter(|value| value.is_none()).count();
+        if missing > 0 && !self.random_inputs {
+            super::report::note(&format!(
+                "{missing} input(s) not given are filled with random values"
+            ));
+        }
+        random::fill(ports, given, Bindings::new(), self.settings.seed)
+    }
+}

@@ -1,0 +1,58 @@
+//! The `tenon` command.
+
+mod arguments;
+mod report;
+mod run;
+mod show;
+mod values;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use arguments::{Command, CommandLine};
+use clap::Parser;
+
+use crate::Error;
+
+/// Why a command did not succeed.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Library(#[from] Error),
+    #[error("cannot write to standard output: {0}")]
+    Output(#[from] io::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<crate::files::FileError> for Failure {
+    fn from(fault: crate::files::FileError) -> Self {
+        Self::Library(fault.into())
+    }
+}
+
+type Outcome = Result<(), Failure>;
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let command = CommandLine::parse().command;
+    let mut out = BufWriter::new(io::stdout());
+    match execute(command, &mut out).and_then(|()| Ok(out.flush()?)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure::Output(fault)) if fault.kind() == io::ErrorKind::BrokenPipe => {
+            ExitCode::SUCCESS
+        }
+        Err(failure) => {
+            report::failure(&failure);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command, out: &mut dyn Write) -> Outcome {
+    match command {
+        Command::Run { job, output } => run::run(&job, output.as_deref(), out),
+        Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
+        Command::Show { job, stage } => show::show(&job.model()?, stage, &job.options(), out),
+    }
+}

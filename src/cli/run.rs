@@ -1,0 +1,31 @@
+//! `tenon run`.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::arguments::Job;
+use super::{Outcome, values};
+use crate::files::{self, FileError};
+use crate::segment::Segment;
+
+pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outcome {
+    let compiled = job.model()?.compile(&job.options())?;
+    let inputs = job.input_values(compiled.inputs(), false)?;
+    let value = compiled.evaluate(&inputs, &Segment::run)?;
+    let mut results = Vec::new();
+    value.flatten_into(&mut results);
+    if let Some(folder) = folder {
+        let unwritable = |source| FileError::Write { path: folder.to_owned(), source };
+        std::fs::create_dir_all(folder).map_err(unwritable)?;
+        for (position, array) in results.iter().enumerate() {
+            files::write_npy(&folder.join(format!("out{position}.npy")), array)?;
+        }
+    }
+    if results.is_empty() || results.len() != compiled.outputs().len() {
+        return Ok(writeln!(out, "{}", values::abridged(&value))?);
+    }
+    for (port, array) in compiled.outputs().iter().zip(&results) {
+        writeln!(out, "{}", values::named_tensor(&port.name, array))?;
+    }
+    Ok(())
+}

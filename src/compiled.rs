@@ -1,0 +1,135 @@
+//! A model that is ready to run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tenon_relay::Type;
+use tenon_te::{Array, Bindings};
+
+use crate::host::{self, Program, Runner, Value};
+use crate::segment::Segment;
+use crate::{Error, InputError, Model, Options, Port, Source};
+
+/// A compiled model. It can be called from many threads at once, which share its weights and code.
+/// Cloning is cheap, and dropping the last clone frees both.
+#[derive(Clone)]
+pub struct Compiled {
+    program: Arc<Program>,
+    parameter_types: Vec<Type>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    source: Option<Arc<Source>>,
+}
+
+impl Compiled {
+    pub(crate) fn new(model: &Model, options: &Options) -> Result<Self, Error> {
+        let program = Program::new(&model.specialized(), options)?;
+        program.compile_regions()?;
+        let parameters = model.module.main().into_iter().flat_map(|main| &main.parameters);
+        Ok(Self {
+            program: Arc::new(program),
+            parameter_types: parameters.map(|&id| model.module.graph[id].ty.clone()).collect(),
+            inputs: model.inputs(),
+            outputs: model.outputs(),
+            source: model.source.clone(),
+        })
+    }
+
+    /// The tensors that it takes, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The tensors that it gives, in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// How many times a stretch of operators has been compiled. Running adds to it only when a
+    /// value decides an axis, or when a symbolic dimension broadcasts by being 1.
+    pub fn compilations(&self) -> usize {
+        self.program.regions().map(|region| region.compilations()).sum()
+    }
+
+    /// The segments that it has been compiled to for its symbolic types.
+    pub(crate) fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.program.regions().flat_map(|region| region.segments())
+    }
+
+    /// Runs it on inputs in the order of [`inputs`](Self::inputs).
+    pub fn run(&self, inputs: &[Array]) -> Result<Vec<Array>, Error> {
+        self.run_with(inputs, &Segment::run)
+    }
+
+    /// Runs it on inputs given by name.
+    pub fn run_named<S: AsRef<str>>(
+        &self,
+        inputs: impl IntoIterator<Item = (S, Array)>,
+    ) -> Result<Vec<Array>, Error> {
+        self.run(&all_given(&self.inputs, by_position(&self.inputs, inputs)?)?)
+    }
+
+    /// Runs it, with `runner` in charge of each segment.
+    pub(crate) fn run_with(&self, inputs: &[Array], runner: Runner) -> Result<Vec<Array>, Error> {
+        let mut results = Vec::with_capacity(self.outputs.len());
+        self.evaluate(inputs, runner)?.flatten_into(&mut results);
+        Ok(results)
+    }
+
+    /// Runs it, and gives the result as it is, whatever its type.
+    pub(crate) fn evaluate(&self, inputs: &[Array], runner: Runner) -> Result<Value, Error> {
+        if inputs.len() != self.inputs.len() {
+            return Err(
+                InputError::Count { expected: self.inputs.len(), found: inputs.len() }.into()
+            );
+        }
+        let mut bindings = Bindings::new();
+        for (port, input) in self.inputs.iter().zip(inputs) {
+            port.accept(input, &mut bindings)?;
+        }
+        let mut tensors = inputs.iter().cloned();
+        let arguments =
+            self.parameter_types.iter().map(|ty| Value::assemble(ty, &mut tensors)).collect();
+        let main = self.program.global("main").expect("a model without @main is not compiled");
+        host::call(&main, arguments, runner).map_err(|fault| fault.in_source(self.source.as_ref()))
+    }
+}
+
+impl fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut fields = f.debug_struct("Compiled");
+        fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}
+
+/// Puts named values in the order of `ports`.
+pub(crate) fn by_position<S: AsRef<str>>(
+    ports: &[Port],
+    named: impl IntoIterator<Item = (S, Array)>,
+) -> Result<Vec<Option<Array>>, Error> {
+    let positions: FxHashMap<&str, usize> = ports.iter().map(|port| &*port.name).zip(0..).collect();
+    let mut values = vec![None; ports.len()];
+    for (name, array) in named {
+        let name = name.as_ref();
+        let Some(&position) = positions.get(name) else {
+            let known = ports.iter().map(|port| port.name.clone()).collect();
+            return Err(InputError::Unknown { kind: "input", name: name.to_owned(), known }.into());
+        };
+        if values[position].replace(array).is_some() {
+            return Err(InputError::Repeated { name: name.to_owned() }.into());
+        }
+    }
+    Ok(values)
+}
+
+/// The values, if there is one for every port.
+pub(crate) fn all_given(ports: &[Port], values: Vec<Option<Array>>) -> Result<Vec<Array>, Error> {
+    let missing = ports.iter().zip(&values).filter(|(_, value)| value.is_none());
+    let names: Vec<_> = missing.map(|(port, _)| port.name.clone()).collect();
+    if names.is_empty() {
+        Ok(values.into_iter().flatten().collect())
+    } else {
+        Err(InputError::Missing { names }.into())
+    }
+}

@@ -1,0 +1,157 @@
+//! Everything that can go wrong.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tenon_relay::{self as relay, Origin, TensorType, TypeError};
+use tenon_te::{ArrayError, DType};
+
+use crate::files::FileError;
+
+/// Why a model could not be loaded, compiled or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file could not be read or written.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The program is malformed or ill-typed, or cannot be compiled.
+    #[error("{0}")]
+    Program(Diagnostics),
+    /// The program failed while it ran, as when an index is out of range.
+    #[error("{0}")]
+    Run(Diagnostics),
+    /// The inputs are not those that the model takes.
+    #[error(transparent)]
+    Input(#[from] InputError),
+    /// A tensor could not be made or read.
+    #[error(transparent)]
+    Array(#[from] ArrayError),
+}
+
+impl Error {
+    /// A fault of the program that is found before it runs.
+    pub(crate) fn program(message: impl ToString, origin: &Origin) -> Self {
+        relay::Error::new(TypeError::Invalid(message.to_string()), origin.clone()).into()
+    }
+
+    /// A fault that is found while the program runs.
+    pub(crate) fn run(message: impl ToString, operator: Option<&str>, origin: &Origin) -> Self {
+        let mut fault = relay::Error::new(TypeError::Invalid(message.to_string()), origin.clone());
+        fault.operator = operator.map(str::to_owned);
+        Self::Run(Diagnostics { source: None, faults: vec![fault] })
+    }
+
+    /// The same error, with the text that its places refer to.
+    pub(crate) fn in_source(mut self, source: Option<&Arc<Source>>) -> Self {
+        if let Self::Program(diagnostics) | Self::Run(diagnostics) = &mut self {
+            diagnostics.source = diagnostics.source.take().or(source.cloned());
+        }
+        self
+    }
+
+    /// The faults and their places, if the error is in the program.
+    pub fn diagnostics(&self) -> Option<&Diagnostics> {
+        match self {
+            Self::Program(diagnostics) | Self::Run(diagnostics) => Some(diagnostics),
+            _ => None,
+        }
+    }
+}
+
+impl From<Vec<relay::Error>> for Error {
+    fn from(faults: Vec<relay::Error>) -> Self {
+        Self::Program(Diagnostics { source: None, faults })
+    }
+}
+
+impl From<relay::Error> for Error {
+    fn from(fault: relay::Error) -> Self {
+        vec![fault].into()
+    }
+}
+
+/// The text of a program.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Source {
+    /// Its path, or a description.
+    pub name: String,
+    /// The text.
+    pub text: String,
+}
+
+impl Source {
+    /// The line and column of a byte, both counted from 1.
+    pub fn line_and_column(&self, offset: usize) -> (usize, usize) {
+        let before = self.text.get(..offset).unwrap_or(&self.text);
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        (before.matches('\n').count() + 1, line.chars().count() + 1)
+    }
+}
+
+/// One or more faults in a program, each with its place.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Diagnostics {
+    /// The text that the places refer to, if the program came from text.
+    pub source: Option<Arc<Source>>,
+    /// The faults, in the order found.
+    pub faults: Vec<relay::Error>,
+}
+
+impl fmt::Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (position, fault) in self.faults.iter().enumerate() {
+            f.write_str(if position == 0 { "" } else { "\n" })?;
+            if let (Some(source), Origin::Text(span)) = (&self.source, &fault.origin) {
+                let (line, column) = source.line_and_column(span.start);
+                write!(f, "{}:{line}:{column}: ", source.name)?;
+            }
+            fault.fmt(f)?;
+        }
+        Ok(())
+    }
+}
+
+/// A mismatch between what a model takes and what it was given.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum InputError {
+    #[error("the model takes {expected} input(s), but was given {found}")]
+    Count { expected: usize, found: usize },
+    #[error("no value was given for {}", listed(.names))]
+    Missing { names: Vec<String> },
+    #[error("there is no {kind} {name:?}; the model has {}", listed(.known))]
+    Unknown { kind: &'static str, name: String, known: Vec<String> },
+    #[error("input {name:?} is given twice")]
+    Repeated { name: String },
+    #[error(
+        "input {name:?} must hold {expected}, but holds {found}; in NumPy, convert it with `.astype(\"{expected}\")`"
+    )]
+    ElementType { name: String, expected: DType, found: DType },
+    #[error("input {name:?} must have type {expected}, but has {found}")]
+    Shape { name: String, expected: TensorType, found: TensorType },
+    #[error(
+        "input {name:?} must have type {expected} with {dimension} = {value}, as an earlier input has it, but has {found}"
+    )]
+    Dimension {
+        name: String,
+        expected: TensorType,
+        found: TensorType,
+        dimension: String,
+        value: i64,
+    },
+}
+
+/// Quoted names, of which only the first few are shown.
+fn listed(names: &[String]) -> String {
+    const SHOWN: usize = 12;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
+    match names.len() {
+        0 => "none".to_owned(),
+        1..=SHOWN => shown.join(", "),
+        count => format!("{} and {} more", shown.join(", "), count - SHOWN),
+    }
+}

@@ -1,0 +1,296 @@
+//! From a module to instructions.
+//!
+//! A block's nodes are visited in evaluation order. Operator calls have no effects, so they are put
+//! off for as long as possible, and all that are waiting become one region.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_relay::ops::ReadDimension;
+use tenon_relay::{self as relay, Graph, NodeId, NodeKind, Scopes, Specialized, Type};
+
+use super::{
+    Block, Function, Instruction, Operand, Pattern, Program, Region, Slot, Step, Tag, Target, Value,
+};
+use crate::{Error, Options};
+
+impl Program {
+    /// Turns a module into instructions. Its regions are not compiled yet.
+    pub(crate) fn new(source: &Specialized, options: &Options) -> Result<Self, Error> {
+        let mut program = Self {
+            functions: Vec::new(),
+            blocks: Vec::new(),
+            globals: FxHashMap::default(),
+            options: options.clone(),
+        };
+        for (name, &root) in &source.module.functions {
+            let scopes = Scopes::new(&source.module.graph, root)?;
+            let mut emitter = Emitter {
+                source,
+                graph: &source.module.graph,
+                first_block: program.blocks.len(),
+                functions: FxHashMap::default(),
+                slots: FxHashMap::default(),
+                program: &mut program,
+                scopes: &scopes,
+                scope: 0,
+                instructions: Vec::new(),
+                waiting: Vec::new(),
+                waiting_set: FxHashMap::default(),
+            };
+            let function = emitter.function(root);
+            for scope in 1..scopes.scopes.len() {
+                emitter.block(scope)?;
+            }
+            program.globals.insert(name.clone(), function);
+        }
+        Ok(program)
+    }
+
+    /// Compiles each region for its symbolic types. A fault in one that `@main` always reaches is
+    /// reported now, and any other if that region runs.
+    pub(crate) fn compile_regions(&self) -> Result<(), Error> {
+        let entry = self.globals.get("main").map(|&main| self.functions[main].body);
+        for (index, block) in self.blocks.iter().enumerate() {
+            for instruction in &block.instructions {
+                if let Instruction::Region { region, .. } = instruction {
+                    region
+                        .prepare(&self.options)
+                        .or_else(|fault| if Some(index) == entry { Err(fault) } else { Ok(()) })?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Emitter<'a> {
+    source: &'a Specialized,
+    graph: &'a Graph,
+    scopes: &'a Scopes<'a>,
+    program: &'a mut Program,
+    /// The block of scope 1. The others follow in order.
+    first_block: usize,
+    /// The number of each function in the program, by its scope.
+    functions: FxHashMap<usize, usize>,
+    /// By the scope of a function, and a node whose value it holds.
+    slots: FxHashMap<(usize, NodeId), Slot>,
+    scope: usize,
+    instructions: Vec<Instruction>,
+    /// The nodes of the next region, operands first.
+    waiting: Vec<NodeId>,
+    /// For each of them, whether its shape is known only once it has run.
+    waiting_set: FxHashMap<NodeId, bool>,
+}
+
+impl Emitter<'_> {
+    fn block_of(&self, scope: usize) -> usize {
+        self.first_block + scope - 1
+    }
+
+    fn slot_in(&mut self, function: usize, id: NodeId) -> Slot {
+        let slots = &mut self.program.functions[self.functions[&function]].slots;
+        *self.slots.entry((function, id)).or_insert_with(|| {
+            *slots += 1;
+            *slots - 1
+        })
+    }
+
+    /// The values that the function node `id` takes from around it.
+    fn captures(&self, id: NodeId) -> Vec<NodeId> {
+        let free = &self.scopes.scopes[self.scopes.owned[&id][0]].free;
+        let mut seen = FxHashSet::from_iter([id]);
+        let values = free.iter().map(|&free| self.scopes.resolve(free));
+        values
+            .filter(|&value| !self.graph[value].kind.is_immediate() && seen.insert(value))
+            .collect()
+    }
+
+    /// Declares the function node `id`, and gives its number.
+    fn function(&mut self, id: NodeId) -> usize {
+        let (scope, number) = (self.scopes.owned[&id][0], self.program.functions.len());
+        self.functions.insert(scope, number);
+        self.program.functions.push(Function { body: self.block_of(scope), ..Function::default() });
+        let graph = self.graph;
+        let typed_slot =
+            |variable: NodeId| (self.slot_in(scope, variable), graph[variable].ty.clone());
+        let parameters = graph[id].kind.binders().into_iter().map(typed_slot).collect();
+        let captures =
+            self.captures(id).into_iter().map(|value| self.slot_in(scope, value)).collect();
+        let itself = self.slot_in(scope, id);
+        let function = &mut self.program.functions[number];
+        (function.parameters, function.captures, function.itself) = (parameters, captures, itself);
+        number
+    }
+
+    fn operand(&mut self, id: NodeId) -> Operand {
+        let id = self.scopes.resolve(id);
+        match (&self.graph[id].kind, &self.graph[id].ty) {
+            (NodeKind::Constant(array), _) => Operand::Value(Value::Tensor(array.clone())),
+            (NodeKind::Global(name), _) => Operand::Global(name.clone()),
+            (NodeKind::Constructor(name), ty) => {
+                let tag =
+                    if matches!(ty, Type::Function(_)) { Tag::Constructor } else { Tag::Data };
+                Operand::Value(Value::compound(tag(name.clone()), Vec::new()))
+            }
+            _ => Operand::Slot(self.slot_in(self.scopes.scopes[self.scope].function, id)),
+        }
+    }
+
+    fn operands(&mut self, ids: &[NodeId]) -> Vec<Operand> {
+        ids.iter().map(|&id| self.operand(id)).collect()
+    }
+
+    fn defines_symbols(&self, id: NodeId) -> bool {
+        self.graph[id].ty.symbols().iter().any(|symbol| self.graph.definition(symbol) == Some(id))
+    }
+
+    fn target(&mut self, id: NodeId) -> Target {
+        let slot = self.slot_in(self.scopes.scopes[self.scope].function, id);
+        Target { slot, defines: self.defines_symbols(id).then(|| self.graph[id].ty.clone()) }
+    }
+
+    fn block(&mut self, scope: usize) -> Result<(), Error> {
+        self.scope = scope;
+        let result = self.scopes.scopes[scope].result;
+        let (mut entered, mut stack) = (FxHashSet::default(), vec![(result, false)]);
+        while let Some((id, ready)) = stack.pop() {
+            if ready {
+                self.node(id)?;
+            } else if self.scopes.home(id) == Some(scope) && entered.insert(id) {
+                stack.push((id, true));
+                stack.extend(
+                    self.scopes.prerequisites(id).into_iter().rev().map(|first| (first, false)),
+                );
+            }
+        }
+        self.flush();
+        let block = Block {
+            instructions: std::mem::take(&mut self.instructions),
+            result: self.operand(result),
+        };
+        self.program.blocks.push(block);
+        Ok(())
+    }
+
+    fn node(&mut self, id: NodeId) -> Result<(), Error> {
+        let node = &self.graph[id];
+        if matches!(node.kind, NodeKind::Variable(_) | NodeKind::Let { .. }) {
+            return Ok(());
+        }
+        let awaited =
+            |&operand: &NodeId| self.waiting_set.get(&self.scopes.resolve(operand)).copied();
+        let awaited: Vec<bool> = self.scopes.prerequisites(id).iter().filter_map(awaited).collect();
+        let after_open_shape = awaited.contains(&true);
+        let step = match &node.kind {
+            NodeKind::Call(op, operands) => {
+                let is_open = |&operand: &NodeId| {
+                    let operand = self.scopes.resolve(operand);
+                    let known = self.source.known[operand.index()].as_ref();
+                    self.waiting_set.contains_key(&operand)
+                        && known.and_then(relay::Known::dims).is_none()
+                };
+                if after_open_shape || operands[op.demands()].iter().any(is_open) {
+                    self.flush();
+                }
+                return Ok(self.put_off(id, op.is::<ReadDimension>() || self.defines_symbols(id)));
+            }
+            NodeKind::Tuple(_) if node.ty.is_first_order() => {
+                return Ok(self.put_off(id, after_open_shape));
+            }
+            NodeKind::Field(..) if !awaited.is_empty() => {
+                return Ok(self.put_off(id, after_open_shape));
+            }
+            NodeKind::Tuple(fields) => Step::Tuple(self.operands(fields)),
+            NodeKind::Field(tuple, index) => Step::Field(self.operand(*tuple), *index),
+            NodeKind::Function(_) => Step::Closure {
+                function: self.function(id),
+                captures: self.operands(&self.captures(id)),
+            },
+            NodeKind::Apply(callee, arguments) => {
+                Step::Apply { callee: self.operand(*callee), arguments: self.operands(arguments) }
+            }
+            NodeKind::If { condition, .. } => {
+                let [then, otherwise] =
+                    [0, 1].map(|arm| self.block_of(self.scopes.owned[&id][arm]));
+                Step::If { condition: self.operand(*condition), then, otherwise }
+            }
+            NodeKind::Match { subject, arms, .. } => {
+                let scopes = self.scopes.owned.get(&id).into_iter().flatten();
+                let arms = arms
+                    .iter()
+                    .zip(scopes)
+                    .map(|(arm, &scope)| (self.pattern(&arm.pattern), self.block_of(scope)));
+                Step::Match { arms: arms.collect(), subject: self.operand(*subject) }
+            }
+            NodeKind::NewRef(value) => Step::NewRef(self.operand(*value)),
+            NodeKind::ReadRef(cell) => Step::ReadRef(self.operand(*cell)),
+            NodeKind::WriteRef(cell, value) => {
+                Step::WriteRef(self.operand(*cell), self.operand(*value))
+            }
+            NodeKind::MissingConstant(number) => {
+                let message = format!(
+                    "the value of meta[relay.Constant][{number}] is missing: the file has no #[metadata] section that holds it"
+                );
+                return Err(Error::program(message, &node.origin));
+            }
+            _ => return Err(Error::program("this kind of node cannot be run", &node.origin)),
+        };
+        // An arm or a function may rely on a symbol that a waiting call gives a value to.
+        if !awaited.is_empty() || self.waiting_set.values().any(|&open| open) {
+            self.flush();
+        }
+        let target = self.target(id);
+        self.instructions.push(Instruction::Step { step, target, origin: node.origin.clone() });
+        Ok(())
+    }
+
+    fn pattern(&mut self, pattern: &relay::Pattern) -> Pattern {
+        let mut fields = |name: Option<&Arc<str>>, fields: &[relay::Pattern]| {
+            Pattern::Fields(name.cloned(), fields.iter().map(|field| self.pattern(field)).collect())
+        };
+        match pattern {
+            relay::Pattern::Constructor(name, patterns) => fields(Some(name), patterns),
+            relay::Pattern::Tuple(patterns) => fields(None, patterns),
+            relay::Pattern::Variable(variable) => Pattern::Bind(self.target(*variable)),
+            _ => Pattern::Wildcard,
+        }
+    }
+
+    fn put_off(&mut self, id: NodeId, has_open_shape: bool) {
+        self.waiting.push(id);
+        self.waiting_set.insert(id, has_open_shape);
+    }
+
+    /// Makes a region of the waiting nodes.
+    fn flush(&mut self) {
+        let members = std::mem::take(&mut self.waiting);
+        let is_member = std::mem::take(&mut self.waiting_set);
+        let mut inner_uses: FxHashMap<NodeId, usize> = FxHashMap::default();
+        let mut inputs = Vec::new();
+        for &id in &members {
+            for operand in self.graph[id].kind.operands() {
+                let operand = self.scopes.resolve(operand);
+                let uses = inner_uses.entry(operand).or_default();
+                *uses += 1;
+                if *uses == 1
+                    && !is_member.contains_key(&operand)
+                    && !self.graph[operand].kind.is_immediate()
+                {
+                    inputs.push(operand);
+                }
+            }
+        }
+        let escapes = |id: &NodeId| self.scopes.uses.get(id) > inner_uses.get(id);
+        let outputs: Vec<_> = members.iter().copied().filter(escapes).collect();
+        if outputs.is_empty() {
+            return;
+        }
+        let region = Box::new(Region::new(self.source, &inputs, &members, &outputs, &|id| {
+            self.scopes.resolve(id)
+        }));
+        let (inputs, outputs) =
+            (self.operands(&inputs), outputs.iter().map(|&id| self.target(id)).collect());
+        self.instructions.push(Instruction::Region { region, inputs, outputs });
+    }
+}

@@ -1,0 +1,276 @@
+//! A program that has been read and type-checked.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tenon_relay::{
+    Dataflow, Module, NodeId, Origin, Registry, Specialized, Substitution, TensorType, Type, text,
+};
+use tenon_te::{Array, Bindings, Var};
+
+use crate::files::{self, FileError};
+use crate::host::{Program, bind_shape, has_shape};
+use crate::{Compiled, Error, InputError, Options, Source};
+
+/// An input or output of a model: always one tensor.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Port {
+    /// Its name. The fields of a tuple parameter `%t` are `t.0`, `t.1` and so on, and results
+    /// that have no names are `out0`, `out1` and so on.
+    pub name: String,
+    /// Its type, which may have symbolic dimensions.
+    pub ty: TensorType,
+}
+
+impl Port {
+    /// Appends a port for each tensor in `ty`.
+    fn collect(name: &str, ty: &Type, ports: &mut Vec<Port>) {
+        match ty {
+            Type::Tensor(ty) => ports.push(Port { name: name.to_owned(), ty: ty.clone() }),
+            _ => (0..)
+                .zip(ty.parts())
+                .for_each(|(i, ty)| Self::collect(&format!("{name}.{i}"), ty, ports)),
+        }
+    }
+
+    /// Checks that `array` fits, and gives values to the symbols that it determines.
+    pub(crate) fn accept(&self, array: &Array, bindings: &mut Bindings) -> Result<(), Error> {
+        let (name, expected) = (|| self.name.clone(), &self.ty);
+        if array.dtype() != expected.dtype {
+            return Err(InputError::ElementType {
+                name: name(),
+                expected: expected.dtype,
+                found: array.dtype(),
+            }
+            .into());
+        }
+        let mut alone = Bindings::new();
+        bind_shape(&expected.shape, array.shape(), bindings);
+        if has_shape(&expected.shape, array.shape(), bindings) {
+            return Ok(());
+        }
+        let fits = |bindings: &Bindings| {
+            let agrees = |(dim, &n): (&crate::Dim, &usize)| {
+                dim.eval(bindings).is_none_or(|dim| dim == n as i64)
+            };
+            expected.rank() == array.shape().len()
+                && expected.shape.iter().zip(array.shape()).all(agrees)
+        };
+        if fits(bindings) {
+            return Ok(());
+        }
+        bind_shape(&expected.shape, array.shape(), &mut alone);
+        let conflict = expected.shape.iter().flat_map(crate::Dim::vars).find_map(|symbol| {
+            let earlier =
+                bindings.get(&symbol).filter(|&earlier| Some(earlier) != alone.get(&symbol))?;
+            Some((symbol.name().to_owned(), earlier))
+        });
+        let (name, expected, found) = (name(), expected.clone(), TensorType::of(array));
+        Err(match conflict.filter(|_| fits(&alone)) {
+            Some((dimension, value)) => {
+                InputError::Dimension { name, expected, found, dimension, value }
+            }
+            None => InputError::Shape { name, expected, found },
+        }
+        .into())
+    }
+}
+
+/// A type-checked program. It tells its inputs and outputs, and can be compiled. Cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub(crate) module: Arc<Module>,
+    pub(crate) source: Option<Arc<Source>>,
+    pub(crate) metadata: Vec<(String, String)>,
+}
+
+impl Model {
+    /// Reads an `.onnx` file, or Relay text from a file with any other name.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::load_with(path, &Registry::new())
+    }
+
+    /// As [`load`](Self::load), with the operators of `registry`.
+    pub fn load_with(path: impl AsRef<Path>, registry: &Registry) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let text =
+            String::from_utf8(files::map(path)?.to_vec()).map_err(|fault| FileError::Contents {
+                path: path.to_owned(),
+                format: "Relay text",
+                reason: format!("it is not UTF-8: {}", fault.utf8_error()),
+            })?;
+        Self::from_source(Source { name: path.display().to_string(), text }, registry)
+    }
+
+    /// Reads Relay text.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        Self::parse_with(text, &Registry::new())
+    }
+
+    /// As [`parse`](Self::parse), with the operators of `registry`.
+    pub fn parse_with(text: &str, registry: &Registry) -> Result<Self, Error> {
+        Self::from_source(Source { name: "<text>".to_owned(), text: text.to_owned() }, registry)
+    }
+
+    fn from_source(source: Source, registry: &Registry) -> Result<Self, Error> {
+        let source = Arc::new(source);
+        match text::parse(&source.text, registry) {
+            Ok(module) => Ok(Self { source: Some(source), ..module.into() }),
+            Err(faults) => Err(Error::from(faults).in_source(Some(&source))),
+        }
+    }
+
+    /// The program's functions.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// The keys and values that the file's author attached to it.
+    pub fn metadata(&self) -> &[(String, String)] {
+        &self.metadata
+    }
+
+    fn parameters(&self) -> &[NodeId] {
+        self.module.main().map_or(&[], |main| &main.parameters)
+    }
+
+    /// The tensors that `@main` takes, in order.
+    pub fn inputs(&self) -> Vec<Port> {
+        let mut ports = Vec::new();
+        for node in self.parameters().iter().map(|&id| &self.module.graph[id]) {
+            Port::collect(node.variable_name().unwrap_or_default(), &node.ty, &mut ports);
+        }
+        ports
+    }
+
+    /// The tensors that `@main` gives, in order, with tuples flattened.
+    pub fn outputs(&self) -> Vec<Port> {
+        let result = self.module.main().map(|main| &self.module.graph[main.body].ty);
+        let port = |(position, ty): (usize, &TensorType)| {
+            let name = self.module.result_names.get(position).cloned();
+            Port { name: name.unwrap_or_else(|| format!("out{position}")), ty: ty.clone() }
+        };
+        result.into_iter().flat_map(Type::tensors).enumerate().map(port).collect()
+    }
+
+    /// The named dimensions of the inputs, in order of name.
+    pub fn dimensions(&self) -> Vec<String> {
+        let symbols = self.parameters().iter().flat_map(|&id| self.module.graph[id].ty.symbols());
+        let mut names: Vec<_> =
+            symbols.filter(Var::is_named).map(|s| s.name().to_owned()).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// The model with inputs replaced by constants, so that they are folded and packed when it is
+    /// compiled. Weights that match no input are left out, but at least one must match.
+    pub fn with_weights(&self, weights: &[(String, Array)]) -> Result<Self, Error> {
+        let mut by_name: FxHashMap<String, &Array> = FxHashMap::default();
+        // TVM prints a name that does not start with a letter with a `v` before it.
+        let prefixed = weights.iter().filter(|(name, _)| !name.starts_with(char::is_alphabetic));
+        by_name.extend(prefixed.map(|(name, array)| (format!("v{name}"), array)));
+        by_name.extend(weights.iter().map(|(name, array)| (name.clone(), array)));
+        let (mut constants, mut bindings) = (FxHashMap::default(), Bindings::new());
+        for &id in self.parameters() {
+            let node = &self.module.graph[id];
+            let name = node.variable_name().unwrap_or_default();
+            if let (Some(&array), Some(ty)) = (by_name.get(name), node.ty.as_tensor()) {
+                Port { name: name.to_owned(), ty: ty.clone() }.accept(array, &mut bindings)?;
+                constants.insert(id, array.clone());
+            }
+        }
+        if let (true, Some((name, _))) = (constants.is_empty(), weights.first()) {
+            return Err(self.unknown_input(name).into());
+        }
+        Ok(self.specialized_to(&constants, &bindings))
+    }
+
+    pub(crate) fn unknown_input(&self, name: &str) -> InputError {
+        let known = self.inputs().into_iter().map(|port| port.name).collect();
+        InputError::Unknown { kind: "input", name: name.to_owned(), known }
+    }
+
+    /// The model for just one value of a named dimension.
+    pub fn with_dimension(&self, name: &str, value: usize) -> Result<Self, Error> {
+        let known = self.dimensions();
+        if !known.iter().any(|other| other == name) {
+            return Err(
+                InputError::Unknown { kind: "dimension", name: name.to_owned(), known }.into()
+            );
+        }
+        let value = i64::try_from(value).unwrap_or(i64::MAX);
+        let model = self.specialized_to(
+            &FxHashMap::default(),
+            &[(Var::named(name), value)].into_iter().collect(),
+        );
+        for port in model.inputs() {
+            port.ty.check_limits().map_err(tenon_relay::Error::from)?;
+        }
+        Ok(model)
+    }
+
+    fn specialized_to(&self, constants: &FxHashMap<NodeId, Array>, bindings: &Bindings) -> Self {
+        let mut dimensions = Substitution::default();
+        bindings.iter().for_each(|(symbol, value)| dimensions.insert(symbol.clone(), value.into()));
+        let module = tenon_relay::specialize(&self.module, constants, &dimensions).module;
+        Self { module: Arc::new(module), ..self.clone() }
+    }
+
+    /// The module with its calls inlined, as the evaluator takes it.
+    pub(crate) fn specialized(&self) -> Specialized {
+        tenon_relay::specialize(&self.module, &FxHashMap::default(), &Substitution::default())
+    }
+
+    /// Gives an error the text that its places refer to.
+    pub(crate) fn locate(&self, error: impl Into<Error>) -> Error {
+        error.into().in_source(self.source.as_ref())
+    }
+
+    /// Refuses a module whose `@main` cannot be called with tensors.
+    fn check_entry(&self) -> Result<(), Error> {
+        self.module
+            .main()
+            .ok_or_else(|| Error::program("there is no @main to run", &Origin::Unknown))?;
+        let mut nodes = self.parameters().iter().map(|&id| &self.module.graph[id]);
+        match nodes.find(|node| !node.ty.is_first_order()) {
+            None => Ok(()),
+            Some(node) => {
+                let message =
+                    format!("@main can take only tensors and tuples of them, not {}", node.ty);
+                Err(self.locate(Error::program(message, &node.origin)))
+            }
+        }
+    }
+
+    /// The straight-line graphs of primitives that the program is cut into.
+    pub(crate) fn dataflows(&self) -> Result<Vec<Dataflow>, Error> {
+        self.check_entry()?;
+        let program =
+            Program::new(&self.specialized(), &Options::new()).map_err(|e| self.locate(e))?;
+        let flows: Result<Vec<_>, _> = program.regions().map(|region| region.dataflows()).collect();
+        Ok(flows.map_err(|fault| self.locate(fault))?.concat())
+    }
+
+    /// Compiles it, once for every value of its symbolic dimensions.
+    pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
+        self.check_entry()?;
+        Compiled::new(self, options).map_err(|fault| self.locate(fault))
+    }
+}
+
+impl From<Module> for Model {
+    fn from(module: Module) -> Self {
+        Self { module: Arc::new(module), source: None, metadata: Vec::new() }
+    }
+}
+
+/// Relay text with the type of every call, and without the metadata section.
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.module.fmt(f)
+    }
+}
