@@ -8,6 +8,7 @@ use tenon_relay::Type;
 use tenon_te::{Array, Bindings};
 
 use crate::host::{self, Program, Runner, Value};
+use crate::onnx::DemandCache;
 use crate::segment::Segment;
 use crate::{Error, InputError, Model, Options, Port, Source};
 
@@ -20,6 +21,8 @@ pub struct Compiled {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     source: Option<Arc<Source>>,
+    /// For a model whose types depend on its inputs, the forms that it has been compiled to.
+    forms: Option<Arc<DemandCache>>,
 }
 
 impl Compiled {
@@ -33,6 +36,10 @@ impl Compiled {
             inputs: model.inputs(),
             outputs: model.outputs(),
             source: model.source.clone(),
+            forms: model
+                .deferred
+                .clone()
+                .map(|deferred| Arc::new(DemandCache::new(deferred, options))),
         })
     }
 
@@ -49,7 +56,10 @@ impl Compiled {
     /// How many times a stretch of operators has been compiled. Running adds to it only when a
     /// value decides an axis, or when a symbolic dimension broadcasts by being 1.
     pub fn compilations(&self) -> usize {
-        self.program.regions().map(|region| region.compilations()).sum()
+        match &self.forms {
+            Some(forms) => forms.compilations(),
+            None => self.program.regions().map(|region| region.compilations()).sum(),
+        }
     }
 
     /// The segments that it has been compiled to for its symbolic types.
@@ -83,6 +93,9 @@ impl Compiled {
             return Err(
                 InputError::Count { expected: self.inputs.len(), found: inputs.len() }.into()
             );
+        }
+        if let Some(forms) = &self.forms {
+            return forms.form_for(inputs)?.evaluate(inputs, runner);
         }
         let mut bindings = Bindings::new();
         for (port, input) in self.inputs.iter().zip(inputs) {

@@ -15,6 +15,9 @@ pub enum Error {
     /// A file could not be read or written.
     #[error(transparent)]
     File(#[from] FileError),
+    /// An ONNX file could not be imported.
+    #[error(transparent)]
+    Onnx(#[from] crate::OnnxError),
     /// The program is malformed or ill-typed, or cannot be compiled.
     #[error("{0}")]
     Program(Diagnostics),

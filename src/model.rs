@@ -12,6 +12,7 @@ use tenon_te::{Array, Bindings, Var};
 
 use crate::files::{self, FileError};
 use crate::host::{Program, bind_shape, has_shape};
+use crate::onnx::{self, Deferred};
 use crate::{Compiled, Error, InputError, Options, Source};
 
 /// An input or output of a model: always one tensor.
@@ -85,6 +86,8 @@ pub struct Model {
     pub(crate) module: Arc<Module>,
     pub(crate) source: Option<Arc<Source>>,
     pub(crate) metadata: Vec<(String, String)>,
+    /// Set while an ONNX model waits for inputs that decide its types. `module` then has no results.
+    pub(crate) deferred: Option<Arc<Deferred>>,
 }
 
 impl Model {
@@ -96,6 +99,9 @@ impl Model {
     /// As [`load`](Self::load), with the operators of `registry`.
     pub fn load_with(path: impl AsRef<Path>, registry: &Registry) -> Result<Self, Error> {
         let path = path.as_ref();
+        if onnx::is_onnx(path) {
+            return onnx::load(path);
+        }
         let text =
             String::from_utf8(files::map(path)?.to_vec()).map_err(|fault| FileError::Contents {
                 path: path.to_owned(),
@@ -146,7 +152,8 @@ impl Model {
         ports
     }
 
-    /// The tensors that `@main` gives, in order, with tuples flattened.
+    /// The tensors that `@main` gives, in order, with tuples flattened. There are none yet for an
+    /// ONNX model whose types depend on the values of its inputs.
     pub fn outputs(&self) -> Vec<Port> {
         let result = self.module.main().map(|main| &self.module.graph[main.body].ty);
         let port = |(position, ty): (usize, &TensorType)| {
@@ -169,6 +176,14 @@ impl Model {
     /// The model with inputs replaced by constants, so that they are folded and packed when it is
     /// compiled. Weights that match no input are left out, but at least one must match.
     pub fn with_weights(&self, weights: &[(String, Array)]) -> Result<Self, Error> {
+        if weights.is_empty() {
+            return Ok(self.clone());
+        }
+        if let Some(deferred) = &self.deferred {
+            return deferred
+                .with_weights(weights)?
+                .ok_or_else(|| self.unknown_input(&weights[0].0).into());
+        }
         let mut by_name: FxHashMap<String, &Array> = FxHashMap::default();
         // TVM prints a name that does not start with a letter with a `v` before it.
         let prefixed = weights.iter().filter(|(name, _)| !name.starts_with(char::is_alphabetic));
@@ -203,6 +218,9 @@ impl Model {
             );
         }
         let value = i64::try_from(value).unwrap_or(i64::MAX);
+        if let Some(deferred) = &self.deferred {
+            return deferred.with_dimension(name, value);
+        }
         let model = self.specialized_to(
             &FxHashMap::default(),
             &[(Var::named(name), value)].into_iter().collect(),
@@ -258,13 +276,17 @@ impl Model {
     /// Compiles it, once for every value of its symbolic dimensions.
     pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
         self.check_entry()?;
-        Compiled::new(self, options).map_err(|fault| self.locate(fault))
+        let seeded = (options.seed != 0).then(|| Self {
+            module: Arc::new(self.module.seeded(options.seed as i64)),
+            ..self.clone()
+        });
+        Compiled::new(seeded.as_ref().unwrap_or(self), options).map_err(|fault| self.locate(fault))
     }
 }
 
 impl From<Module> for Model {
     fn from(module: Module) -> Self {
-        Self { module: Arc::new(module), source: None, metadata: Vec::new() }
+        Self { module: Arc::new(module), source: None, metadata: Vec::new(), deferred: None }
     }
 }
 

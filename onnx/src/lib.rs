@@ -1,1 +1,27 @@
-//! The ONNX importer of tenon.
+//! The ONNX importer of tenon: from the bytes of a file to a typed graph.
+//!
+//! [`Model::decode`] reads the container. [`Model::import`] first surveys the model, so that all it
+//! cannot support is reported at once, and then turns each node into calls of Relay operators.
+//! Named dimensions become symbols, and so do extents that are computed from data.
+//!
+//! A few operands decide an axis or a rank, and so must be known when importing. If one depends on
+//! an input, the import stops with a [`Demand`], and is repeated once that input has arrived.
+
+#![forbid(unsafe_code)]
+
+mod convert;
+mod demand;
+mod error;
+mod graph;
+mod model;
+mod node;
+mod order;
+pub mod proto;
+mod survey;
+mod tensor;
+
+pub use convert::{NEWEST_OPSET, SupportedOperator, supported_operators};
+pub use demand::Demand;
+pub use error::{ImportError, Unsupported};
+pub use model::{Host, Input, Model, Specialization};
+pub use tensor::{TensorError, type_code};

@@ -117,7 +117,11 @@ impl Job {
         for path in &self.params {
             model = model.with_weights(&files::read_weights(path)?)?;
         }
-        Ok(model)
+        if model.deferred.is_none() {
+            return Ok(model);
+        }
+        let inputs = self.given_inputs(&model.inputs())?;
+        model.resolved_for(&inputs)
     }
 
     /// The inputs that were given, in the order of `ports`.

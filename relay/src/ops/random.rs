@@ -5,6 +5,7 @@ use std::f64::consts::TAU;
 use te::{Index, UnaryOp};
 
 use crate::ops::prelude::*;
+use crate::{Graph, Module, NodeKind};
 
 keywords! {
     /// The distributions.
@@ -23,6 +24,8 @@ attributes! {
         shape: Vec<Dim>,
         /// The result's element type, which must be a float.
         dtype: DType = DType::F32,
+        /// Chooses among the streams that a key has. Unset, the seed that the program is compiled with.
+        seed: Option<i64> = None,
     }
 }
 
@@ -44,7 +47,7 @@ fn uniform(key: &Expr, position: Index, dtype: DType) -> Expr {
         _ => 53,
     };
     let offset = Expr::index(position + 1).cast(DType::U64) * Expr::constant(GOLDEN_STEP);
-    let bits = scramble(scramble(key.cast(DType::U64)) + offset) >> i64::from(64 - digits);
+    let bits = scramble(scramble(key.clone()) + offset) >> i64::from(64 - digits);
     bits.cast(DType::I64).cast(dtype.arithmetic()) * 0.5f64.powi(digits)
 }
 
@@ -56,7 +59,8 @@ impl Operator for Random {
     }
 
     fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
-        let (key, out) = (operands[0].at(&[]), &results[0]);
+        let seed = scramble(Expr::constant(self.seed.unwrap_or(0) as u64));
+        let (key, out) = (operands[0].at(&[]).cast(DType::U64) ^ seed, &results[0]);
         Ok(vec![te::compute("random", &out.shape, out.dtype, |i| {
             let position = Index::flatten(i, &out.shape);
             if self.kind == Distribution::Uniform {
@@ -76,6 +80,35 @@ impl Operator for Random {
 
     fn is_random(&self) -> bool {
         true
+    }
+}
+
+impl Module {
+    /// The module with `seed` in each random operator that has none of its own.
+    pub fn seeded(&self, seed: i64) -> Module {
+        let mut graph = Graph::default();
+        for (_, node) in self.graph.iter() {
+            let random = node
+                .as_call()
+                .and_then(|(op, operands)| Some((op.downcast_ref::<Random>()?, operands)));
+            let kind = random.map_or_else(
+                || node.kind.clone(),
+                |(op, operands)| {
+                    NodeKind::Call(
+                        Random { seed: op.seed.or(Some(seed)), ..op.clone() }.into(),
+                        operands.to_vec(),
+                    )
+                },
+            );
+            graph.push(kind, node.ty.clone(), node.origin.clone());
+        }
+        let Module { functions, data_types, result_names, .. } = self;
+        Module {
+            graph,
+            functions: functions.clone(),
+            data_types: data_types.clone(),
+            result_names: result_names.clone(),
+        }
     }
 }
 

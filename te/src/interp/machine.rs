@@ -68,7 +68,7 @@ impl Machine {
                 Step::Fill(register, operation) => self.fill(*register, operation, lanes)?,
                 Step::Apply(slot, op, a, b) => {
                     let (a, b) = (self.uniform(a), self.uniform(b));
-                    self.slots[*slot] = op.eval(a, b).ok_or_else(|| InterpError::Divisor(b))?;
+                    self.slots[*slot] = op.eval(a, b).ok_or(InterpError::Divisor(b))?;
                 }
                 Step::Pick(slot, register) => {
                     self.slots[*slot] = self.integers(*register, lanes)[0]

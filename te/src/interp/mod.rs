@@ -11,6 +11,7 @@ mod stage;
 #[cfg(test)]
 mod tests;
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -79,11 +80,11 @@ pub fn run(
         let value = match tensor.definition() {
             Definition::Compute(compute) => stage::run_compute(&tensor, compute, &known)?,
             Definition::Procedure(procedure, position) => {
-                let identity = Arc::as_ptr(procedure);
-                if !procedures.contains_key(&identity) {
-                    procedures.insert(identity, stage::run_procedure(procedure, &known)?);
-                }
-                procedures[&identity][*position].clone()
+                let outputs = match procedures.entry(Arc::as_ptr(procedure)) {
+                    Entry::Occupied(done) => done.into_mut(),
+                    Entry::Vacant(entry) => entry.insert(stage::run_procedure(procedure, &known)?),
+                };
+                outputs[*position].clone()
             }
             Definition::Placeholder => {
                 unreachable!("`check` refuses a placeholder that is no input")

@@ -43,7 +43,7 @@ pub(super) fn compare<T: Element>(out: &mut [u8], op: CompareOp, a: &[u8], b: &[
 pub(super) fn index(out: &mut [u8], op: IndexOp, a: &[u8], b: &[u8]) -> Outcome {
     let operands = cast_slice(a).iter().zip(cast_slice(b));
     for (out, (&a, &b)) in cast_slice_mut::<_, i64>(out).iter_mut().zip(operands) {
-        *out = op.eval(a, b).ok_or_else(|| InterpError::Divisor(b))?;
+        *out = op.eval(a, b).ok_or(InterpError::Divisor(b))?;
     }
     Ok(())
 }

@@ -1,0 +1,177 @@
+//! `If`, `Loop` and `Scan`.
+
+use super::items;
+use super::loops::{Loop, Pass};
+use super::prelude::*;
+use crate::ImportError;
+use crate::graph::Item;
+
+/// The outputs of the subgraph in attribute `name`.
+fn subgraph(
+    n: &Node,
+    name: &str,
+    inputs: Vec<Item>,
+    iteration: Option<Value>,
+) -> Result<Vec<Item>, Fault> {
+    n.formula.check()?;
+    let outputs = n.scope.subgraph(n.required(name, Node::graph)?, inputs, iteration);
+    n.scope.importer.set_origin(n.label());
+    outputs
+}
+
+fn tensors<'f>(n: &Node<'f>, items: Vec<Item>) -> Many<'f> {
+    let tensor = |item| match item {
+        Item::Tensor(id) => Ok(n.formula.value(id)),
+        _ => Err(Fault::Here(
+            "a sequence or optional that is decided at run time is not supported".into(),
+        )),
+    };
+    items.into_iter().map(tensor).collect()
+}
+
+pub(super) fn body<'f>(n: &Node<'f>, inputs: &[Value<'f>], iteration: Option<Value>) -> Many<'f> {
+    tensors(n, subgraph(n, "body", inputs.iter().map(|&input| input.into()).collect(), iteration)?)
+}
+
+fn both_branches(n: &Node, condition: Value) -> Result<Vec<Item>, Fault> {
+    let then = tensors(n, subgraph(n, "then_branch", Vec::new(), None)?)?;
+    let otherwise = tensors(n, subgraph(n, "else_branch", Vec::new(), None)?)?;
+    let (arms, count) = ([&then, &otherwise].map(|arm| n.formula.tuple(arm).id()), then.len());
+    let chosen = n.formula.build(|b| b.if_else(condition.id(), arms[0], arms[1]));
+    n.formula.check()?;
+    Ok((0..count).map(|position| chosen.field(position).into()).collect())
+}
+
+fn if_else(n: &Node) -> Result<Vec<Item>, Fault> {
+    let condition = n.input(0).reshape(&[]);
+    let branch = |holds: bool| {
+        subgraph(n, if holds { "then_branch" } else { "else_branch" }, Vec::new(), None)
+    };
+    n.formula.check()?;
+    if let Some(known) = condition.to_array() {
+        return branch(known.get(0).get());
+    }
+    let sources = n.scope.importer.sources(condition, n.label());
+    if sources.as_ref().is_some_and(crate::Demand::is_empty) {
+        return branch(n.demand(condition)?.get(0).get());
+    }
+    // Branches may differ in rank, and one may be invalid unless it is chosen. Then the choice has
+    // to be made when importing.
+    both_branches(n, condition).map_err(|fault| match (fault, sources) {
+        (Fault::Located(ImportError::Demand(inner)), _) => ImportError::Demand(inner).into(),
+        (_, Some(demand)) => ImportError::Demand(demand).into(),
+        (fault, None) => fault,
+    })
+}
+
+/// The most passes of a loop over sequences, which is unrolled because they exist only when importing.
+const MOST_UNROLLED: i64 = 1 << 12;
+
+fn unrolled_loop(n: &Node) -> Result<Vec<Item>, Fault> {
+    let limit = n.optional(0).map_or(Ok(i64::MAX), |limit| n.demand_integer(limit))?;
+    let mut carried: Vec<Item> = (2..n.input_count()).map(|position| n.item(position)).collect();
+    let mut condition = n.optional(1).unwrap_or(n.formula.scalar(DType::Bool, 1.0));
+    let mut stacks = vec![Vec::new(); n.output_count().saturating_sub(carried.len())];
+    for pass in 0..limit {
+        if n.optional(1).is_some() && n.demand_integer(condition)? == 0 {
+            break;
+        }
+        require!(
+            pass < MOST_UNROLLED,
+            "a loop over sequences is past the limit of {MOST_UNROLLED} passes"
+        );
+        let inputs =
+            [vec![n.formula.dim(&pass.into()).into(), condition.into()], carried.clone()].concat();
+        let mut outputs = subgraph(n, "body", inputs, None)?;
+        require!(outputs.len() > carried.len(), "its body has too few outputs");
+        let slices = tensors(n, outputs.split_off(1 + carried.len()))?;
+        stacks.iter_mut().zip(slices).for_each(|(stack, slice)| stack.push(slice));
+        carried = outputs.split_off(1);
+        condition = tensors(n, outputs)?[0];
+    }
+    Ok(carried
+        .into_iter()
+        .chain(stacks.iter().map(|stack| n.formula.stack(stack, 0).into()))
+        .collect())
+}
+
+fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
+    if (2..n.input_count()).any(|position| !matches!(n.item(position), Item::Tensor(_))) {
+        return unrolled_loop(n);
+    }
+    let limit = n
+        .optional(0)
+        .map_or(n.formula.constant(Array::scalar(i64::MAX)), |limit| limit.reshape(&[]));
+    // Exporters leave the condition out, or give it, and either way expect the body's to be obeyed.
+    let condition = n
+        .optional(1)
+        .map_or(n.formula.scalar(DType::Bool, 1.0), |condition| condition.reshape(&[]));
+    let passes = Loop { limit, condition: Some(condition), initial: n.inputs_from(2) };
+    let (last, stacks) = passes.run(|pass, goes_on, carried| {
+        let mut outputs = body(n, &[&[pass, goes_on], carried].concat(), Some(pass))?;
+        require!(outputs.len() > carried.len(), "its body has too few outputs");
+        let stacked = outputs.split_off(1 + carried.len());
+        Ok(Pass {
+            condition: Some(outputs[0].reshape(&[])),
+            carried: outputs.split_off(1),
+            stacked,
+        })
+    })?;
+    Ok(last.into_iter().chain(stacks).map(Item::from).collect())
+}
+
+/// A scan of `inputs`: the states, and then the tensors that it runs along.
+fn scan_over<'f>(n: &Node<'f>, inputs: &[Value<'f>]) -> Many<'f> {
+    let scanned = n.required("num_scan_inputs", Node::count)? as usize;
+    require!(scanned <= inputs.len(), "num_scan_inputs is more than its inputs");
+    let (states, scanned) = inputs.split_at(inputs.len() - scanned);
+    let entry = |name: &str, position: usize| {
+        n.ints(name).and_then(|list| list.get(position).copied()).unwrap_or(0)
+    };
+    let directed = |x: Value<'f>, backwards: i64| if backwards != 0 { x.flip(0) } else { x };
+    let length = scanned[0].dim(entry("scan_input_axes", 0));
+    let time_first = |(position, x): (usize, &Value<'f>)| {
+        let x = x
+            .move_axis(entry("scan_input_axes", position), 0)
+            .split_axis(0, std::slice::from_ref(&length));
+        directed(x, entry("scan_input_directions", position) | entry("directions", position))
+    };
+    let scanned: Vec<Value> = scanned.iter().enumerate().map(time_first).collect();
+    let (last, stacks) =
+        Loop::times(n.formula.dim(&length), states.to_vec()).run(|pass, _, states| {
+            let inputs: Vec<Value> =
+                states.iter().copied().chain(scanned.iter().map(|x| x.take(pass, 0))).collect();
+            let mut carried = body(n, &inputs, Some(pass))?;
+            let stacked = carried.split_off(states.len().min(carried.len()));
+            Ok(Pass { condition: None, carried, stacked })
+        })?;
+    let placed = |(position, stack)| {
+        directed(stack, entry("scan_output_directions", position))
+            .move_axis(0, entry("scan_output_axes", position))
+    };
+    Ok(last.into_iter().chain(stacks.into_iter().enumerate().map(placed)).collect())
+}
+
+/// In opset 8 every operand has a batch axis first, and the first input holds sequence lengths.
+fn scan<'f>(n: &Node<'f>) -> Many<'f> {
+    if n.opset > 8 {
+        return scan_over(n, &n.inputs_from(0));
+    }
+    let inputs = n.inputs_from(1);
+    let samples =
+        Loop::times(n.formula.dim(&n.input(1).dim(0)), Vec::new()).run(|sample, _, _| {
+            let stacked = scan_over(
+                n,
+                &inputs.iter().map(|input| input.take(sample, 0)).collect::<Vec<_>>(),
+            )?;
+            Ok(Pass { condition: None, carried: Vec::new(), stacked })
+        })?;
+    Ok(samples.1)
+}
+
+#[rustfmt::skip]
+pub(super) const CONVERTERS: &[Converter] = &[
+    items("If", 1, "then_branch else_branch", if_else),
+    items("Loop", 1, "body", repeat),
+    many("Scan", 8, "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions", scan),
+];

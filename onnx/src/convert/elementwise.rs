@@ -1,0 +1,152 @@
+//! Arithmetic, comparisons and conversions of single elements.
+
+use ops::{BinaryKind as B, UnaryKind as U};
+
+use super::prelude::*;
+use crate::graph::Item;
+
+fn unary<'f>(n: &Node<'f>, kind: U) -> One<'f> {
+    Ok(n.input(0).unary(kind))
+}
+
+fn binary<'f>(n: &Node<'f>, kind: B) -> One<'f> {
+    Ok(n.input(0).binary(kind, n.input(1)))
+}
+
+fn variadic<'f>(n: &Node<'f>, kind: B) -> One<'f> {
+    Ok(n.inputs_from(1).into_iter().fold(n.input(0), |total, next| total.binary(kind, next)))
+}
+
+/// A function of floats, which some opsets define for integers too.
+pub(super) fn through_floats<'f>(
+    x: Value<'f>,
+    function: impl FnOnce(Value<'f>) -> Value<'f>,
+) -> Value<'f> {
+    function(if x.dtype().is_float() { x.widen() } else { x.cast(DType::F64) }).cast(x.dtype())
+}
+
+fn pow<'f>(n: &Node<'f>) -> One<'f> {
+    let [base, exponent] = n.inputs();
+    Ok(match (base.dtype(), exponent.dtype()) {
+        (own, other) if own == other => base.pow(exponent),
+        (own, other) if own.is_int() && other.is_int() => {
+            base.cast(DType::I64).pow(exponent.cast(DType::I64)).cast(own)
+        }
+        _ => through_floats(base, |base| base.pow(exponent.cast(base.dtype()))),
+    })
+}
+
+fn modulo<'f>(n: &Node<'f>) -> One<'f> {
+    let [a, b] = n.inputs();
+    if n.flag("fmod") || a.dtype().is_int() {
+        return binary(n, if n.flag("fmod") { B::Mod } else { B::FloorMod });
+    }
+    // Moving the exact remainder to the divisor's side also gives the stated infinities and zeros.
+    let rest = a % b;
+    let moved = rest.lt(0.0).ne(b.lt(0.0)).select(rest + b, rest);
+    Ok(rest.eq(0.0).select(b.lt(0.0).select(a.like(-0.0), 0.0), moved))
+}
+
+fn clip<'f>(n: &Node<'f>) -> One<'f> {
+    let x = n.input(0);
+    let bound =
+        |attribute, input| n.float(attribute).map(|bound| x.like(bound)).or(n.optional(input));
+    let (least, greatest) = (bound("min", 1), bound("max", 2));
+    let number = |bound: Option<Value>, absent| match bound {
+        Some(bound) => {
+            bound.to_array().filter(|array| array.len() == 1).map(|array| array.get(0).to_f64())
+        }
+        None => Some(absent),
+    };
+    if let (Some(least), Some(greatest)) =
+        (number(least, f64::NEG_INFINITY), number(greatest, f64::INFINITY))
+        && x.dtype().is_float()
+        && least <= greatest
+    {
+        return Ok(x.clip(least, greatest));
+    }
+    let raised = least.map_or(x, |least| x.maximum(least.reshape(&[])));
+    Ok(greatest.map_or(raised, |greatest| raised.minimum(greatest.reshape(&[]))))
+}
+
+fn is_inf<'f>(n: &Node<'f>) -> One<'f> {
+    let x = n.input(0);
+    Ok(match ["detect_negative", "detect_positive"].map(|name| n.int(name) != Some(0)) {
+        [true, true] => x.unary(U::IsInf),
+        [true, false] => x.eq(f64::NEG_INFINITY),
+        [false, true] => x.eq(f64::INFINITY),
+        [false, false] => n.formula.full(&x.shape(), DType::Bool, 0.0),
+    })
+}
+
+fn bit_shift<'f>(n: &Node<'f>) -> One<'f> {
+    n.required("direction", Node::text)?;
+    binary(n, n.choice("direction", &[("LEFT", B::LeftShift), ("RIGHT", B::RightShift)]))
+}
+
+fn identity(n: &Node) -> Result<Vec<Item>, Fault> {
+    Ok(vec![n.item(0)])
+}
+
+/// `saturate` and `round_mode` concern only 8-bit floats, which the survey refuses. Before opset 7
+/// `broadcast` allowed a part of what is now always allowed.
+#[rustfmt::skip]
+pub(super) const CONVERTERS: &[Converter] = &[
+    one("Abs", 1, "", |n| unary(n, U::Abs)),
+    one("Acos", 7, "", |n| unary(n, U::Acos)),
+    one("Acosh", 9, "", |n| unary(n, U::Acosh)),
+    one("Add", 1, "broadcast", |n| binary(n, B::Add)),
+    one("And", 1, "broadcast", |n| binary(n, B::LogicalAnd)),
+    one("Asin", 7, "", |n| unary(n, U::Asin)),
+    one("Asinh", 9, "", |n| unary(n, U::Asinh)),
+    one("Atan", 7, "", |n| unary(n, U::Atan)),
+    one("Atanh", 9, "", |n| unary(n, U::Atanh)),
+    one("BitCast", 26, "to", |n| Ok(n.input(0).apply(ops::Reinterpret::new(n.required("to", Node::dtype)?)))),
+    one("BitShift", 11, "direction", bit_shift),
+    one("BitwiseAnd", 18, "", |n| binary(n, B::BitwiseAnd)),
+    one("BitwiseNot", 18, "", |n| unary(n, U::BitwiseNot)),
+    one("BitwiseOr", 18, "", |n| binary(n, B::BitwiseOr)),
+    one("BitwiseXor", 18, "", |n| binary(n, B::BitwiseXor)),
+    one("Cast", 6, "to saturate round_mode", |n| Ok(n.input(0).cast(n.required("to", Node::dtype)?))),
+    one("CastLike", 15, "saturate round_mode", |n| Ok(n.input(0).cast(n.input(1).dtype()))),
+    one("Ceil", 1, "", |n| unary(n, U::Ceil)),
+    one("Clip", 1, "min max", clip),
+    one("Cos", 7, "", |n| unary(n, U::Cos)),
+    one("Cosh", 9, "", |n| unary(n, U::Cosh)),
+    one("Div", 1, "broadcast", |n| binary(n, B::Divide)),
+    one("Equal", 1, "broadcast", |n| binary(n, B::Equal)),
+    one("Erf", 9, "", |n| Ok(through_floats(n.input(0), |x| x.unary(U::Erf)))),
+    one("Exp", 1, "", |n| unary(n, U::Exp)),
+    one("Expm1", 29, "", |n| unary(n, U::Expm1)),
+    one("Floor", 1, "", |n| unary(n, U::Floor)),
+    one("Greater", 1, "broadcast", |n| binary(n, B::Greater)),
+    one("GreaterOrEqual", 12, "", |n| binary(n, B::GreaterEqual)),
+    super::items("Identity", 1, "", identity),
+    one("IsInf", 10, "detect_negative detect_positive", is_inf),
+    one("IsNaN", 9, "", |n| unary(n, U::IsNan)),
+    one("Less", 1, "broadcast", |n| binary(n, B::Less)),
+    one("LessOrEqual", 12, "", |n| binary(n, B::LessEqual)),
+    one("Log", 1, "", |n| unary(n, U::Log)),
+    one("Log1p", 29, "", |n| unary(n, U::Log1p)),
+    one("Max", 1, "", |n| variadic(n, B::Maximum)),
+    one("Mean", 1, "", |n| Ok(variadic(n, B::Add)? / n.input_count() as f64)),
+    one("Min", 1, "", |n| variadic(n, B::Minimum)),
+    one("Mod", 10, "fmod", modulo),
+    one("Mul", 1, "broadcast", |n| binary(n, B::Multiply)),
+    one("Neg", 1, "", |n| unary(n, U::Negative)),
+    one("Not", 1, "", |n| unary(n, U::LogicalNot)),
+    one("Or", 1, "broadcast", |n| binary(n, B::LogicalOr)),
+    one("Pow", 1, "broadcast", pow),
+    one("Reciprocal", 1, "", |n| Ok(1.0 / n.input(0))),
+    one("Round", 11, "", |n| unary(n, U::RoundEven)),
+    one("Sign", 9, "", |n| unary(n, U::Sign)),
+    one("Sin", 7, "", |n| unary(n, U::Sin)),
+    one("Sinh", 9, "", |n| unary(n, U::Sinh)),
+    one("Sqrt", 1, "", |n| unary(n, U::Sqrt)),
+    one("Sub", 1, "broadcast", |n| binary(n, B::Subtract)),
+    one("Sum", 1, "", |n| variadic(n, B::Add)),
+    one("Tan", 7, "", |n| unary(n, U::Tan)),
+    one("Tanh", 1, "", |n| unary(n, U::Tanh)),
+    one("Where", 9, "", |n| Ok(n.input(0).select(n.input(1), n.input(2)))),
+    one("Xor", 1, "broadcast", |n| binary(n, B::LogicalXor)),
+];

@@ -1,0 +1,194 @@
+//! Builds a loop as a function that calls itself. `Loop`, `Scan` and the recurrent layers share it.
+
+use tenon_relay::{Formula, NodeId, TensorType, Type};
+use tenon_te::Var;
+
+use super::prelude::*;
+
+/// When a loop runs, and what it starts from.
+pub(super) struct Loop<'f> {
+    /// The most passes, as an `int64` scalar.
+    pub limit: Value<'f>,
+    /// Whether the first pass runs, if the body decides about the others.
+    pub condition: Option<Value<'f>>,
+    /// The values that the first pass is given.
+    pub initial: Vec<Value<'f>>,
+}
+
+/// What one pass of a loop gives.
+pub(super) struct Pass<'f> {
+    /// Whether the next pass runs. It is ignored unless the loop has a condition.
+    pub condition: Option<Value<'f>>,
+    /// The values that the next pass is given.
+    pub carried: Vec<Value<'f>>,
+    /// Values that are stacked along a new first axis.
+    pub stacked: Vec<Value<'f>>,
+}
+
+impl<'f> Pass<'f> {
+    pub fn carrying(carried: Vec<Value<'f>>) -> Self {
+        Self { condition: None, carried, stacked: Vec::new() }
+    }
+}
+
+/// A value that goes round the loop.
+struct Carried<'f> {
+    initial: Value<'f>,
+    variable: Value<'f>,
+    next: Value<'f>,
+}
+
+fn variable<'f>(formula: &'f Formula, name: &str, ty: impl Into<Type>) -> Value<'f> {
+    formula.build(|b| Ok(b.variable(name, ty)))
+}
+
+/// A symbol for an extent that changes from pass to pass.
+fn varying_extent(formula: &Formula, number: usize) -> Dim {
+    Var::named(&format!("varying_{}_{number}", formula.with_builder(|b| b.graph().len()))).into()
+}
+
+impl<'f> Loop<'f> {
+    pub fn times(limit: Value<'f>, initial: Vec<Value<'f>>) -> Self {
+        Self { limit, condition: None, initial }
+    }
+
+    /// Gives the last carried values and the stacks. `body` is given the number of the pass, the
+    /// condition and the carried values.
+    pub fn run(
+        self,
+        mut body: impl FnMut(Value<'f>, Value<'f>, &[Value<'f>]) -> Result<Pass<'f>, Fault>,
+    ) -> Result<(Vec<Value<'f>>, Vec<Value<'f>>), Fault> {
+        let formula = self.limit.formula();
+        let count = variable(formula, "pass", TensorType::scalar(DType::I64));
+        let goes_on = variable(formula, "goes_on", TensorType::scalar(DType::Bool));
+        let (variables, pass) = self.settle_types(|variables| body(count, goes_on, variables))?;
+        let is_outer = |dim: &Dim| {
+            formula.with_builder(|b| {
+                dim.vars().iter().all(|symbol| b.graph().definition(symbol) < Some(count.id()))
+            })
+        };
+
+        let always = formula.scalar(DType::Bool, 1.0);
+        let mut carried = vec![
+            Carried { initial: count.like(0.0), variable: count, next: count + 1 },
+            Carried {
+                initial: self.condition.unwrap_or(always),
+                variable: goes_on,
+                next: self.condition.and(pass.condition).unwrap_or(always),
+            },
+        ];
+        let own = self.initial.iter().zip(&variables).zip(&pass.carried);
+        carried.extend(own.map(|((&initial, &variable), &next)| Carried {
+            initial,
+            variable,
+            next,
+        }));
+        // A stack grows as a vector, since the extents of its slices may be known only inside.
+        for slice in &pass.stacked {
+            let stack =
+                variable(formula, "stack", slice.ty().with_shape(vec![varying_extent(formula, 0)]));
+            let next = formula.concatenate(&[stack, slice.flatten()], 0);
+            carried.push(Carried {
+                initial: formula.full(&[Dim::ZERO], slice.dtype(), 0.0),
+                variable: stack,
+                next,
+            });
+            let initial = formula.dims(&vec![Dim::ZERO; slice.rank()]);
+            carried.push(Carried {
+                initial,
+                variable: variable(formula, "extents", initial.ty()),
+                next: formula.dims(&slice.shape()),
+            });
+        }
+
+        let last = recurse(formula, goes_on & count.lt(self.limit), &carried);
+        // The result of a call has unknown extents, even where they never changed.
+        let finals = variables.iter().enumerate().map(|(position, variable)| {
+            let value = last.field(2 + position);
+            let extent = |(own, last): (Dim, Dim)| if is_outer(&own) { own } else { last };
+            value.reshape(
+                &variable.shape().into_iter().zip(value.shape()).map(extent).collect::<Vec<_>>(),
+            )
+        });
+        let passes = match self.condition {
+            _ if pass.stacked.is_empty() => Dim::ZERO,
+            Some(_) => last.field(0).to_dim(),
+            None => self.limit.maximum(0).to_dim(),
+        };
+        let stacks =
+            pass.stacked.iter().zip((2 + variables.len()..).step_by(2)).map(|(slice, field)| {
+                let extent = |(axis, own): (usize, Dim)| {
+                    if is_outer(&own) { own } else { last.field(field + 1).pick(0, axis).to_dim() }
+                };
+                let extents = slice.shape().into_iter().enumerate().map(extent);
+                last.field(field)
+                    .reshape(&[passes.clone()].into_iter().chain(extents).collect::<Vec<_>>())
+            });
+        Ok((finals.collect(), stacks.collect()))
+    }
+
+    /// Builds the body, and builds it again with a symbol for each carried extent that it changed.
+    fn settle_types(
+        &self,
+        mut body: impl FnMut(&[Value<'f>]) -> Result<Pass<'f>, Fault>,
+    ) -> Result<(Vec<Value<'f>>, Pass<'f>), Fault> {
+        let formula = self.limit.formula();
+        let mut types: Vec<TensorType> = self.initial.iter().map(|initial| initial.ty()).collect();
+        let mut varying: Vec<(usize, usize)> = Vec::new();
+        loop {
+            let variables: Vec<Value> =
+                types.iter().map(|ty| variable(formula, "carried", ty.clone())).collect();
+            let pass = body(&variables)?;
+            formula.check()?;
+            require!(
+                pass.carried.len() == types.len(),
+                "its body carries {} values, but is given {}",
+                pass.carried.len(),
+                types.len()
+            );
+            let settled = varying.len();
+            for (position, (given, next)) in
+                types.iter().zip(pass.carried.iter().map(|next| next.ty())).enumerate()
+            {
+                require!(
+                    (given.dtype, given.rank()) == (next.dtype, next.rank()),
+                    "its body turns {given} into {next}"
+                );
+                let changed =
+                    (0..given.rank()).filter(|&axis| given.shape[axis] != next.shape[axis]);
+                let changed: Vec<_> = changed
+                    .map(|axis| (position, axis))
+                    .filter(|place| !varying.contains(place))
+                    .collect();
+                varying.extend(changed);
+            }
+            if varying.len() == settled {
+                return Ok((variables, pass));
+            }
+            for (number, &(position, axis)) in varying.iter().enumerate() {
+                types[position].shape[axis] = varying_extent(formula, number);
+            }
+        }
+    }
+}
+
+/// The tuple of the carried values once `goes_on` no longer holds.
+fn recurse<'f>(formula: &'f Formula, goes_on: Value<'f>, carried: &[Carried<'f>]) -> Value<'f> {
+    let each = |part: fn(&Carried<'f>) -> Value<'f>| -> Vec<NodeId> {
+        carried.iter().map(|carried| part(carried).id()).collect()
+    };
+    let (initial, variables, next) = (
+        each(|carried| carried.initial),
+        each(|carried| carried.variable),
+        each(|carried| carried.next),
+    );
+    formula.build(|b| {
+        let done = b.tuple(&variables);
+        let parameters = variables.iter().map(|&variable| b.ty(variable).clone()).collect();
+        let itself = b.variable("loop", Type::function(parameters, b.ty(done).clone()));
+        let again = b.apply(itself, &next)?;
+        let body = b.if_else(goes_on.id(), again, done)?;
+        let (function, start) = (b.function(&variables, body), b.apply(itself, &initial)?);
+        Ok(b.bind(itself, function, start))
+    })
+}

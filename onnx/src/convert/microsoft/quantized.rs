@@ -1,0 +1,194 @@
+//! Products with weights of a few bits, and operators on quantised tensors.
+
+use super::attention::self_attention;
+use crate::convert::activation::leaky_relu;
+use crate::convert::linear::{biased, with_vectors};
+use crate::convert::norm::softmax;
+use crate::convert::packing::bit_fields;
+use crate::convert::prelude::*;
+use crate::convert::quantize::{
+    dequantize_linear, dequantized, dynamically_quantized, integer_product, quantize_linear,
+    quantized, requantized,
+};
+use crate::convert::shape::parts;
+use crate::convert::window::{average_pool, over_space};
+
+fn bits(n: &Node) -> Result<u8, TypeError> {
+    let bits = n.int("bits").unwrap_or(4);
+    require!([2, 4, 8].contains(&bits), "only 2, 4 and 8 bits are supported, not {bits}");
+    Ok(bits as u8)
+}
+
+fn matmul_n_bits<'f>(n: &Node<'f>) -> One<'f> {
+    let ([x, packed, scales], bits) = (n.inputs(), bits(n)?);
+    let [depth, columns, block] = [
+        n.required("K", Node::count)?,
+        n.required("N", Node::count)?,
+        n.required("block_size", Node::count)?,
+    ];
+    require!(
+        block % 8 == 0 && !n.flag("weight_prepacked"),
+        "its blocks must be multiples of 8, and not prepacked"
+    );
+    let blocks = Dim::from(depth).ceil_div(block);
+    let per_column =
+        |table: Value<'f>| table.reshape(&[columns.into(), table.size().floor_div(columns)]);
+    let zeros = match n.optional(3) {
+        Some(zeros) if zeros.dtype() == DType::U8 => {
+            bit_fields(per_column(zeros), bits).slice(1, 0, &blocks).cast(x.dtype())
+        }
+        Some(zeros) => per_column(zeros),
+        None => x.like(f64::from(1 << (bits - 1))).broadcast_to(&[columns.into(), blocks.clone()]),
+    };
+    let packed = packed
+        .reshape(&[columns.into(), blocks.clone(), (block * i64::from(bits) / 8).into()])
+        .move_axis(0, 2);
+    let [scales, zeros] = [per_column(scales), zeros].map(|table| table.move_axis(0, 1));
+    let rows = x.split_axis(-1, &[depth.into()]).pad(-1, 0, blocks * block - depth, 0.0);
+    Ok(biased(
+        rows.apply_with(ops::BlockMatmul::new(bits.into()), &[packed, scales, zeros]),
+        n.optional(5),
+    ))
+}
+
+fn gather_block_quantized<'f>(n: &Node<'f>) -> One<'f> {
+    let ([table, indices, scales], bits) = (n.inputs(), bits(n)?);
+    let (gathered, blocked) = (
+        table.axis(n.int("gather_axis").unwrap_or(0)),
+        table.axis(n.int("quantize_axis").unwrap_or(1)),
+    );
+    require!(
+        gathered != blocked && blocked + 1 == table.rank(),
+        "only blocks along the last axis are supported"
+    );
+    let block = n.count("block_size").unwrap_or(128);
+    // A table of 4-bit integers was widened when it was read. One of bytes holds packed fields.
+    let is_packed =
+        table.dtype() == DType::U8 && table.dim(-1).ceil_div(block) != scales.dim(-1) || bits == 8;
+    require!(
+        is_packed || table.dtype() == DType::I8 || scales.dim(-1) != Dim::ONE,
+        "a single block of unsigned codes is ambiguous"
+    );
+    let rows = |table: Value<'f>| {
+        if is_packed {
+            bit_fields(table.take(indices, gathered), bits)
+        } else {
+            table.take(indices, gathered)
+        }
+    };
+    let codes = rows(table);
+    let spread = |parameter: Value<'f>| parameter.repeat(-1, block).slice(-1, 0, codes.dim(-1));
+    let middle = is_packed.then(|| codes.like(f64::from(1 << (bits - 1))));
+    let zeros = n.optional(3).map(|zeros| spread(rows(zeros))).or(middle);
+    Ok(dequantized(codes, spread(scales.take(indices, gathered)), zeros).cast(scales.dtype()))
+}
+
+/// The real product of two quantised matrices, each given with its scale and its zero point.
+fn real_product<'f>(
+    [a, a_scale]: [Value<'f>; 2],
+    a_zero: Option<Value<'f>>,
+    [b, b_scale]: [Value<'f>; 2],
+    b_zero: Option<Value<'f>>,
+) -> Value<'f> {
+    with_vectors(a, b, |a, b| {
+        integer_product(a, a_zero, b, b_zero).cast(DType::F32) * (a_scale.widen() * b_scale.widen())
+    })
+    .cast(b_scale.dtype())
+}
+
+fn dynamic_quantize_matmul<'f>(n: &Node<'f>) -> One<'f> {
+    let [a, scale, zero] = dynamically_quantized(n.input(0));
+    Ok(biased(
+        real_product([a, scale], Some(zero), [n.input(1), n.input(2)], n.optional(3)),
+        n.optional(4),
+    ))
+}
+
+fn matmul_integer_to_float<'f>(n: &Node<'f>) -> One<'f> {
+    let [a, b, a_scale, b_scale] = n.inputs();
+    Ok(biased(
+        real_product([a, a_scale], n.optional(4), [b, b_scale], n.optional(5)),
+        n.optional(6),
+    ))
+}
+
+fn quantized_attention<'f>(n: &Node<'f>) -> Many<'f> {
+    let [x, weight, bias, x_scale, weight_scale] = n.inputs();
+    let all =
+        real_product([x, x_scale], n.optional(6), [weight, weight_scale], n.optional(7)) + bias;
+    self_attention(n, |nth, widths| parts(all, 2, widths)[nth], n.optional(5), n.optional(8), None)
+}
+
+fn quantized_gemm<'f>(n: &Node<'f>) -> One<'f> {
+    let [a, a_scale, a_zero, b, b_scale, b_zero] = n.inputs();
+    let [a, b] = [(a, "transA"), (b, "transB")]
+        .map(|(matrix, name)| if n.flag(name) { matrix.transpose(&[1, 0]) } else { matrix });
+    let (sums, scale) = (
+        biased(integer_product(a, Some(a_zero), b, Some(b_zero)), n.optional(6)),
+        a_scale * b_scale * n.float_or("alpha", 1.0),
+    );
+    Ok(match n.optional(7) {
+        Some(out_scale) => requantized(sums, scale, out_scale, n.input(8)),
+        None => sums.cast(DType::F32) * scale,
+    })
+}
+
+/// The real numbers of the input at `first`, whose scale and zero point follow it.
+fn real<'f>(n: &Node<'f>, first: usize) -> Value<'f> {
+    dequantized(
+        n.input(first),
+        n.input(first + 1).reshape(&[]),
+        n.optional(first + 2).map(|zero| zero.reshape(&[])),
+    )
+}
+
+/// `x` under the scale at `first` and the zero point after it, in the type of the input `like`.
+fn stored<'f>(n: &Node<'f>, x: Value<'f>, first: usize, like: usize) -> One<'f> {
+    Ok(quantized(
+        x,
+        n.input(first).reshape(&[]),
+        n.optional(first + 1).map_or(n.input(like).like(0.0), |zero| zero.reshape(&[])),
+    ))
+}
+
+fn qlinear_pool<'f>(n: &Node<'f>, pool: impl FnOnce(Value<'f>) -> One<'f>) -> One<'f> {
+    require!(!n.flag("channels_last"), "channels_last is not supported");
+    stored(n, pool(real(n, 0))?, 3, 0)
+}
+
+fn qlinear_concat<'f>(n: &Node<'f>) -> One<'f> {
+    let parts: Vec<Value> = (2..n.input_count()).step_by(3).map(|first| real(n, first)).collect();
+    stored(n, n.formula.concatenate(&parts, n.required("axis", Node::int)?), 0, 2)
+}
+
+fn qlinear_softmax<'f>(n: &Node<'f>) -> One<'f> {
+    let x = real(n, 0);
+    let axis = x.axis(n.int("axis").unwrap_or(-1));
+    let rows = if n.required("opset", Node::int)? < 13 {
+        x.merge_axes(axis, x.rank().saturating_sub(axis))
+    } else {
+        x
+    };
+    stored(n, softmax(rows, axis as i64).reshape(&x.shape()), 3, 0)
+}
+
+/// `accuracy_level` allows narrower arithmetic, and does not ask for it.
+#[rustfmt::skip]
+pub(super) const CONVERTERS: &[Converter] = &[
+    one("DequantizeLinear", 1, "axis", dequantize_linear),
+    one("DynamicQuantizeMatMul", 1, "", dynamic_quantize_matmul),
+    one("GatherBlockQuantized", 1, "bits block_size gather_axis quantize_axis", gather_block_quantized),
+    one("MatMulIntegerToFloat", 1, "", matmul_integer_to_float),
+    one("MatMulNBits", 1, "K N accuracy_level bits block_size weight_prepacked", matmul_n_bits),
+    many("QAttention", 1, "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional", quantized_attention),
+    one("QGemm", 1, "alpha transA transB", quantized_gemm),
+    one("QLinearAdd", 1, "", |n| stored(n, real(n, 0) + real(n, 3), 6, 0)),
+    one("QLinearAveragePool", 1, "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides", |n| qlinear_pool(n, |x| average_pool(n, x))),
+    one("QLinearConcat", 1, "axis", qlinear_concat),
+    one("QLinearGlobalAveragePool", 1, "channels_last", |n| qlinear_pool(n, |x| Ok(over_space(x, ops::ReduceKind::Mean)))),
+    one("QLinearLeakyRelu", 1, "alpha", |n| stored(n, leaky_relu(real(n, 0), n.float_or("alpha", 0.01)), 3, 0)),
+    one("QLinearMul", 1, "", |n| stored(n, real(n, 0) * real(n, 3), 6, 0)),
+    one("QLinearSigmoid", 1, "", |n| stored(n, real(n, 0).sigmoid(), 3, 0)),
+    one("QLinearSoftmax", 1, "axis opset", qlinear_softmax),
+    one("QuantizeLinear", 1, "axis", quantize_linear),
+];

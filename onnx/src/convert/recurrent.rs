@@ -1,0 +1,224 @@
+//! `RNN`, `GRU` and `LSTM`. The input is projected for all steps at once, and a loop does the rest.
+
+use super::activation::{
+    elu, hard_sigmoid, leaky_relu, relu, softplus, softsign, thresholded_relu,
+};
+use super::linear::biased;
+use super::loops::{Loop, Pass};
+use super::prelude::*;
+
+type Function = for<'f> fn(Value<'f>, f64, f64) -> Value<'f>;
+
+/// Each activation with the defaults of the parameters that it takes: alpha, and then beta.
+const ACTIVATIONS: [(&str, &[f32], Function); 11] = [
+    ("Affine", &[1.0, 0.0], |x, alpha, beta| x * alpha + beta),
+    ("Elu", &[1.0], |x, alpha, _| elu(x, alpha)),
+    ("HardSigmoid", &[0.2, 0.5], hard_sigmoid),
+    ("LeakyRelu", &[0.01], |x, alpha, _| leaky_relu(x, alpha)),
+    ("Relu", &[], |x, _, _| relu(x)),
+    ("ScaledTanh", &[1.0, 1.0], |x, alpha, beta| (x * beta).tanh() * alpha),
+    ("Sigmoid", &[], |x, _, _| x.sigmoid()),
+    ("Softplus", &[], |x, _, _| softplus(x)),
+    ("Softsign", &[], |x, _, _| softsign(x)),
+    ("Tanh", &[], |x, _, _| x.tanh()),
+    ("ThresholdedRelu", &[1.0], |x, alpha, _| thresholded_relu(x, alpha)),
+];
+
+#[derive(Clone, Copy)]
+struct Activation {
+    function: Function,
+    parameters: [f64; 2],
+    /// The bound on the magnitude of its input.
+    clip: Option<f64>,
+}
+
+impl Activation {
+    /// The first `count` of the node's activations, or `defaults` over and over.
+    fn list(n: &Node, defaults: &[&str], count: usize) -> Result<Vec<Self>, TypeError> {
+        let names = n.texts("activations").unwrap_or_else(|| {
+            defaults.iter().cycle().take(count).map(|&name| name.into()).collect()
+        });
+        require!(names.len() >= count, "it needs {count} activations, but lists {}", names.len());
+        let mut stated = ["activation_alpha", "activation_beta"]
+            .map(|name| n.floats(name).unwrap_or_default().into_iter());
+        let activation = |name: &String| {
+            let known = ACTIVATIONS.iter().find(|(own, ..)| own.eq_ignore_ascii_case(name));
+            let &(_, defaults, function) = known
+                .ok_or_else(|| TypeError::invalid(format!("there is no activation {name:?}")))?;
+            let parameters = [0, 1].map(|nth| {
+                defaults
+                    .get(nth)
+                    .map_or(0.0, |&default| stated[nth].next().unwrap_or(default).into())
+            });
+            Ok(Self { function, parameters, clip: n.float("clip") })
+        };
+        names[..count].iter().map(activation).collect()
+    }
+
+    fn of(self, x: Value<'_>) -> Value<'_> {
+        (self.function)(
+            self.clip.map_or(x, |bound| x.clip(-bound, bound)),
+            self.parameters[0],
+            self.parameters[1],
+        )
+    }
+}
+
+/// The weights of one direction.
+struct Cell<'f> {
+    width: Dim,
+    recurrence: Value<'f>,
+    recurrence_bias: Option<Value<'f>>,
+    peepholes: Option<Value<'f>>,
+    activations: Vec<Activation>,
+}
+
+/// The next states, from the step's projected input and the last states.
+type Step = for<'f> fn(&Node<'f>, &Cell<'f>, Value<'f>, &[Value<'f>]) -> Vec<Value<'f>>;
+
+impl<'f> Cell<'f> {
+    /// Gates `first..end` of a tensor that has them all along `axis`.
+    fn gates(&self, all: Value<'f>, axis: i64, first: i64, end: i64) -> Value<'f> {
+        all.slice(axis, &self.width * first, &self.width * end)
+    }
+
+    /// What a hidden state contributes to gates `first..end`.
+    fn recur(&self, hidden: Value<'f>, first: i64, end: i64) -> Value<'f> {
+        let bias = self.recurrence_bias.map(|bias| self.gates(bias, 0, first, end));
+        biased(hidden.matmul_transposed(self.gates(self.recurrence, 0, first, end)), bias)
+    }
+}
+
+fn rnn_step<'f>(
+    _: &Node<'f>,
+    cell: &Cell<'f>,
+    input: Value<'f>,
+    states: &[Value<'f>],
+) -> Vec<Value<'f>> {
+    vec![cell.activations[0].of(input + cell.recur(states[0], 0, 1))]
+}
+
+fn gru_step<'f>(
+    n: &Node<'f>,
+    cell: &Cell<'f>,
+    input: Value<'f>,
+    states: &[Value<'f>],
+) -> Vec<Value<'f>> {
+    let hidden = states[0];
+    let gates = cell.activations[0].of(cell.gates(input, 1, 0, 2) + cell.recur(hidden, 0, 2));
+    let (update, reset) = (cell.gates(gates, 1, 0, 1), cell.gates(gates, 1, 1, 2));
+    let recalled = if n.flag("linear_before_reset") {
+        reset * cell.recur(hidden, 2, 3)
+    } else {
+        cell.recur(reset * hidden, 2, 3)
+    };
+    let candidate = cell.activations[1].of(cell.gates(input, 1, 2, 3) + recalled);
+    vec![(1.0 - update) * candidate + update * hidden]
+}
+
+fn lstm_step<'f>(
+    n: &Node<'f>,
+    cell: &Cell<'f>,
+    input: Value<'f>,
+    states: &[Value<'f>],
+) -> Vec<Value<'f>> {
+    let (sums, memory) = (input + cell.recur(states[0], 0, 4), states[1]);
+    let gate = |nth: i64, memory: Value<'f>| {
+        let peeped =
+            cell.peepholes.map(|peepholes| cell.gates(peepholes, 0, nth, nth + 1) * memory);
+        cell.activations[0].of(biased(cell.gates(sums, 1, nth, nth + 1), peeped))
+    };
+    let admit = gate(0, memory);
+    let keep = if n.flag("input_forget") { 1.0 - admit } else { gate(2, memory) };
+    let memory = keep * memory + admit * cell.activations[1].of(cell.gates(sums, 1, 3, 4));
+    vec![gate(1, memory) * Activation { clip: None, ..cell.activations[2] }.of(memory), memory]
+}
+
+/// Gives the hidden state of every step, and then each of the `state_count` last states.
+fn recurrent<'f>(
+    n: &Node<'f>,
+    step: Step,
+    state_count: usize,
+    default_activations: &[&str],
+) -> Many<'f> {
+    let batch_first = n.flag("layout");
+    let time_first = |x: Value<'f>| if batch_first { x.move_axis(1, 0) } else { x };
+    let (x, weights, recurrences) =
+        (time_first(n.input(0).widen()), n.input(1).widen(), n.input(2).widen());
+    let ([steps, batch, _], [_, gate_rows, width]) = (x.dims(), recurrences.dims());
+    let backwards: &[bool] = n.choice(
+        "direction",
+        &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])],
+    );
+    require!(
+        n.int("hidden_size").is_none_or(|stated| width.as_const().is_none_or(|own| own == stated)),
+        "hidden_size does not match its weights"
+    );
+    let activations =
+        Activation::list(n, default_activations, default_activations.len() * backwards.len())?;
+    let lengths = n.optional(4).map(|lengths| lengths.cast(DType::I64).unsqueeze(1));
+
+    let mut directions: Vec<Vec<Value>> = Vec::new();
+    for (direction, (&backwards, activations)) in
+        backwards.iter().zip(activations.chunks(default_activations.len())).enumerate()
+    {
+        let own = |input: usize| n.optional(input).map(|all| all.widen().pick(0, direction));
+        let cell = Cell {
+            width: width.clone(),
+            recurrence: recurrences.pick(0, direction),
+            recurrence_bias: own(3).map(|biases| biases.slice(0, &gate_rows, &gate_rows * 2)),
+            peepholes: if state_count == 2 { own(7) } else { None },
+            activations: activations.to_vec(),
+        };
+        let projected = biased(
+            x.matmul_transposed(weights.pick(0, direction)),
+            own(3).map(|biases| biases.slice(0, 0, &gate_rows)),
+        );
+        let initial = |state: usize| {
+            let given = n.optional(5 + state).map(|all| time_first(all.widen()).pick(0, direction));
+            given.unwrap_or(x.like(0.0)).broadcast_to(&[batch.clone(), width.clone()])
+        };
+        let passes = Loop::times(n.formula.dim(&steps), (0..state_count).map(initial).collect());
+        let (last, stacks) = passes.run(|pass, _, states| {
+            let time = if backwards { n.formula.dim(&(&steps - 1)) - pass } else { pass };
+            let mut carried = step(n, &cell, projected.take(time, 0), states);
+            let mut output = carried[0];
+            if let Some(is_running) = lengths.map(|lengths| time.lt(lengths)) {
+                output = is_running.select(output, 0.0);
+                carried
+                    .iter_mut()
+                    .zip(states)
+                    .for_each(|(next, &last)| *next = is_running.select(*next, last));
+            }
+            let carried =
+                carried.into_iter().map(|state| state.reshape(&states[0].shape())).collect();
+            Ok(Pass {
+                condition: None,
+                carried,
+                stacked: if n.wants(0) {
+                    vec![output.reshape(&states[0].shape())]
+                } else {
+                    Vec::new()
+                },
+            })
+        })?;
+        let outputs = stacks
+            .first()
+            .map_or(last[0].unsqueeze(0), |&all| if backwards { all.flip(0) } else { all });
+        directions.push([vec![outputs], last].concat());
+    }
+    let joined = |output: usize| {
+        let all = n
+            .formula
+            .stack(&directions.iter().map(|direction| direction[output]).collect::<Vec<_>>(), -3);
+        (if batch_first { all.move_axis(-2, 0) } else { all }).cast(n.input(0).dtype())
+    };
+    Ok((0..=state_count).map(joined).collect())
+}
+
+#[rustfmt::skip]
+pub(super) const CONVERTERS: &[Converter] = &[
+    many("GRU", 3, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset output_sequence", |n| recurrent(n, gru_step, 1, &["Sigmoid", "Tanh"])),
+    many("LSTM", 1, "activation_alpha activation_beta activations clip direction hidden_size input_forget layout output_sequence", |n| recurrent(n, lstm_step, 2, &["Sigmoid", "Tanh", "Tanh"])),
+    many("RNN", 1, "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence", |n| recurrent(n, rnn_step, 1, &["Tanh"])),
+];

@@ -1,0 +1,207 @@
+//! Operators that read an image at points computed from data.
+
+use ops::Interpolation;
+
+use super::prelude::*;
+use super::window::{stated_windows, window_sources, with_channel_bias};
+
+/// What lies outside an image.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Outside {
+    Zeros,
+    Border,
+    /// The image mirrored about the centres of its outer pixels, or else about their outer edges.
+    Mirror {
+        about_centres: bool,
+    },
+}
+
+/// One of the pixels that each point reads on one axis.
+#[derive(Clone, Copy)]
+struct Tap<'f> {
+    position: Value<'f>,
+    weight: Value<'f>,
+    is_inside: Value<'f>,
+}
+
+fn mirrored<'f>(points: Value<'f>, extent: &Dim, outside: Outside) -> Value<'f> {
+    let Outside::Mirror { about_centres } = outside else { return points };
+    let margin = if about_centres { 0.0 } else { 0.5 };
+    let span = (points.like(2.0 * margin - 1.0) + extent).maximum(0.5);
+    span - ((points + margin).floor_mod(span * 2.0) - span).abs() - margin
+}
+
+fn taps<'f>(
+    points: Value<'f>,
+    extent: &Dim,
+    method: Interpolation,
+    outside: Outside,
+) -> Vec<Tap<'f>> {
+    let tap = |pixel: Value<'f>, weight: Value<'f>| {
+        let pixel = mirrored(pixel, extent, outside);
+        let position = pixel.cast(DType::I64).minimum(&(extent - 1)).maximum(0);
+        Tap { position, weight, is_inside: pixel.ge(0.0) & pixel.lt(extent) }
+    };
+    let around = |offsets: &[f64], weight: fn(Value<'f>) -> Value<'f>| {
+        let pixels = offsets.iter().map(|&offset| points.floor() + offset);
+        pixels.map(|pixel| tap(pixel, weight((pixel - points).abs()))).collect()
+    };
+    match method {
+        Interpolation::Nearest => {
+            vec![tap(mirrored(points, extent, outside).round_even(), points.like(1.0))]
+        }
+        Interpolation::Linear => around(&[0.0, 1.0], |distance| 1.0 - distance),
+        Interpolation::Cubic => {
+            around(&[-1.0, 0.0, 1.0, 2.0], |distance| ops::cubic_weight(distance, -0.75))
+        }
+    }
+}
+
+/// Samples `images`, of shape (N, C, spatial...), at points with one coordinate tensor of shape
+/// (N, 1, P) for each spatial axis. The result is (N, C, P).
+pub(super) fn interpolate<'f>(
+    images: Value<'f>,
+    points: &[(Value<'f>, Interpolation)],
+    outside: Outside,
+) -> One<'f> {
+    require!(
+        images.rank() == points.len() + 2,
+        "{} does not have {} spatial axes",
+        images.ty(),
+        points.len()
+    );
+    require!((1..=4).contains(&points.len()), "an image has one to four spatial axes");
+    let axes = points
+        .iter()
+        .zip(images.dims_from(2))
+        .map(|(&(points, method), extent)| (taps(points, &extent, method, outside), extent));
+    let (corners, _) = axes
+        .reduce(|(outer, _), (inner, extent)| {
+            let pairs =
+                outer.iter().flat_map(|outer| inner.iter().map(move |inner| (outer, inner)));
+            let join = |(outer, inner): (&Tap<'f>, &Tap<'f>)| Tap {
+                position: outer.position * &extent + inner.position,
+                weight: outer.weight * inner.weight,
+                is_inside: outer.is_inside & inner.is_inside,
+            };
+            (pairs.map(join).collect(), extent)
+        })
+        .expect("there is at least one axis");
+    let pixels = images.merge_axes(2, points.len());
+    let term = |corner: &Tap<'f>| {
+        let take = ops::Take { batch_dims: 1, axis: Some(2), mode: ops::IndexMode::Fast };
+        let term =
+            pixels.apply_with(take, &[corner.position.squeeze(1)]).cast(corner.weight.dtype())
+                * corner.weight;
+        if outside == Outside::Zeros { corner.is_inside.select(term, 0.0) } else { term }
+    };
+    Ok(corners[1..].iter().fold(term(&corners[0]), |sum, corner| sum + term(corner)))
+}
+
+fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
+    use Interpolation::{Cubic, Linear, Nearest};
+    let (x, grid, about_centres) = (n.input(0), n.input(1).widen(), n.flag("align_corners"));
+    let rank = x.rank().saturating_sub(2);
+    require!(
+        grid.rank() == x.rank() && grid.dim(-1) == rank.into(),
+        "the grid {} does not fit {}",
+        grid.ty(),
+        x.ty()
+    );
+    let method = n.choice(
+        "mode",
+        &[
+            ("linear", Linear),
+            ("bilinear", Linear),
+            ("nearest", Nearest),
+            ("cubic", Cubic),
+            ("bicubic", Cubic),
+        ],
+    );
+    let outside = n.choice(
+        "padding_mode",
+        &[
+            ("zeros", Outside::Zeros),
+            ("border", Outside::Border),
+            ("reflection", Outside::Mirror { about_centres }),
+        ],
+    );
+    // The grid lists the coordinates from the last axis to the first, each from -1 to 1.
+    let points = |(axis, extent): (usize, &Dim)| {
+        let shifted = grid.pick(-1, rank - 1 - axis).merge_axes(1, rank).unsqueeze(1) + 1.0;
+        (
+            if about_centres {
+                shifted / 2.0 * &(extent - 1)
+            } else {
+                (shifted * extent - 1.0) / 2.0
+            },
+            method,
+        )
+    };
+    let points: Vec<_> = x.dims_from(2).iter().enumerate().map(points).collect();
+    let samples = interpolate(x, &points, outside)?;
+    Ok(samples.split_axis(2, &grid.shape()[1..=rank]).cast(x.dtype()))
+}
+
+fn affine_grid<'f>(n: &Node<'f>) -> One<'f> {
+    let (theta, size) = (n.input(0).widen(), n.input(1).to_shape());
+    let extents = size.get(2..).unwrap_or_default();
+    let ramp = |(axis, extent): (usize, &Dim)| {
+        let doubled = n.formula.iota(extent).cast(theta.dtype()) * 2.0;
+        let from_edge = if n.flag("align_corners") {
+            doubled / &(extent - 1).maximum(1)
+        } else {
+            (doubled + 1.0) / extent
+        };
+        (from_edge - 1.0).along(axis, extents.len()).broadcast_to(extents).flatten()
+    };
+    let mut columns: Vec<Value> = extents.iter().enumerate().rev().map(ramp).collect();
+    columns.push(theta.like(1.0).broadcast_to(&[extents.iter().product()]));
+    Ok(n.formula
+        .stack(&columns, 1)
+        .matmul_transposed(theta)
+        .split_axis(1, extents)
+        .cast(n.input(0).dtype()))
+}
+
+fn deform_conv<'f>(n: &Node<'f>) -> One<'f> {
+    let [x, weight, offsets] = n.inputs().map(Value::widen);
+    require!(
+        x.rank() > 2 && [weight.rank(), offsets.rank()] == [x.rank(); 2],
+        "its operands must have one rank, of 3 or more"
+    );
+    let (windows, places) = (stated_windows(n, &weight.dims_from(2))?, offsets.dims_from(2));
+    let [groups, offset_groups] =
+        ["group", "offset_group"].map(|name| Dim::from(n.count(name).unwrap_or(1)));
+    let [cells, count] =
+        [weight.dims_from(2), places.clone()].map(|dims| dims.iter().product::<Dim>());
+    // Each offset group of each sample is an image of its own.
+    let images = x
+        .split_axis(1, &[offset_groups.clone(), x.dim(1).floor_div(offset_groups)])
+        .merge_axes(0, 2);
+    let per_point = [images.dim(0), Dim::ONE, &cells * &count];
+    let offsets =
+        offsets.reshape(&[images.dim(0), cells.clone(), windows.len().into(), count.clone()]);
+    let points = |axis: usize| {
+        let regular = window_sources(n, &windows, &places, axis).flatten().cast(x.dtype());
+        (offsets.pick(2, axis).reshape(&per_point) + regular, Interpolation::Linear)
+    };
+    let samples =
+        interpolate(images, &(0..windows.len()).map(points).collect::<Vec<_>>(), Outside::Zeros)?;
+    let samples = n.optional(4).map_or(samples, |mask| samples * mask.widen().reshape(&per_point));
+    let depth = weight.dim(1) * cells;
+    let filters =
+        weight.reshape(&[groups.clone(), weight.dim(0).floor_div(&groups), depth.clone()]);
+    let sums = filters
+        .matmul(samples.reshape(&[x.dim(0), groups, depth, count]))
+        .merge_axes(1, 2)
+        .split_axis(2, &places);
+    Ok(with_channel_bias(sums, n.optional(3).map(Value::widen)).cast(n.input(0).dtype()))
+}
+
+#[rustfmt::skip]
+pub(super) const CONVERTERS: &[Converter] = &[
+    one("AffineGrid", 20, "align_corners", affine_grid),
+    one("DeformConv", 19, "dilations group kernel_shape offset_group pads strides", deform_conv),
+    one("GridSample", 16, "align_corners mode padding_mode", grid_sample),
+];

@@ -1,0 +1,273 @@
+//! Convolutions, pools and the other operators with a sliding window.
+
+use ops::{Pool, PoolKind, ReduceKind, ScatterMode, Window};
+
+use super::activation::swish;
+use super::prelude::*;
+
+fn dims(n: &Node, name: &str) -> Option<Vec<Dim>> {
+    Some(n.ints(name)?.into_iter().map(Dim::from).collect())
+}
+
+/// For `SAME_UPPER` and `SAME_LOWER`, whether an odd cell of padding goes at the end.
+fn same_padding(n: &Node) -> Option<bool> {
+    n.choice(
+        "auto_pad",
+        &[
+            ("NOTSET", None),
+            ("", None),
+            ("VALID", None),
+            ("SAME_UPPER", Some(true)),
+            ("SAME_LOWER", Some(false)),
+        ],
+    )
+}
+
+/// Windows of these sizes with the node's strides, dilations and explicit pads.
+pub(super) fn stated_windows(n: &Node, sizes: &[Dim]) -> Result<Vec<Window>, TypeError> {
+    let [strides, dilations] =
+        ["strides", "dilations"].map(|name| n.ints(name).unwrap_or_default());
+    let pads = dims(n, "pads")
+        .filter(|_| n.text("auto_pad").as_deref() != Some("VALID"))
+        .unwrap_or_default();
+    require!(
+        [0, 2 * sizes.len()].contains(&pads.len()),
+        "{} axes cannot have {} pads",
+        sizes.len(),
+        pads.len()
+    );
+    require!(
+        dims(n, "kernel_shape").is_none_or(|stated| stated.len() == sizes.len()),
+        "kernel_shape has the wrong length"
+    );
+    Window::for_each_axis(sizes, &strides, &dilations, &pads)
+}
+
+/// The windows over the spatial axes of `x`, with `auto_pad` applied.
+fn windows(n: &Node, x: Value, sizes: &[Dim]) -> Result<Vec<Window>, TypeError> {
+    require!(
+        x.rank() == sizes.len() + 2,
+        "a window of {} axes does not fit {}",
+        sizes.len(),
+        x.ty()
+    );
+    let pad = |(window, extent): (Window, Dim)| match same_padding(n) {
+        Some(odd_cell_after) => {
+            window.clone().with_padding(&window.padding_to_keep(&extent), odd_cell_after)
+        }
+        None => window,
+    };
+    Ok(stated_windows(n, sizes)?.into_iter().zip(x.dims_from(2)).map(pad).collect())
+}
+
+/// The convolution that a node's attributes describe.
+pub(super) fn convolution(
+    n: &Node,
+    x: Value,
+    weight: Value,
+) -> Result<ops::Convolution, TypeError> {
+    ops::Convolution::sliding(&windows(n, x, &weight.dims_from(2))?, n.count("group").unwrap_or(1))
+}
+
+/// `x` plus one number for each channel, if there are any.
+pub(super) fn with_channel_bias<'f>(x: Value<'f>, bias: Option<Value<'f>>) -> Value<'f> {
+    bias.map_or(x, |bias| x.apply_with(ops::BiasAdd::new(), &[bias]))
+}
+
+pub(super) fn conv<'f>(n: &Node<'f>) -> One<'f> {
+    let [x, weight] = n.inputs();
+    Ok(with_channel_bias(x.apply_with(convolution(n, x, weight)?, &[weight]), n.optional(2)))
+}
+
+fn conv_transpose<'f>(n: &Node<'f>) -> One<'f> {
+    let [x, weight] = n.inputs();
+    require!(x.rank() == weight.rank(), "the weight {} does not fit {}", weight.ty(), x.ty());
+    let mut windows = stated_windows(n, &weight.dims_from(2))?;
+    let mut extra = dims(n, "output_padding").unwrap_or(vec![Dim::ZERO; windows.len()]);
+    let extents = x.dims_from(2);
+    let stretched =
+        || windows.iter().zip(&extents).map(|(window, extent)| extent * window.stride).collect();
+    let target: Option<Vec<Dim>> =
+        dims(n, "output_shape").or_else(|| same_padding(n).map(|_| stretched()));
+    if let Some(target) = target {
+        require!(
+            target.len() >= windows.len() && extra.len() == windows.len(),
+            "output_shape or output_padding is too short"
+        );
+        // Some files list the batch and the channels too.
+        for (axis, target) in target[target.len() - windows.len()..].iter().enumerate() {
+            let unpadded = windows[axis].clone().with_padding(&Dim::ZERO, true);
+            let surplus = unpadded.transposed_count(&extents[axis]) + &extra[axis] - target;
+            windows[axis] =
+                unpadded.with_padding(&surplus.maximum(0), same_padding(n) == Some(true));
+            extra[axis] = &extra[axis] - surplus.minimum(0);
+        }
+    }
+    let spread = ops::ConvTranspose::spreading(&windows, &extra, n.count("group").unwrap_or(1))?;
+    Ok(with_channel_bias(x.apply_with(spread, &[weight]), n.optional(2)))
+}
+
+fn causal_conv<'f>(n: &Node<'f>) -> Many<'f> {
+    let [x, weight] = n.inputs();
+    let ([_, _, length], [channels, _, size]) = (x.dims(), weight.dims());
+    let windows = Window::for_each_axis(&[size], &[], &[n.count("dilation").unwrap_or(1)], &[])?;
+    let history = windows[0].span() - 1;
+    let joined = n
+        .optional(3)
+        .map_or(x.pad(2, &history, 0, 0.0), |past| n.formula.concatenate(&[past, x], 2));
+    let groups = n.demand_integer(n.formula.dim(&channels))?.max(1);
+    let sums =
+        joined.widen().apply_with(ops::Convolution::sliding(&windows, groups)?, &[weight.widen()]);
+    let sums = with_channel_bias(sums, n.optional(2).map(Value::widen));
+    let activates = n.choice("activation", &[("none", false), ("silu", true), ("swish", true)]);
+    Ok(vec![
+        (if activates { swish(sums, 1.0) } else { sums }).cast(x.dtype()),
+        joined.slice(2, &length, &length + history),
+    ])
+}
+
+/// The node's pool, and how many places it has on each spatial axis.
+fn pool(n: &Node, maximum: bool) -> Result<(Pool, Vec<Dim>), Fault> {
+    let x = n.input(0);
+    let windows = windows(n, x, &n.required("kernel_shape", dims)?)?;
+    let ceil_mode = n.flag("ceil_mode") && same_padding(n).is_none();
+    // Unlike Relay, the standard drops a last window that would start beyond the elements.
+    let count = |(window, extent): (&Window, Dim)| match ceil_mode {
+        true => {
+            window.count(&extent, true).minimum((extent + &window.before).ceil_div(window.stride))
+        }
+        false => window.count(&extent, false),
+    };
+    let pool = Pool::sliding(PoolKind::of(maximum, windows.len())?, &windows);
+    Ok((
+        Pool { ceil_mode, count_include_pad: n.flag("count_include_pad"), ..pool },
+        windows.iter().zip(x.dims_from(2)).map(count).collect(),
+    ))
+}
+
+fn cropped<'f>(x: Value<'f>, counts: &[Dim]) -> Value<'f> {
+    counts.iter().zip(2..).fold(x, |x, (count, axis)| x.slice(axis, 0, count))
+}
+
+pub(super) fn average_pool<'f>(n: &Node<'f>, x: Value<'f>) -> One<'f> {
+    let (pool, counts) = pool(n, false)?;
+    Ok(cropped(x.apply(pool), &counts))
+}
+
+fn max_pool<'f>(n: &Node<'f>) -> Many<'f> {
+    let (x, (pool, counts)) = (n.input(0), pool(n, true)?);
+    let values = cropped(x.apply(pool.clone()), &counts);
+    if !n.wants(1) {
+        return Ok(vec![values]);
+    }
+    let mut positions = cropped(
+        x.apply(ops::PoolCompanion::of(ops::PoolCompanionKind::MaxPosition, &pool)),
+        &counts,
+    );
+    let mut spatial = x.dims_from(2);
+    let plane: Dim = spatial.iter().product();
+    if n.flag("storage_order") {
+        spatial.reverse();
+        let column_major = n.formula.iota(&plane).reshape(&spatial).apply(ops::Transpose::new());
+        positions = column_major.flatten().take(positions, 0);
+    }
+    let planes = n.formula.iota(&(x.dim(0) * x.dim(1))).reshape(&x.dims_to(2));
+    Ok(vec![values, positions + planes.along(0, x.rank()) * &plane])
+}
+
+/// The `p`-norm, given a function that sums.
+fn norm<'f>(n: &Node<'f>, sum: impl FnOnce(Value<'f>) -> Value<'f>) -> Value<'f> {
+    let (x, order) = (n.input(0), n.count("p").unwrap_or(2) as f64);
+    sum(x.widen().abs().pow(order)).pow(1.0 / order).cast(x.dtype())
+}
+
+fn lp_pool<'f>(n: &Node<'f>) -> One<'f> {
+    let (pool, counts) = pool(n, false)?;
+    // With room for a whole last window, the mean times the size is the sum.
+    let roomy = |window: Window| Window { after: &window.after + window.stride, ..window };
+    let windows: Vec<Window> = pool.windows()?.into_iter().map(roomy).collect();
+    let means = Pool { count_include_pad: true, ..Pool::sliding(pool.kind, &windows) };
+    Ok(norm(n, |powers| {
+        cropped(powers.apply(means), &counts) * &pool.pool_size.iter().product::<Dim>()
+    }))
+}
+
+pub(super) fn over_space(x: Value<'_>, kind: ReduceKind) -> Value<'_> {
+    x.reduce(kind, &(2..x.rank()).collect::<Vec<_>>(), true)
+}
+
+fn max_unpool<'f>(n: &Node<'f>) -> One<'f> {
+    let [x, positions] = n.inputs();
+    let windows = windows(n, x, &n.required("kernel_shape", dims)?)?;
+    let spread =
+        windows.iter().zip(x.dims_from(2)).map(|(window, extent)| window.transposed_count(&extent));
+    let shape = n
+        .optional(2)
+        .map_or_else(|| x.dims_to(2).into_iter().chain(spread).collect(), Value::to_shape);
+    let zeros = n.formula.full(&[shape.iter().product()], x.dtype(), 0.0);
+    Ok(zeros
+        .apply_with(ops::ScatterElements::new(), &[positions.flatten(), x.flatten()])
+        .reshape(&shape))
+}
+
+/// The coordinate on spatial axis `axis` of each cell of each place, with the shape (cells..., places...).
+pub(super) fn window_sources<'f>(
+    n: &Node<'f>,
+    windows: &[Window],
+    places: &[Dim],
+    axis: usize,
+) -> Value<'f> {
+    let (window, rank) = (&windows[axis], windows.len());
+    let cells = (n.formula.iota(&window.size) * window.dilation).along(axis, 2 * rank);
+    let starts = (n.formula.iota(&places[axis]) * window.stride - &window.before)
+        .along(rank + axis, 2 * rank);
+    let sizes: Vec<Dim> = windows.iter().map(|window| window.size.clone()).collect();
+    (cells + starts).broadcast_to(&[&sizes, places].concat())
+}
+
+fn col2im<'f>(n: &Node<'f>) -> One<'f> {
+    let [columns, image, block] = n.inputs();
+    let extents: Vec<Dim> = n.demand_integers(image)?.into_iter().map(Dim::from).collect();
+    let sizes: Vec<Dim> = n.demand_integers(block)?.into_iter().map(Dim::from).collect();
+    require!(extents.len() == sizes.len(), "the image and the block must have one rank");
+    let windows = stated_windows(n, &sizes)?;
+    let places: Vec<Dim> =
+        windows.iter().zip(&extents).map(|(window, extent)| window.count(extent, false)).collect();
+    let padded: Vec<Dim> = windows
+        .iter()
+        .zip(&extents)
+        .map(|(window, extent)| extent + &window.before + &window.after)
+        .collect();
+    let position = (0..windows.len()).fold(n.formula.dim(&Dim::ZERO), |outer, axis| {
+        outer * &padded[axis] + window_sources(n, &windows, &places, axis) + &windows[axis].before
+    });
+    let leading = [columns.dim(0), columns.dim(1).floor_div(sizes.iter().product::<Dim>())];
+    let [blocks, canvas] =
+        [position.size(), padded.iter().product()].map(|size| [&leading[..], &[size]].concat());
+    let add = ops::ScatterElements { axis: 2, reduction: ScatterMode::Add };
+    let sums = n
+        .formula
+        .full(&canvas, columns.dtype(), 0.0)
+        .apply_with(add, &[position.flatten().broadcast_to(&blocks), columns.reshape(&blocks)]);
+    let crop = |image: Value<'f>, (window, axis): (&Window, usize)| {
+        image.pad(axis, -&window.before, -&window.after, 0.0)
+    };
+    Ok(windows.iter().zip(2..).fold(sums.split_axis(2, &padded), crop))
+}
+
+pub(super) const CONVOLUTION: &str = "auto_pad dilations group kernel_shape pads strides";
+
+#[rustfmt::skip]
+pub(super) const CONVERTERS: &[Converter] = &[
+    one("AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", |n| average_pool(n, n.input(0))),
+    many("CausalConvWithState", 27, "activation dilation", causal_conv),
+    one("Col2Im", 18, "dilations pads strides", col2im),
+    one("Conv", 1, CONVOLUTION, conv),
+    one("ConvTranspose", 1, "auto_pad dilations group kernel_shape output_padding output_shape pads strides", conv_transpose),
+    one("GlobalAveragePool", 1, "", |n| Ok(over_space(n.input(0), ReduceKind::Mean))),
+    one("GlobalLpPool", 2, "p", |n| Ok(norm(n, |powers| over_space(powers, ReduceKind::Sum)))),
+    one("GlobalMaxPool", 1, "", |n| Ok(over_space(n.input(0), ReduceKind::Max))),
+    one("LpPool", 2, "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool),
+    many("MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", max_pool),
+    one("MaxUnpool", 9, "kernel_shape pads strides", max_unpool),
+];

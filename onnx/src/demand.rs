@@ -1,0 +1,115 @@
+//! Operands whose values must be known when importing.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use rustc_hash::FxHashSet;
+use tenon_relay::ops::Measure;
+use tenon_relay::{NodeId, Value};
+use tenon_te::Array;
+
+use crate::ImportError;
+use crate::error::Fault;
+use crate::graph::Importer;
+
+/// What an import must be given before it can go on.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Demand {
+    /// The node that needs it, unless the graph's interface does.
+    pub node: Option<String>,
+    /// The inputs whose values are needed.
+    pub values: BTreeSet<String>,
+    /// The inputs whose shapes are needed.
+    pub shapes: BTreeSet<String>,
+    /// The named dimensions whose values are needed.
+    pub dimensions: BTreeSet<String>,
+}
+
+impl Demand {
+    /// Whether nothing is needed.
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty() && self.shapes.is_empty() && self.dimensions.is_empty()
+    }
+}
+
+impl fmt::Display for Demand {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let kinds = [
+            ("the value of input", &self.values),
+            ("the shape of input", &self.shapes),
+            ("the value of dimension", &self.dimensions),
+        ];
+        let needs = kinds
+            .iter()
+            .flat_map(|(kind, names)| names.iter().map(move |name| format!("{kind} {name:?}")));
+        let needs = needs.collect::<Vec<_>>().join(" and ");
+        match &self.node {
+            Some(node) => write!(f, "node {node:?} has no type until {needs} is known"),
+            None => write!(f, "the model has no type until {needs} is known"),
+        }
+    }
+}
+
+impl Importer<'_> {
+    /// What `value` is computed from, or nothing if it depends on a loop's variables.
+    pub(crate) fn sources(&self, value: Value, node: &str) -> Option<Demand> {
+        let mut demand = Demand { node: Some(node.to_owned()), ..Demand::default() };
+        self.formula.with_builder(|b| {
+            let graph = b.graph();
+            let (mut pending, mut seen) = (vec![value.id()], FxHashSet::<NodeId>::default());
+            let mut bound = FxHashSet::default();
+            while let Some(id) = pending.pop() {
+                if !seen.insert(id) {
+                    continue;
+                }
+                let node = &graph[id];
+                bound.extend(node.kind.binders());
+                if let Some(position) =
+                    self.parameters.iter().position(|&parameter| parameter == id)
+                {
+                    demand.values.insert(self.model.inputs()[position].name.clone());
+                    continue;
+                }
+                let symbols = match node.as_call() {
+                    // A shape needs only the dimensions of its operand, and not the elements.
+                    Some((op, operands)) if op.is::<Measure>() => graph[operands[0]].ty.symbols(),
+                    call => {
+                        pending.extend(node.kind.operands());
+                        call.map_or_else(Vec::new, |(op, _)| op.symbols().to_vec())
+                    }
+                };
+                for symbol in symbols {
+                    match graph.definition(&symbol) {
+                        Some(definer) if !self.parameters.contains(&definer) => {
+                            pending.push(definer)
+                        }
+                        _ => drop(demand.dimensions.insert(symbol.name().to_owned())),
+                    }
+                }
+            }
+            let is_free = |id: &NodeId| {
+                graph[*id].variable_name().is_some()
+                    && !bound.contains(id)
+                    && !self.parameters.contains(id)
+            };
+            (!seen.iter().any(is_free)).then_some(demand)
+        })
+    }
+
+    /// The value of an operand of `node`, or the [`Demand`] that would make it known.
+    pub(crate) fn demand(&self, value: Value, node: &str) -> Result<Array, Fault> {
+        self.formula.check()?;
+        if let Some(array) = value.to_array() {
+            return Ok(array);
+        }
+        let in_loop =
+            "an operand that decides an axis or a rank changes from one iteration to the next";
+        let demand = self.sources(value, node).ok_or_else(|| Fault::Here(in_loop.to_owned()))?;
+        if !demand.is_empty() {
+            return Err(ImportError::Demand(demand).into());
+        }
+        let module = self.formula.with_builder(|b| b.clone().finish(&[], value.id()));
+        self.host.evaluate(module).map_err(Fault::Here)
+    }
+}

@@ -1,0 +1,91 @@
+//! Why a file does not become a graph.
+
+use std::fmt::{self, Write};
+
+use tenon_relay::TypeError;
+
+use crate::{Demand, TensorError};
+
+/// Why a model cannot be imported.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum ImportError {
+    #[error("the file is truncated: it ends in the middle of the model")]
+    Truncated,
+    #[error("the file is not an ONNX model: {0}")]
+    NotOnnx(String),
+    #[error("the model uses what tenon does not support:{}", list(.0))]
+    Unsupported(Vec<Unsupported>),
+    #[error("tensor {name:?}: {cause}")]
+    Tensor { name: String, cause: TensorError },
+    #[error("node {node:?} ({}): {cause}", .operator.escape_debug())]
+    Node { node: String, operator: String, cause: String },
+    #[error("the graph is invalid: {0}")]
+    Graph(String),
+    /// Not a fault in the model: the import can be repeated once these are known.
+    #[error("{0}")]
+    Demand(Demand),
+}
+
+/// One thing that tenon cannot run, and where a model uses it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Unsupported {
+    /// The operator, attribute or element type.
+    pub what: String,
+    /// The first node, input or initializer that uses it.
+    pub place: String,
+    /// How many use it.
+    pub count: usize,
+}
+
+impl fmt::Display for Unsupported {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}, in {}", self.what, self.place)?;
+        if self.count > 1 { write!(f, " and {} more", self.count - 1) } else { Ok(()) }
+    }
+}
+
+fn list(items: &[Unsupported]) -> String {
+    items.iter().fold(String::new(), |mut text, item| {
+        let _ = write!(text, "\n  {item}");
+        text
+    })
+}
+
+/// Why a converter gave up.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    /// Something is wrong with the node being converted, which the importer goes on to name.
+    Here(String),
+    /// The error already says where it is.
+    Located(ImportError),
+}
+
+impl From<ImportError> for Fault {
+    fn from(error: ImportError) -> Self {
+        Self::Located(error)
+    }
+}
+
+impl From<TypeError> for Fault {
+    fn from(error: TypeError) -> Self {
+        Self::Here(error.to_string())
+    }
+}
+
+impl From<TensorError> for Fault {
+    fn from(error: TensorError) -> Self {
+        Self::Here(error.to_string())
+    }
+}
+
+impl From<tenon_relay::Error> for Fault {
+    fn from(error: tenon_relay::Error) -> Self {
+        Self::Here(match error.operator {
+            Some(operator) => format!("{operator}: {}", error.cause),
+            None => error.cause.to_string(),
+        })
+    }
+}

@@ -1,0 +1,202 @@
+//! A decoded file, its interface, and the start of an import.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::Bytes;
+use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_relay::{Dim, Module};
+use tenon_te::{Array, DType, Var};
+
+use crate::proto::{DimensionValue, GraphProto, ModelProto, ValueInfoProto};
+use crate::tensor::element_type;
+use crate::{ImportError, graph, survey};
+
+/// What an import needs from the program around it.
+pub trait Host {
+    /// The whole of a file beside the model. `location` is relative and has no `..` in it. An
+    /// error completes the sentence "the file ...".
+    fn external_file(&self, location: &Path) -> Result<Bytes, String>;
+
+    /// The result of a module whose `@main` takes nothing and gives one tensor.
+    fn evaluate(&self, module: Module) -> Result<Array, String>;
+}
+
+/// What one import takes as given, beyond what the file says.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Specialization {
+    /// The values of some inputs. They stay parameters of the result, but are not read.
+    pub values: BTreeMap<String, Array>,
+    /// The shapes of some inputs.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The values of some named dimensions.
+    pub dimensions: BTreeMap<String, i64>,
+}
+
+impl Specialization {
+    /// The extents of an input, unless even its rank is open.
+    pub fn shape_of(&self, input: &Input) -> Option<Vec<Dim>> {
+        let value = |symbol: &Var| self.dimensions.get(symbol.name()).map(|&value| value.into());
+        let given = self.values.get(&input.name).map(Array::shape);
+        match given.or(self.shapes.get(&input.name).map(Vec::as_slice)) {
+            Some(shape) => Some(shape.iter().map(|&extent| extent.into()).collect()),
+            None => Some(input.shape.as_ref()?.iter().map(|dim| dim.substitute(&value)).collect()),
+        }
+    }
+}
+
+/// An input as the file declares it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Input {
+    /// Its name.
+    pub name: String,
+    /// Its element type.
+    pub dtype: DType,
+    /// Its extents, unless even the rank is left open. One that has no name is given one.
+    pub shape: Option<Vec<Dim>>,
+}
+
+/// An ONNX model. Its weights are still slices of the bytes that it was decoded from.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub(crate) proto: ModelProto,
+    pub(crate) graph: GraphProto,
+    inputs: Vec<Input>,
+}
+
+impl Model {
+    /// Reads a file's contents, and refuses a model that uses anything unsupported.
+    pub fn decode(bytes: Bytes) -> Result<Self, ImportError> {
+        let mut proto =
+            ModelProto::decode(bytes.clone()).map_err(|error| match ends_early(&bytes) {
+                true => ImportError::Truncated,
+                false => ImportError::NotOnnx(error.to_string()),
+            })?;
+        let graph =
+            proto.graph.take().ok_or_else(|| ImportError::NotOnnx("it has no graph".into()))?;
+        if proto.opset_import.is_empty() && proto.ir_version >= 3 {
+            // The opsets are written after the graph.
+            return Err(ImportError::NotOnnx("it names no opset, so it may be truncated".into()));
+        }
+        survey::check(&proto, &graph)?;
+        let inputs = declared_inputs(&graph)?;
+        Ok(Self { proto, graph, inputs })
+    }
+
+    /// The inputs that a caller must give. Initializers are weights, even if listed as inputs.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// The names of the outputs.
+    pub fn output_names(&self) -> Vec<String> {
+        self.graph.output.iter().map(|output| output.name.clone()).collect()
+    }
+
+    /// The producer, the opsets, and the file's own metadata, as keys and values.
+    pub fn metadata(&self) -> Vec<(String, String)> {
+        let ModelProto { producer_name, producer_version, opset_import, metadata_props, .. } =
+            &self.proto;
+        let producer = (
+            "producer".to_owned(),
+            format!("{producer_name} {producer_version}").trim().to_owned(),
+        );
+        let opsets = opset_import.iter().map(|opset| {
+            (format!("opset {}", opset.domain).trim().to_owned(), opset.version.to_string())
+        });
+        let own = metadata_props.iter().map(|entry| (entry.key.clone(), entry.value.clone()));
+        Some(producer)
+            .filter(|(_, name)| !name.is_empty())
+            .into_iter()
+            .chain(opsets)
+            .chain(own)
+            .collect()
+    }
+
+    /// The module whose `@main` takes [`inputs`](Self::inputs) and gives the outputs.
+    pub fn import(&self, given: &Specialization, host: &dyn Host) -> Result<Module, ImportError> {
+        graph::import(self, given, host)
+    }
+}
+
+/// Whether the bytes start as a model does, and stop inside one of its fields.
+fn ends_early(mut bytes: &[u8]) -> bool {
+    let starts_with_ir_version = bytes.first() == Some(&0x08);
+    while starts_with_ir_version && !bytes.is_empty() {
+        let Ok((_, wire_type)) = decode_key(&mut bytes) else { return bytes.is_empty() };
+        let Ok(number) = decode_varint(&mut bytes) else { return bytes.len() < 10 };
+        match wire_type {
+            WireType::Varint => {}
+            WireType::LengthDelimited if number > bytes.len() as u64 => return true,
+            WireType::LengthDelimited => bytes = &bytes[number as usize..],
+            _ => return false,
+        }
+    }
+    false
+}
+
+fn declared_inputs(graph: &GraphProto) -> Result<Vec<Input>, ImportError> {
+    let sparse = graph.sparse_initializer.iter().filter_map(|sparse| sparse.values.as_ref());
+    let weights: FxHashSet<&str> =
+        graph.initializer.iter().chain(sparse).map(|tensor| &*tensor.name).collect();
+    let (mut symbols, mut seen) = (Symbols::default(), FxHashSet::default());
+    let input = |info: &ValueInfoProto| {
+        let fault = |reason: &str| ImportError::Graph(format!("input {:?} {reason}", info.name));
+        let declared = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
+        let declared = declared.ok_or_else(|| fault("has no type"))?;
+        let dtype =
+            element_type(declared.elem_type.into()).map_err(|_| fault("has no element type"))?;
+        if !seen.insert(info.name.clone()) {
+            return Err(fault("is declared twice"));
+        }
+        let mut extent = |axis: usize, value: &Option<DimensionValue>| match value {
+            Some(DimensionValue::Number(extent @ 0..)) => Dim::from(*extent),
+            Some(DimensionValue::Name(name)) if !UNNAMED.contains(&name.as_str()) => {
+                symbols.named(name)
+            }
+            _ => symbols.fresh(&format!("{}_{axis}", info.name)),
+        };
+        let shape = declared.shape.as_ref().map(|shape| {
+            shape.dim.iter().enumerate().map(|(axis, dim)| extent(axis, &dim.value)).collect()
+        });
+        Ok(Input { name: info.name.clone(), dtype, shape })
+    };
+    graph.input.iter().filter(|info| !weights.contains(&*info.name)).map(input).collect()
+}
+
+/// What exporters write for an extent that they know nothing about. Two of them need not be equal.
+const UNNAMED: [&str; 6] = ["", "?", "*", "-1", "None", "unk"];
+
+/// Gives each dimension name a symbol whose own name can be written in Relay text.
+#[derive(Default)]
+struct Symbols {
+    by_name: FxHashMap<String, Dim>,
+    taken: FxHashSet<String>,
+}
+
+impl Symbols {
+    fn named(&mut self, name: &str) -> Dim {
+        if let Some(symbol) = self.by_name.get(name) {
+            return symbol.clone();
+        }
+        let symbol = self.fresh(name);
+        self.by_name.insert(name.to_owned(), symbol.clone());
+        symbol
+    }
+
+    fn fresh(&mut self, hint: &str) -> Dim {
+        let words = hint.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+        let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
+        if !name.starts_with(|letter: char| letter.is_ascii_alphabetic()) {
+            name.insert(0, 'd');
+        }
+        while !self.taken.insert(name.clone()) {
+            name = format!("{name}_{}", self.taken.len());
+        }
+        Var::named(&name).into()
+    }
+}

@@ -1,0 +1,120 @@
+//! Finds everything in a model that cannot be imported, before any of it is converted.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::convert::{self, NEWEST_OPSET};
+use crate::graph::{Functions, domain_of, label, opset_of};
+use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto};
+use crate::tensor::{element_type, is_four_bit, type_name};
+use crate::{ImportError, Unsupported};
+
+/// The attributes whose value is the code of an element type, or 0 for none.
+const TYPE_ATTRIBUTES: [&str; 5] =
+    ["to", "dtype", "output_dtype", "output_datatype", "output_type"];
+
+pub(crate) fn check(model: &ModelProto, graph: &GraphProto) -> Result<(), ImportError> {
+    let mut survey = Survey { functions: Functions::of(model), ..Survey::default() };
+    for (kind, values) in [("input", &graph.input), ("output", &graph.output)] {
+        for value in values.iter().filter(|value| value.r#type.is_some()) {
+            let place = || format!("{kind} {:?}", value.name);
+            match value.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref()) {
+                Some(tensor) => survey.element_type(tensor.elem_type.into(), place),
+                None => {
+                    survey.report("a sequence, map or optional as an input or output".into(), place)
+                }
+            }
+        }
+    }
+    survey.graph(graph, &model.opset_import);
+    while let Some((node, opsets)) = survey.pending.pop_front() {
+        survey.node(node, opsets, &model.opset_import);
+    }
+    if survey.found.is_empty() { Ok(()) } else { Err(ImportError::Unsupported(survey.found)) }
+}
+
+#[derive(Default)]
+struct Survey<'m> {
+    functions: Functions<'m>,
+    pending: std::collections::VecDeque<(&'m NodeProto, &'m [OperatorSetIdProto])>,
+    entered: FxHashSet<[&'m str; 3]>,
+    /// The 4-bit initializers. They are widened, which is right only where they are dequantised.
+    widened: FxHashMap<&'m str, i64>,
+    found: Vec<Unsupported>,
+    positions: FxHashMap<String, usize>,
+}
+
+impl<'m> Survey<'m> {
+    fn report(&mut self, what: String, place: impl FnOnce() -> String) {
+        let position = *self.positions.entry(what.clone()).or_insert(self.found.len());
+        match self.found.get_mut(position) {
+            Some(earlier) => earlier.count += 1,
+            None => self.found.push(Unsupported { what, place: place(), count: 1 }),
+        }
+    }
+
+    fn element_type(&mut self, code: i64, place: impl FnOnce() -> String) {
+        if code != 0 && element_type(code).is_err() {
+            self.report(format!("element type {}", type_name(code)), place);
+        }
+    }
+
+    fn graph(&mut self, graph: &'m GraphProto, opsets: &'m [OperatorSetIdProto]) {
+        for TensorProto { name, data_type, .. } in &graph.initializer {
+            match i64::from(*data_type) {
+                code if is_four_bit(code) => drop(self.widened.insert(name, code)),
+                code => self.element_type(code, || format!("initializer {name:?}")),
+            }
+        }
+        self.pending.extend(graph.node.iter().map(|node| (node, opsets)));
+    }
+
+    fn node(
+        &mut self,
+        node: &'m NodeProto,
+        opsets: &'m [OperatorSetIdProto],
+        defaults: &[OperatorSetIdProto],
+    ) {
+        let place = || format!("node {:?}", label(node));
+        let domain = domain_of(&node.domain);
+        let operator =
+            format!("{domain}{}{}", if domain.is_empty() { "" } else { "." }, node.op_type);
+        let operator = operator.escape_debug().to_string();
+        for attribute in &node.attribute {
+            attribute.g.iter().for_each(|graph| self.graph(graph, opsets));
+            attribute.t.iter().for_each(|tensor| self.element_type(tensor.data_type.into(), place));
+        }
+        if !["DequantizeLinear", "GatherBlockQuantized"].contains(&&*node.op_type) {
+            let codes: Vec<i64> =
+                node.input.iter().filter_map(|name| self.widened.get(&**name).copied()).collect();
+            codes.into_iter().for_each(|code| self.element_type(code, place));
+        }
+        if let Some(function) = self.functions.called_by(node) {
+            if self.entered.insert([domain, &node.op_type, &node.overload]) {
+                self.pending
+                    .extend(function.node.iter().map(|node| (node, &function.opset_import[..])));
+            }
+            return;
+        }
+        let Some(converter) = convert::find(domain, &node.op_type) else {
+            return self.report(format!("operator {operator}"), place);
+        };
+        let opset = opset_of(domain, opsets, defaults);
+        if opset > NEWEST_OPSET {
+            return self
+                .report(format!("opset {opset} (the newest supported is {NEWEST_OPSET})"), place);
+        }
+        if opset < converter.since {
+            return self.report(
+                format!("operator {operator} in opset {opset} (it needs {})", converter.since),
+                place,
+            );
+        }
+        for attribute in &node.attribute {
+            if !converter.accepts(&attribute.name) {
+                self.report(format!("attribute {:?} of {operator}", attribute.name), place);
+            } else if TYPE_ATTRIBUTES.contains(&&*attribute.name) {
+                self.element_type(attribute.i, place);
+            }
+        }
+    }
+}
