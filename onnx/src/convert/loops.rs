@@ -185,7 +185,16 @@ fn recurse<'f>(formula: &'f Formula, goes_on: Value<'f>, carried: &[Carried<'f>]
     formula.build(|b| {
         let done = b.tuple(&variables);
         let parameters = variables.iter().map(|&variable| b.ty(variable).clone()).collect();
-        let itself = b.variable("loop", Type::function(parameters, b.ty(done).clone()));
+        // A varying extent is not the same at the end as in the arguments.
+        let is_varying = |dim: &Dim| {
+            dim.as_var()
+                .and_then(|symbol| b.graph().definition(symbol))
+                .is_some_and(|definer| variables.contains(&definer))
+        };
+        let result = b
+            .ty(done)
+            .map_dims(&mut |dim| if is_varying(dim) { Var::fresh().into() } else { dim.clone() });
+        let itself = b.variable("loop", Type::function(parameters, result));
         let again = b.apply(itself, &next)?;
         let body = b.if_else(goes_on.id(), again, done)?;
         let (function, start) = (b.function(&variables, body), b.apply(itself, &initial)?);
