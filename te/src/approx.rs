@@ -17,6 +17,19 @@ pub fn approximate(op: UnaryOp, x: &Expr) -> Option<Expr> {
     }
 }
 
+/// [`BinaryOp::Scale`] of two `float32`, for processors without the instruction. It takes two
+/// factors, since the power itself may be out of range.
+pub fn scale(x: &Expr, exponent: &Expr) -> Expr {
+    let exponent =
+        (exponent + ROUNDER).reinterpret(DType::I32) - i64::from((ROUNDER as f32).to_bits());
+    let power = |exponent: Expr| ((exponent + 127) << 23).reinterpret(DType::F32);
+    let half = &exponent >> 1;
+    x * power(&exponent - &half) * power(half)
+}
+
+/// Adding this rounds a small number to a whole one, which is left in the low bits.
+const ROUNDER: f64 = (3 << 22) as f64;
+
 /// The coefficients are in order of rising power.
 fn polynomial(x: &Expr, coefficients: &[f64]) -> Expr {
     let (highest, lower) = coefficients.split_last().expect("there is a coefficient");
@@ -28,8 +41,6 @@ const LN_2: [f64; 2] = [0.693359375, std::f64::consts::LN_2 - 0.693359375];
 
 /// Within 2 ULP.
 fn exp(x: &Expr) -> Expr {
-    /// Adding this rounds a small number to a whole one.
-    const ROUNDER: f64 = (3 << 22) as f64;
     // Beyond these bounds the result is 0 or infinity.
     let x = x.maximum(-105.0).minimum(89.0);
     let exponent = x.mul_add(std::f64::consts::LOG2_E, ROUNDER) - ROUNDER;

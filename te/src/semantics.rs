@@ -276,6 +276,15 @@ impl Arithmetic for bool {
 }
 
 impl UnaryOp {
+    /// Every operation.
+    pub const ALL: &[UnaryOp] = {
+        use UnaryOp::*;
+        &[
+            Neg, Abs, Not, Sqrt, Floor, Ceil, Trunc, RoundEven, Exp, Expm1, Log, Log1p, Log2,
+            Log10, Tanh, Erf, Sin, Cos, Tan, Sinh, Cosh, Asin, Acos, Atan, Asinh, Acosh, Atanh,
+        ]
+    };
+
     /// The operation on a scalar.
     pub fn apply(self, x: Scalar) -> Scalar {
         with_element!(x.dtype(), T => x.get::<T>().unary(self).into())
@@ -292,6 +301,12 @@ impl UnaryOp {
 }
 
 impl BinaryOp {
+    /// Every operation.
+    pub const ALL: &[BinaryOp] = {
+        use BinaryOp::*;
+        &[Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Scale, DotPairs, DotBytes]
+    };
+
     /// The operation on two scalars, in the type of the first.
     pub fn apply(self, a: Scalar, b: Scalar) -> Scalar {
         with_element!(a.dtype(), T => a.get::<T>().binary(self, b.get()).into())

@@ -1,0 +1,79 @@
+//! The processor that this program runs on.
+
+use tenon_te::{Isa, Target};
+
+/// Whether this processor can run code for `isa`.
+pub fn supports(isa: Isa) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        let avx2 = has!("avx2") && has!("fma") && has!("f16c");
+        match isa {
+            Isa::Avx2 => return avx2,
+            Isa::Avx512 => {
+                return avx2
+                    && has!("avx512f")
+                    && has!("avx512bw")
+                    && has!("avx512dq")
+                    && has!("avx512vl");
+            }
+            _ => {}
+        }
+    }
+    isa == Isa::Portable
+}
+
+/// The widest instruction set that this processor has.
+pub fn best_isa() -> Isa {
+    Isa::ALL.iter().copied().rfind(|&isa| supports(isa)).unwrap_or(Isa::Portable)
+}
+
+pub(crate) fn has_byte_dot() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::is_x86_feature_detected!("avx512vnni");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+pub(crate) fn has_fma() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::is_x86_feature_detected!("fma");
+    #[cfg(not(target_arch = "x86_64"))]
+    true
+}
+
+/// This processor, when it runs `isa`.
+pub fn target(isa: Isa) -> Target {
+    let mut target = Target::new(isa);
+    target.byte_dot = isa == Isa::Avx512 && has_byte_dot();
+    #[cfg(target_arch = "x86_64")]
+    for cache in raw_cpuid::CpuId::new().get_cache_parameters().into_iter().flatten() {
+        let lines = cache.associativity() * cache.physical_line_partitions() * cache.sets();
+        let bytes = (lines * cache.coherency_line_size()) as i64;
+        match (cache.level(), cache.cache_type()) {
+            (1, raw_cpuid::CacheType::Data) => target.l1_bytes = bytes,
+            (2, _) => target.l2_bytes = bytes,
+            _ => {}
+        }
+    }
+    target
+}
+
+/// The processor's name, which tells apart the machines that a measurement may not carry over to.
+pub fn processor_name() -> String {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let cpu = raw_cpuid::CpuId::new();
+        if let (Some(brand), Some(features)) =
+            (cpu.get_processor_brand_string(), cpu.get_feature_info())
+        {
+            return format!(
+                "{} (family {}, model {})",
+                brand.as_str().trim(),
+                features.family_id(),
+                features.model_id()
+            );
+        }
+    }
+    std::env::consts::ARCH.to_owned()
+}

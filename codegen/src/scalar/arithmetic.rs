@@ -1,0 +1,252 @@
+//! The scalar semantics of `te`, in Cranelift's instructions. Rare operations call the table itself.
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::types::{F32, F64, I32, I64};
+use cranelift_codegen::ir::{AbiParam, InstBuilder, MemFlagsData, Signature, Type, Value};
+use tenon_te::{BinaryOp, CompareOp, DType, Expr, ExprKind, Scalar, UnaryOp};
+
+use super::Translator;
+
+pub fn machine_type(dtype: DType) -> Type {
+    match dtype {
+        DType::F32 => F32,
+        DType::F64 => F64,
+        _ => {
+            Type::int_with_byte_size(dtype.size() as u16).expect("elements have 1, 2, 4 or 8 bytes")
+        }
+    }
+}
+
+pub fn float_condition(op: CompareOp) -> FloatCC {
+    match op {
+        CompareOp::Eq => FloatCC::Equal,
+        CompareOp::Ne => FloatCC::NotEqual,
+        CompareOp::Lt => FloatCC::LessThan,
+        CompareOp::Le => FloatCC::LessThanOrEqual,
+        CompareOp::Gt => FloatCC::GreaterThan,
+        _ => FloatCC::GreaterThanOrEqual,
+    }
+}
+
+fn int_condition(op: CompareOp) -> IntCC {
+    match op {
+        CompareOp::Eq => IntCC::Equal,
+        CompareOp::Ne => IntCC::NotEqual,
+        CompareOp::Lt => IntCC::SignedLessThan,
+        CompareOp::Le => IntCC::SignedLessThanOrEqual,
+        CompareOp::Gt => IntCC::SignedGreaterThan,
+        _ => IntCC::SignedGreaterThanOrEqual,
+    }
+}
+
+/// What generated code calls: an operation and a type, as positions in their lists, and operand bits.
+type Helper = extern "C" fn(usize, usize, u64, u64) -> u64;
+
+extern "C" fn unary_helper(op: usize, dtype: usize, x: u64, _: u64) -> u64 {
+    UnaryOp::ALL[op].apply(Scalar::from_bits(DType::ALL[dtype], x)).bits()
+}
+
+extern "C" fn binary_helper(op: usize, dtype: usize, a: u64, b: u64) -> u64 {
+    let [a, b] = [a, b].map(|bits| Scalar::from_bits(DType::ALL[dtype], bits));
+    BinaryOp::ALL[op].apply(a, b).bits()
+}
+
+extern "C" fn cast_helper(to: usize, from: usize, x: u64, _: u64) -> u64 {
+    Scalar::from_bits(DType::ALL[from], x).cast(DType::ALL[to]).bits()
+}
+
+fn position<T: PartialEq>(list: &[T], item: T) -> usize {
+    list.iter().position(|own| *own == item).expect("the list is complete")
+}
+
+impl Translator<'_, '_> {
+    /// An operation that needs only the values of its operands.
+    pub(super) fn operation(&mut self, expr: &Expr, operands: &[Value]) -> Value {
+        let dtype = expr.dtype();
+        match (expr.kind(), operands) {
+            (ExprKind::Constant(value), _) => {
+                let bits = self.b.ins().iconst(I64, value.bits() as i64);
+                self.narrowed(bits, dtype)
+            }
+            (ExprKind::Unary(op, _), &[x]) => self.unary(*op, dtype, x),
+            (ExprKind::Binary(op, ..), &[a, b]) => self.binary(*op, dtype, a, b),
+            (ExprKind::Compare(op, first, _), &[a, b]) => match first.dtype() {
+                dtype if dtype.is_float() => self.b.ins().fcmp(float_condition(*op), a, b),
+                dtype if dtype.is_signed() => self.b.ins().icmp(int_condition(*op), a, b),
+                _ => self.b.ins().icmp(int_condition(*op).unsigned(), a, b),
+            },
+            (ExprKind::MulAdd(..), &[a, b, c]) if dtype.is_float() && self.context.has_fma => {
+                self.b.ins().fma(a, b, c)
+            }
+            (ExprKind::MulAdd(..), &[a, b, c]) => {
+                let product = self.binary(BinaryOp::Mul, dtype, a, b);
+                self.binary(BinaryOp::Add, dtype, product, c)
+            }
+            (ExprKind::Cast(from), &[x]) => self.cast(x, from.dtype(), dtype),
+            (ExprKind::Reinterpret(_), &[x]) => self.bitcast(machine_type(dtype), x),
+            (ExprKind::FromHalfBits(_), &[x]) => self.widen_half(x),
+            (ExprKind::ToHalfBits(_), &[x]) => {
+                self.call(cast_helper, position(DType::ALL, DType::F16), DType::F32, [x, x], dtype)
+            }
+            (ExprKind::Select(..), &[condition, a, b]) => self.b.ins().select(condition, a, b),
+            _ => unreachable!("indices, reads and guards are not operations"),
+        }
+    }
+
+    pub(super) fn widen_half(&mut self, bits: Value) -> Value {
+        self.call(
+            cast_helper,
+            position(DType::ALL, DType::F32),
+            DType::F16,
+            [bits, bits],
+            DType::F32,
+        )
+    }
+
+    fn bitcast(&mut self, to: Type, x: Value) -> Value {
+        if self.b.func.dfg.value_type(x) == to {
+            x
+        } else {
+            self.b.ins().bitcast(to, MemFlagsData::new(), x)
+        }
+    }
+
+    /// An integer in another width, extended by its sign if it is `signed`.
+    fn resize(&mut self, x: Value, signed: bool, to: Type) -> Value {
+        match self.b.func.dfg.value_type(x).bits().cmp(&to.bits()) {
+            std::cmp::Ordering::Equal => x,
+            std::cmp::Ordering::Greater => self.b.ins().ireduce(to, x),
+            std::cmp::Ordering::Less if signed => self.b.ins().sextend(to, x),
+            std::cmp::Ordering::Less => self.b.ins().uextend(to, x),
+        }
+    }
+
+    pub(super) fn widened_bits(&mut self, x: Value, dtype: DType) -> Value {
+        let bits = self.bitcast(machine_type(dtype).as_int(), x);
+        self.resize(bits, dtype.is_signed(), I64)
+    }
+
+    /// The inverse of [`widened_bits`](Self::widened_bits).
+    fn narrowed(&mut self, bits: Value, dtype: DType) -> Value {
+        let bits = self.resize(bits, false, machine_type(dtype).as_int());
+        self.bitcast(machine_type(dtype), bits)
+    }
+
+    fn call(
+        &mut self,
+        helper: Helper,
+        op: usize,
+        dtype: DType,
+        operands: [Value; 2],
+        result: DType,
+    ) -> Value {
+        let mut signature = Signature::new(self.context.config.default_call_conv);
+        signature.params = vec![AbiParam::new(I64); 4];
+        signature.returns.push(AbiParam::new(I64));
+        let signature = self.b.import_signature(signature);
+        let numbers = [helper as usize, op, position(DType::ALL, dtype)];
+        let [callee, op, operand_type] =
+            numbers.map(|number| self.b.ins().iconst(I64, number as i64));
+        let [a, b] = operands.map(|operand| self.widened_bits(operand, dtype));
+        let call = self.b.ins().call_indirect(signature, callee, &[op, operand_type, a, b]);
+        self.narrowed(self.b.inst_results(call)[0], result)
+    }
+
+    fn unary(&mut self, op: UnaryOp, dtype: DType, x: Value) -> Value {
+        let ins = self.b.ins();
+        match op {
+            UnaryOp::Neg if dtype.is_float() => ins.fneg(x),
+            UnaryOp::Neg => ins.ineg(x),
+            UnaryOp::Abs if dtype.is_float() => ins.fabs(x),
+            UnaryOp::Abs if dtype.is_signed() => ins.iabs(x),
+            UnaryOp::Abs => x,
+            UnaryOp::Not if dtype == DType::Bool => ins.bxor_imm_u(x, 1),
+            UnaryOp::Not => ins.bnot(x),
+            UnaryOp::Sqrt => ins.sqrt(x),
+            UnaryOp::Floor => ins.floor(x),
+            UnaryOp::Ceil => ins.ceil(x),
+            UnaryOp::Trunc => ins.trunc(x),
+            UnaryOp::RoundEven => ins.nearest(x),
+            _ => self.call(unary_helper, position(UnaryOp::ALL, op), dtype, [x, x], dtype),
+        }
+    }
+
+    fn binary(&mut self, op: BinaryOp, dtype: DType, a: Value, b: Value) -> Value {
+        use BinaryOp::*;
+        let ins = self.b.ins();
+        match (op, dtype.is_float(), dtype.is_signed()) {
+            (Add, true, _) => ins.fadd(a, b),
+            (Sub, true, _) => ins.fsub(a, b),
+            (Mul, true, _) => ins.fmul(a, b),
+            (Div, true, _) => ins.fdiv(a, b),
+            (Min, true, _) => ins.fmin(a, b),
+            (Max, true, _) => ins.fmax(a, b),
+            (Add, ..) if dtype == DType::Bool => ins.bor(a, b),
+            (Sub, ..) if dtype == DType::Bool => ins.bxor(a, b),
+            (Add, ..) => ins.iadd(a, b),
+            (Sub, ..) => ins.isub(a, b),
+            (Mul, ..) => ins.imul(a, b),
+            (Min, _, true) => ins.smin(a, b),
+            (Min, ..) => ins.umin(a, b),
+            (Max, _, true) => ins.smax(a, b),
+            (Max, ..) => ins.umax(a, b),
+            (And, ..) => ins.band(a, b),
+            (Or, ..) => ins.bor(a, b),
+            (Xor, ..) => ins.bxor(a, b),
+            (Shl | Shr, ..) => self.shift(op, dtype, a, b),
+            _ => self.call(binary_helper, position(BinaryOp::ALL, op), dtype, [a, b], dtype),
+        }
+    }
+
+    /// Cranelift takes the count modulo the width.
+    fn shift(&mut self, op: BinaryOp, dtype: DType, x: Value, count: Value) -> Value {
+        let last = self.b.ins().iconst(machine_type(dtype), 8 * dtype.size() as i64 - 1);
+        if op == BinaryOp::Shr && dtype.is_signed() {
+            let count = self.b.ins().umin(count, last);
+            return self.b.ins().sshr(x, count);
+        }
+        let shifted = if op == BinaryOp::Shl {
+            self.b.ins().ishl(x, count)
+        } else {
+            self.b.ins().ushr(x, count)
+        };
+        let (fits, zero) = (
+            self.b.ins().icmp(IntCC::UnsignedLessThanOrEqual, count, last),
+            self.b.ins().iconst(machine_type(dtype), 0),
+        );
+        self.b.ins().select(fits, shifted, zero)
+    }
+
+    fn cast(&mut self, x: Value, from: DType, to: DType) -> Value {
+        let result = machine_type(to);
+        match (from.is_float(), to.is_float()) {
+            _ if to == DType::Bool => {
+                let zero = self.b.ins().iconst(I64, 0);
+                let zero = self.narrowed(zero, from);
+                if from.is_float() {
+                    self.b.ins().fcmp(FloatCC::NotEqual, x, zero)
+                } else {
+                    self.b.ins().icmp(IntCC::NotEqual, x, zero)
+                }
+            }
+            (false, false) => self.resize(x, from.is_signed(), result),
+            (true, true) if to == DType::F64 => self.b.ins().fpromote(result, x),
+            (true, true) => self.b.ins().fdemote(result, x),
+            (false, true) if from == DType::U64 => self.b.ins().fcvt_from_uint(result, x),
+            (false, true) => {
+                let wide = self.resize(x, from.is_signed(), I64);
+                self.b.ins().fcvt_from_sint(result, wide)
+            }
+            (true, false) if to.size() < 4 => {
+                let [low, high] = [Scalar::lowest(to), Scalar::highest(to)]
+                    .map(|bound| self.b.ins().iconst(I32, i64::from(bound.to_i64() as u32)));
+                let whole = self.b.ins().fcvt_to_sint_sat(I32, x);
+                let above = self.b.ins().smax(whole, low);
+                let clamped = self.b.ins().smin(above, high);
+                self.b.ins().ireduce(result, clamped)
+            }
+            (true, false) if to.is_signed() => self.b.ins().fcvt_to_sint_sat(result, x),
+            (true, false) => self.b.ins().fcvt_to_uint_sat(result, x),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Indices, expressions and memory accesses, one element at a time.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{InstBuilder, Value};
+use tenon_te::{
+    Atom, BinaryOp, CompareOp, DType, Expr, ExprKind, Index, IndexOp, Reducer, Tensor, approx,
+};
+
+use super::arithmetic::machine_type;
+use super::{ACCESS, Translator, block_arguments};
+
+impl Translator<'_, '_> {
+    pub(super) fn index(&mut self, index: &Index) -> Value {
+        // Inner axes sort last, so the partial sums before them can leave their loops.
+        let mut terms: Vec<_> = index.terms().iter().collect();
+        terms.sort_by_key(|term| term.factors.last());
+        let mut sum = self.b.ins().iconst(I64, index.constant_term());
+        for term in terms {
+            let mut product = self.b.ins().iconst(I64, term.coefficient);
+            for atom in &term.factors {
+                let factor = self.atom(atom);
+                product = self.b.ins().imul(product, factor);
+            }
+            sum = self.b.ins().iadd(sum, product);
+        }
+        sum
+    }
+
+    fn atom(&mut self, atom: &Atom) -> Value {
+        if let Some(&done) = self.atoms.get(atom) {
+            return done;
+        }
+        let value = match atom {
+            Atom::Var(var) => return self.vars[var],
+            Atom::Lookup(lookup) => {
+                let (value, extent) = (self.expr(lookup.value()), self.index(lookup.extent()));
+                let zero = self.b.ins().iconst(I64, 0);
+                let limit = self.b.ins().smax(extent, zero);
+                let (inside, next) = (
+                    self.b.ins().icmp(IntCC::UnsignedLessThan, value, limit),
+                    self.b.create_block(),
+                );
+                self.b.ins().brif(
+                    inside,
+                    next,
+                    &[],
+                    self.failure,
+                    &block_arguments(&[value, extent]),
+                );
+                self.b.switch_to_block(next);
+                value
+            }
+            Atom::Apply(op, args) => {
+                let (a, b) = (self.index(&args.0), self.index(&args.1));
+                match op {
+                    IndexOp::Min => self.b.ins().smin(a, b),
+                    IndexOp::Max => self.b.ins().smax(a, b),
+                    IndexOp::FloorDiv => self.divide(a, b).0,
+                    IndexOp::Mod => self.divide(a, b).1,
+                }
+            }
+        };
+        self.atoms.insert(atom.clone(), value);
+        value
+    }
+
+    /// The quotient rounded down, and its remainder. A divisor of 0 belongs to a loop that does not
+    /// run, and must only not trap.
+    fn divide(&mut self, a: Value, b: Value) -> (Value, Value) {
+        let one = self.b.ins().iconst(I64, 1);
+        let b = self.b.ins().smax(b, one);
+        // For a negative a, the quotient is !(!a / b).
+        let sign = self.b.ins().sshr_imm_s(a, 63);
+        let magnitude = self.b.ins().bxor(a, sign);
+        let quotient = self.b.ins().udiv(magnitude, b);
+        let quotient = self.b.ins().bxor(quotient, sign);
+        let whole = self.b.ins().imul(quotient, b);
+        (quotient, self.b.ins().isub(a, whole))
+    }
+
+    /// Whether every index is at least 0.
+    pub(super) fn all_hold(&mut self, conditions: &[Index]) -> Value {
+        let mut signs = self.b.ins().iconst(I64, 0);
+        for condition in conditions {
+            let value = self.index(condition);
+            signs = self.b.ins().bor(signs, value);
+        }
+        self.b.ins().icmp_imm_s(IntCC::SignedGreaterThanOrEqual, signs, 0)
+    }
+
+    fn address(&mut self, buffer: &Tensor, at: &[Index]) -> Value {
+        let offset = self.index(&(buffer.offset(at) * buffer.dtype().size()));
+        self.b.ins().iadd(self.addresses[buffer], offset)
+    }
+
+    pub(super) fn store(
+        &mut self,
+        buffer: &Tensor,
+        at: &[Index],
+        term: &Expr,
+        combine: Option<Reducer>,
+    ) {
+        let value = match (combine.map(Reducer::operation), buffer.at(at)) {
+            (None, _) => term.clone(),
+            (Some(Some(op)), total) => total.binary(op, term),
+            (Some(None), total) => {
+                Expr::select(term.compare(CompareOp::Gt, &total), term.clone(), total)
+            }
+        };
+        let value =
+            self.expr(&if buffer.dtype() == DType::F16 { value.half_bits() } else { value });
+        let address = self.address(buffer, at);
+        self.b.ins().store(ACCESS, value, address, 0);
+    }
+
+    pub(super) fn expr(&mut self, expr: &Expr) -> Value {
+        if let Some(&(_, done)) = self.exprs.get(&expr.identity()) {
+            return done;
+        }
+        let value = match (expr.kind(), expansion(expr)) {
+            (_, Some(expansion)) => self.expr(&expansion),
+            (ExprKind::Index(index), _) => self.index(index),
+            (ExprKind::Guard(conditions, inside, outside), _) => {
+                self.guard(conditions, inside, outside)
+            }
+            (ExprKind::Read(buffer, at), _) => {
+                let address = self.address(buffer, at);
+                let stored = self.b.ins().load(machine_type(buffer.dtype()), ACCESS, address, 0);
+                if buffer.dtype() == DType::F16 { self.widen_half(stored) } else { stored }
+            }
+            _ => {
+                let operands: Vec<Value> =
+                    expr.operands().into_iter().map(|operand| self.expr(operand)).collect();
+                self.operation(expr, &operands)
+            }
+        };
+        self.exprs.insert(expr.identity(), (expr.clone(), value));
+        value
+    }
+
+    fn guard(&mut self, conditions: &[Index], inside: &Expr, outside: &Expr) -> Value {
+        let holds = self.all_hold(conditions);
+        let [if_true, if_false, after] = [(); 3].map(|()| self.b.create_block());
+        let result = self.b.append_block_param(after, machine_type(inside.dtype()));
+        self.b.ins().brif(holds, if_true, &[], if_false, &[]);
+        for (block, choice) in [(if_true, inside), (if_false, outside)] {
+            // What one side evaluates is not there for the other, or afterwards.
+            let evaluated = (self.exprs.clone(), self.atoms.clone());
+            self.b.switch_to_block(block);
+            let value = self.expr(choice);
+            self.jump(after, &[value]);
+            (self.exprs, self.atoms) = evaluated;
+        }
+        self.b.switch_to_block(after);
+        result
+    }
+}
+
+/// The same approximations as vector code uses, so that both give the same bits.
+fn expansion(expr: &Expr) -> Option<Expr> {
+    match expr.kind() {
+        ExprKind::Unary(op, x) => approx::approximate(*op, x),
+        ExprKind::Binary(BinaryOp::Scale, x, exponent) if x.dtype() == DType::F32 => {
+            Some(approx::scale(x, exponent))
+        }
+        _ => None,
+    }
+}

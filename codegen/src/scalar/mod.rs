@@ -1,0 +1,262 @@
+//! Loop nests to Cranelift's IR: loops, addresses and scalars, and the calls of vector blocks.
+
+mod arithmetic;
+mod expr;
+mod portable;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{
+    AbiParam, Block, BlockArg, FuncRef, Function, InstBuilder, MemFlagsData, Signature,
+};
+use cranelift_codegen::ir::{StackSlotData, StackSlotKind, Value};
+use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use rustc_hash::FxHashMap;
+use tenon_te::{Atom, Expr, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
+
+use crate::CodegenError;
+use crate::layout::{Layout, Phase};
+use crate::vector::{self, ir};
+
+/// Inputs may be unaligned, so no access promises alignment.
+const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();
+
+/// `fn(buffers, symbols, scratch, first_task, end_task) -> status`. A status other than 0 says that a
+/// lookup failed; the index and its extent are then the first two words of the scratch.
+pub fn signature(convention: CallConv) -> Signature {
+    let mut signature = Signature::new(convention);
+    signature.params = vec![AbiParam::new(I64); 5];
+    signature.returns.push(AbiParam::new(I32));
+    signature
+}
+
+/// Installs a wide block, and makes it callable from a function.
+pub type Install<'a> = &'a mut dyn FnMut(ir::Block, &mut Function) -> Result<FuncRef, CodegenError>;
+
+pub struct Context<'a> {
+    pub target: &'a Target,
+    pub layout: &'a Layout,
+    pub config: TargetFrontendConfig,
+    /// Whether the processor multiplies and adds in one instruction.
+    pub has_fma: bool,
+}
+
+/// Fills `function`, which has the kernel [`signature`], with one phase.
+pub fn translate(
+    function: &mut Function,
+    phase: &Phase,
+    context: &Context,
+    install: Install,
+) -> Result<(), CodegenError> {
+    let mut frontend = FunctionBuilderContext::new();
+    let mut b = FunctionBuilder::new(function, &mut frontend);
+    let (entry, failure) = (b.create_block(), b.create_block());
+    b.append_block_params_for_function_params(entry);
+    b.switch_to_block(entry);
+    let [buffers, symbols, scratch, first, end] =
+        b.block_params(entry).try_into().expect("it has the signature");
+    let mut word =
+        |table: Value, position: usize| b.ins().load(I64, ACCESS, table, 8 * position as i32);
+    let layout = context.layout;
+    let addresses = layout
+        .buffers
+        .iter()
+        .enumerate()
+        .map(|(n, buffer)| (buffer.clone(), word(buffers, n)))
+        .collect();
+    let vars = layout
+        .symbols
+        .iter()
+        .enumerate()
+        .map(|(n, symbol)| (symbol.clone(), word(symbols, n)))
+        .collect();
+    let (exprs, atoms) = Default::default();
+    let mut this =
+        Translator { b, context, install, scratch, failure, addresses, vars, exprs, atoms };
+    this.counted_loop(first, end, &mut |this, task| this.task(task, &phase.tasks, &phase.body))?;
+
+    let mut b = this.b;
+    let success = b.ins().iconst(I32, 0);
+    b.ins().return_(&[success]);
+    b.set_cold_block(failure);
+    b.switch_to_block(failure);
+    let details = [(); 2].map(|()| b.append_block_param(failure, I64));
+    b.ins().store(ACCESS, details[0], scratch, 0);
+    b.ins().store(ACCESS, details[1], scratch, 8);
+    let failed = b.ins().iconst(I32, 1);
+    b.ins().return_(&[failed]);
+    b.seal_all_blocks();
+    b.finalize(context.config);
+    Ok(())
+}
+
+struct Translator<'a, 'i> {
+    b: FunctionBuilder<'a>,
+    context: &'a Context<'a>,
+    install: Install<'i>,
+    scratch: Value,
+    /// Takes an index and the extent that it is not below.
+    failure: Block,
+    addresses: FxHashMap<Tensor, Value>,
+    vars: FxHashMap<Var, Value>,
+    /// What the present statement has evaluated. The expression is kept to keep its identity.
+    exprs: FxHashMap<usize, (Expr, Value)>,
+    atoms: FxHashMap<Atom, Value>,
+}
+
+type Translated = Result<(), CodegenError>;
+
+impl Translator<'_, '_> {
+    /// The parallel loops are numbered in row-major order over their axes' own extents.
+    fn task(&mut self, mut number: Value, loops: &[(Var, Index)], body: &[Stmt]) -> Translated {
+        for (level, (var, _)) in loops.iter().enumerate().rev() {
+            let extent = self.index(var.extent().unwrap_or(&Index::ONE));
+            let value = if level == 0 { number } else { self.b.ins().urem(number, extent) };
+            self.vars.insert(var.clone(), value);
+            if level > 0 {
+                number = self.b.ins().udiv(number, extent);
+            }
+        }
+        let conditions: Vec<Index> = loops.iter().map(|(var, extent)| extent - 1 - var).collect();
+        self.guarded(&conditions, body)
+    }
+
+    fn guarded(&mut self, conditions: &[Index], body: &[Stmt]) -> Translated {
+        let holds = self.all_hold(conditions);
+        self.branch(holds, body, &[])
+    }
+
+    fn branch(&mut self, condition: Value, then: &[Stmt], otherwise: &[Stmt]) -> Translated {
+        let [if_true, if_false, after] = [(); 3].map(|()| self.b.create_block());
+        self.b.ins().brif(condition, if_true, &[], if_false, &[]);
+        for (block, body) in [(if_true, then), (if_false, otherwise)] {
+            self.b.switch_to_block(block);
+            self.stmts(body)?;
+            self.jump(after, &[]);
+        }
+        self.b.switch_to_block(after);
+        Ok(())
+    }
+
+    fn jump(&mut self, to: Block, arguments: &[Value]) {
+        self.b.ins().jump(to, &block_arguments(arguments));
+    }
+
+    fn counted_loop(
+        &mut self,
+        first: Value,
+        end: Value,
+        body: &mut dyn FnMut(&mut Self, Value) -> Translated,
+    ) -> Translated {
+        let [head, after] = [(); 2].map(|()| self.b.create_block());
+        let counter = self.b.append_block_param(head, I64);
+        let continue_from = |this: &mut Self, next: Value| {
+            let more = this.b.ins().icmp(IntCC::SignedLessThan, next, end);
+            this.b.ins().brif(more, head, &[next.into()], after, &[]);
+        };
+        continue_from(self, first);
+        self.b.switch_to_block(head);
+        body(self, counter)?;
+        let next = self.b.ins().iadd_imm_s(counter, 1);
+        continue_from(self, next);
+        self.b.switch_to_block(after);
+        Ok(())
+    }
+
+    fn stmts(&mut self, body: &[Stmt]) -> Translated {
+        body.iter().try_for_each(|stmt| self.stmt(stmt))
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) -> Translated {
+        self.exprs.clear();
+        self.atoms.clear();
+        if let Some(block) = vector::vectorize(stmt, self.context.target) {
+            stmt.visit(&mut |inner| self.locate(inner));
+            return self.vector_block(block);
+        }
+        match stmt {
+            Stmt::For { var, extent, kind, body } => {
+                let mut has_loops = false;
+                Stmt::visit_all(body, &mut |inner| {
+                    has_loops |= matches!(inner, Stmt::For { kind: LoopKind::Vectorized, .. })
+                });
+                // Copies of a body that has no vector form would only cost time to compile.
+                if let (LoopKind::Unrolled, Some(extent), false) =
+                    (kind, extent.as_const(), has_loops)
+                {
+                    return self.stmts(&tenon_te::unroll(var, extent, body));
+                }
+                let (zero, end) = (self.index(&Index::ZERO), self.index(extent));
+                self.counted_loop(zero, end, &mut |this, counter| {
+                    this.vars.insert(var.clone(), counter);
+                    this.stmts(body)
+                })?;
+            }
+            Stmt::While { condition, body } => {
+                let [head, inside, after] = [(); 3].map(|()| self.b.create_block());
+                self.jump(head, &[]);
+                self.b.switch_to_block(head);
+                let holds = self.expr(condition);
+                self.b.ins().brif(holds, inside, &[], after, &[]);
+                self.b.switch_to_block(inside);
+                self.stmts(body)?;
+                self.jump(head, &[]);
+                self.b.switch_to_block(after);
+            }
+            Stmt::If { condition, then, otherwise } => {
+                let holds = self.expr(condition);
+                self.branch(holds, then, otherwise)?;
+            }
+            Stmt::Guard { conditions, body } => self.guarded(conditions, body)?,
+            Stmt::Store { buffer, at, value, combine } => self.store(buffer, at, value, *combine),
+            Stmt::Allocate { body, .. } => {
+                self.locate(stmt);
+                self.stmts(body)?;
+            }
+            Stmt::Prefetch { .. } => {}
+        }
+        Ok(())
+    }
+
+    /// Notes the address of the buffer that a statement allocates.
+    fn locate(&mut self, stmt: &Stmt) {
+        if let Stmt::Allocate { buffer, .. } = stmt {
+            let offset = self.index(&self.context.layout.locals[buffer]);
+            let address = self.b.ins().iadd(self.scratch, offset);
+            self.addresses.insert(buffer.clone(), address);
+        }
+    }
+
+    fn vector_block(&mut self, block: ir::Block) -> Translated {
+        let mut arguments = Vec::new();
+        for ir::Argument { base, value } in &block.arguments {
+            let scalar = self.expr(value);
+            let bits = self.widened_bits(scalar, value.dtype());
+            arguments.push(
+                base.as_ref()
+                    .map_or(bits, |buffer| self.b.ins().iadd(self.addresses[buffer], bits)),
+            );
+        }
+        if self.context.target.isa == Isa::Portable {
+            portable::inline(&mut self.b, &block, &arguments, self.context.has_fma);
+            return Ok(());
+        }
+        let slot = self.b.create_sized_stack_slot(StackSlotData::new(
+            StackSlotKind::ExplicitSlot,
+            8 * arguments.len() as u32,
+            3,
+        ));
+        let table = self.b.ins().stack_addr(I64, slot, 0);
+        for (position, &argument) in arguments.iter().enumerate() {
+            self.b.ins().store(ACCESS, argument, table, 8 * position as i32);
+        }
+        let callee = (self.install)(block, self.b.func)?;
+        self.b.ins().call(callee, &[table]);
+        Ok(())
+    }
+}
+
+fn block_arguments(values: &[Value]) -> Vec<BlockArg> {
+    values.iter().map(|&value| value.into()).collect()
+}

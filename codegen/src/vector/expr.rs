@@ -1,0 +1,168 @@
+//! Expressions in vector instructions.
+
+use rustc_hash::FxHashMap;
+use tenon_te::{BinaryOp, DType, Expr, ExprKind, Index, Isa, Reducer, approx};
+
+use super::Vectorizer;
+use super::ir::{Op, Unary, Value};
+use super::strips::{Lanes, Store};
+
+/// The evaluation of one store's value.
+pub(super) struct Evaluation<'a, 'b> {
+    vectorizer: &'a mut Vectorizer<'b>,
+    lanes: &'a Lanes,
+    /// The lanes in which the enclosing guards hold.
+    guard: Option<Value>,
+    /// The expression is kept so that its identity cannot be reused.
+    done: FxHashMap<(usize, Option<Value>), (Expr, Option<Value>)>,
+}
+
+impl<'a, 'b> Evaluation<'a, 'b> {
+    pub fn run(vectorizer: &'a mut Vectorizer<'b>, store: &'a Store) -> Option<()> {
+        let Store { place, value, combine, lanes } = store;
+        let mut this = Evaluation { vectorizer, lanes, guard: None, done: FxHashMap::default() };
+        let dtype = place.buffer.dtype();
+        let stored = match combine {
+            None => {
+                let value = this.expr(value)?;
+                this.vectorizer.builder.encode(value, dtype)?
+            }
+            Some(reducer) => {
+                let before = this.vectorizer.load(place, None, &lanes.extents)?;
+                let total = this.vectorizer.builder.decode(before, dtype)?;
+                let total = this.accumulate(*reducer, total, value)?;
+                let after = this.vectorizer.builder.encode(total, dtype)?;
+                // Partial results are whole vectors, of which a tail must leave some lanes alone.
+                let is_partial = lanes.var.is_some() && place.active != lanes.active;
+                match if is_partial { this.vectorizer.active_mask(&lanes.active)? } else { None } {
+                    Some(active) => this.vectorizer.builder.select(active, after, before),
+                    None => after,
+                }
+            }
+        };
+        this.vectorizer.store(place, stored, &lanes.extents)
+    }
+
+    fn accumulate(&mut self, reducer: Reducer, total: Value, term: &Expr) -> Option<Value> {
+        let fused = match (reducer, term.kind()) {
+            (Reducer::Sum, ExprKind::Binary(BinaryOp::Mul, a, b)) if term.dtype() == DType::F32 => {
+                Op::MulAdd(self.expr(a)?, self.expr(b)?, total)
+            }
+            (Reducer::Sum, ExprKind::Binary(BinaryOp::DotBytes, a, b))
+                if self.vectorizer.builder.target.byte_dot =>
+            {
+                Op::DotBytesAdd(self.expr(a)?, self.expr(b)?, total)
+            }
+            _ => {
+                let value = self.expr(term)?;
+                return self.vectorizer.builder.combine(reducer, term.dtype(), total, value);
+            }
+        };
+        Some(self.vectorizer.builder.pure(fused))
+    }
+
+    fn expr(&mut self, expr: &Expr) -> Option<Value> {
+        let key = (expr.identity(), self.guard);
+        if let Some(&(_, done)) = self.done.get(&key) {
+            return done;
+        }
+        let value = if expr.dtype().size() > 4 {
+            None
+        } else {
+            self.in_lanes(expr).or_else(|| self.in_caller(expr))
+        };
+        self.done.insert(key, (expr.clone(), value));
+        value
+    }
+
+    /// What has no vector form can still be an argument, if it is the same throughout the block.
+    fn in_caller(&mut self, expr: &Expr) -> Option<Value> {
+        if self.guard.is_some() || self.lanes.var.as_ref().is_some_and(|var| expr.mentions(var)) {
+            return None;
+        }
+        let builder = &mut self.vectorizer.builder;
+        let scalar = builder.argument(None, expr.clone(), &self.lanes.extents)?;
+        let vector = builder.pure(Op::Broadcast(scalar));
+        builder.decode(vector, expr.dtype())
+    }
+
+    fn in_lanes(&mut self, expr: &Expr) -> Option<Value> {
+        let dtype = expr.dtype();
+        match expr.kind() {
+            ExprKind::Read(buffer, at) => {
+                let place = self.lanes.place(buffer, at)?;
+                let stored = self.vectorizer.load(&place, self.guard, &self.lanes.extents)?;
+                return self.vectorizer.builder.decode(stored, buffer.dtype());
+            }
+            ExprKind::Guard(conditions, inside, outside) => {
+                return self.guarded(conditions, inside, outside);
+            }
+            ExprKind::Unary(op, x) => {
+                if let Some(approximation) = approx::approximate(*op, x) {
+                    return self.expr(&approximation);
+                }
+            }
+            ExprKind::Binary(BinaryOp::Scale, x, exponent)
+                if self.vectorizer.builder.target.isa != Isa::Avx512 =>
+            {
+                return self.expr(&approx::scale(x, exponent));
+            }
+            _ => {}
+        }
+        let values = expr
+            .operands()
+            .into_iter()
+            .map(|operand| self.expr(operand))
+            .collect::<Option<Vec<_>>>()?;
+        let builder = &mut self.vectorizer.builder;
+        match expr.kind() {
+            ExprKind::Constant(value) => Some(builder.number(*value)),
+            ExprKind::Unary(op, _) => builder.apply_unary(*op, dtype, values[0]),
+            ExprKind::Binary(op, ..) => builder.apply_binary(*op, dtype, values[0], values[1]),
+            ExprKind::Compare(op, a, _) => {
+                builder.apply_compare(*op, a.dtype(), values[0], values[1])
+            }
+            ExprKind::MulAdd(..) if dtype == DType::F32 => {
+                Some(builder.pure(Op::MulAdd(values[0], values[1], values[2])))
+            }
+            ExprKind::Reinterpret(_) if dtype.size() == 4 => Some(values[0]),
+            ExprKind::Cast(x) | ExprKind::Reinterpret(x) => {
+                builder.convert(values[0], x.dtype(), dtype)
+            }
+            ExprKind::FromHalfBits(_) => builder.half(Unary::FromHalf, values[0]),
+            ExprKind::ToHalfBits(_) => builder.half(Unary::ToHalf, values[0]),
+            ExprKind::Select(..) => Some(builder.choose(dtype, values[0], values[1], values[2])),
+            _ => None,
+        }
+    }
+
+    fn guarded(&mut self, conditions: &[Index], inside: &Expr, outside: &Expr) -> Option<Value> {
+        let mut holds = None;
+        for condition in conditions {
+            let (first, step) = self.lanes.split(condition).filter(|_| !condition.reads_data())?;
+            let builder = &mut self.vectorizer.builder;
+            let mask = builder.lane_mask(&first, step.as_const()?, &[])?;
+            holds = builder.both(holds, Some(mask));
+        }
+        let holds = holds?;
+        let inside_value = self.under(holds, inside)?;
+        let loads_zeros = matches!(inside.kind(), ExprKind::Read(buffer, _) if !self.vectorizer.builder.written.contains(buffer));
+        if loads_zeros && outside.as_constant().is_some_and(|value| value.bits() == 0) {
+            return Some(inside_value);
+        }
+        let fails = self.vectorizer.builder.not(holds);
+        let outside_value = self.under(fails, outside)?;
+        Some(self.vectorizer.builder.choose(inside.dtype(), holds, inside_value, outside_value))
+    }
+
+    fn under(&mut self, mask: Value, expr: &Expr) -> Option<Value> {
+        let outer = self.guard;
+        // A strip's unused lanes must not make a guard seem to hold somewhere.
+        let active =
+            if outer.is_none() { self.vectorizer.active_mask(&self.lanes.active)? } else { outer };
+        self.guard = self.vectorizer.builder.both(active, Some(mask));
+        let value = self.expr(expr);
+        self.guard = outer;
+        value
+    }
+}

@@ -1,0 +1,293 @@
+//! Cuts vectorized loops into strips of one vector each, and expands unrolled loops.
+//!
+//! A long loop becomes a loop over whole vectors and a masked tail. A loop that reduces keeps a
+//! vector of partial results, which is folded across its lanes afterwards.
+
+use tenon_te::{Expr, Index, LoopKind, Reducer, Stmt, Tensor, Var, placeholder, unroll};
+
+/// A loop of one statement and at most this many vectors is written out.
+const SHORT_LOOP_VECTORS: i64 = 8;
+/// The partial results that hide the latency of an addition.
+const PARTIAL_RESULTS: usize = 4;
+
+pub enum Item {
+    Loop {
+        var: Var,
+        count: Index,
+        body: Vec<Item>,
+    },
+    /// A buffer that nothing outside `body` sees.
+    Local {
+        buffer: Tensor,
+        body: Vec<Item>,
+    },
+    Store(Store),
+    /// Combines every lane of `partials` into `target`.
+    Fold {
+        target: Place,
+        reducer: Reducer,
+        partials: Vec<Place>,
+    },
+    Prefetch {
+        buffer: Tensor,
+        offset: Index,
+    },
+}
+
+pub struct Store {
+    pub place: Place,
+    pub value: Expr,
+    pub combine: Option<Reducer>,
+    pub lanes: Lanes,
+}
+
+/// The iterations of a vectorized loop that one vector holds.
+#[derive(Clone)]
+pub struct Lanes {
+    /// Absent outside such a loop, where all lanes compute the same.
+    pub var: Option<Var>,
+    pub first: Index,
+    /// How many lanes are in use. The first always is, unless the strip's accesses are all masked.
+    pub active: Index,
+    /// The extents of the loops around, any of which may be 0.
+    pub extents: Vec<Index>,
+}
+
+/// The elements that a vector access touches.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub buffer: Tensor,
+    pub offset: Index,
+    pub stride: Index,
+    pub active: Index,
+}
+
+impl Lanes {
+    /// An index as its value in the first lane and its step from lane to lane.
+    pub fn split(&self, index: &Index) -> Option<(Index, Index)> {
+        let Some(var) = &self.var else { return Some((index.clone(), Index::ZERO)) };
+        let (stride, rest) = index.linear_in(var)?;
+        Some((rest + &stride * &self.first, stride))
+    }
+
+    pub fn place(&self, buffer: &Tensor, at: &[Index]) -> Option<Place> {
+        let (offset, stride) = self.split(&buffer.offset(at))?;
+        let active = if stride == Index::ZERO { Index::ONE } else { self.active.clone() };
+        Some(Place { buffer: buffer.clone(), offset, stride, active })
+    }
+}
+
+impl Place {
+    pub fn is_disjoint(&self, other: &Place) -> bool {
+        let ends_before = |a: &Place, b: &Place| {
+            matches!(a.stride.as_const(), Some(0 | 1))
+                && b.stride.is_nonnegative()
+                && (&b.offset - &a.offset - &a.active).is_nonnegative()
+        };
+        self.buffer != other.buffer || ends_before(self, other) || ends_before(other, self)
+    }
+}
+
+impl Item {
+    pub fn visit<'a>(items: &'a [Item], visit: &mut dyn FnMut(&'a Item)) {
+        for item in items {
+            visit(item);
+            if let Item::Loop { body, .. } | Item::Local { body, .. } = item {
+                Item::visit(body, visit);
+            }
+        }
+    }
+}
+
+/// The items of a statement, unless it has control flow or an access that is not linear.
+pub fn cut(stmt: &Stmt, width: i64) -> Option<Vec<Item>> {
+    let lanes = Lanes { var: None, first: Index::ZERO, active: width.into(), extents: Vec::new() };
+    Cutter { width, lanes, partials: Vec::new() }.stmts(std::slice::from_ref(stmt))
+}
+
+#[derive(Clone)]
+struct Cutter {
+    width: i64,
+    lanes: Lanes,
+    /// Where the terms go that are meant for each element being reduced across lanes.
+    partials: Vec<(Place, Place)>,
+}
+
+impl Cutter {
+    fn stmts(&self, body: &[Stmt]) -> Option<Vec<Item>> {
+        let mut items = Vec::new();
+        for stmt in body {
+            match stmt {
+                Stmt::For { var, extent, kind, body } => {
+                    items.extend(self.for_loop(var, extent, *kind, body)?)
+                }
+                Stmt::Allocate { buffer, body } if self.lanes.var.is_none() => {
+                    items.push(Item::Local { buffer: buffer.clone(), body: self.stmts(body)? });
+                }
+                Stmt::Store { buffer, at, value, combine } => {
+                    let mut place = self.lanes.place(buffer, at)?;
+                    if self.lanes.var.is_some() && place.stride == Index::ZERO {
+                        place =
+                            self.partials.iter().find(|(target, _)| *target == place)?.1.clone();
+                    }
+                    items.push(Item::Store(Store {
+                        place,
+                        value: value.clone(),
+                        combine: *combine,
+                        lanes: self.lanes.clone(),
+                    }));
+                }
+                Stmt::Prefetch { buffer, at } => {
+                    items.push(Item::Prefetch {
+                        buffer: buffer.clone(),
+                        offset: self.lanes.place(buffer, at)?.offset,
+                    });
+                }
+                _ => return None,
+            }
+        }
+        Some(items)
+    }
+
+    fn for_loop(
+        &self,
+        var: &Var,
+        extent: &Index,
+        kind: LoopKind,
+        body: &[Stmt],
+    ) -> Option<Vec<Item>> {
+        if self.lanes.var.as_ref().is_some_and(|lane| extent.mentions(lane)) {
+            return None;
+        }
+        let mut inner = self.clone();
+        inner.lanes.extents.push(extent.clone());
+        match (kind, extent.as_const()) {
+            (LoopKind::Unrolled, Some(extent)) | (_, Some(extent @ 1)) => {
+                self.stmts(&unroll(var, extent, body))
+            }
+            (LoopKind::Vectorized, _) if self.lanes.var.is_none() => {
+                inner.lanes.var = Some(var.clone());
+                inner.vectorized(extent, body)
+            }
+            _ => Some(vec![Item::Loop {
+                var: var.clone(),
+                count: extent.clone(),
+                body: inner.stmts(body)?,
+            }]),
+        }
+    }
+
+    fn vectorized(&self, extent: &Index, body: &[Stmt]) -> Option<Vec<Item>> {
+        let mut targets: Vec<(Place, Reducer)> = Vec::new();
+        self.reductions(body, &mut targets)?;
+        if targets.is_empty() {
+            return Cutter::strips(std::slice::from_ref(self), extent, body);
+        }
+        let vectors =
+            extent.upper_bound().map_or(usize::MAX, |most| (most / self.width / 2) as usize);
+        let mut cutters = vec![self.clone(); (PARTIAL_RESULTS / targets.len()).min(vectors).max(1)];
+        let (mut items, mut folds, mut buffers) = (Vec::new(), Vec::new(), Vec::new());
+        for (target, reducer) in targets {
+            let dtype = target.buffer.dtype();
+            let mut partials = Vec::new();
+            for cutter in &mut cutters {
+                let buffer = placeholder("partial", &[self.width.into()], dtype);
+                let place = Place {
+                    buffer: buffer.clone(),
+                    offset: Index::ZERO,
+                    stride: Index::ONE,
+                    active: self.width.into(),
+                };
+                let value = Expr::constant(reducer.identity(dtype));
+                items.push(Item::Store(Store {
+                    place: place.clone(),
+                    value,
+                    combine: None,
+                    lanes: self.lanes.clone(),
+                }));
+                cutter.partials.push((target.clone(), place.clone()));
+                partials.push(place);
+                buffers.push(buffer);
+            }
+            folds.push(Item::Fold { target, reducer, partials });
+        }
+        items.extend(Cutter::strips(&cutters, extent, body)?);
+        items.extend(folds);
+        Some(buffers.into_iter().fold(items, |body, buffer| vec![Item::Local { buffer, body }]))
+    }
+
+    /// Collects the elements into which all lanes are combined.
+    fn reductions(&self, body: &[Stmt], targets: &mut Vec<(Place, Reducer)>) -> Option<()> {
+        for stmt in body {
+            match stmt {
+                Stmt::Store { buffer, at, combine: Some(reducer), .. } => {
+                    let target = (self.lanes.place(buffer, at)?, *reducer);
+                    if target.0.stride == Index::ZERO && !targets.contains(&target) {
+                        targets.push(target);
+                    }
+                }
+                Stmt::For { var, extent, kind: LoopKind::Unrolled, body } => {
+                    self.reductions(&unroll(var, extent.as_const()?, body), targets)?;
+                }
+                Stmt::For { var, body, .. } => {
+                    self.reductions(body, targets)?;
+                    if targets.iter().any(|(target, _)| target.offset.mentions(var)) {
+                        return None;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+
+    /// Consecutive strips take turns among the `cutters`, which differ in their partial results.
+    fn strips(cutters: &[Cutter], extent: &Index, body: &[Stmt]) -> Option<Vec<Item>> {
+        let width = cutters[0].width;
+        let strip = |turn: i64, first: Index, active: Index| {
+            let mut cutter = cutters[turn as usize % cutters.len()].clone();
+            (cutter.lanes.first, cutter.lanes.active) = (first, active);
+            cutter.stmts(body)
+        };
+        let mut items = Vec::new();
+        let most_vectors =
+            if matches!(body, [Stmt::Store { .. }]) { SHORT_LOOP_VECTORS } else { 1 };
+        let short = extent.upper_bound().filter(|&most| most <= most_vectors * width);
+        if let Some(most) = short.filter(|_| (extent - 1).is_nonnegative()) {
+            for turn in 0..(most + width - 1) / width {
+                items.extend(strip(
+                    turn,
+                    (turn * width).into(),
+                    (extent - turn * width).minimum(width),
+                )?);
+            }
+            return Some(items);
+        }
+
+        let extent = extent.maximum(0);
+        let mut repeat = |count: Index, strips: &dyn Fn(Index) -> Option<Vec<Item>>| {
+            match count.as_const() {
+                Some(0) => {}
+                Some(1) => items.extend(strips(Index::ZERO)?),
+                _ => {
+                    let var = Var::axis("strip", &count);
+                    items.push(Item::Loop { body: strips(Index::from(&var))?, var, count });
+                }
+            }
+            Some(())
+        };
+        let turns = cutters.len() as i64;
+        let round = turns * width;
+        repeat(extent.floor_div(round), &|number| {
+            let strips =
+                (0..turns).map(|turn| strip(turn, &number * round + turn * width, width.into()));
+            Some(strips.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+        })?;
+        let (rest, tail) = (extent.modulo(round), extent.modulo(width));
+        repeat(rest.floor_div(width), &|number| {
+            strip(0, &extent - &rest + number * width, width.into())
+        })?;
+        repeat(tail.minimum(1), &|_| strip(1, &extent - &tail, tail.clone()))?;
+        Some(items)
+    }
+}

@@ -1,0 +1,110 @@
+//! Generated code against the interpreter, on every instruction set that this processor has.
+
+mod arithmetic;
+mod defaults;
+mod random_schedules;
+
+use std::sync::Arc;
+
+use tenon_codegen::{Buffer, Kernel, LaunchError, Team, host};
+use tenon_te::{
+    Array, Bindings, Computation, DType, Index, Isa, Scalar, Schedule, Target, Tensor, interp,
+    schedules,
+};
+
+fn targets() -> Vec<Target> {
+    let (present, absent): (Vec<Isa>, Vec<Isa>) =
+        Isa::ALL.iter().partition(|&&isa| host::supports(isa));
+    absent.iter().for_each(|isa| eprintln!("skipping {isa}, which this processor lacks"));
+    present.into_iter().map(host::target).collect()
+}
+
+fn shape(extents: &[i64]) -> Vec<Index> {
+    extents.iter().map(|&extent| extent.into()).collect()
+}
+
+fn concrete(tensor: &Tensor, bindings: &Bindings) -> Vec<usize> {
+    tensor.shape().iter().map(|extent| extent.eval(bindings).unwrap() as usize).collect()
+}
+
+/// Small whole numbers, whose sums and products are exact in any order.
+fn inputs(computation: &Computation, bindings: &Bindings) -> Vec<Array> {
+    let input = |(number, tensor): (usize, &Tensor)| {
+        let element = |position: usize| {
+            Scalar::from(((position * 2654435761 + number * 40503) >> 7) as i64 % 7 - 3)
+        };
+        Array::from_fn(tensor.dtype(), &concrete(tensor, bindings), element).unwrap()
+    };
+    computation.inputs.iter().enumerate().map(input).collect()
+}
+
+fn compile(schedule: &Schedule, target: &Target) -> Arc<Kernel> {
+    Arc::new(Kernel::compile(&schedule.lower().unwrap(), target).unwrap())
+}
+
+fn automatic(computation: &Computation, target: &Target) -> Schedule {
+    let mut schedule = Schedule::new(computation).unwrap();
+    schedules::automatic(&mut schedule, target).unwrap();
+    schedule
+}
+
+/// Also checks that the bytes around each output are left alone.
+fn run(
+    kernel: &Arc<Kernel>,
+    computation: &Computation,
+    inputs: &[Array],
+    bindings: &Bindings,
+) -> Result<Vec<Array>, LaunchError> {
+    const MARGIN: usize = 256;
+    const FILL: u8 = 0xa5;
+    let launch = kernel.bind(&|var| bindings.get(var))?;
+    let mut memory: Vec<Vec<u8>> =
+        launch.output_sizes().iter().map(|size| vec![FILL; size + 2 * MARGIN]).collect();
+    let mut outputs: Vec<&mut [u8]> = memory
+        .iter_mut()
+        .zip(launch.output_sizes())
+        .map(|(bytes, &size)| &mut bytes[MARGIN..][..size])
+        .collect();
+    let inputs: Vec<&[u8]> = inputs.iter().map(|input| &input.bytes()[..]).collect();
+    launch.run(&inputs, &mut outputs, &mut Buffer::default(), &mut Team::new(2, None))?;
+    let output = |(bytes, tensor): (Vec<u8>, &Tensor)| {
+        let end = bytes.len() - MARGIN;
+        assert!(
+            bytes[..MARGIN].iter().chain(&bytes[end..]).all(|&byte| byte == FILL),
+            "a stray write"
+        );
+        Array::from_bytes(
+            tensor.dtype(),
+            &concrete(tensor, bindings),
+            bytes[MARGIN..end].to_vec().into(),
+        )
+        .unwrap()
+    };
+    Ok(memory.into_iter().zip(&computation.outputs).map(output).collect())
+}
+
+/// With a `tolerance` of 0 the bits must be equal, except that any NaN is as good as another.
+fn assert_matches(
+    kernel: &Arc<Kernel>,
+    computation: &Computation,
+    inputs: &[Array],
+    bindings: &Bindings,
+    tolerance: f64,
+    context: &dyn Fn() -> String,
+) {
+    let expected = interp::run(computation, inputs, bindings).unwrap();
+    for (found, expected) in
+        run(kernel, computation, inputs, bindings).unwrap().iter().zip(&expected)
+    {
+        for (position, (found, expected)) in found.scalars().zip(expected.scalars()).enumerate() {
+            let (a, b) = (found.to_f64(), expected.to_f64());
+            let near =
+                found.dtype() != DType::Bool && (a - b).abs() < tolerance * b.abs().max(1e-30);
+            assert!(
+                found == expected || (a.is_nan() && b.is_nan()) || near,
+                "element {position} is {found}, not {expected}\n{}",
+                context()
+            );
+        }
+    }
+}
