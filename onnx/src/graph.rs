@@ -4,8 +4,9 @@ use std::cell::{Cell, RefCell};
 
 use rustc_hash::FxHashMap;
 use tenon_relay::limits::MAX_NODES;
-use tenon_relay::{Builder, Formula, Module, NodeId, Origin, TensorType, Value};
-use tenon_te::Array;
+use tenon_relay::ops::{Measure, MeasureKind, ReadDimension};
+use tenon_relay::{Builder, Dim, Formula, Module, NodeId, Origin, TensorType, Value};
+use tenon_te::{Array, DType, Var};
 
 use crate::error::Fault;
 use crate::node::Node;
@@ -31,8 +32,24 @@ pub(crate) enum Item {
 
 impl From<Value<'_>> for Item {
     fn from(value: Value) -> Self {
-        Self::Tensor(value.id())
+        Self::Tensor(with_named_extents(value).id())
     }
+}
+
+/// `x` with a name for each extent that is known only when it has been computed. Later attributes
+/// may mention such an extent, and only a named one can be printed and read back.
+pub(crate) fn with_named_extents(x: Value<'_>) -> Value<'_> {
+    let named = |(axis, extent): (usize, Dim)| {
+        if extent.vars().iter().all(Var::is_named) {
+            return extent;
+        }
+        let measured =
+            x.apply(Measure { kind: MeasureKind::Shape, dtype: DType::I64 }).pick(0, axis);
+        let dimension = Dim::from(Var::named(&format!("extent_of_{}", measured.id().index())));
+        measured.apply(ReadDimension { dimension: dimension.clone() });
+        dimension
+    };
+    x.reshape(&x.shape().into_iter().enumerate().map(named).collect::<Vec<_>>())
 }
 
 /// The standard's own domain has two names.

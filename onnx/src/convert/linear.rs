@@ -29,13 +29,9 @@ pub(super) fn biased<'f>(x: Value<'f>, bias: Option<Value<'f>>) -> Value<'f> {
 
 pub(super) fn gemm<'f>(n: &Node<'f>) -> One<'f> {
     let [a, b] = n.inputs();
-    require!(
-        a.rank() == 2 && b.rank() == 2,
-        "it needs matrices, but has {} and {}",
-        a.ty(),
-        b.ty()
-    );
-    let product = a.apply_with(ops::Matmul::transposing(n.flag("transA"), n.flag("transB")), &[b]);
+    require!(b.rank() == 2, "its second operand must be a matrix, but is {}", b.ty());
+    let transposing = ops::Matmul::transposing(n.flag("transA") && a.rank() > 1, n.flag("transB"));
+    let product = with_vectors(a, b, |a, b| a.apply_with(transposing, &[b]));
     let beta = n.float_or("beta", 1.0);
     let addend = n.optional(2).filter(|_| beta != 0.0).map(|addend| scaled(addend, beta));
     Ok(biased(scaled(product, n.float_or("alpha", 1.0)), addend).reshape(&product.shape()))

@@ -4,6 +4,7 @@ use tenon_relay::{Formula, NodeId, TensorType, Type};
 use tenon_te::Var;
 
 use super::prelude::*;
+use crate::graph::with_named_extents;
 
 /// When a loop runs, and what it starts from.
 pub(super) struct Loop<'f> {
@@ -104,7 +105,7 @@ impl<'f> Loop<'f> {
         let last = recurse(formula, goes_on & count.lt(self.limit), &carried);
         // The result of a call has unknown extents, even where they never changed.
         let finals = variables.iter().enumerate().map(|(position, variable)| {
-            let value = last.field(2 + position);
+            let value = with_named_extents(last.field(2 + position));
             let extent = |(own, last): (Dim, Dim)| if is_outer(&own) { own } else { last };
             value.reshape(
                 &variable.shape().into_iter().zip(value.shape()).map(extent).collect::<Vec<_>>(),
