@@ -33,6 +33,14 @@ pub(super) enum Command {
         #[command(flatten)]
         job: Job,
     },
+    /// Write a model as Relay text whose weights are parameters, with those weights beside it
+    Convert {
+        #[command(flatten)]
+        job: Job,
+        /// The text. The weights go to the same name with the extension .safetensors, for --params
+        #[arg(value_name = "OUT.relay")]
+        output: PathBuf,
+    },
     /// Print a model at one stage of compilation
     Show {
         #[command(flatten)]

@@ -1,6 +1,7 @@
 //! The `tenon` command.
 
 mod arguments;
+mod convert;
 mod report;
 mod run;
 mod show;
@@ -52,6 +53,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command, out: &mut dyn Write) -> Outcome {
     match command {
         Command::Run { job, output } => run::run(&job, output.as_deref(), out),
+        Command::Convert { job, output } => convert::convert(&job.model()?, &output),
         Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
         Command::Show { job, stage } => show::show(&job.model()?, stage, &job.options(), out),
     }

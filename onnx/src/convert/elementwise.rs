@@ -49,24 +49,23 @@ fn modulo<'f>(n: &Node<'f>) -> One<'f> {
 
 fn clip<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0);
-    let bound =
-        |attribute, input| n.float(attribute).map(|bound| x.like(bound)).or(n.optional(input));
-    let (least, greatest) = (bound("min", 1), bound("max", 2));
-    let number = |bound: Option<Value>, absent| match bound {
-        Some(bound) => {
-            bound.to_array().filter(|array| array.len() == 1).map(|array| array.get(0).to_f64())
-        }
-        None => Some(absent),
+    // An absent bound is the type's finite extreme, so infinities are clipped.
+    let extreme = match x.dtype() {
+        DType::F16 => tenon_te::f16::MAX.into(),
+        DType::F32 => f32::MAX.into(),
+        _ => f64::MAX,
     };
-    if let (Some(least), Some(greatest)) =
-        (number(least, f64::NEG_INFINITY), number(greatest, f64::INFINITY))
-        && x.dtype().is_float()
-        && least <= greatest
-    {
-        return Ok(x.clip(least, greatest));
-    }
-    let raised = least.map_or(x, |least| x.maximum(least.reshape(&[])));
-    Ok(greatest.map_or(raised, |greatest| raised.minimum(greatest.reshape(&[]))))
+    let [least, greatest] =
+        [("min", 1, -extreme), ("max", 2, extreme)].map(|(name, input, default)| {
+            n.optional(input)
+                .map_or(x.like(n.float(name).unwrap_or(default)), |bound| bound.reshape(&[]))
+        });
+    Ok(match [least, greatest].map(|bound| Some(bound.to_array()?.scalars().next()?.to_f64())) {
+        [Some(least), Some(greatest)] if x.dtype().is_float() && least <= greatest => {
+            x.clip(least, greatest)
+        }
+        _ => x.maximum(least).minimum(greatest),
+    })
 }
 
 fn is_inf<'f>(n: &Node<'f>) -> One<'f> {

@@ -205,7 +205,11 @@ fn recurrent<'f>(
         let outputs = stacks
             .first()
             .map_or(last[0].unsqueeze(0), |&all| if backwards { all.flip(0) } else { all });
-        directions.push([vec![outputs], last].concat());
+        // A sequence of no steps has no last state, which ONNX Runtime gives as zeros.
+        let last = last
+            .into_iter()
+            .map(|state| lengths.map_or(state, |lengths| lengths.gt(0).select(state, 0.0)));
+        directions.push([outputs].into_iter().chain(last).collect());
     }
     let joined = |output: usize| {
         let all = n

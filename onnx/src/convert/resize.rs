@@ -96,6 +96,12 @@ fn resize<'f>(n: &Node<'f>) -> One<'f> {
                 region.pick(0, end * axes.len() + nth).cast(DType::F32)
             })
         };
+        // Opset 10 did not say which pixel is nearest. This is ONNX Runtime's choice.
+        let shrinks = n.opset == 10
+            && resampler.method == Interpolation::Nearest
+            && scale.map_or(Ok(0), |scale| n.demand_integer(scale.lt(1.0)))? == 1;
+        let resampler =
+            if shrinks { Resampler { rounding: Rounding::Ceil, ..resampler } } else { resampler };
         image = resampler
             .resample(image, &ResizedAxis { axis, extent, scale, region: [end(0), end(1)] });
     }

@@ -163,11 +163,8 @@ fn slice<'f>(n: &Node<'f>) -> One<'f> {
     );
     if steps.iter().any(|&step| step < 0) {
         // Going backwards from before the first element still takes that one, unlike in Python.
-        let least =
-            |&axis: &i64| x.dim(axis).as_const().map_or(i32::MIN.into(), |extent| -extent.max(1));
-        starts = starts
-            .cast(DType::I64)
-            .maximum(n.formula.constant(Array::vector(axes.iter().map(least).collect())));
+        let least: Vec<Dim> = axes.iter().map(|&axis| -x.dim(axis).maximum(1)).collect();
+        starts = starts.cast(DType::I64).maximum(n.formula.dims(&least));
     }
     let slice = ops::DynStridedSlice { axes: axes.into(), ..ops::DynStridedSlice::new() };
     Ok(x.apply_with(slice, &[starts, ends, n.formula.constant(Array::vector(steps))]))

@@ -10,14 +10,16 @@ use crate::convert::shape::parts;
 /// Which keys a mask allows. It holds lengths, ends and then starts, or a flag for each key.
 fn allowed_keys<'f>(mask: Value<'f>, batch: &Dim, keys: &Dim) -> One<'f> {
     let key = mask.formula().iota(keys);
-    let bound =
-        |nth: i64| mask.slice(0, batch * nth, batch * (nth + 1)).cast(DType::I64).along(0, 4);
+    let bounds = |first: &Dim| {
+        let clipped = ops::Take { axis: Some(0), ..ops::Take::new() };
+        mask.apply_with(clipped, &[mask.formula().iota(batch) + first]).cast(DType::I64).along(0, 4)
+    };
     Ok(match mask.rank() {
-        1 if mask.dim(0) == batch * 2 && mask.dim(0) != *batch => {
-            key.lt(bound(0)) & key.ge(bound(1))
+        1 if mask.dim(0) == *batch => key.lt(bounds(&Dim::ZERO)),
+        1 => {
+            let has_starts = mask.formula().dim(&mask.dim(0)).eq(&(batch * 2));
+            key.lt(bounds(&Dim::ZERO)) & key.ge(has_starts.select(bounds(batch), 0))
         }
-        1 if mask.dim(0) == batch * 3 + 2 => key.lt(bound(0)),
-        1 => key.lt(mask.reshape(std::slice::from_ref(batch)).cast(DType::I64).along(0, 4)),
         2 => mask.gt(0).unsqueeze(1).unsqueeze(1),
         3 => mask.gt(0).unsqueeze(1),
         _ => return Err(Fault::Here(format!("a mask of type {} is not supported", mask.ty()))),
@@ -28,6 +30,7 @@ fn allowed_keys<'f>(mask: Value<'f>, batch: &Dim, keys: &Dim) -> One<'f> {
 fn masked_attention<'f>(
     n: &Node<'f>,
     [query, key, value]: [Value<'f>; 3],
+    past_length: Dim,
     mask: Option<Value<'f>>,
     mut bias: Option<Value<'f>>,
 ) -> One<'f> {
@@ -38,7 +41,7 @@ fn masked_attention<'f>(
     }
     if n.flag("unidirectional") {
         let is_earlier =
-            n.formula.iota(&keys).le(n.formula.iota(&queries).unsqueeze(1) + &(keys - queries));
+            n.formula.iota(&keys).le(n.formula.iota(&queries).unsqueeze(1) + &past_length);
         add_bias(&mut bias, mask_bias(is_earlier, query, f64::NEG_INFINITY));
     }
     Ok(from_heads(Weighing { bias, ..Weighing::of(n) }.attend(query, key, value).0))
@@ -65,7 +68,13 @@ pub(super) fn self_attention<'f>(
     let [query, key, value] = [0, 1, 2].map(|nth| to_heads(project(nth, &widths), heads));
     let [key, value] = [(key, 0), (value, 1)]
         .map(|(new, nth)| after_past(past.map(|past| past.pick(0, nth)), new));
-    let result = masked_attention(n, [query, key, value], mask, bias)?;
+    let result = masked_attention(
+        n,
+        [query, key, value],
+        past.map_or(Dim::ZERO, |past| past.dim(3)),
+        mask,
+        bias,
+    )?;
     Ok([result].into_iter().chain(n.wants(1).then(|| n.formula.stack(&[key, value], 0))).collect())
 }
 
@@ -96,7 +105,12 @@ fn multi_head_attention<'f>(n: &Node<'f>) -> Many<'f> {
         packed => to_heads(biased(packed, biases.as_ref().map(|biases| biases[nth])), heads),
     });
     let (key, value) = (after_past(n.optional(6), key), after_past(n.optional(7), value));
-    Ok(vec![masked_attention(n, [query, key, value], n.optional(4), n.optional(5))?, key, value])
+    let past_length = n.optional(6).map_or(Dim::ZERO, |past| past.dim(2));
+    Ok(vec![
+        masked_attention(n, [query, key, value], past_length, n.optional(4), n.optional(5))?,
+        key,
+        value,
+    ])
 }
 
 /// Turns heads by the rows at `positions` of the tables of cosines and sines in two inputs.
