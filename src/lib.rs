@@ -18,5 +18,6 @@ pub use error::{Diagnostics, Error, InputError, Source};
 pub use model::{Model, Port};
 pub use onnx::OnnxError;
 pub use options::{Backend, OptLevel, Options};
+pub use segment::Stage;
 pub use tenon_relay::{Dim, Registry, TensorType, Type};
 pub use tenon_te::{Array, DType, Element, Isa, Scalar};

@@ -2,6 +2,8 @@
 
 use tenon_te::Isa;
 
+use crate::segment::Threads;
+
 /// How much a program may be rewritten.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -33,8 +35,7 @@ pub struct Options {
     pub(crate) backend: Backend,
     /// `None` is the widest that the processor has.
     pub(crate) isa: Option<Isa>,
-    /// `None` is the pool that the process shares.
-    pub(crate) threads: Option<usize>,
+    pub(crate) threads: Threads,
     pub(crate) seed: u64,
 }
 
@@ -66,7 +67,7 @@ impl Options {
     /// process shares. With 1, it runs on the calling thread.
     #[must_use]
     pub fn threads(self, count: usize) -> Self {
-        Self { threads: Some(count.max(1)), ..self }
+        Self { threads: Threads::own(count), ..self }
     }
 
     /// Sets the seed of the random operators.

@@ -44,6 +44,8 @@ impl Buffer {
         if bytes <= self.len() {
             return Ok(());
         }
+        // One that grows once is likely to grow again.
+        let bytes = bytes.max(2 * self.len());
         *self = Buffer::default();
         self.0 = if bytes < MAPPED_BYTES {
             Storage::Heap(vec![Line([0; ALIGNMENT]); bytes.div_ceil(ALIGNMENT)])

@@ -10,11 +10,13 @@
 mod builder;
 mod error;
 mod formula;
+mod implementations;
 mod infer;
 mod ir;
 pub mod limits;
 mod operator;
 pub mod ops;
+pub mod passes;
 mod specialize;
 pub mod tensor_record;
 pub mod text;

@@ -6,7 +6,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 use tenon_te::{Array, Bindings, Isa};
 
-use super::show::Stage;
+use super::bench::Timing;
+use crate::Stage;
 use crate::compiled::{all_given, by_position};
 use crate::{Backend, Error, Model, OptLevel, Options, Port, files, random};
 
@@ -40,6 +41,13 @@ pub(super) enum Command {
         /// The text. The weights go to the same name with the extension .safetensors, for --params
         #[arg(value_name = "OUT.relay")]
         output: PathBuf,
+    },
+    /// Time whole runs of a model, after a warm-up
+    Bench {
+        #[command(flatten)]
+        job: Job,
+        #[command(flatten)]
+        timing: Timing,
     },
     /// Print a model at one stage of compilation
     Show {

@@ -1,10 +1,10 @@
 //! The `tenon` command.
 
 mod arguments;
+mod bench;
 mod convert;
 mod report;
 mod run;
-mod show;
 mod values;
 
 use std::io::{self, BufWriter, Write};
@@ -55,6 +55,9 @@ fn execute(command: Command, out: &mut dyn Write) -> Outcome {
         Command::Run { job, output } => run::run(&job, output.as_deref(), out),
         Command::Convert { job, output } => convert::convert(&job.model()?, &output),
         Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
-        Command::Show { job, stage } => show::show(&job.model()?, stage, &job.options(), out),
+        Command::Show { job, stage } => {
+            Ok(write!(out, "{}", job.model()?.show(stage, &job.options())?)?)
+        }
+        Command::Bench { job, timing } => bench::bench(&job, &timing, out),
     }
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
 use memmap2::Mmap;
@@ -37,6 +38,40 @@ fn contents(path: &Path) -> io::Result<Bytes> {
     // SAFETY: the mapping is read-only and lives as long as any `Bytes` cut from it. It is sound
     // while nobody modifies the file in place. tenon never does (it replaces files by renaming),
     // and `map` documents the same duty for everyone else, which no program can enforce.
-    let mapping = unsafe { Mmap::map(&file) }?;
-    Ok(Bytes::from_owner(mapping))
+    let mapping = Arc::new(unsafe { Mmap::map(&file) }?);
+    let mut mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    mappings.retain(|mapping| mapping.strong_count() > 0);
+    mappings.push(Arc::downgrade(&mapping));
+    Ok(Bytes::from_owner(Shared(mapping)))
+}
+
+static MAPPINGS: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+
+struct Shared(Arc<Mmap>);
+
+impl AsRef<[u8]> for Shared {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// If `bytes` are part of a mapped file, gives their pages back. They are read again if they are used.
+#[allow(unsafe_code)]
+pub(crate) fn release_pages(bytes: &[u8]) {
+    let mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    for mapping in mappings.iter().filter_map(Weak::upgrade) {
+        #[cfg(unix)]
+        if !bytes.is_empty() && mapping.as_ptr_range().contains(&bytes.as_ptr()) {
+            let offset = bytes.as_ptr().addr() - mapping.as_ptr().addr();
+            // SAFETY: the mapping is a read-only view of a file, so dropping its pages changes no
+            // byte that anyone can see. If the advice is refused, the pages merely stay.
+            let _ = unsafe {
+                mapping.unchecked_advise_range(
+                    memmap2::UncheckedAdvice::DontNeed,
+                    offset,
+                    bytes.len(),
+                )
+            };
+        }
+    }
 }

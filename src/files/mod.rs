@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use tenon_te::Array;
 
 pub use map::map;
+pub(crate) use map::release_pages;
 
 /// A file that could not be read or written.
 #[derive(Debug, thiserror::Error)]

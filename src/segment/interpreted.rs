@@ -1,5 +1,6 @@
 //! The reference way to run a graph: each call by itself, through the interpreter.
 
+use tenon_relay::passes::computation_of;
 use tenon_relay::{Dataflow, NodeId, NodeKind, TensorType};
 use tenon_te::{self as te, Array, Bindings, Computation};
 
@@ -19,15 +20,10 @@ impl Interpreted {
         let computation = |id: NodeId| {
             let node = &graph[id];
             let Some((op, operands)) = node.as_call() else { return Ok(None) };
-            let placeholder = |(position, &operand): (usize, &NodeId)| {
-                let x = graph.tensor_type(operand);
-                te::placeholder(&format!("x{position}"), &x.shape, x.dtype)
-            };
-            let inputs: Vec<_> = operands.iter().enumerate().map(placeholder).collect();
+            let operands: Vec<_> = operands.iter().map(|&x| graph.tensor_type(x).clone()).collect();
             let results: Vec<TensorType> = node.ty.tensors().into_iter().cloned().collect();
-            let outputs = op.compute(&inputs, &results);
             let blamed = |cause| tenon_relay::Error::from(cause).in_call(op.name(), &node.origin);
-            Ok(Some(Computation::new(&inputs, &outputs.map_err(blamed)?)))
+            Ok(Some(computation_of(op, &operands, &results).map_err(blamed)?))
         };
         let computations = graph.ids().map(computation).collect::<Result<_, Error>>()?;
         Ok(Self { computations, use_counts: flow.use_counts(), flow })

@@ -1,26 +1,91 @@
 //! Compiles and runs a straight-line graph of primitives.
 
+mod arena;
+mod executable;
 mod interpreted;
+mod pipeline;
+mod slots;
+mod stages;
+mod threads;
 
+use std::time::{Duration, Instant};
+
+use executable::Purpose;
+pub(crate) use executable::{Executable, Observer, Step};
 use interpreted::Interpreted;
+pub use stages::Stage;
 use tenon_relay::Dataflow;
-use tenon_te::{Array, Bindings};
+use tenon_relay::passes::{Definition, Kernel};
+use tenon_te::{Array, Bindings, Schedule, ScheduleError, Target};
+pub(crate) use threads::Threads;
 
-use crate::{Error, Options};
+use crate::{Backend, Error, Options};
 
 /// A compiled [`Dataflow`].
 pub(crate) struct Segment {
-    interpreted: Interpreted,
+    body: Body,
+    /// The time that the rewrites took.
+    pub optimize_time: Duration,
+}
+
+enum Body {
+    /// The reference, so nothing is rewritten.
+    Interpreted(Interpreted, Threads),
+    Compiled(Executable),
 }
 
 impl Segment {
-    pub(crate) fn compile(flow: Dataflow, _options: &Options) -> Result<Self, Error> {
-        Ok(Self { interpreted: Interpreted::new(flow)? })
+    pub(crate) fn compile(flow: Dataflow, options: &Options) -> Result<Self, Error> {
+        if options.backend == Backend::Interpreter {
+            let body = Body::Interpreted(Interpreted::new(flow)?, options.threads.clone());
+            return Ok(Self { body, optimize_time: Duration::ZERO });
+        }
+        let start = Instant::now();
+        let flow = pipeline::optimized(flow, options)?;
+        let optimize_time = start.elapsed();
+        let (flow, groups) = pipeline::fused(flow, options)?;
+        Ok(Self {
+            body: Body::Compiled(Executable::new(&flow, &groups, options, Purpose::Running)?),
+            optimize_time,
+        })
+    }
+
+    /// Its kernels, unless it is interpreted.
+    pub(crate) fn executable(&self) -> Option<&Executable> {
+        match &self.body {
+            Body::Compiled(executable) => Some(executable),
+            Body::Interpreted(..) => None,
+        }
     }
 
     /// Runs it. The caller has checked that the inputs have the parameters' types under `bindings`,
     /// which give every symbol a value, and that no extent in the graph is negative or too large.
     pub(crate) fn run(&self, inputs: &[Array], bindings: &Bindings) -> Result<Vec<Array>, Error> {
-        self.interpreted.run(inputs, bindings)
+        self.run_observed(inputs, bindings, &mut |_| Ok(()))
     }
+
+    /// As [`run`](Self::run), and tells `observe` of each kernel that has finished.
+    pub(crate) fn run_observed(
+        &self,
+        inputs: &[Array],
+        bindings: &Bindings,
+        observe: Observer,
+    ) -> Result<Vec<Array>, Error> {
+        match &self.body {
+            Body::Compiled(executable) => executable.run(inputs, bindings, observe),
+            Body::Interpreted(interpreted, threads) => {
+                threads.install(|| interpreted.run(inputs, bindings))
+            }
+        }
+    }
+}
+
+/// The schedule that a kernel is compiled with.
+fn schedule(
+    _kernel: &Kernel,
+    definition: &Definition,
+    target: &Target,
+    _options: &Options,
+) -> Result<Schedule, ScheduleError> {
+    definition.schedule(target)
 }

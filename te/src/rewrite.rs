@@ -85,6 +85,11 @@ impl<'a> Rewriter<'a> {
                 Some(_) => {}
             }
         }
+        if let ExprKind::Select(condition, if_true, if_false) = expr.kind()
+            && let Some(known) = self.expr(condition).as_constant()
+        {
+            return self.expr(if known.get() { if_true } else { if_false });
+        }
         let old = expr.operands();
         let new: Vec<Expr> = old.iter().map(|operand| self.expr(operand)).collect();
         if indices == expr.indices()

@@ -33,8 +33,10 @@ fn edge_values(dtype: DType) -> Vec<Scalar> {
         .collect()
 }
 
+type Expressions<'a> = &'a dyn Fn(&Expr, &Expr) -> Vec<(Expr, DType)>;
+
 /// Applies each expression to all pairs of edge values.
-fn check(dtype: DType, tolerance: f64, expressions: &dyn Fn(&Expr, &Expr) -> Vec<(Expr, DType)>) {
+fn check(dtype: DType, tolerance: f64, expressions: Expressions) {
     let values = edge_values(dtype);
     let count = values.len() * values.len();
     let [a, b] = ["a", "b"].map(|name| placeholder(name, &[count.into()], dtype));

@@ -19,7 +19,8 @@ fn step(
     let (axis, second) = (pick(&loops, b)?, pick(&loops, c)?);
     let factor = [1, 2, 3, 4, 8, 16, 20, 32][c % 8];
     let text = match kind % 16 {
-        0..=2 => format!("split {stage} {axis} {factor}"),
+        2 => format!("specialize {stage} {axis}"),
+        0 | 1 => format!("split {stage} {axis} {factor}"),
         3 | 4 => format!("reorder {stage} {axis} {second}"),
         5 => format!("fuse {stage} {axis} {}", pick(&loops, b + 1)?),
         6 => format!("unroll {stage} {}", pick(&loops, loops.len() - 1 - b % 2.min(loops.len()))?),

@@ -18,6 +18,7 @@ pub(crate) use solver::Inferred;
 pub use solver::{Assumption, Condition, Solver};
 use tenon_te::{self as te, Var};
 
+use crate::passes::{Anchored, Selection};
 use crate::{Builder, Error, NodeId, Substitution, TensorType, Type, TypeError};
 
 /// How a primitive reads its operands, which decides what it can be fused with. The member of a
@@ -77,6 +78,28 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
     /// How the compute reads its operands.
     fn fusion(&self) -> Fusion {
         Fusion::Opaque
+    }
+
+    /// Builds a faster way to the same value on the selection's target, usually another operator
+    /// over packed operands, or gives `None` to keep the compute.
+    fn implement(&self, _: &mut Selection, _operands: &[NodeId]) -> Result<Option<NodeId>, Error> {
+        Ok(None)
+    }
+
+    /// Schedules a kernel whose anchor is this call. The stages that it leaves untouched get the
+    /// [default](te::schedules::automatic).
+    fn schedule(&self, _: &mut Anchored, _: &te::Target) -> Result<(), te::ScheduleError> {
+        Ok(())
+    }
+
+    /// Whether a contraction is as fast when it reads this operand through a transpose or a slice.
+    fn reads_through_views(&self, _operand: usize) -> bool {
+        false
+    }
+
+    /// The arithmetic instructions of a call, if counting those of its compute would not do.
+    fn operations(&self, _operands: &[TensorType]) -> Option<f64> {
+        None
     }
 
     /// Builds the gradient with respect to the float operand at position `operand`, or gives

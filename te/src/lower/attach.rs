@@ -12,12 +12,7 @@ pub(super) fn insert(stage: &Stage, body: &mut Vec<Stmt>, loop_vars: &mut LoopVa
     if reads.is_empty() {
         return;
     }
-    let mut inner: Vec<Var> = Vec::new();
-    Stmt::visit_all(body, &mut |stmt| {
-        if let Stmt::For { var, .. } = stmt {
-            inner.push(var.clone());
-        }
-    });
+    let inner = super::inner_vars(body);
     let needed = |(axis, extent): (usize, &Index)| {
         let range = range(reads.iter().map(|(_, at)| &at[axis]), &inner);
         let shorter = |(_, length): &(Index, Index)| !(length - extent).is_nonnegative();

@@ -1,7 +1,9 @@
 //! From a schedule to loop nests.
 
 mod attach;
+mod interior;
 mod nest;
+mod partition;
 mod prefetch;
 mod tails;
 
@@ -119,14 +121,40 @@ impl Schedule {
         phases.reverse();
         temporaries.reverse();
         prefetch::insert_all(self, &loop_vars, &mut phases)?;
+        for stage in &self.stages {
+            let at = stage
+                .specialized
+                .clone()
+                .and_then(|axis| loop_vars.get(&(stage.name().to_owned(), axis)));
+            if let Some(body) =
+                at.and_then(|at| phases.iter_mut().find_map(|phase| loop_body(phase, at)))
+            {
+                interior::specialize(body);
+            }
+        }
         Ok(LoopProgram {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             temporaries,
             requirements: self.requirements.clone(),
-            phases: phases.into_iter().map(tails::specialize).collect::<Result<_, _>>()?,
+            phases: phases
+                .into_iter()
+                .map(partition::split_loops)
+                .map(tails::specialize)
+                .collect::<Result<_, _>>()?,
         })
     }
+}
+
+/// The variables of the loops in `body`.
+fn inner_vars(body: &[Stmt]) -> Vec<Var> {
+    let mut vars = Vec::new();
+    Stmt::visit_all(body, &mut |stmt| {
+        if let Stmt::For { var, .. } = stmt {
+            vars.push(var.clone());
+        }
+    });
+    vars
 }
 
 /// The body of the loop over `at`.

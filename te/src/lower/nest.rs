@@ -179,7 +179,7 @@ impl Open {
     }
 }
 
-fn guarded(conditions: &[Index], body: Vec<Stmt>) -> Vec<Stmt> {
+pub(super) fn guarded(conditions: &[Index], body: Vec<Stmt>) -> Vec<Stmt> {
     match undecided(conditions) {
         Some(conditions) if conditions.is_empty() => body,
         Some(conditions) => vec![Stmt::Guard { conditions, body }],

@@ -65,6 +65,12 @@ impl<'a> StageSchedule<'a> {
         self.apply(Action::Parallel { axis: axis.into() })
     }
 
+    /// In the iterations of a loop where the guards of padding hold throughout, runs a copy of the
+    /// body without them.
+    pub fn specialize(self, axis: &str) -> Chained<'a> {
+        self.apply(Action::Specialize { axis: axis.into() })
+    }
+
     /// Removes the stage, and computes its expression wherever it is read.
     pub fn inline(self) -> Result<(), ScheduleError> {
         self.apply(Action::Inline).map(drop)

@@ -141,6 +141,16 @@ impl Stage {
                 first.name, second.name
             ));
         }
+        if let Some(axis) = &self.specialized {
+            let (outside, inside) = self.loops.split_at(self.find_loop(axis)? + 1);
+            if inside.iter().any(|axis| is_parallel(&axis))
+                || outside.iter().any(|axis| axis.kind == LoopKind::Vectorized)
+            {
+                return Err(format!(
+                    "the specialized loop `{axis}` must be inside the parallel loops and outside the vectorized one"
+                ));
+            }
+        }
         self.prefetches.iter().try_for_each(|prefetch| self.find_loop(&prefetch.axis).map(drop))
     }
 }

@@ -62,6 +62,8 @@ pub(crate) struct Stage {
     /// The stage and the loop that it is computed in.
     pub attachment: Option<(String, String)>,
     pub prefetches: Vec<Prefetch>,
+    /// The loop whose iterations choose between a body with guards and one without.
+    pub specialized: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -96,6 +98,7 @@ impl Stage {
             relations: Vec::new(),
             attachment: None,
             prefetches: Vec::new(),
+            specialized: None,
         }
     }
 
@@ -230,6 +233,12 @@ impl Schedule {
         loops.iter().map(|axis| axis.name.clone()).collect()
     }
 
+    /// Roughly the instructions for one element of a stage, or for one term of it.
+    pub fn operations(&self, stage: &str) -> usize {
+        let compute = self.find(stage).ok().and_then(|position| self.stages[position].compute());
+        compute.map_or(0, |compute| crate::schedules::operations(&compute.body))
+    }
+
     /// The steps applied so far.
     pub fn steps(&self) -> &[Step] {
         &self.steps
@@ -270,6 +279,9 @@ impl Schedule {
             Action::Unroll { axis } => stage.mark(axis, LoopKind::Unrolled),
             Action::Vectorize { axis } => stage.mark(axis, LoopKind::Vectorized),
             Action::Parallel { axis } => stage.mark(axis, LoopKind::Parallel),
+            Action::Specialize { axis } => {
+                stage.find_loop(axis).map(|_| stage.specialized = Some(axis.clone()))
+            }
             Action::Inline => self.inline(position),
             Action::ComputeAt { consumer, axis } => self.compute_at(position, consumer, axis),
             Action::CacheRead { source, order } => self.cache_read(position, source, order),

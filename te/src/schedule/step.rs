@@ -31,9 +31,10 @@ pub enum Action {
     CacheWrite,
     Rfactor { axis: String, factor: i64 },
     Prefetch { axis: String, source: String, ahead: String },
+    Specialize { axis: String },
 }
 
-const USAGES: [&str; 12] = [
+const USAGES: [&str; 13] = [
     "split STAGE LOOP FACTOR",
     "reorder STAGE LOOP...",
     "fuse STAGE OUTER INNER",
@@ -46,6 +47,7 @@ const USAGES: [&str; 12] = [
     "cache_write STAGE",
     "rfactor STAGE LOOP FACTOR",
     "prefetch STAGE LOOP SOURCE OUTER_LOOP",
+    "specialize STAGE LOOP",
 ];
 
 impl fmt::Display for Step {
@@ -61,6 +63,7 @@ impl fmt::Display for Step {
             Action::Unroll { axis } => write!(f, "unroll {stage} {axis}"),
             Action::Vectorize { axis } => write!(f, "vectorize {stage} {axis}"),
             Action::Parallel { axis } => write!(f, "parallel {stage} {axis}"),
+            Action::Specialize { axis } => write!(f, "specialize {stage} {axis}"),
             Action::Inline => write!(f, "inline {stage}"),
             Action::ComputeAt { consumer, axis } => {
                 write!(f, "compute_at {stage} {consumer} {axis}")
@@ -113,6 +116,7 @@ fn parse_action(verb: &str, arguments: &[&str]) -> Option<Action> {
         ("unroll", 1) => Action::Unroll { axis: word(0) },
         ("vectorize", 1) => Action::Vectorize { axis: word(0) },
         ("parallel", 1) => Action::Parallel { axis: word(0) },
+        ("specialize", 1) => Action::Specialize { axis: word(0) },
         ("inline", 0) => Action::Inline,
         ("compute_at", 2) => Action::ComputeAt { consumer: word(0), axis: word(1) },
         ("cache_read", 1..) => {

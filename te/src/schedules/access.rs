@@ -4,7 +4,7 @@ use super::estimate;
 use crate::{BinaryOp, Compute, Expr, ExprKind, Index, UnaryOp, Var};
 
 /// Roughly the instructions for one evaluation, reads excluded.
-pub(super) fn operations(expr: &Expr) -> usize {
+pub(crate) fn operations(expr: &Expr) -> usize {
     let mut count = 0;
     expr.visit(&mut |part| {
         count += match part.kind() {

@@ -55,7 +55,12 @@ pub(super) fn schedule(
         let inner = [format!("{down}io"), format!("{}i", row.0), format!("{down}ii")];
         let order: Vec<&String> = loops.iter().map(|(name, _)| name).chain(&inner).collect();
         schedule.stage(name).reorder(&order)?.vectorize(&inner[1])?.unroll(&inner[2])?;
-        return parallelize(schedule, name, &loops, cost * edge * edge).map(drop);
+        let tile = parallelize(schedule, name, &loops, cost * edge * edge)?;
+        // Guarded loads cannot be transposed together.
+        return match tile.filter(|_| !accesses.conditions.is_empty()) {
+            Some(tile) => schedule.stage(name).specialize(&tile).map(drop),
+            None => Ok(()),
+        };
     }
 
     let piece = ((TASK_OPERATIONS / cost).max(256) as u64).next_power_of_two() as i64;

@@ -4,6 +4,7 @@
 //! know a better arrangement of their own stages.
 
 mod access;
+mod cost;
 mod group;
 mod injective;
 mod reduction;
@@ -11,6 +12,8 @@ mod tasks;
 mod tile;
 
 use crate::{LoopKind, Schedule, ScheduleError, Target};
+pub(crate) use access::operations;
+pub use cost::{is_affine_view, multiply_adds, operation_count};
 use group::Group;
 pub use tasks::{estimate, parallelize};
 pub use tile::{RegisterTile, accumulate_in_registers};
@@ -48,6 +51,8 @@ fn is_untouched(schedule: &Schedule, position: usize) -> bool {
 
 /// A stage with at most this many operations is cheaper to compute again than to store.
 const CHEAP_OPERATIONS: usize = 2;
+/// Even a cheap stage is not copied more often than this, or copies of copies would multiply.
+const CHEAP_COPIES: usize = 4;
 
 /// Inlines each stage that is cheap or whose elements would each be computed only once.
 fn inline_cheap_stages(schedule: &mut Schedule) -> Result<(), ScheduleError> {
@@ -71,7 +76,9 @@ fn inline_cheap_stages(schedule: &mut Schedule) -> Result<(), ScheduleError> {
             }
         }
         let cheap = access::operations(&compute.body) <= CHEAP_OPERATIONS;
-        if !repeated && (cheap || reads.len() <= 1) || access::is_affine_copy(compute) {
+        if !repeated && reads.len() <= if cheap { CHEAP_COPIES } else { 1 }
+            || access::is_affine_copy(compute)
+        {
             let name = stage.name().to_owned();
             schedule.stage(&name).inline()?;
         }

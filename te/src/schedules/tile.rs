@@ -16,13 +16,12 @@ pub struct RegisterTile {
 
 /// Two multiply-add units with a latency of four need this many independent sums to stay busy.
 const SUMS_IN_FLIGHT: f64 = 8.0;
-/// A row count known only at run time needs a copy of the tile for every remainder.
-const MOST_ROWS_WITH_ANY_TAIL: i64 = 8;
-/// More rows than this are more streams than the processor's prefetcher follows.
-const MOST_ROWS: i64 = 14;
+/// Rows that are a power of two apart compete for the ways of one cache set, and a row count that is
+/// known only at run time needs a copy of the tile for every remainder.
+const MOST_ROWS: i64 = 8;
 
 impl RegisterTile {
-    /// The fastest tile for a product of `rows` by `columns`, no wider than `most_columns`.
+    /// The fastest tile for a product of `rows` by `columns`, no wider than `most_columns` or two vectors.
     pub fn choose(
         target: &Target,
         rows: &Index,
@@ -31,20 +30,22 @@ impl RegisterTile {
     ) -> RegisterTile {
         let lanes = target.lanes();
         let widths = (1..=target.registers() / 4)
-            .filter(|vectors| *vectors == 1 || vectors * lanes <= most_columns);
+            .filter(|vectors| *vectors <= 2 || vectors * lanes <= most_columns);
         let tiles = widths.flat_map(|vectors| {
-            // Beside the sums: the loaded vectors, the broadcast element, and without fused
-            // multiply-add the product.
-            let spare =
-                target.registers() - vectors - if target.isa == Isa::Portable { 2 } else { 1 };
-            let most = if rows.as_const().is_some() { MOST_ROWS } else { MOST_ROWS_WITH_ANY_TAIL };
-            (1..=(spare / vectors).min(most))
-                .map(move |rows| RegisterTile { rows, columns: vectors * lanes })
+            let tile = move |rows| RegisterTile { rows, columns: vectors * lanes };
+            (1..=MOST_ROWS).map(tile).filter(|tile| tile.columns <= tile.widest(target))
         });
         let time = |tile: &RegisterTile| tile.time(lanes, rows, columns);
         tiles
             .min_by(|a, b| time(a).total_cmp(&time(b)))
             .unwrap_or(RegisterTile { rows: 1, columns: lanes })
+    }
+
+    /// The most columns that fit in the registers with this many rows.
+    pub fn widest(self, target: &Target) -> i64 {
+        // Beside the sums: a row of loaded vectors, the broadcast element, and on some processors a product.
+        let spare = if target.isa == Isa::Portable { 2 } else { 1 };
+        (target.registers() - spare) / (self.rows + 1) * target.lanes()
     }
 
     /// The time of one step of every tile, in multiply-adds.

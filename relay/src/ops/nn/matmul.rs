@@ -30,7 +30,7 @@ impl Matmul {
         Self { transpose_a, transpose_b, out_dtype: None }
     }
 
-    fn result(
+    pub(super) fn result(
         &self,
         solver: &mut Solver,
         a: &TensorType,
@@ -66,6 +66,10 @@ impl Operator for Matmul {
                     * element(b, [r[0].clone(), column.clone()], self.transpose_b)
             });
         Ok(vec![product])
+    }
+
+    fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
+        crate::implementations::matmul(self, selection, operands)
     }
 
     fn fusion(&self) -> Fusion {

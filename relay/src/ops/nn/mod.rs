@@ -1,6 +1,7 @@
 //! The layers of neural networks.
 
 mod adaptive_pool;
+mod attention;
 mod bias;
 mod conv;
 mod conv_transpose;
@@ -12,6 +13,7 @@ mod softmax;
 mod window;
 
 pub use adaptive_pool::*;
+pub use attention::*;
 pub use bias::*;
 pub use conv::*;
 pub use conv_transpose::*;
@@ -24,6 +26,7 @@ pub use window::*;
 
 pub(super) fn register(registry: &mut crate::Registry) {
     adaptive_pool::register(registry);
+    attention::register(registry);
     bias::register(registry);
     conv::register(registry);
     conv_transpose::register(registry);

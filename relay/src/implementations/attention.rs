@@ -1,0 +1,206 @@
+//! Attention, a few query rows at a time, so that their scores never leave the first-level cache.
+
+use te::schedules::{RegisterTile, estimate, parallelize};
+use te::{Reducer, Schedule, ScheduleError, Target, UnaryOp};
+
+use super::panels::{self, axis, loops};
+use crate::ops::prelude::*;
+use crate::ops::{Attention, inverse_permutation, permuted};
+
+pub(crate) fn attention(op: &Attention, selection: &mut Selection, operands: &[NodeId]) -> Built {
+    let [queries, keys, values] =
+        [0, 1, 2].map(|position| selection.tensor_type(operands[position]));
+    let last = |ty: &TensorType, back: usize| ty.shape[ty.rank() - back].clone();
+    // One height serves both products, so the scores' tile is as wide as that height allows.
+    let target = selection.target();
+    let tile =
+        RegisterTile::choose(target, &last(&queries, 2), &last(&values, 1), 4 * target.lanes());
+    let panel = RegisterTile::choose(
+        target,
+        &tile.rows.into(),
+        &last(&keys, 1),
+        tile.widest(target).min(4 * target.lanes()),
+    )
+    .columns;
+    let mut packed = operands.to_vec();
+    packed[1] = selection
+        .builder()
+        .formula(&operands[1..2], |_, [keys]| panels::pack(keys, panel, keys.rank() - 2))?
+        .unwrap_or(operands[1]);
+    let Attention { scale, masked_score, zero_for_nan, .. } = *op;
+    let kernel = BlockedAttention {
+        scale,
+        masked_score,
+        zero_for_nan,
+        tile_rows: tile.rows,
+        tile_columns: tile.columns,
+    };
+    let held = selection.builder().call(kernel, &packed)?;
+    selection.restored(held, &rows_before_heads(selection.tensor_type(held).rank())).map(Some)
+}
+
+/// The heads' results are usually joined for each query, so they are written that way.
+fn rows_before_heads(rank: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..rank).collect();
+    if rank > 2 {
+        order[1.min(rank - 3)..rank - 1].rotate_right(1);
+    }
+    order
+}
+
+attributes! {
+    /// [`Attention`] with its keys in panels, and its result in the order of `rows_before_heads`.
+    pub struct BlockedAttention = "kernel.attention" {
+        /// As in [`Attention`].
+        scale: f64,
+        /// As in [`Attention`].
+        masked_score: f64,
+        /// As in [`Attention`].
+        zero_for_nan: bool,
+        /// The queries in a block.
+        tile_rows: i64,
+        /// The columns of the result in a register tile.
+        tile_columns: i64,
+    }
+}
+
+impl Operator for BlockedAttention {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let mut batch = Vec::new();
+        for position in 0..solver.operand_count() {
+            let shape = &solver.tensor(position)?.shape;
+            batch = solver.broadcast(
+                &batch,
+                &shape[..shape.len().saturating_sub(if position == 1 { 3 } else { 2 })],
+            )?;
+        }
+        let (queries, values) = (solver.tensor(0)?, solver.tensor(2)?);
+        batch.extend([
+            queries.shape[queries.rank() - 2].clone(),
+            values.shape[values.rank() - 1].clone(),
+        ]);
+        Ok(queries.with_shape(permuted(&batch, &rows_before_heads(batch.len()))).into())
+    }
+
+    fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
+        let (queries, keys, values, out) = (&operands[0], &operands[1], &operands[2], &results[0]);
+        let (back, last) = (inverse_permutation(&rows_before_heads(out.rank())), out.rank() - 1);
+        let shape = permuted(&out.shape, &back);
+        let (rows, length) = (&shape[..last], &values.shape()[values.rank() - 2..][..1]);
+        let width = panels::width(keys.shape());
+
+        // The panels keep an axis of their own, so that whole ones are computed and need no masks.
+        let by_panel = [rows, &[length[0].ceil_div(width), width.into()]].concat();
+        let dots = te::reduce(
+            "dots",
+            &by_panel,
+            out.dtype,
+            Reducer::Sum,
+            &queries.shape()[queries.rank() - 1..],
+            |i, r| {
+                queries.at_broadcast(&[&i[..last], r].concat())
+                    * keys.at_broadcast(
+                        &[&i[..last - 1], &i[last..=last], r, &i[last + 1..]].concat(),
+                    )
+            },
+        );
+        let scores = te::compute("scores", &by_panel, out.dtype, |i| dots.at(i));
+        let logit = |at: &[Dim]| {
+            let score =
+                scores
+                    .at(&[&at[..last], &[at[last].floor_div(width), at[last].modulo(width)]]
+                        .concat());
+            let bias = operands[3].at_broadcast(at);
+            match operands.get(4) {
+                Some(keep) => {
+                    Expr::select(
+                        keep.at_broadcast(at),
+                        &score * self.scale,
+                        score.literal(self.masked_score),
+                    ) + bias
+                }
+                None => score * self.scale + bias,
+            }
+        };
+        let greatest =
+            te::reduce("greatest", rows, out.dtype, Reducer::MaxNumber, length, |i, r| {
+                logit(&[i, r].concat())
+            });
+        let weights = te::compute("weights", &[rows, length].concat(), out.dtype, |i| {
+            (logit(i) - greatest.at(&i[..last])).unary(UnaryOp::Exp)
+        });
+        let total = te::reduce("total", rows, out.dtype, Reducer::Sum, length, |i, r| {
+            weights.at(&[i, r].concat())
+        });
+        let share = te::compute("share", rows, out.dtype, |i| {
+            // The greatest weight is 1, so only a row with no keys has a smaller total.
+            Expr::constant(1f32) / total.at(i).maximum(1.0)
+        });
+        let sum = te::reduce("sum", &out.shape, out.dtype, Reducer::Sum, length, |i, r| {
+            let i = permuted(i, &back);
+            weights.at(&[&i[..last], r].concat())
+                * values.at_broadcast(&[&i[..last - 1], r, &i[last..]].concat())
+        });
+        each("attention", out, |i| {
+            let share = share.at(&permuted(i, &back)[..last]);
+            let mean = sum.at(i) * &share;
+            if self.zero_for_nan {
+                Expr::select(share.is_nan(), mean.literal(0.0), mean)
+            } else {
+                mean
+            }
+        })
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Contraction
+    }
+
+    fn reads_through_views(&self, operand: usize) -> bool {
+        operand != 1
+    }
+
+    fn schedule(&self, kernel: &mut Anchored, _: &Target) -> Result<(), ScheduleError> {
+        let (out, shape, (_, queries)) = (kernel.output(), kernel.shape(), kernel.operand(0));
+        let stages = ["dots", "scores", "greatest", "weights", "total", "share", "sum"]
+            .map(|name| kernel.own_stage(name));
+        let Some([dots, scores, greatest, weights, total, share, sum]) = stages
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .and_then(|all| <[_; 7]>::try_from(all).ok())
+        else {
+            return Ok(());
+        };
+        let (schedule, last): (&mut Schedule, _) = (kernel, shape.len() - 1);
+        let row_axis = inverse_permutation(&rows_before_heads(shape.len()))[last - 1];
+        let (row, column, length) = (axis(row_axis), axis(last), &weights.1[last]);
+
+        let mut blocks = loops(&shape, (0..last).filter(|&axis| axis != row_axis));
+        blocks.push((format!("{row}o"), shape[row_axis].ceil_div(self.tile_rows)));
+        let inner = [format!("{column}o"), format!("{row}i"), format!("{column}i")];
+        let order: Vec<&String> = blocks.iter().map(|(name, _)| name).chain(&inner).collect();
+        schedule
+            .stage(&out)
+            .split(&row, self.tile_rows)?
+            .split(&column, self.tile_columns)?
+            .reorder(&order)?;
+        schedule.stage(&out).unroll(&inner[1])?.vectorize(&inner[2])?;
+        let operations =
+            self.tile_rows * estimate(&(length * (&shape[last] + &queries[queries.len() - 1])));
+        let block = parallelize(schedule, &out, &blocks, operations)?.unwrap_or_default();
+        panels::sum_in_registers(schedule, &sum.0, (&out, &inner[0]), row_axis, last)?;
+
+        let query = axis(last - 1);
+        schedule.stage(&share.0).compute_at(&out, &block)?.vectorize(&query)?;
+        schedule.stage(&total.0).compute_at(&out, &block)?.vectorize("r0")?;
+        schedule.stage(&weights.0).compute_at(&out, &block)?.vectorize(&column)?;
+        schedule.stage(&greatest.0).compute_at(&out, &block)?.vectorize("r0")?;
+        schedule
+            .stage(&scores.0)
+            .compute_at(&out, &block)?
+            .reorder(&[&column, &query])?
+            .unroll(&query)?
+            .vectorize(&axis(last + 1))?;
+        panels::sum_in_registers(schedule, &dots.0, (&scores.0, &column), last - 1, last + 1)
+    }
+}

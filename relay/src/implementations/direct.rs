@@ -1,0 +1,143 @@
+//! Convolution as a product whose rows are read from the image where they lie, with no copy for
+//! each cell of the window.
+
+use te::{Reducer, ScheduleError, Target};
+
+use super::convolution::Shapes;
+use super::panels::{self, Tiling};
+use super::words::Terms;
+use crate::ops::prelude::*;
+use crate::ops::{Pad, Window};
+
+/// The convolution of `x` with a weight in `OIHW` order. The result has its channels last.
+pub(super) fn apply<'f>(
+    x: Value<'f>,
+    weight: Value<'f>,
+    shapes: &Shapes,
+    channels_first: bool,
+    terms: Terms,
+    target: &Target,
+) -> Value<'f> {
+    let rank = shapes.windows.len();
+    // A copy with its borders costs little beside the product, which then needs no masks.
+    let mut widths = vec![[Dim::ZERO, Dim::ZERO]; rank + 2];
+    for (window, axis) in shapes.windows.iter().zip(if channels_first { 2 } else { 1 }..) {
+        widths[axis] = [window.before.clone(), window.after.clone()];
+    }
+    let x = if terms == Terms::Pairs { x.cast(DType::I16) } else { x }.apply(Pad::new(widths));
+    let group_axis = if channels_first { 1 } else { rank + 1 };
+    let x = terms.words(
+        x.split_axis(group_axis, &[shapes.groups.into(), shapes.inputs.clone()]),
+        group_axis + 1,
+    );
+
+    let by_group = weight.split_axis(0, &[shapes.groups.into(), shapes.outputs.clone()]);
+    let order: Vec<usize> = [0].into_iter().chain(3..rank + 3).chain([2, 1]).collect();
+    let weight = terms.words(by_group.transpose(&order), rank + 1);
+    let tile = panels::choose_tile(
+        target,
+        &shapes.places[rank - 1],
+        &shapes.outputs,
+        &(shapes.cells() * weight.dim(-2)),
+    );
+    let (strides, dilation, _) = Window::attributes(&shapes.windows);
+    let op = DirectConv {
+        strides,
+        dilation,
+        channels_first,
+        outputs: shapes.outputs.clone(),
+        tile_rows: tile.rows,
+        terms,
+    };
+    x.apply_with(op, &[panels::pack(weight, tile.columns, 1)]).merge_axes(rank + 1, 2)
+}
+
+attributes! {
+    /// The convolution without padding of `(batch, place..., group, input)` with the panels
+    /// `(group, panel, cell..., input, width)`, as `(batch, place..., group, output)`.
+    pub struct DirectConv = "kernel.conv" {
+        /// One for each spatial axis.
+        strides: Vec<i64>,
+        /// One for each spatial axis.
+        dilation: Vec<i64>,
+        /// Whether the input is `(batch, group, input, place...)` instead.
+        channels_first: bool,
+        /// The output channels of a group.
+        outputs: Dim,
+        /// The places in a register tile.
+        tile_rows: i64,
+        /// What the elements hold.
+        terms: Terms,
+    }
+}
+
+impl DirectConv {
+    fn windows(&self, panels: &[Dim]) -> Result<Vec<Window>, TypeError> {
+        Window::for_each_axis(&panels[2..panels.len() - 2], &self.strides, &self.dilation, &[])
+    }
+}
+
+impl Operator for DirectConv {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let [x, panels] = solver.tensors()?;
+        let extents = &x.shape[if self.channels_first { 3 } else { 1 }..];
+        let mut shape = vec![x.shape[0].clone()];
+        shape.extend(
+            self.windows(&panels.shape)?
+                .iter()
+                .zip(extents)
+                .map(|(window, extent)| window.count(extent, false)),
+        );
+        shape.extend([panels.shape[0].clone(), self.outputs.clone()]);
+        Ok(TensorType::new(shape, self.terms.dtype()).into())
+    }
+
+    fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
+        let (x, panels, out) = (&operands[0], &operands[1], &results[0]);
+        let (windows, rank) = (self.windows(panels.shape())?, self.strides.len());
+        let shape = panels::whole_panels(&out.shape, panels::width(panels.shape()));
+        let sum = te::reduce(
+            "sum",
+            &shape,
+            out.dtype,
+            Reducer::Sum,
+            &panels.shape()[2..rank + 3],
+            |i, r| {
+                let source: Vec<Dim> =
+                    (0..rank).map(|axis| windows[axis].source(&i[axis + 1], &r[axis])).collect();
+                let channel = [i[rank + 1].clone(), r[rank].clone()];
+                let at = if self.channels_first {
+                    [&i[..1], &channel, &source]
+                } else {
+                    [&i[..1], &source, &channel]
+                };
+                self.terms.product(
+                    x.at(&at.concat()),
+                    panels::element(panels, &channel[..1], r, &i[rank + 2]),
+                )
+            },
+        );
+        each("conv", out, |i| sum.at(i))
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Contraction
+    }
+
+    fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
+        let ((panels, packed), rank) = (kernel.operand(1), self.strides.len());
+        let Some((sum, _)) = kernel.own_stage("sum") else { return Ok(()) };
+        let tiling = Tiling {
+            stage: kernel.output(),
+            shape: kernel.shape(),
+            sum,
+            terms: packed[2..rank + 3].to_vec(),
+            panels: Some(panels),
+            row_axis: rank,
+            batch_axes: vec![rank + 1],
+            rows: self.tile_rows,
+            columns: panels::width(&packed),
+        };
+        tiling.parallel(kernel, target)
+    }
+}

@@ -1,0 +1,187 @@
+//! What the products share: a right operand packed into panels, and the tiling of the result.
+//!
+//! A panel holds as many columns as a register tile has, with its rows one after another. A tile
+//! then streams through one panel, which stays in the second-level cache, and broadcasts the
+//! elements of the left operand from wherever they are.
+
+use te::schedules::{RegisterTile, accumulate_in_registers, estimate, parallelize};
+use te::{Isa, Schedule, ScheduleError, Target};
+
+use super::words::padded;
+use crate::ops::prelude::*;
+
+/// An epilogue with more operations than this loops over the tile's rows, to keep the code small.
+const UNROLLED_EPILOGUE: usize = 12;
+/// A loop over this few terms is unrolled.
+const FEW_TERMS: i64 = 4;
+
+pub type Loops = Vec<(String, Dim)>;
+
+/// The register tile for a product with `depth` terms in each sum.
+pub fn choose_tile(target: &Target, rows: &Dim, columns: &Dim, depth: &Dim) -> RegisterTile {
+    // The cache holds this panel, the next as it is fetched, and the rows that pass by.
+    let most_columns = target.l2_bytes * 2 / 5 / (4 * estimate(depth)).max(1);
+    RegisterTile::choose(target, rows, columns, most_columns)
+}
+
+/// Cuts the last axis into panels, whose number becomes the axis at `position`.
+pub fn pack(x: Value<'_>, width: i64, position: usize) -> Value<'_> {
+    let last = x.rank() - 1;
+    let count = x.dim(last).ceil_div(width);
+    padded(x, last, &(&count * width))
+        .split_axis(last, &[count, width.into()])
+        .move_axis(last, position)
+}
+
+/// The element that had the coordinates `outer`, `inner` and `column` before it was packed.
+pub fn element(panels: &te::Tensor, outer: &[Dim], inner: &[Dim], column: &Dim) -> Expr {
+    let width = width(panels.shape());
+    panels
+        .at_broadcast(&[outer, &[column.floor_div(width)], inner, &[column.modulo(width)]].concat())
+}
+
+pub fn width(panels: &[Dim]) -> i64 {
+    panels.last().and_then(Dim::as_const).unwrap_or(1)
+}
+
+/// `shape` with its last axis rounded up to whole panels.
+pub fn whole_panels(shape: &[Dim], width: i64) -> Vec<Dim> {
+    let (columns, outer) = shape.split_last().expect("a product has columns");
+    [outer, &[columns.ceil_div(width) * width]].concat()
+}
+
+pub fn axis(position: usize) -> String {
+    format!("i{position}")
+}
+
+pub fn loops(shape: &[Dim], axes: impl IntoIterator<Item = usize>) -> Loops {
+    axes.into_iter().map(|position| (axis(position), shape[position].clone())).collect()
+}
+
+/// Computes `sum` at a consumer's loop, as a register tile along two of its axes.
+pub fn sum_in_registers(
+    schedule: &mut Schedule,
+    sum: &str,
+    (consumer, at): (&str, &str),
+    rows: usize,
+    columns: usize,
+) -> Result<(), ScheduleError> {
+    schedule.stage(sum).compute_at(consumer, at)?;
+    accumulate_in_registers(schedule, sum, &[&axis(rows)], &axis(columns))
+}
+
+/// A stage that reads a sum of products of its own shape, and the tiles to cut both into.
+pub struct Tiling {
+    pub stage: String,
+    pub shape: Vec<Dim>,
+    pub sum: String,
+    /// The extents of the sum's reduction axes.
+    pub terms: Vec<Dim>,
+    /// The buffer of the panels.
+    pub panels: Option<String>,
+    /// The axis along which a tile has its rows. Its columns are along the last.
+    pub row_axis: usize,
+    /// The axes that choose other panels. The remaining ones, like the rows, share theirs.
+    pub batch_axes: Vec<usize>,
+    pub rows: i64,
+    pub columns: i64,
+}
+
+impl Tiling {
+    /// Schedules the tiles as tasks of their own.
+    pub fn parallel(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
+        let depth = estimate(&self.terms.iter().product());
+        let loops = self.split(schedule, self.keeps_all_panels(target, depth))?;
+        // A vector multiply-add is about as quick as two scalar operations.
+        let operations = (self.rows * self.columns / 2).saturating_mul(depth);
+        let innermost = parallelize(schedule, &self.stage, &loops, operations)?;
+        self.fill(schedule, &innermost.unwrap_or_default(), target)
+    }
+
+    /// Schedules the tiles of a stage that is computed inside another's loop.
+    pub fn serial(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
+        let loops = self.split(schedule, false)?;
+        self.fill(schedule, &loops[loops.len() - 1].0, target)
+    }
+
+    /// Whether to go through the rows once, because all panels fit in the cache and are the smaller part.
+    fn keeps_all_panels(&self, target: &Target, depth: i64) -> bool {
+        let last = self.shape.len() - 1;
+        let sharing = (0..last).filter(|axis| !self.batch_axes.contains(axis));
+        let rows = estimate(&sharing.map(|axis| &self.shape[axis]).product());
+        let panels = depth.saturating_mul(estimate(&self.shape[last]));
+        panels <= target.l2_bytes / 8 && rows >= 2 * depth.min(estimate(&self.shape[last]))
+    }
+
+    /// Cuts the stage into tiles, and returns the loops over them.
+    fn split(&self, schedule: &mut Schedule, rows_outermost: bool) -> Result<Loops, ScheduleError> {
+        let last = self.shape.len() - 1;
+        let (row, column) = (axis(self.row_axis), axis(last));
+        let mut down = loops(
+            &self.shape,
+            (0..last).filter(|axis| *axis != self.row_axis && !self.batch_axes.contains(axis)),
+        );
+        down.push((format!("{row}o"), self.shape[self.row_axis].ceil_div(self.rows)));
+        let mut across = loops(
+            &self.shape,
+            self.batch_axes.iter().copied().filter(|&axis| axis > self.row_axis),
+        );
+        across.push((format!("{column}o"), self.shape[last].ceil_div(self.columns)));
+        let batch = loops(
+            &self.shape,
+            self.batch_axes.iter().copied().filter(|&axis| axis < self.row_axis),
+        );
+        let tiles =
+            if rows_outermost { [batch, down, across] } else { [batch, across, down] }.concat();
+
+        let inner = [format!("{row}i"), format!("{column}i")];
+        let order: Vec<&String> = tiles.iter().map(|(name, _)| name).chain(&inner).collect();
+        schedule
+            .stage(&self.stage)
+            .split(&row, self.rows)?
+            .split(&column, self.columns)?
+            .reorder(&order)?
+            .vectorize(&inner[1])?;
+        if schedule.operations(&self.stage) <= UNROLLED_EPILOGUE {
+            schedule.stage(&self.stage).unroll(&inner[0])?;
+        }
+        Ok(tiles)
+    }
+
+    /// Sums each tile in registers.
+    fn fill(
+        &self,
+        schedule: &mut Schedule,
+        tile_loop: &str,
+        target: &Target,
+    ) -> Result<(), ScheduleError> {
+        let column = axis(self.shape.len() - 1);
+        sum_in_registers(
+            schedule,
+            &self.sum,
+            (&self.stage, tile_loop),
+            self.row_axis,
+            self.shape.len() - 1,
+        )?;
+        let mut step = format!("r{}", self.terms.len() - 1);
+        match self.terms[self.terms.len() - 1].as_const() {
+            Some(..=FEW_TERMS) => return schedule.stage(&self.sum).unroll(&step).map(drop),
+            // With narrow vectors, a single step is too short to hide the loop's own instructions.
+            Some(terms) if target.isa == Isa::Avx2 && terms % 2 == 0 => {
+                schedule.stage(&self.sum).split(&step, 2)?.unroll(&format!("{step}i"))?;
+                step.push('o');
+            }
+            _ => {}
+        }
+        let (panel_loop, tiles) = (format!("{column}o"), schedule.loop_names(&self.stage));
+        let position = |name: &str| tiles.iter().position(|own| own == name);
+        let is_reused =
+            position(&panel_loop).is_some() && position(&panel_loop) < position(tile_loop);
+        match self.panels.as_ref().filter(|_| is_reused) {
+            Some(panels) => {
+                schedule.stage(&self.sum).prefetch(&step, panels, &panel_loop).map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+}

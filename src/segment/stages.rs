@@ -1,0 +1,140 @@
+//! A program as text, at each stage of compilation.
+
+use std::fmt::Write;
+
+use tenon_relay::passes::{self, Kernel};
+use tenon_relay::{Dataflow, NodeKind, Origin};
+
+use super::pipeline;
+use crate::{Error, Model, Options};
+
+/// A stage of compilation, for [`Model::show`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Stage {
+    /// The type-checked program
+    Relay,
+    /// Its straight-line parts, expanded to primitives
+    Primitives,
+    /// After the rewrites, before layout and fusion
+    Optimized,
+    /// With implementations chosen, weights packed, and a function for each kernel
+    Fused,
+    /// The kernels and the tensors between them, for Graphviz
+    Dot,
+    /// What each kernel computes
+    Te,
+    /// The steps of each kernel's schedule
+    Schedule,
+    /// Each kernel's loop nests
+    Loops,
+    /// Cranelift's IR
+    Clif,
+    /// Machine code
+    Asm,
+}
+
+impl Model {
+    /// The model as text at one stage of its compilation with these options. From
+    /// [`Primitives`](Stage::Primitives) on, each straight-line part is shown by itself.
+    pub fn show(&self, stage: Stage, options: &Options) -> Result<String, Error> {
+        if stage == Stage::Relay {
+            return Ok(self.to_string());
+        }
+        let parts = self.dataflows()?.into_iter().map(|flow| text(flow, stage, options));
+        Ok(parts.collect::<Result<Vec<_>, _>>().map_err(|fault| self.locate(fault))?.join("\n"))
+    }
+}
+
+fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error> {
+    if stage == Stage::Primitives {
+        return Ok(flow.to_module().to_string());
+    }
+    let flow = pipeline::optimized(flow, options)?;
+    if stage == Stage::Optimized {
+        return Ok(flow.to_module().to_string());
+    }
+    let (flow, groups) = pipeline::fused(flow, options)?;
+    match stage {
+        Stage::Fused => return Ok(passes::fused_module(&flow, &groups).to_string()),
+        Stage::Dot => return Ok(dot(&flow, &groups)),
+        _ => {}
+    }
+    let (mut seen, mut parts) = (rustc_hash::FxHashSet::default(), Vec::new());
+    for group in &groups {
+        let (kernel, _) = Kernel::new(&flow.graph, group);
+        if seen.insert(kernel.clone()) {
+            let text = kernel_text(&kernel, stage, options)
+                .map_err(|fault| Error::program(fault, &flow.graph[group.root()].origin))?;
+            parts.push(format!("// kernel {}: {}\n{text}", parts.len(), kernel.name()));
+        }
+    }
+    Ok(parts.join("\n"))
+}
+
+fn kernel_text(
+    kernel: &Kernel,
+    stage: Stage,
+    options: &Options,
+) -> Result<String, Box<dyn std::error::Error>> {
+    let (definition, target) = (kernel.definition()?, pipeline::target(options)?);
+    if stage == Stage::Te {
+        return Ok(definition.computation.to_string());
+    }
+    scheduled_text(&super::schedule(kernel, &definition, &target, options)?, stage, &target)
+}
+
+/// One of the stages from the schedule on.
+pub(crate) fn scheduled_text(
+    schedule: &tenon_te::Schedule,
+    stage: Stage,
+    target: &tenon_te::Target,
+) -> Result<String, Box<dyn std::error::Error>> {
+    Ok(match stage {
+        Stage::Loops => schedule.lower()?.to_string(),
+        Stage::Clif => tenon_codegen::Kernel::listing(&schedule.lower()?, target)?.clif,
+        Stage::Asm => tenon_codegen::Kernel::listing(&schedule.lower()?, target)?.asm,
+        _ => schedule.to_string(),
+    })
+}
+
+/// A box for each kernel, with its members inside. Constants are left out.
+fn dot(flow: &Dataflow, groups: &[passes::Group]) -> String {
+    // In a label only the backslash and the quote are special.
+    let escaped =
+        |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace(['\n', '\r'], " ");
+    let mut text = "digraph {\n  node [shape=box]\n".to_owned();
+    for (id, node) in flow.graph.iter().filter(|(_, node)| node.as_constant().is_none()) {
+        let title = match &node.kind {
+            NodeKind::Variable(name) => format!("%{name}"),
+            NodeKind::Call(op, _) => op.name().to_owned(),
+            _ => "field".to_owned(),
+        };
+        let origin = if let Origin::Name(name) = &node.origin {
+            format!("\\n{}", escaped(name))
+        } else {
+            String::new()
+        };
+        let _ = writeln!(
+            text,
+            "  n{} [label=\"{}{origin}\\n{}\"]",
+            id.index(),
+            escaped(&title),
+            escaped(&node.ty.to_string())
+        );
+        for operand in node
+            .kind
+            .operands()
+            .into_iter()
+            .filter(|&operand| flow.graph[operand].as_constant().is_none())
+        {
+            let _ = writeln!(text, "  n{} -> n{}", operand.index(), id.index());
+        }
+    }
+    for (number, group) in groups.iter().enumerate() {
+        let members: Vec<String> =
+            group.members.iter().map(|member| format!("n{}", member.index())).collect();
+        let _ = writeln!(text, "  subgraph cluster_{number} {{ {} }}", members.join(" "));
+    }
+    text + "}\n"
+}

@@ -1,0 +1,61 @@
+//! The threads that a model compiles and runs on.
+
+use std::sync::{Arc, OnceLock};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tenon_codegen::Team;
+
+/// The pool that the process shares, or one of a given size that clones share.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Threads(Option<Arc<Own>>);
+
+#[derive(Debug)]
+struct Own {
+    count: usize,
+    /// Started when it is first needed. If the system refuses threads, the caller works alone.
+    pool: OnceLock<Option<ThreadPool>>,
+}
+
+impl Own {
+    fn pool(&self) -> Option<&ThreadPool> {
+        self.pool
+            .get_or_init(|| ThreadPoolBuilder::new().num_threads(self.count).build().ok())
+            .as_ref()
+    }
+}
+
+impl Threads {
+    pub(crate) fn own(count: usize) -> Self {
+        Self(Some(Arc::new(Own { count: count.max(1), pool: OnceLock::new() })))
+    }
+
+    /// The calling thread, with helpers up to the count.
+    pub(crate) fn team(&self) -> Team<'_> {
+        match self.0.as_deref() {
+            None => Team::new(rayon::current_num_threads(), None),
+            Some(own) if own.count > 1 && own.pool().is_some() => Team::new(own.count, own.pool()),
+            Some(_) => Team::new(1, None),
+        }
+    }
+
+    /// Runs work that uses `rayon` by itself.
+    pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match self.0.as_deref().and_then(Own::pool) {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
+    }
+
+    /// `work` of each item, in order.
+    pub(crate) fn map<I: Sync, T: Send + Sync>(
+        &self,
+        items: &[I],
+        work: impl Fn(&I) -> T + Sync,
+    ) -> Vec<T> {
+        let results: Vec<OnceLock<T>> = items.iter().map(|_| OnceLock::new()).collect();
+        self.team().parallel_for(items.len(), &|_, range| {
+            range.for_each(|position| _ = results[position].get_or_init(|| work(&items[position])));
+        });
+        results.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+}
