@@ -1,0 +1,3 @@
+//! The tests of the public API and the command.
+
+mod onnx;

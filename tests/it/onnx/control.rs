@@ -1,0 +1,224 @@
+//! Operators that need more than one node to show: subgraphs, functions, sequences, randomness.
+
+use tenon::{Array, DType::*, Options};
+use tenon_onnx::proto::{FunctionProto, ModelProto};
+
+use super::build::*;
+
+#[test]
+fn only_the_chosen_branch_runs() {
+    let branches = [
+        ("then_branch", graph("", nodes("a = Gather(x far)"), "a")),
+        ("else_branch", graph("", nodes("b = Concat(x x) axis=0"), "b")),
+    ];
+    let inputs = vec![input("c", Bool, ""), input("x", F32, "n"), input("far", I64, "1")];
+    let compiled = compile(&model(
+        inputs,
+        &[],
+        vec![node_with("t = If(c)", branches), node("y = Neg(t)")],
+        "y",
+    ));
+    assert_gives(&compiled, "True; [1f, 2f]; [1i64]", "[-2f]");
+    assert_gives(&compiled, "False; [1f, 2f]; [9i64]", "[-1f, -2f, -1f, -2f]");
+}
+
+#[test]
+fn branches_of_different_ranks_are_chosen_by_the_shape() {
+    let branches = [
+        ("then_branch", graph("", nodes("a = Squeeze(x first)"), "a")),
+        ("else_branch", graph("", nodes("b = Identity(x)"), "b")),
+    ];
+    let mut body = nodes("n = Shape(x) end=1; c = Equal(n one)");
+    body.push(node_with("y = If(c)", branches));
+    let compiled = compile(&model(
+        vec![input("x", I32, "n m")],
+        &[("first", "[0i64]"), ("one", "1i64")],
+        body,
+        "y",
+    ));
+    assert_gives(&compiled, "[[1, 2]]", "[1, 2]");
+    assert_gives(&compiled, "[[1], [2]]", "[[1], [2]]");
+}
+
+#[test]
+fn a_loop_stops_by_count_or_condition_and_its_values_may_grow() {
+    let steps = "longer = Concat(v v) axis=0; size = Size(longer); more = Less(size limit); total = ReduceSum(longer) keepdims=0";
+    let body = graph("i go v", nodes(steps), "more longer total");
+    let inputs = vec![input("count", I64, ""), input("x", I32, "n")];
+    let repeat = node_with("last totals = Loop(count yes x)", [("body", body)]);
+    let compiled =
+        compile(&model(inputs, &[("yes", "True"), ("limit", "5i64")], vec![repeat], "last totals"));
+    assert_gives(&compiled, "1i64; [1, 2]", "[1, 2, 1, 2]; [6]");
+    assert_gives(&compiled, "9i64; [1, 2]", "[1, 2, 1, 2, 1, 2, 1, 2]; [6, 12]");
+    let none = compiled.run(&arrays("0i64; [7]")).unwrap();
+    assert_eq!(none, [array("[7]"), Array::vector(Vec::<i32>::new())]);
+}
+
+#[test]
+fn a_long_loop_takes_no_stack() {
+    let body = graph("i go total", nodes("next = Add(total i)"), "go next");
+    let repeat = node_with("y = Loop(count _ zero)", [("body", body)]);
+    let compiled =
+        compile(&model(vec![input("count", I64, "")], &[("zero", "0i64")], vec![repeat], "y"));
+    assert_gives(&compiled, "20000i64", "199990000i64");
+}
+
+#[test]
+fn a_scan_runs_along_any_axis_in_either_direction() {
+    let body = graph("total column", nodes("next = Add(total column)"), "next next");
+    let scan = node_with(
+        "last all = Scan(start x) num_scan_inputs=1 scan_input_axes=[1] scan_input_directions=[1] scan_output_axes=[1]",
+        [("body", body)],
+    );
+    let compiled = compile(&model(
+        vec![input("x", I32, "2 n")],
+        &[("start", "[0, 100]")],
+        vec![scan],
+        "last all",
+    ));
+    assert_gives(&compiled, "[[1, 2, 3], [4, 5, 6]]", "[6, 115]; [[3, 5, 6], [106, 111, 115]]");
+}
+
+fn function(name: &str, body: &str, defaults: &str) -> FunctionProto {
+    FunctionProto {
+        name: name.into(),
+        domain: "local".into(),
+        input: vec!["a".into()],
+        output: vec!["b".into()],
+        node: nodes(body),
+        attribute_proto: node(&format!("b = Any() {defaults}")).attribute,
+        ..Default::default()
+    }
+}
+
+#[test]
+fn functions_pass_attributes_on_and_have_defaults() {
+    let body = nodes("y = local.Twice(x) slope=0.5; z = local.Leak(x)");
+    let functions = vec![
+        function("Leak", "b = LeakyRelu(a) alpha=@rate", "rate=0.25"),
+        function("Twice", "x = local.Leak(a) rate=@slope; b = local.Leak(x) rate=@slope", ""),
+    ];
+    let compiled =
+        compile(&ModelProto { functions, ..model(vec![input("x", F32, "2")], &[], body, "y z") });
+    assert_gives(&compiled, "[-8f, 1f]", "[-2f, 1f]; [-2f, 1f]");
+}
+
+#[test]
+fn a_recursive_function_is_refused() {
+    let functions = vec![function("Again", "b = local.Again(a)", "")];
+    let recursive = ModelProto {
+        functions,
+        ..model(vec![input("x", F32, "")], &[], nodes("y = local.Again(x)"), "y")
+    };
+    assert_says(load(&recursive), &["limit of 64"]);
+}
+
+#[test]
+fn sequences_are_built_and_taken_apart() {
+    let mut body = nodes(
+        "rows = SplitToSequence(x) keepdims=0; fewer = SequenceErase(rows zero); last = SequenceAt(rows which);
+         more = SequenceInsert(fewer last zero); count = SequenceLength(more); pair = SequenceConstruct(last last);
+         maybe = Optional(pair); again = OptionalGetElement(maybe); flat = ConcatFromSequence(again) axis=0",
+    );
+    body.push(node_with(
+        "mapped = SequenceMap(more last)",
+        [("body", graph("a b", nodes("c = Sub(a b)"), "c"))],
+    ));
+    body.push(node("y = ConcatFromSequence(mapped) axis=1 new_axis=1"));
+    let compiled = compile(&model(
+        vec![input("x", I32, "2 n"), input("which", I64, "")],
+        &[("zero", "0i64")],
+        body,
+        "y count flat",
+    ));
+    assert_gives(&compiled, "[[1, 2], [30, 40]]; 0i64", "[[0, 29], [0, 38]]; 2i64; [1, 2, 1, 2]");
+}
+
+#[test]
+fn a_loop_can_fill_a_sequence() {
+    let body = graph("i go list", nodes("longer = SequenceInsert(list i)"), "go longer");
+    let steps = vec![
+        node("empty = SequenceEmpty() dtype=7"),
+        node_with("list = Loop(count _ empty)", [("body", body)]),
+        node("y = ConcatFromSequence(list) axis=0 new_axis=1"),
+    ];
+    assert_gives(
+        &compile(&model(vec![input("count", I64, "")], &[], steps, "y")),
+        "3i64",
+        "[0i64, 1i64, 2i64]",
+    );
+}
+
+#[test]
+fn the_other_domain_has_the_same_simplified_normalisation() {
+    let body = nodes("y = com.microsoft.SimplifiedLayerNormalization(x scale) epsilon=0.0");
+    assert_gives(
+        &compile(&model(vec![input("x", F32, "2")], &[("scale", "[5f, 10f]")], body, "y")),
+        "[1f, -7f]",
+        "[1f, -14f]",
+    );
+}
+
+fn draws(line: &str, seed: u64) -> Vec<f64> {
+    let mut body = nodes("x = Expand(quarter shape)");
+    body.push(node(line));
+    let weights = [
+        ("quarter", "0.25f"),
+        ("shape", "[4000i64]"),
+        ("logits", "[[0f, -inff, 1.0986123f]]"),
+        ("yes", "True"),
+    ];
+    let compiled = load(&model(Vec::new(), &weights, body, "y"))
+        .unwrap()
+        .compile(&Options::new().seed(seed))
+        .unwrap();
+    compiled.run(&[]).unwrap()[0].scalars().map(|value| value.to_f64()).collect()
+}
+
+#[test]
+fn random_operators_have_their_distributions_and_follow_the_seed() {
+    for (line, mean, variance) in [
+        ("y = RandomUniform() shape=[4000] low=1.0 high=3.0", 2.0, 1.0 / 3.0),
+        ("y = RandomUniformLike(x)", 0.5, 1.0 / 12.0),
+        ("y = RandomNormal() shape=[4000] mean=5.0 scale=2.0", 5.0, 4.0),
+        ("y = RandomNormalLike(x) dtype=11", 0.0, 1.0),
+        ("y = Bernoulli(x)", 0.25, 0.1875),
+        ("y = Multinomial(logits) sample_size=4000", 1.5, 0.75),
+        ("y = Dropout(x quarter yes)", 0.25, 1.0 / 48.0),
+    ] {
+        let values = draws(line, 1);
+        let moment =
+            |power| values.iter().map(|value| (value - mean).powi(power)).sum::<f64>() / 4000.0;
+        assert!(
+            moment(1).abs() < 4.0 * (variance / 4000.0f64).sqrt(),
+            "{line}: the mean is off by {}",
+            moment(1)
+        );
+        assert!((moment(2) / variance - 1.0).abs() < 0.1, "{line}: the variance is {}", moment(2));
+        assert_eq!(values, draws(line, 1), "{line}");
+        assert_ne!(values, draws(line, 2), "{line}");
+    }
+    assert_eq!(
+        draws("y = RandomNormalLike(x) seed=3.0", 1),
+        draws("y = RandomNormalLike(x) seed=3.0", 2)
+    );
+}
+
+#[test]
+fn each_random_node_and_each_pass_draws_other_numbers() {
+    let body = graph(
+        "i go",
+        nodes(
+            "a = RandomUniform() shape=[1]; b = RandomUniform() shape=[1]; both = Concat(a b) axis=0",
+        ),
+        "go both",
+    );
+    let repeat = node_with("y = Loop(count _)", [("body", body)]);
+    let mut values: Vec<_> =
+        compile(&model(Vec::new(), &[("count", "3i64")], vec![repeat], "y")).run(&[]).unwrap()[0]
+            .scalars()
+            .collect();
+    values.sort();
+    values.dedup();
+    assert_eq!(values.len(), 6);
+}

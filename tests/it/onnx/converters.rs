@@ -1,0 +1,99 @@
+//! Runs the table of single nodes.
+
+use tenon::{Array, Options};
+use tenon_onnx::proto::ModelProto;
+
+use super::build::*;
+use super::rows::{self, Row};
+
+pub const TABLES: [&[Row]; 7] = [
+    rows::ELEMENTWISE,
+    rows::SHAPES,
+    rows::REDUCTIONS,
+    rows::WINDOWS,
+    rows::SEQUENCES,
+    rows::QUANTIZED,
+    rows::MICROSOFT,
+];
+
+/// The model of a row, whose operands are its inputs, and their values.
+pub fn one_node(&(operator, operands, attributes, results): &Row) -> (ModelProto, Vec<Array>) {
+    let (operator, opset) = operator
+        .split_once('-')
+        .map_or((operator, None), |(name, opset)| (name, opset.parse().ok()));
+    let (mut names, mut declared, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, literal) in
+        operands.split("; ").filter(|literal| !literal.is_empty()).enumerate()
+    {
+        names.push(if literal == "_" { literal.to_owned() } else { format!("x{position}") });
+        if literal != "_" {
+            values.push(array(literal));
+            declared.push(input_like(&names[position], &values[values.len() - 1]));
+        }
+    }
+    let outputs =
+        (0..results.split(';').count()).map(|position| format!("y{position} ")).collect::<String>();
+    let node = node(&format!("{outputs}= {operator}({}) {attributes}", names.join(" ")));
+    let mut model = model(declared, &[], vec![node], &outputs);
+    model.opset_import[0].version = opset.unwrap_or(model.opset_import[0].version);
+    (model, values)
+}
+
+/// The model with its inputs made initializers.
+pub fn with_constants(mut model: ModelProto, values: &[Array]) -> ModelProto {
+    let graph = graph_of(&mut model);
+    graph.initializer = graph
+        .input
+        .drain(..)
+        .zip(values)
+        .map(|(input, value)| tensor(&input.name, value))
+        .collect();
+    model
+}
+
+/// Operands take other paths when they are known early, so each row runs both ways.
+fn check(table: &[Row]) {
+    let mut failures = Vec::new();
+    for row in table {
+        let (model, values) = one_node(row);
+        let constant = with_constants(model.clone(), &values);
+        for (model, inputs, options) in
+            [(&model, &values[..], Options::new()), (&constant, &[][..], interpreter())]
+        {
+            match load(model).and_then(|model| model.compile(&options)?.run(inputs)) {
+                Ok(found) if agree(&found, &arrays(row.3)) => {}
+                outcome => {
+                    failures.push(format!("{row:?} with {} inputs: {outcome:?}", inputs.len()))
+                }
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+macro_rules! tables {
+    ($($test:ident $table:ident),*) => {$(
+        #[test]
+        fn $test() {
+            check(rows::$table);
+        }
+    )*};
+}
+
+tables!(elementwise ELEMENTWISE, shapes SHAPES, reductions REDUCTIONS, windows WINDOWS);
+tables!(sequences SEQUENCES, quantized QUANTIZED, microsoft MICROSOFT);
+
+#[test]
+fn every_converter_is_tested() {
+    let in_rows =
+        |name: &str| TABLES.concat().iter().any(|row| row.0.split('-').next() == Some(name));
+    let in_graphs = |name: &str| include_str!("control.rs").contains(&format!("= {name}("));
+    let full_name = |op: tenon_onnx::SupportedOperator| {
+        format!("{}.{}", op.domain, op.name).trim_start_matches('.').to_owned()
+    };
+    let untested: Vec<_> = tenon_onnx::supported_operators()
+        .map(full_name)
+        .filter(|name| !in_rows(name) && !in_graphs(name))
+        .collect();
+    assert_eq!(untested, [""; 0]);
+}

@@ -1,0 +1,134 @@
+//! Dimensions that are named, computed from data, or demanded.
+
+use tenon::{Array, DType::*, Options};
+
+use super::build::*;
+
+fn ones(shape: &[usize]) -> Array {
+    Array::from_fn(F32, shape, |_| 1f32.into()).unwrap()
+}
+
+#[test]
+fn an_exporters_shape_arithmetic_compiles_once() {
+    let body = nodes(
+        "dims = Shape(x); lead = Slice(dims zero two); shape = Concat(lead heads) axis=0; split = Reshape(x shape);
+         keys = Concat(past split) axis=1; y = ReduceSum(keys one) keepdims=0",
+    );
+    let weights =
+        [("zero", "[0i64]"), ("one", "[1i64]"), ("two", "[2i64]"), ("heads", "[2i64, 3i64]")];
+    let model = load(&model(
+        vec![input("x", F32, "batch length 6"), input("past", F32, "batch cached 2 3")],
+        &weights,
+        body,
+        "keys y",
+    ))
+    .unwrap();
+    assert_eq!(
+        model.outputs()[0].ty.to_string(),
+        "Tensor[(batch, cached + length, 2, 3), float32]"
+    );
+    let compiled = model.compile(&Options::new()).unwrap();
+    let at_first = compiled.compilations();
+    for [batch, length, cached] in [[1, 1, 0], [3, 17, 0], [2, 1, 40], [1, 64, 5]] {
+        let sums = compiled
+            .run(&[ones(&[batch, length, 6]), ones(&[batch, cached, 2, 3])])
+            .unwrap()
+            .remove(1);
+        assert_eq!(
+            sums,
+            Array::from_vec(&[batch, 2, 3], vec![(length + cached) as f32; batch * 6]).unwrap()
+        );
+    }
+    assert_eq!(compiled.compilations(), at_first);
+}
+
+#[test]
+fn extents_computed_from_data_compile_once() {
+    let body = nodes(
+        "found = NonZero(x); count = Size(found); steps = Range(zero count one); y = Add(found steps)",
+    );
+    let compiled = compile(&model(
+        vec![input("x", I32, "n")],
+        &[("zero", "0i64"), ("one", "1i64")],
+        body,
+        "y",
+    ));
+    let at_first = compiled.compilations();
+    assert_gives(&compiled, "[0, 5, 0, 6]", "[[1i64, 4i64]]");
+    assert_gives(&compiled, "[7]", "[[0i64]]");
+    assert_eq!(compiled.run(&arrays("[0, 0]")).unwrap()[0].shape(), [1, 0]);
+    assert_eq!(compiled.compilations(), at_first);
+}
+
+#[test]
+fn an_axis_that_is_an_input_compiles_once_for_each_value() {
+    let model = load(&model(
+        vec![input("x", I32, "n m"), input("axes", I64, "1")],
+        &[],
+        nodes("y = ReduceSum(x axes) keepdims=0"),
+        "y",
+    ))
+    .unwrap();
+    let compiled = model.compile(&Options::new()).unwrap();
+    for _ in 0..2 {
+        assert_gives(&compiled, "[[1, 2], [3, 4]]; [0i64]", "[4, 6]");
+        assert_gives(&compiled, "[[1, 2, 3]]; [0i64]", "[1, 2, 3]");
+        assert_gives(&compiled, "[[1, 2], [3, 4]]; [1i64]", "[3, 7]");
+    }
+    assert_eq!(compiled.compilations(), 2);
+    assert_says(compiled.run(&arrays("[[1]]; [2i64]")), &["\"y\"", "axis 2"]);
+    assert_says(compiled.run(&arrays("[[1]]; [0]")), &["axes", "int64"]);
+    let bound = model.with_weights(&[("axes".into(), array("[1i64]"))]).unwrap();
+    assert_eq!(bound.outputs()[0].ty.to_string(), "Tensor[(n), int32]");
+    assert_gives(&bound.compile(&Options::new()).unwrap(), "[[1, 2]]", "[3]");
+}
+
+#[test]
+fn an_input_may_leave_its_rank_open() {
+    let mut open = input("x", F32, "");
+    open.r#type.as_mut().unwrap().tensor_type.as_mut().unwrap().shape = None;
+    let compiled = compile(&model(vec![open], &[], nodes("y = Transpose(x)"), "y"));
+    assert_gives(&compiled, "[[1f, 2f]]", "[[1f], [2f]]");
+    assert_gives(&compiled, "3f", "3f");
+}
+
+#[test]
+fn extents_without_a_real_name_may_differ() {
+    let inputs = vec![input("a", I32, "?"), input("b", I32, "?"), input("c", I32, "-1")];
+    assert_gives(
+        &compile(&model(inputs, &[], nodes("y = Concat(a b c) axis=0"), "y")),
+        "[1]; [2, 3]; [4, 5, 6]",
+        "[1, 2, 3, 4, 5, 6]",
+    );
+}
+
+#[test]
+fn a_named_extent_broadcasts_when_it_is_1() {
+    let body = nodes("sum = Add(a b); shape = Shape(sum); y = Expand(a shape)");
+    let compiled =
+        compile(&model(vec![input("a", I32, "n"), input("b", I32, "m")], &[], body, "y"));
+    assert_gives(&compiled, "[1, 2]; [0, 0]", "[1, 2]");
+    assert_gives(&compiled, "[1, 2]; [0]", "[1, 2]");
+    assert_gives(&compiled, "[1]; [0, 0]", "[1, 1]");
+}
+
+#[test]
+fn a_token_beyond_the_table_names_the_node() {
+    let mut lookup = node("y = Gather(table ids)");
+    lookup.name = "word_embeddings".into();
+    let compiled = compile(&model(
+        vec![input("ids", I64, "n")],
+        &[("table", "[[1f], [2f]]")],
+        vec![lookup],
+        "y",
+    ));
+    assert_says(compiled.run(&arrays("[0i64, 2i64]")), &["word_embeddings", "2"]);
+}
+
+#[test]
+fn a_long_chain_in_any_order_imports_without_recursion() {
+    let chain =
+        (0..20_000).rev().map(|link| node(&format!("v{} = Neg(v{link})", link + 1))).collect();
+    let model = load(&model(vec![input("v0", I32, "")], &[], chain, "v20000")).unwrap();
+    assert_gives(&model.compile(&interpreter()).unwrap(), "7", "7");
+}
