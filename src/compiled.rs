@@ -56,10 +56,8 @@ impl Compiled {
     /// How many times a stretch of operators has been compiled. Running adds to it only when a
     /// value decides an axis, or when a symbolic dimension broadcasts by being 1.
     pub fn compilations(&self) -> usize {
-        match &self.forms {
-            Some(forms) => forms.compilations(),
-            None => self.program.regions().map(|region| region.compilations()).sum(),
-        }
+        let own: usize = self.program.regions().map(|region| region.compilations()).sum();
+        own + self.forms.as_ref().map_or(0, |forms| forms.compilations())
     }
 
     /// The segments that it has been compiled to for its symbolic types.
@@ -94,8 +92,10 @@ impl Compiled {
                 InputError::Count { expected: self.inputs.len(), found: inputs.len() }.into()
             );
         }
-        if let Some(forms) = &self.forms {
-            return forms.form_for(inputs)?.evaluate(inputs, runner);
+        if let Some(forms) = &self.forms
+            && let Some(form) = forms.form_for(inputs)?
+        {
+            return form.evaluate(inputs, runner);
         }
         let mut bindings = Bindings::new();
         for (port, input) in self.inputs.iter().zip(inputs) {

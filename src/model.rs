@@ -86,7 +86,8 @@ pub struct Model {
     pub(crate) module: Arc<Module>,
     pub(crate) source: Option<Arc<Source>>,
     pub(crate) metadata: Vec<(String, String)>,
-    /// Set while an ONNX model waits for inputs that decide its types. `module` then has no results.
+    /// Set if an ONNX model may be imported again when it runs, which replaces `module`. A
+    /// transformation that changes the results must clear it.
     pub(crate) deferred: Option<Arc<Deferred>>,
 }
 

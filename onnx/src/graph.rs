@@ -2,10 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_relay::limits::MAX_NODES;
 use tenon_relay::ops::{Measure, MeasureKind, ReadDimension};
-use tenon_relay::{Builder, Dim, Formula, Module, NodeId, Origin, TensorType, Value};
+use tenon_relay::{Builder, Condition, Dim, Formula, NodeId, Origin, TensorType, Value};
 use tenon_te::{Array, DType, Var};
 
 use crate::error::Fault;
@@ -14,7 +14,8 @@ use crate::proto::{
     AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
 };
 use crate::{
-    Demand, Host, ImportError, Input, Model, Specialization, TensorError, convert, order, tensor,
+    Demand, Host, ImportError, Imported, Input, Model, Specialization, TensorError, convert, order,
+    tensor,
 };
 
 /// How deeply function calls and subgraphs may nest.
@@ -106,6 +107,8 @@ pub(crate) struct Importer<'a> {
     functions: Functions<'a>,
     /// Large tensors by their length and a sample of their bytes.
     weights: RefCell<FxHashMap<(usize, Vec<u8>), Vec<Array>>>,
+    /// The initializers that the file stores as 4-bit integers.
+    pub widened: RefCell<FxHashSet<NodeId>>,
     /// How many nodes have been converted.
     pub converted: Cell<usize>,
 }
@@ -142,7 +145,7 @@ pub(crate) fn import(
     model: &Model,
     given: &Specialization,
     host: &dyn Host,
-) -> Result<Module, ImportError> {
+) -> Result<Imported, ImportError> {
     let mut builder = Builder::new();
     let mut parameters = Vec::new();
     for input in model.inputs() {
@@ -158,6 +161,7 @@ pub(crate) fn import(
         parameters: parameters.clone(),
         functions: Functions::of(&model.proto),
         weights: RefCell::default(),
+        widened: RefCell::default(),
         converted: Cell::new(0),
     };
     let mut scope = Scope::new(&importer, &model.proto.opset_import);
@@ -176,9 +180,26 @@ pub(crate) fn import(
     let results = results.collect::<Result<Vec<_>, _>>()?;
     let mut builder = formula.into_builder();
     let result = if let [only] = results[..] { only } else { builder.tuple(&results) };
+    let assumed_equal = assumed_equal(&builder, &parameters);
     let mut module = builder.finish(&parameters, result);
     module.result_names = model.output_names();
-    Ok(module)
+    Ok(Imported { module, assumed_equal })
+}
+
+/// The distinct equalities that the calls rely on, of those that the inputs' shapes decide.
+fn assumed_equal(builder: &Builder, parameters: &[NodeId]) -> Vec<[Dim; 2]> {
+    let of_inputs: FxHashSet<Var> =
+        parameters.iter().flat_map(|&id| builder.ty(id).symbols()).collect();
+    let sides = builder.assumptions().iter().filter_map(|assumption| match &assumption.condition {
+        Condition::Equal(a, b) => Some([a.clone(), b.clone()]),
+        _ => None,
+    });
+    let mut pairs: Vec<_> = sides
+        .filter(|sides| sides.iter().flat_map(Dim::vars).all(|symbol| of_inputs.contains(&symbol)))
+        .collect();
+    pairs.sort();
+    pairs.dedup();
+    pairs
 }
 
 fn input_type(
@@ -274,7 +295,10 @@ impl<'a> Scope<'a> {
     fn graph(&mut self, graph: &'a GraphProto) -> Result<Vec<Item>, ImportError> {
         let host = self.importer.host;
         for dense in &graph.initializer {
-            self.define_weight(&dense.name, tensor::decode(dense, host))?;
+            let id = self.define_weight(&dense.name, tensor::decode(dense, host))?;
+            if tensor::is_four_bit(dense.data_type.into()) {
+                self.importer.widened.borrow_mut().insert(id);
+            }
         }
         for sparse in &graph.sparse_initializer {
             let name = sparse.values.as_ref().map_or("", |values| &values.name);
@@ -287,14 +311,15 @@ impl<'a> Scope<'a> {
         &mut self,
         name: &'a str,
         value: Result<Array, TensorError>,
-    ) -> Result<(), ImportError> {
+    ) -> Result<NodeId, ImportError> {
         let array = value.map_err(|cause| ImportError::Tensor { name: name.to_owned(), cause })?;
         TensorType::of(&array)
             .check_limits()
             .map_err(|fault| ImportError::Graph(format!("tensor {name:?}: {fault}")))?;
         self.importer.set_origin(name);
-        self.names.insert(name, self.importer.constant(array).into());
-        Ok(())
+        let id = self.importer.constant(array).id();
+        self.names.insert(name, Item::Tensor(id));
+        Ok(id)
     }
 
     fn body(

@@ -23,5 +23,5 @@ mod tensor;
 pub use convert::{NEWEST_OPSET, SupportedOperator, supported_operators};
 pub use demand::Demand;
 pub use error::{ImportError, Unsupported};
-pub use model::{Host, Input, Model, Specialization};
+pub use model::{Host, Imported, Input, Model, Specialization};
 pub use tensor::{TensorError, type_code};

@@ -60,6 +60,17 @@ pub struct Input {
     pub shape: Option<Vec<Dim>>,
 }
 
+/// The result of an import.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// Its `@main` takes the model's [`inputs`](Model::inputs) and gives the outputs.
+    pub module: Module,
+    /// Expressions over the inputs' dimensions that the module takes to be equal. Where two are not,
+    /// as when one broadcasts by being 1, the model must be imported again with their values given.
+    pub assumed_equal: Vec<[Dim; 2]>,
+}
+
 /// An ONNX model. Its weights are still slices of the bytes that it was decoded from.
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -117,8 +128,8 @@ impl Model {
             .collect()
     }
 
-    /// The module whose `@main` takes [`inputs`](Self::inputs) and gives the outputs.
-    pub fn import(&self, given: &Specialization, host: &dyn Host) -> Result<Module, ImportError> {
+    /// Converts the graph.
+    pub fn import(&self, given: &Specialization, host: &dyn Host) -> Result<Imported, ImportError> {
         graph::import(self, given, host)
     }
 }

@@ -133,7 +133,7 @@ impl Job {
         for path in &self.params {
             model = model.with_weights(&files::read_weights(path)?)?;
         }
-        if model.deferred.is_none() {
+        if !model.waits_for_inputs() {
             return Ok(model);
         }
         let inputs = self.given_inputs(&model.inputs())?;

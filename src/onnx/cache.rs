@@ -34,9 +34,13 @@ impl DemandCache {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The form for these inputs. It may itself be deferred, if one answer raises another demand.
-    pub fn form_for(&self, inputs: &[Array]) -> Result<Compiled, Error> {
-        let given = self.deferred.answers(&inputs.iter().map(Some).collect::<Vec<_>>())?;
+    /// The form for these inputs, unless the model's own body serves them. It may itself be
+    /// deferred, if one answer raises another demand.
+    pub fn form_for(&self, inputs: &[Array]) -> Result<Option<Compiled>, Error> {
+        let Some(given) = self.deferred.answers(&inputs.iter().map(Some).collect::<Vec<_>>())?
+        else {
+            return Ok(None);
+        };
         let cached =
             self.state().forms.iter().find(|(key, _)| *key == given).map(|(_, form)| form.clone());
         // Compiling runs on the thread pool, so the lock is not held meanwhile.
@@ -49,7 +53,7 @@ impl DemandCache {
             state.evicted_compilations +=
                 state.forms.pop_back().map_or(0, |(_, oldest)| oldest.compilations());
         }
-        Ok(form)
+        Ok(Some(form))
     }
 
     /// How many compilations all its forms have needed.

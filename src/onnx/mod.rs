@@ -1,7 +1,8 @@
 //! Loads ONNX files as models.
 //!
 //! Most import at once. One in which an input decides an axis or a rank is *deferred*: it has inputs
-//! but no body yet, and is imported when those inputs arrive.
+//! but no body yet, and is imported when those inputs arrive. A body that takes two dimensions to be
+//! equal is imported again, in the same way, for inputs in which they are not.
 
 mod cache;
 mod folder;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 pub(crate) use cache::DemandCache;
 use folder::Folder;
-use tenon_onnx::{Demand, ImportError, Input, Specialization};
+use tenon_onnx::{Demand, ImportError, Imported, Input, Specialization};
 use tenon_relay::{Builder, Dim, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
@@ -34,11 +35,19 @@ pub(crate) struct Import {
     weights: Vec<(String, Array)>,
 }
 
-/// An import that waits for some of the model's inputs.
+/// An import that may have to be repeated once the model's inputs are known.
 #[derive(Debug)]
 pub(crate) struct Deferred {
     import: Import,
-    demand: Demand,
+    reason: Reason,
+}
+
+#[derive(Debug)]
+enum Reason {
+    /// The model has no body until this is known.
+    Waits(Demand),
+    /// The model's body is right only while each of these pairs is equal.
+    Assumes(Vec<[Dim; 2]>),
 }
 
 /// Why an ONNX file could not be imported.
@@ -70,15 +79,16 @@ impl Import {
     fn run(self) -> Result<Model, Error> {
         let File { name, model, folder } = &*self.file;
         let metadata = model.metadata();
-        let imported = match model.import(&self.given, folder) {
-            Ok(module) => Model::from(module).with_weights(&self.weights)?,
-            Err(ImportError::Demand(demand)) => {
-                let interface = self.interface();
-                Model { deferred: Some(Arc::new(Deferred { import: self, demand })), ..interface }
+        let (imported, reason) = match model.import(&self.given, folder) {
+            Ok(Imported { module, assumed_equal, .. }) => {
+                let reason = (!assumed_equal.is_empty()).then_some(Reason::Assumes(assumed_equal));
+                (Model::from(module).with_weights(&self.weights)?, reason)
             }
+            Err(ImportError::Demand(demand)) => (self.interface(), Some(Reason::Waits(demand))),
             Err(cause) => return Err(in_file(name, cause)),
         };
-        Ok(Model { metadata, ..imported })
+        let deferred = reason.map(|reason| Arc::new(Deferred { import: self, reason }));
+        Ok(Model { metadata, deferred, ..imported })
     }
 
     /// The inputs that are not weights.
@@ -111,32 +121,55 @@ impl Import {
 }
 
 impl Deferred {
-    /// The error for an operation that needs the model's body.
-    pub(crate) fn error(&self) -> Error {
-        in_file(&self.import.file.name, ImportError::Demand(self.demand.clone()))
-    }
-
-    /// What is needed of `inputs`, which are in the model's order. It is an error if one is absent.
-    fn answers(&self, inputs: &[Option<&Array>]) -> Result<Specialization, Error> {
+    /// What to import the model with for `inputs`, which are in its order, unless its body serves
+    /// them already. It is an error if one that it waits for is absent.
+    fn answers(&self, inputs: &[Option<&Array>]) -> Result<Option<Specialization>, Error> {
         let (mut given, mut bindings) = (self.import.given.clone(), Bindings::new());
-        for (input, array) in self.import.inputs().zip(inputs) {
-            let (wants_value, wants_shape) = (
-                self.demand.values.contains(&input.name),
-                self.demand.shapes.contains(&input.name),
-            );
-            let Some(&array) = array.as_ref() else {
-                if wants_value || wants_shape { return Err(self.error()) } else { continue }
-            };
-            self.import.accept(input, array, &mut bindings)?;
-            given.values.extend(wants_value.then(|| (input.name.clone(), array.clone())));
-            given.shapes.extend(wants_shape.then(|| (input.name.clone(), array.shape().to_vec())));
+        let present = || {
+            self.import.inputs().zip(inputs).filter_map(|(input, array)| Some((input, (*array)?)))
+        };
+        present().try_for_each(|(input, array)| self.import.accept(input, array, &mut bindings))?;
+        let named = |symbol: Var| Some((symbol.name().to_owned(), bindings.get(&symbol)?));
+        match &self.reason {
+            Reason::Waits(demand) => {
+                for (Input { name, .. }, array) in present() {
+                    given
+                        .values
+                        .extend(demand.values.get(name).map(|name| (name.clone(), array.clone())));
+                    given.shapes.extend(
+                        demand.shapes.get(name).map(|name| (name.clone(), array.shape().to_vec())),
+                    );
+                }
+                given.dimensions.extend(
+                    demand.dimensions.iter().map(|name| Var::named(name)).filter_map(named),
+                );
+                if given == self.import.given {
+                    return Err(in_file(
+                        &self.import.file.name,
+                        ImportError::Demand(demand.clone()),
+                    ));
+                }
+                Ok(Some(given))
+            }
+            Reason::Assumes(pairs) => {
+                let Some(sides) =
+                    pairs.iter().find(|[a, b]| a.eval(&bindings) != b.eval(&bindings))
+                else {
+                    return Ok(None);
+                };
+                // Fixing only the side that broadcasts leaves the other free to vary.
+                let unit = sides
+                    .iter()
+                    .find(|side| side.as_const().is_none() && side.eval(&bindings) == Some(1));
+                given.dimensions.extend(
+                    unit.map_or(&sides[..], std::slice::from_ref)
+                        .iter()
+                        .flat_map(Dim::vars)
+                        .filter_map(named),
+                );
+                Ok((given != self.import.given).then_some(given))
+            }
         }
-        for name in &self.demand.dimensions {
-            given
-                .dimensions
-                .insert(name.clone(), bindings.get(&Var::named(name)).ok_or_else(|| self.error())?);
-        }
-        if given == self.import.given { Err(self.error()) } else { Ok(given) }
     }
 
     fn resume(&self, given: Specialization) -> Result<Model, Error> {
@@ -164,12 +197,19 @@ impl Deferred {
 }
 
 impl Model {
-    /// The model with a body for just these inputs, if it is deferred. Only those that it waits for
-    /// need be present, and it is right only while they keep their values.
+    /// Whether it has no body until some of its inputs are known.
+    pub(crate) fn waits_for_inputs(&self) -> bool {
+        self.deferred.as_ref().is_some_and(|deferred| matches!(deferred.reason, Reason::Waits(_)))
+    }
+
+    /// The model with a body for just these inputs. Only those that it waits for need be present,
+    /// and it is right only while they keep their values.
     pub(crate) fn resolved_for(mut self, inputs: &[Option<Array>]) -> Result<Self, Error> {
         let inputs: Vec<_> = inputs.iter().map(Option::as_ref).collect();
-        while let Some(deferred) = self.deferred {
-            self = deferred.resume(deferred.answers(&inputs)?)?;
+        while let Some(deferred) = self.deferred.as_ref().filter(|_| self.waits_for_inputs())
+            && let Some(given) = deferred.answers(&inputs)?
+        {
+            self = deferred.resume(given)?;
         }
         Ok(self)
     }

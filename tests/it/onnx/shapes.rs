@@ -70,12 +70,13 @@ fn an_axis_that_is_an_input_compiles_once_for_each_value() {
     ))
     .unwrap();
     let compiled = model.compile(&Options::new()).unwrap();
+    let at_first = compiled.compilations();
     for _ in 0..2 {
         assert_gives(&compiled, "[[1, 2], [3, 4]]; [0i64]", "[4, 6]");
         assert_gives(&compiled, "[[1, 2, 3]]; [0i64]", "[1, 2, 3]");
         assert_gives(&compiled, "[[1, 2], [3, 4]]; [1i64]", "[3, 7]");
     }
-    assert_eq!(compiled.compilations(), 2);
+    assert_eq!(compiled.compilations(), at_first + 2);
     assert_says(compiled.run(&arrays("[[1]]; [2i64]")), &["\"y\"", "axis 2"]);
     assert_says(compiled.run(&arrays("[[1]]; [0]")), &["axes", "int64"]);
     let bound = model.with_weights(&[("axes".into(), array("[1i64]"))]).unwrap();

@@ -63,12 +63,7 @@ fn gather_block_quantized<'f>(n: &Node<'f>) -> One<'f> {
     );
     let block = n.count("block_size").unwrap_or(128);
     // A table of 4-bit integers was widened when it was read. One of bytes holds packed fields.
-    let is_packed =
-        table.dtype() == DType::U8 && table.dim(-1).ceil_div(block) != scales.dim(-1) || bits == 8;
-    require!(
-        is_packed || table.dtype() == DType::I8 || scales.dim(-1) != Dim::ONE,
-        "a single block of unsigned codes is ambiguous"
-    );
+    let is_packed = !n.scope.importer.widened.borrow().contains(&table.id());
     let rows = |table: Value<'f>| {
         if is_packed {
             bit_fields(table.take(indices, gathered), bits)
