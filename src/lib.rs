@@ -12,6 +12,7 @@ mod onnx;
 mod options;
 mod random;
 mod segment;
+pub mod testing;
 
 pub use compiled::Compiled;
 pub use error::{Diagnostics, Error, InputError, Source};

@@ -232,6 +232,29 @@ impl Model {
         Ok(model)
     }
 
+    /// The model that gives this one's results, and then the gradient of the sum of all their float
+    /// elements with respect to each of `names`: inputs, or initializers of an ONNX file.
+    ///
+    /// ```
+    /// use tenon::{Array, Model, Options};
+    ///
+    /// let square = Model::parse("fn (%x: Tensor[(n), float32]) { %x * %x }")?;
+    /// let results = square.gradient(&["x"])?.compile(&Options::new())?.run(&[Array::vector(vec![3f32])])?;
+    /// assert_eq!(results[1].elements::<f32>()?[..], [6.0]);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn gradient(&self, names: &[impl AsRef<str>]) -> Result<Self, Error> {
+        self.check_entry()?;
+        let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+        let known = tenon_relay::gradient_targets(&self.module);
+        if let Some(&name) = names.iter().find(|&name| !known.iter().any(|other| other == name)) {
+            return Err(InputError::Unknown { kind: "input", name: name.to_owned(), known }.into());
+        }
+        let module =
+            tenon_relay::gradient(&self.module, &names).map_err(|fault| self.locate(fault))?;
+        Ok(Self { module: Arc::new(module), ..self.clone() })
+    }
+
     fn specialized_to(&self, constants: &FxHashMap<NodeId, Array>, bindings: &Bindings) -> Self {
         let mut dimensions = Substitution::default();
         bindings.iter().for_each(|(symbol, value)| dimensions.insert(symbol.clone(), value.into()));

@@ -11,6 +11,7 @@ mod builder;
 mod error;
 mod formula;
 mod implementations;
+mod gradient;
 mod infer;
 mod ir;
 pub mod limits;
@@ -24,6 +25,7 @@ pub mod text;
 pub use builder::{Builder, Element, Known};
 pub use error::{Error, TypeError};
 pub use formula::{Axis, Formula, Operand, Value};
+pub use gradient::{gradient, gradient_targets};
 pub use ir::{
     Arm, Constructor, DataType, Dataflow, Dim, Function, FunctionType, Graph, Module, Node, NodeId,
     NodeKind, Origin, Pattern, Scope, Scopes, Span, Substitution, TensorType, Type,

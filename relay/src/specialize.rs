@@ -1,7 +1,7 @@
 //! Rebuilds a module with what is known before it runs: weights, the values of dimensions, and
 //! which function each call reaches.
 //!
-//! Straight-line functions are inlined and `let` is seen through, so that the optimiser gets long
+//! Functions without loops or effects are inlined and `let` is seen through, so that the optimiser gets long
 //! stretches of operators. The new types are only as binding as the old: the evaluator checks each
 //! stretch's inputs against them, and compiles again for the actual shapes if they differ.
 
@@ -188,7 +188,7 @@ impl Rebuild<'_> {
         }
     }
 
-    /// The body of `callee` on these arguments, if it is a known function without control flow.
+    /// The body of `callee` on these arguments, if it is a known function without loops or effects.
     fn inline(&mut self, callee: NodeId, arguments: &[NodeId]) -> Option<NodeId> {
         let callee = match &self.b.node(callee).kind {
             NodeKind::Global(name) => *self.functions.get(name)?,
@@ -200,7 +200,7 @@ impl Rebuild<'_> {
         {
             return None;
         }
-        let body = self.straight_line(&function.parameters, function.body)?;
+        let body = self.inlinable_body(&function.parameters, function.body)?;
         self.inlined += body.len();
         let mut dimensions = Substitution::default();
         for (&parameter, &argument) in function.parameters.iter().zip(arguments) {
@@ -213,14 +213,18 @@ impl Rebuild<'_> {
             let kind =
                 node.kind.map(&mut |operand| copies.get(&operand).copied().unwrap_or(operand));
             self.b.set_origin(node.origin);
-            copies.insert(id, self.node(kind, &node.ty, &mut dimensions));
+            let copy = match kind {
+                NodeKind::Let { body, .. } => body,
+                kind => self.node(kind, &node.ty, &mut dimensions),
+            };
+            copies.insert(id, copy);
         }
         Some(copies.get(&function.body).copied().unwrap_or(function.body))
     }
 
     /// The nodes of a function's body that may depend on its parameters, operands first, unless one
-    /// of them is more than a call, a tuple or a field.
-    fn straight_line(&self, parameters: &[NodeId], body: NodeId) -> Option<Vec<NodeId>> {
+    /// of them is more than a call, a tuple, a field, an `if` or a `let`.
+    fn inlinable_body(&self, parameters: &[NodeId], body: NodeId) -> Option<Vec<NodeId>> {
         let first = parameters.iter().min().copied();
         let (mut found, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![body]);
         while let Some(id) = pending.pop() {
@@ -233,7 +237,14 @@ impl Rebuild<'_> {
             match &self.b.node(id).kind {
                 NodeKind::Variable(_) | NodeKind::Constant(_) | NodeKind::MissingConstant(_) => {}
                 NodeKind::Call(op, _) if op.is::<ReadDimension>() => return None,
-                NodeKind::Call(..) | NodeKind::Tuple(_) | NodeKind::Field(..) => {
+                NodeKind::Let { body, .. } => {
+                    found.push(id);
+                    pending.push(*body);
+                }
+                NodeKind::Call(..)
+                | NodeKind::Tuple(_)
+                | NodeKind::Field(..)
+                | NodeKind::If { .. } => {
                     found.push(id);
                     pending.extend(self.b.graph().dependencies(id));
                 }

@@ -77,6 +77,9 @@ pub(super) struct Job {
     /// Compile for this one value of a named dimension
     #[arg(long = "dim", value_name = "NAME=N", value_parser = named::<usize>)]
     pub dimensions: Vec<(String, usize)>,
+    /// Also give the gradient of the sum of the results with respect to this input or initializer
+    #[arg(long = "grad", value_name = "NAME")]
+    pub gradients: Vec<String>,
     #[command(flatten)]
     pub settings: Settings,
 }
@@ -129,6 +132,9 @@ impl Job {
         let mut model = Model::load(&self.path)?;
         for (name, value) in &self.dimensions {
             model = model.with_dimension(name, *value)?;
+        }
+        if !self.gradients.is_empty() {
+            model = model.gradient(&self.gradients)?;
         }
         for path in &self.params {
             model = model.with_weights(&files::read_weights(path)?)?;

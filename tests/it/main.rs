@@ -1,3 +1,4 @@
 //! The tests of the public API and the command.
 
 mod onnx;
+mod operators;

@@ -10,7 +10,7 @@ use tenon_te::{
     UnaryOp,
 };
 
-use super::Builder;
+use super::{Builder, Mode};
 use crate::ops::ReadDimension;
 use crate::{Dim, NodeId, NodeKind, Op, Substitution, TensorType, Type};
 
@@ -152,9 +152,9 @@ impl Builder {
         if gives_floats && !operands.iter().all(|&operand| self.knows_all_of(operand)) {
             return Vec::new();
         }
-        let known = match self.expands {
-            true => self.evaluate_primitive(op, operands, &results),
-            false => self.evaluate_expansion(op, operands),
+        let known = match self.mode {
+            Mode::Record => self.evaluate_expansion(op, operands),
+            Mode::Decompose | Mode::Expand => self.evaluate_primitive(op, operands, &results),
         };
         known.filter(|known| known.iter().any(Option::is_some)).unwrap_or_default()
     }

@@ -12,11 +12,23 @@ use tenon_te::{Array, DType, Scalar, Var};
 use crate::ir::is_unwieldy;
 use crate::limits::{MAX_DIMENSION_SIZE, MAX_NODES};
 use crate::operator::Inferred;
-use crate::ops::{Dimensions, ReadDimension};
+use crate::ops::{Assume, Dimensions, ReadDimension};
 use crate::{
     Assumption, Condition, Dataflow, Dim, Error, Graph, Module, Node, NodeId, NodeKind, Op, Origin,
     Solver, TensorType, Type, TypeError, require,
 };
+
+/// What a [`Builder`] does with a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Mode {
+    /// Records it as it is.
+    #[default]
+    Record,
+    /// Replaces a composite by its expansion.
+    Decompose,
+    /// Also folds small values and settles how dimensions are written, for the back ends.
+    Expand,
+}
 
 /// Makes a [`Graph`]. Each call is type-checked as it is added, and small tensors are evaluated as
 /// far as their operands are known, so that a shape computed by operators becomes a symbolic shape.
@@ -37,7 +49,7 @@ pub struct Builder {
     /// For each node, what is known of each of its tensors. Empty if nothing is.
     known: Vec<Vec<Option<Known>>>,
     origin: Origin,
-    expands: bool,
+    mode: Mode,
     /// The name of the call whose expansion is being built.
     outermost: Option<&'static str>,
     assumptions: Vec<Assumption>,
@@ -52,7 +64,18 @@ impl Builder {
     /// A builder that records only primitives, in canonical form. Operands whose dimensions are
     /// merely assumed equal are reshaped so that they are written the same.
     pub fn expanding() -> Self {
-        Self { expands: true, ..Self::default() }
+        Self { mode: Mode::Expand, ..Self::default() }
+    }
+
+    /// A builder that starts with the nodes of `graph`, under the same ids.
+    pub fn continuing(graph: &Graph) -> Self {
+        let mut b = Self::new();
+        for (_, node) in graph.iter() {
+            b.origin = node.origin.clone();
+            b.push(node.kind.clone(), node.ty.clone());
+        }
+        b.origin = Origin::Unknown;
+        b
     }
 
     /// The nodes so far.
@@ -162,15 +185,29 @@ impl Builder {
         result.map_err(|error| error.in_call(op.name(), &self.origin))
     }
 
+    /// Records a call as primitives, followed by a check of whatever their relations assumed.
+    pub(crate) fn decompose(&mut self, op: Op, operands: &[NodeId]) -> Result<NodeId, Error> {
+        let (mode, earlier) =
+            (std::mem::replace(&mut self.mode, Mode::Decompose), self.assumptions.len());
+        let result = self.call(op, operands);
+        self.mode = mode;
+        let check =
+            Assume::that(self.assumptions[earlier..].iter().map(|assumed| &assumed.condition));
+        if check == Assume::new() { result } else { self.call(check, &[result?]) }
+    }
+
     fn add_call(&mut self, op: &Op, mut operands: Vec<NodeId>) -> Result<NodeId, Error> {
         if self.graph.len() >= MAX_NODES {
             return Err(TypeError::limit("the number of nodes", MAX_NODES).into());
         }
         let mut inferred = self.relate(op, &operands)?;
-        if self.expands {
+        if self.mode != Mode::Record {
             // Each round settles at least one operand's spelling of a dimension.
             for _ in 0..operands.len() {
-                if op.is_view() || !self.respell(&mut operands, &inferred.conditions)? {
+                if self.mode != Mode::Expand
+                    || op.is_view()
+                    || !self.respell(&mut operands, &inferred.conditions)?
+                {
                     break;
                 }
                 inferred = self.relate(op, &operands)?;
@@ -181,11 +218,12 @@ impl Builder {
         }
         if inferred.result.tensors().iter().flat_map(|x| &x.shape).any(is_unwieldy) {
             let limit = TypeError::limit("the size of a dimension's formula", MAX_DIMENSION_SIZE);
-            require!(!self.expands, "{limit}");
+            require!(self.mode != Mode::Expand, "{limit}");
             inferred.result = inferred.result.reopened(is_unwieldy);
         }
         let known = self.evaluate(op, &operands, &inferred.result);
-        if let (true, Type::Tensor(_), [Some(value)]) = (self.expands, &inferred.result, &known[..])
+        if let (Mode::Expand, Type::Tensor(_), [Some(value)]) =
+            (self.mode, &inferred.result, &known[..])
             && !op.is::<ReadDimension>()
             && let Some(literal) = self.literal(value)
         {
@@ -306,7 +344,8 @@ impl Builder {
         // A symbol needs a name to be printed and read back, and an expansion is not read back.
         let mut named = (self.graph.len()..).map(|number| Var::named(&format!("extent_{number}")));
         let unused = named.find(|symbol| self.graph.definition(symbol).is_none());
-        let dimension = Dim::from(unused.filter(|_| !self.expands).unwrap_or_else(Var::fresh));
+        let dimension =
+            Dim::from(unused.filter(|_| self.mode != Mode::Expand).unwrap_or_else(Var::fresh));
         self.call(ReadDimension { dimension: dimension.clone() }, &[value])?;
         Ok(dimension)
     }
@@ -320,6 +359,14 @@ impl Builder {
         self.origin = Origin::Unknown;
         let main = self.function(parameters, result);
         Module { graph: self.graph, functions: [("main".into(), main)].into(), ..Module::default() }
+    }
+
+    /// `module` with a new `@main`. The builder must be [continuing](Self::continuing) its graph.
+    pub fn finish_in(self, module: &Module, parameters: &[NodeId], result: NodeId) -> Module {
+        let mut finished = self.finish(parameters, result);
+        finished.functions =
+            module.functions.clone().into_iter().chain(finished.functions).collect();
+        Module { data_types: module.data_types.clone(), ..finished }
     }
 
     /// The straight-line program from `parameters` to `results`, without the nodes it does not use.

@@ -6,9 +6,11 @@ mod bias;
 mod conv;
 mod conv_transpose;
 mod layout;
+mod leaky_relu;
 mod matmul;
 mod norm;
 mod pool;
+mod rearrange;
 mod softmax;
 mod window;
 
@@ -18,9 +20,11 @@ pub use bias::*;
 pub use conv::*;
 pub use conv_transpose::*;
 pub use layout::*;
+pub use leaky_relu::*;
 pub use matmul::*;
 pub use norm::*;
 pub use pool::*;
+pub use rearrange::*;
 pub use softmax::*;
 pub use window::*;
 
@@ -30,8 +34,10 @@ pub(super) fn register(registry: &mut crate::Registry) {
     bias::register(registry);
     conv::register(registry);
     conv_transpose::register(registry);
+    leaky_relu::register(registry);
     matmul::register(registry);
     norm::register(registry);
     pool::register(registry);
+    rearrange::register(registry);
     softmax::register(registry);
 }

@@ -1,5 +1,6 @@
 //! From shapes to tensors and back.
 
+use crate::Condition;
 use crate::limits::MAX_RANK;
 use crate::ops::prelude::*;
 
@@ -64,6 +65,55 @@ impl Operator for ReadDimension {
 
     fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
         each(self.name(), &results[0], |i| operands[0].at(i))
+    }
+}
+
+attributes! {
+    /// Gives x, after checking facts about dimensions. A gradient uses it to keep the checks of the
+    /// operators that it has expanded.
+    pub struct Assume = "assume" {
+        /// Pairs of dimensions that must be equal.
+        equal: Vec<[Dim; 2]> = Vec::new(),
+        /// Dimensions that must be zero or more.
+        non_negative: Vec<Dim> = Vec::new(),
+    }
+}
+
+impl Assume {
+    /// The call that checks these conditions, less those that always hold.
+    pub fn that<'a>(conditions: impl IntoIterator<Item = &'a Condition>) -> Self {
+        let mut check = Self::new();
+        for condition in conditions {
+            match condition.clone() {
+                Condition::Equal(a, b) => check.equal.push([a, b]),
+                Condition::NonNegative(dim) if dim.is_nonnegative() => {}
+                Condition::NonNegative(dim) => check.non_negative.push(dim),
+            }
+        }
+        check.equal.dedup();
+        check.non_negative.dedup();
+        check
+    }
+}
+
+impl Operator for Assume {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        for [a, b] in &self.equal {
+            solver.unify(a, b, "dimensions that were taken to be equal")?;
+        }
+        for dim in &self.non_negative {
+            solver.require_non_negative(dim, "a dimension is smaller than the operator allows")?;
+        }
+        let ty = solver.operand(0)?;
+        if ty.is_first_order() { Ok(ty.clone()) } else { Err(solver.wrong_operand(0, "tensors")) }
+    }
+
+    fn expand(&self, _: &mut Builder, operands: &[NodeId]) -> Built {
+        Ok(Some(operands[0]))
+    }
+
+    fn gradient(&self, _: &mut Builder, call: Backward, _: usize) -> Built {
+        Ok(Some(call.gradient))
     }
 }
 
@@ -139,6 +189,11 @@ impl Builder {
 }
 
 pub(super) fn register(registry: &mut Registry) {
+    registry.add(
+        Definition::new::<Assume>("assume(x)")
+            .gives("assume([1f], equal=[[2, 2]], non_negative=[0])", "[1f]")
+            .fails("assume([1f], equal=[[2, 3]])", "one is 2 and the other is 3"),
+    );
     registry.add(
         Definition::new::<Dimensions>("dimensions()")
             .gives("dimensions(values=[4, 5, 6], shape=[3])", "[4i64, 5i64, 6i64]"),

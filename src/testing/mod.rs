@@ -1,0 +1,49 @@
+//! The checks that tenon's own operators must pass, for use on anyone's.
+//!
+//! ```
+//! use tenon::{Registry, testing};
+//!
+//! testing::check_operator(&Registry::new(), "nan_to_num")?;
+//! # Ok::<(), testing::Failure>(())
+//! ```
+
+mod compare;
+mod examples;
+mod gradient;
+
+pub use compare::{Tolerance, compare};
+pub use examples::check_operator;
+pub use gradient::check_gradient;
+
+use crate::{Error, Isa, Model, Options};
+
+/// A check that did not pass.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    /// Something that should have worked gave an error.
+    #[error(transparent)]
+    Error(#[from] Error),
+    /// A value, a type or a message is not the expected one.
+    #[error("{0}")]
+    Mismatch(String),
+    /// One of those, and what was being checked.
+    #[error("{context}: {source}")]
+    #[allow(missing_docs, reason = "the message documents the fields")]
+    During { context: String, source: Box<Failure> },
+}
+
+impl Failure {
+    fn during(self, context: impl ToString) -> Self {
+        Self::During { context: context.to_string(), source: Box::new(self) }
+    }
+}
+
+/// The instruction sets that this processor can run.
+pub fn host_isas() -> Vec<Isa> {
+    let probe = Model::parse("fn (%x: float32) { negative(%x) }");
+    let runs = |isa: &Isa| {
+        probe.as_ref().is_ok_and(|model| model.compile(&Options::new().isa(*isa)).is_ok())
+    };
+    Isa::ALL.iter().copied().filter(runs).collect()
+}
