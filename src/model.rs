@@ -245,6 +245,7 @@ impl Model {
     /// ```
     pub fn gradient(&self, names: &[impl AsRef<str>]) -> Result<Self, Error> {
         self.check_entry()?;
+        self.clone().resolved_for(&[])?;
         let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
         let known = tenon_relay::gradient_targets(&self.module);
         if let Some(&name) = names.iter().find(|&name| !known.iter().any(|other| other == name)) {
@@ -252,7 +253,7 @@ impl Model {
         }
         let module =
             tenon_relay::gradient(&self.module, &names).map_err(|fault| self.locate(fault))?;
-        Ok(Self { module: Arc::new(module), ..self.clone() })
+        Ok(Self { module: Arc::new(module), deferred: None, ..self.clone() })
     }
 
     fn specialized_to(&self, constants: &FxHashMap<NodeId, Array>, bindings: &Bindings) -> Self {

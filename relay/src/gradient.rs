@@ -47,8 +47,7 @@ pub fn gradient(module: &Module, names: &[&str]) -> Result<Module, Error> {
     let by_name: FxHashMap<&str, NodeId> = targets(&source.graph, main).into_iter().collect();
     let chosen: Vec<NodeId> = names.iter().map(|name| by_name[name]).collect();
 
-    let mut forward =
-        Forward { b: Builder::new(), copies: FxHashMap::default(), active: FxHashSet::default() };
+    let mut forward = Forward::default();
     let ids = source.graph.reachable(&source.functions.values().copied().collect::<Vec<_>>());
     let writes_cells =
         ids.iter().any(|&id| matches!(source.graph[id].kind, NodeKind::WriteRef(..)));
@@ -57,9 +56,9 @@ pub fn gradient(module: &Module, names: &[&str]) -> Result<Module, Error> {
         let node = &source.graph[id];
         let may_read_cell =
             writes_cells && matches!(node.kind, NodeKind::ReadRef(_) | NodeKind::Apply(..));
-        forward.copy(id, node, may_read_cell || chosen.contains(&id))?;
+        forward.copy(&source.graph, id, may_read_cell || chosen.contains(&id))?;
     }
-    let Forward { b, copies, active } = forward;
+    let Forward { b, copies, active, .. } = forward;
     let graph = b.graph().clone();
     let function = graph[copies[&main]].as_function().expect("@main is a function");
     let mut reverse = Reverse::new(b, &graph, copies[&main], active)?;
@@ -142,16 +141,22 @@ fn has_floats(ty: &Type) -> bool {
 }
 
 /// The copy of the program in which calls that need a gradient are primitives.
+#[derive(Default)]
 struct Forward {
     b: Builder,
+    dimensions: Substitution,
     copies: FxHashMap<NodeId, NodeId>,
     /// The new nodes whose floats depend on a chosen input.
     active: FxHashSet<NodeId>,
 }
 
 impl Forward {
-    fn copy(&mut self, id: NodeId, node: &Node, is_source: bool) -> Result<(), Error> {
-        let kind = node.kind.map(&mut |operand| self.copies[&operand]);
+    fn copy(&mut self, old: &Graph, id: NodeId, is_source: bool) -> Result<(), Error> {
+        let node = &old[id];
+        let mut kind = node.kind.map(&mut |operand| self.copies[&operand]);
+        if let NodeKind::Call(op, _) = &mut kind {
+            *op = op.substitute(&self.dimensions);
+        }
         let first_new = self.b.graph().len();
         let is_active = kind.operands().iter().any(|operand| self.active.contains(operand));
         self.b.set_origin(node.origin.clone());
@@ -172,6 +177,7 @@ impl Forward {
             other => self.b.push(other, node.ty.clone()),
         };
         self.copies.insert(id, copy);
+        self.dimensions.follow(old, id, self.b.ty(copy));
         self.active.extend(is_source.then_some(copy));
         for new in self.b.graph().ids().rev().take(self.b.graph().len() - first_new).rev() {
             let node = self.b.node(new);

@@ -10,8 +10,8 @@
 mod builder;
 mod error;
 mod formula;
-mod implementations;
 mod gradient;
+mod implementations;
 mod infer;
 mod ir;
 pub mod limits;

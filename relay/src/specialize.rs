@@ -118,18 +118,7 @@ impl Rebuild<'_> {
                     Some(array) => self.b.constant(array.clone()),
                     None => self.node(kind, &node.ty, &mut dimensions),
                 };
-                // A node that is typed again has new symbols, which later attributes must follow.
-                let tensors = node.ty.tensors().into_iter().zip(self.b.ty(copy).tensors());
-                for (before, after) in
-                    tensors.flat_map(|(before, after)| before.shape.iter().zip(&after.shape))
-                {
-                    if let Some(symbol) = before
-                        .as_var()
-                        .filter(|symbol| before != after && old.definition(symbol) == Some(id))
-                    {
-                        dimensions.insert(symbol.clone(), after.clone());
-                    }
-                }
+                dimensions.follow(old, id, self.b.ty(copy));
                 copies.insert(id, copy);
             }
         }

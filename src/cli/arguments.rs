@@ -133,17 +133,22 @@ impl Job {
         for (name, value) in &self.dimensions {
             model = model.with_dimension(name, *value)?;
         }
-        if !self.gradients.is_empty() {
-            model = model.gradient(&self.gradients)?;
-        }
+        // A weight whose gradient is wanted stays an input until that gradient has been built.
+        let mut differentiated = Vec::new();
         for path in &self.params {
-            model = model.with_weights(&files::read_weights(path)?)?;
+            let mut weights = files::read_weights(path)?;
+            differentiated
+                .extend(weights.extract_if(.., |(name, _)| self.gradients.contains(name)));
+            model = model.with_weights(&weights)?;
         }
-        if !model.waits_for_inputs() {
+        if model.waits_for_inputs() {
+            let inputs = self.given_inputs(&model.inputs())?;
+            model = model.resolved_for(&inputs)?;
+        }
+        if self.gradients.is_empty() {
             return Ok(model);
         }
-        let inputs = self.given_inputs(&model.inputs())?;
-        model.resolved_for(&inputs)
+        model.gradient(&self.gradients)?.with_weights(&differentiated)
     }
 
     /// The inputs that were given, in the order of `ports`.

@@ -101,7 +101,8 @@ fn check_example(
                 Ok(_) => Err(Failure::Mismatch("it is not refused".to_owned())),
             };
             let Ok(model) = &parsed else { return refused(parsed.map(|_| Vec::new())) };
-            let (lifted, inputs) = with_literals_as_inputs(model, &|array| array.clone(), false);
+            let (lifted, inputs) =
+                with_literals_as_inputs(model, &|array| Some(array.clone()), false);
             refused(run(model, &reference(), &[]))?;
             every_way().iter().try_for_each(|(way, options)| {
                 refused(run(&lifted, options, &inputs)).map_err(|f| f.during(way))
@@ -122,72 +123,89 @@ fn check_value(
     };
     check(model, &reference(), &[], expected).map_err(|failure| failure.during("as written"))?;
     check(model, &Options::new(), &[], expected).map_err(|failure| failure.during("folded"))?;
-    let (lifted, inputs) = with_literals_as_inputs(model, &|array| array.clone(), false);
+    let (lifted, inputs) = with_literals_as_inputs(model, &|array| Some(array.clone()), false);
     for (way, options) in every_way() {
         check(&lifted, &options, &inputs, expected).map_err(|failure| failure.during(way))?;
     }
-    let (symbolic, _) = with_literals_as_inputs(model, &|array| array.clone(), true);
+    let (symbolic, _) = with_literals_as_inputs(model, &|array| Some(array.clone()), true);
     check(&symbolic, &Options::new(), &inputs, expected)
         .map_err(|failure| failure.during("with symbolic shapes"))?;
 
     let has_floats = |arrays: &[Array]| arrays.iter().any(|array| array.dtype().is_float());
-    gradients.are_needed |= has_gradient && has_floats(&inputs) && has_floats(expected);
+    let has_gradient = has_gradient && has_floats(&inputs) && has_floats(expected);
+    gradients.are_needed |= has_gradient;
     if inputs.iter().all(|array| array.dtype() != DType::F32) {
         return Ok(());
     }
     // An operator that takes only float32 does not compile in the other types, and is left at that.
     for dtype in [DType::F16, DType::F64] {
         let (model, inputs) =
-            with_literals_as_inputs(model, &|array| converted(array, dtype, 0.0), false);
+            with_literals_as_inputs(model, &|array| Some(converted(array, dtype, |_, x| x)), false);
         let Ok(interpreted) = model.compile(&reference()) else { continue };
         let interpreted = interpreted.run(&inputs)?;
         check(&model, &Options::new(), &inputs, &interpreted)
             .map_err(|failure| failure.during(format!("in {dtype}")))?;
     }
-    let (model, inputs) =
-        with_literals_as_inputs(model, &|array| converted(array, DType::F64, 0.01), false);
-    let is_finite =
-        |arrays: &[Array]| arrays.iter().flat_map(Array::scalars).all(|x| x.to_f64().is_finite());
-    let is_smooth = |results: Vec<Array>| {
-        is_finite(&results)
-            && has_floats(&results)
-            && results.iter().all(|x| !matches!(x.dtype(), DType::F16 | DType::F32))
-    };
-    if has_gradient && is_finite(&inputs) && run(&model, &reference(), &inputs).is_ok_and(is_smooth)
-    {
-        check_gradient(&model, &inputs)?;
-        gradients.were_checked = true;
-    }
+    gradients.were_checked |= has_gradient && check_example_gradient(model)?;
     Ok(())
 }
 
-/// A `float32` tensor in another type, with each element raised by a different part of `nudge` so
-/// that none lies on a kink or ties with another. Other tensors stay as they are.
-fn converted(array: &Array, dtype: DType, nudge: f64) -> Array {
+/// Checks the gradient near an example's operands, and says whether that was possible.
+fn check_example_gradient(model: &Model) -> Result<bool, Failure> {
+    let is_single = |array: &Array| array.dtype() == DType::F32;
+    // Each element is raised by a different amount, so that none lies on a kink or ties with another.
     let golden_ratio = (1.0 + 5f64.sqrt()) / 2.0;
-    let element = |position: usize| {
-        let part = ((position + array.len()) as f64 * golden_ratio).fract();
-        Scalar::from(array.get(position).to_f64() + nudge * (0.1 + part))
+    let nudged = |number: usize, x: f64| {
+        (if x.is_finite() { x } else { 1.0 })
+            + 0.001
+            + 0.01 * (number as f64 * golden_ratio).fract()
     };
-    let is_single = array.dtype() == DType::F32;
-    is_single
-        .then(|| Array::from_fn(dtype, array.shape(), element).ok())
-        .flatten()
-        .unwrap_or_else(|| array.clone())
+    let in_double = |array: &Array| is_single(array).then(|| converted(array, DType::F64, nudged));
+    let (double, inputs) = with_literals_as_inputs(model, &in_double, false);
+    match run(&double, &reference(), &inputs) {
+        Ok(results) if results.iter().flat_map(Array::scalars).any(|x| !x.to_f64().is_finite()) => {
+            Ok(false)
+        }
+        Ok(results) if !results.iter().any(is_single) => {
+            check_gradient(&double, &inputs).map(|()| true)
+        }
+        _ => has_single_gradient(model),
+    }
 }
 
-/// The model with a parameter in place of each constant, and the values to give them. With
-/// `symbolic`, each extent above 1 of a float parameter is a symbol.
+/// Differences are too coarse in `float32`, so an operator that works only in that type must just
+/// have a gradient that runs.
+fn has_single_gradient(model: &Model) -> Result<bool, Failure> {
+    let (model, inputs) =
+        with_literals_as_inputs(model, &|x| (x.dtype() == DType::F32).then(|| x.clone()), false);
+    let names: Vec<_> = model.inputs().into_iter().map(|port| port.name).collect();
+    run(&model.gradient(&names)?, &reference(), &inputs)?;
+    Ok(true)
+}
+
+/// A `float32` tensor in another type, with `change` applied to each element and a number that
+/// differs between them. Other tensors stay as they are.
+fn converted(array: &Array, dtype: DType, change: impl Fn(usize, f64) -> f64) -> Array {
+    let element = |position: usize| {
+        Scalar::from(change(position + array.len(), array.get(position).to_f64()))
+    };
+    let converted =
+        (array.dtype() == DType::F32).then(|| Array::from_fn(dtype, array.shape(), element).ok());
+    converted.flatten().unwrap_or_else(|| array.clone())
+}
+
+/// The model with a parameter in place of each constant that `change` gives a value for, and those
+/// values. With `symbolic`, each extent above 1 of a float parameter is a symbol.
 fn with_literals_as_inputs(
     model: &Model,
-    change: &dyn Fn(&Array) -> Array,
+    change: &dyn Fn(&Array) -> Option<Array>,
     symbolic: bool,
 ) -> (Model, Vec<Array>) {
     let (mut b, mut parameters, mut inputs) = (Builder::new(), Vec::new(), Vec::new());
     let module = model.module();
     for (_, node) in module.graph.iter() {
         b.set_origin(node.origin.clone());
-        let Some(array) = node.as_constant().map(change) else {
+        let Some(array) = node.as_constant().and_then(change) else {
             let retyped = match &node.kind {
                 NodeKind::Call(op, operands) => op
                     .result_type(&operands.iter().map(|&x| b.ty(x).clone()).collect::<Vec<_>>())

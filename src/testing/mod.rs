@@ -15,7 +15,7 @@ pub use compare::{Tolerance, compare};
 pub use examples::check_operator;
 pub use gradient::check_gradient;
 
-use crate::{Error, Isa, Model, Options};
+use crate::{Error, Isa};
 
 /// A check that did not pass.
 #[derive(Debug, thiserror::Error)]
@@ -41,9 +41,5 @@ impl Failure {
 
 /// The instruction sets that this processor can run.
 pub fn host_isas() -> Vec<Isa> {
-    let probe = Model::parse("fn (%x: float32) { negative(%x) }");
-    let runs = |isa: &Isa| {
-        probe.as_ref().is_ok_and(|model| model.compile(&Options::new().isa(*isa)).is_ok())
-    };
-    Isa::ALL.iter().copied().filter(runs).collect()
+    Isa::ALL.iter().copied().filter(|&isa| tenon_codegen::host::supports(isa)).collect()
 }

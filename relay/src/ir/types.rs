@@ -64,6 +64,16 @@ impl Substitution {
         formal.parts().zip(actual.parts()).for_each(|(f, a)| self.bind_shapes(f, a));
     }
 
+    /// Replaces the symbols that the node `id` defines by the dimensions of `retyped`. A node that
+    /// is typed again has new symbols, which later attributes must follow.
+    pub fn follow(&mut self, graph: &crate::Graph, id: crate::NodeId, retyped: &Type) {
+        let tensors = graph[id].ty.tensors().into_iter().zip(retyped.tensors());
+        for (old, new) in tensors.flat_map(|(old, new)| old.shape.iter().zip(&new.shape)) {
+            let is_own = |symbol: &&Var| old != new && graph.definition(symbol) == Some(id);
+            self.0.extend(old.as_var().filter(is_own).map(|symbol| (symbol.clone(), new.clone())));
+        }
+    }
+
     /// Adds a replacement, and makes it in the earlier ones too.
     pub fn compose(&mut self, symbol: Var, value: Dim) {
         let step = Self([(symbol.clone(), value.clone())].into_iter().collect());
