@@ -81,10 +81,8 @@ impl Selection<'_> {
     /// The operand and the order of a transpose.
     fn as_transpose(&self, id: NodeId) -> Option<(NodeId, Vec<usize>)> {
         let (op, operands) = self.builder.node(id).as_call()?;
-        Some((
-            operands[0],
-            op.downcast_ref::<Transpose>()?.order(self.tensor_type(id).rank()).ok()?,
-        ))
+        let order = op.downcast_ref::<Transpose>()?.order(self.tensor_type(id).rank()).ok()?;
+        Some((operands[0], order))
     }
 
     /// `x` with its axes in `order`. A transpose of a transpose is one, or none.
