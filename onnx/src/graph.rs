@@ -136,6 +136,14 @@ impl Importer<'_> {
         self.formula.constant(shared.unwrap_or(array))
     }
 
+    /// Whether the shapes of the model's inputs decide `dim`.
+    pub fn follows_from_inputs(&self, dim: &Dim) -> bool {
+        let definer = |symbol: &Var| self.formula.with_builder(|b| b.graph().definition(symbol));
+        dim.vars()
+            .iter()
+            .all(|symbol| definer(symbol).is_some_and(|id| self.parameters.contains(&id)))
+    }
+
     pub fn set_origin(&self, name: &str) {
         self.formula.with_builder(|b| b.set_origin(Origin::Name(name.into())));
     }
@@ -190,10 +198,14 @@ pub(crate) fn import(
 fn assumed_equal(builder: &Builder, parameters: &[NodeId]) -> Vec<[Dim; 2]> {
     let of_inputs: FxHashSet<Var> =
         parameters.iter().flat_map(|&id| builder.ty(id).symbols()).collect();
-    let sides = builder.assumptions().iter().filter_map(|assumption| match &assumption.condition {
-        Condition::Equal(a, b) => Some([a.clone(), b.clone()]),
-        _ => None,
-    });
+    let sides = builder
+        .assumptions()
+        .iter()
+        .map(|assumption| match &assumption.condition {
+            Condition::Equal(a, b) => [a.clone(), b.clone()],
+            Condition::NonNegative(dim) => [dim.minimum(0), Dim::ZERO],
+        })
+        .filter(|[a, b]| a != b);
     let mut pairs: Vec<_> = sides
         .filter(|sides| sides.iter().flat_map(Dim::vars).all(|symbol| of_inputs.contains(&symbol)))
         .collect();

@@ -142,6 +142,23 @@ fn split<'f>(n: &Node<'f>) -> Many<'f> {
     Ok(parts(x, axis, &extents))
 }
 
+/// `x[:1]` or `x[-1:]` on a named axis, taken to have extent 1 so that it broadcasts. For an empty
+/// axis the assumption fails, and the model is imported again.
+fn at_an_end<'f>(
+    n: &Node<'f>,
+    x: Value<'f>,
+    axis: i64,
+    bounds: [Value<'f>; 2],
+) -> Option<Value<'f>> {
+    let extent = Some(x.dim(axis)).filter(|extent| extent.as_const().is_none())?;
+    let first = match bounds.map(|bound| Some(bound.to_array()?.scalars().next()?.to_i64())) {
+        [Some(0), Some(1)] => Dim::ZERO,
+        [Some(-1), Some(end)] if end >= i32::MAX.into() => &extent - 1,
+        _ => return None,
+    };
+    n.scope.importer.follows_from_inputs(&extent).then(|| x.slice(axis, &first, &first + 1))
+}
+
 fn slice<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0);
     let [starts, ends] = [("starts", 1), ("ends", 2)]
@@ -161,6 +178,11 @@ fn slice<'f>(n: &Node<'f>) -> One<'f> {
         [axes.len(), steps.len()] == [count as usize; 2],
         "its starts, axes and steps must be equally many"
     );
+    if let (&[axis], [1]) = (&axes[..], &steps[..])
+        && let Some(end) = at_an_end(n, x, axis, [starts, ends])
+    {
+        return Ok(end);
+    }
     if steps.iter().any(|&step| step < 0) {
         // Going backwards from before the first element still takes that one, unlike in Python.
         let least: Vec<Dim> = axes.iter().map(|&axis| -x.dim(axis).maximum(1)).collect();

@@ -84,15 +84,7 @@ impl Value<'_> {
         if begin == Dim::ZERO && end == self.dim(axis) {
             return self;
         }
-        let (size, extent) = (&end - &begin, self.dim(axis));
-        self.then(|b, x| {
-            for margin in [begin.clone(), size.clone(), extent - end] {
-                if margin.as_const().is_none() && !margin.is_nonnegative() {
-                    b.assume(crate::Condition::NonNegative(margin));
-                }
-            }
-            b.slice_axis(x, axis, begin, size)
-        })
+        self.then(|b, x| b.slice_axis(x, axis, begin.clone(), end - begin))
     }
 
     /// The slice at one position of an axis, without that axis.

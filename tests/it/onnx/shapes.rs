@@ -114,6 +114,30 @@ fn a_named_extent_broadcasts_when_it_is_1() {
 }
 
 #[test]
+fn the_last_position_broadcasts_without_compiling_again() {
+    let body = nodes("last = Slice(x start end); y = Sub(x last)");
+    let weights = [("start", "[-1i64]"), ("end", "[9223372036854775807i64]")];
+    let compiled = compile(&model(vec![input("x", I32, "n")], &weights, body, "y last"));
+    let at_first = compiled.compilations();
+    assert_gives(&compiled, "[1, 2, 4]", "[-3, -2, 0]; [4]");
+    assert_eq!(compiled.compilations(), at_first);
+    let empty = Array::vector(Vec::<i32>::new());
+    assert_eq!(compiled.run(std::slice::from_ref(&empty)).unwrap(), [empty.clone(), empty]);
+}
+
+#[test]
+fn more_than_an_axis_holds_cannot_be_taken() {
+    let compiled = compile(&model(
+        vec![input("x", F32, "n"), input("k", I64, "1")],
+        &[],
+        nodes("y at = TopK(x k)"),
+        "y",
+    ));
+    assert_gives(&compiled, "[1f, 2f]; [1i64]", "[2f]");
+    assert_says(compiled.run(&arrays("[1f, 2f]; [3i64]")), &["\"y\"", "slice"]);
+}
+
+#[test]
 fn a_token_beyond_the_table_names_the_node() {
     let mut lookup = node("y = Gather(table ids)");
     lookup.name = "word_embeddings".into();

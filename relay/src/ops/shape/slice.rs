@@ -75,9 +75,11 @@ impl Operator for Slice {
             require!(self.strides[axis] != 0, "a stride must not be 0");
             let last = first + (size - 1) * self.strides[axis];
             let margins = [first.clone(), extent - 1 - first, extent - 1 - &last, last];
-            let outside = margins.iter().any(|margin| margin.as_const().is_some_and(|n| n < 0));
-            let empty = size.as_const().is_none_or(|size| size == 0);
-            require!(empty || !outside, "the slice leaves axis {axis} of {x}");
+            for margin in margins.into_iter().filter(|margin| !margin.is_nonnegative()) {
+                // An empty slice reads nothing, wherever it starts.
+                let fault = format!("the slice leaves axis {axis} of {x}");
+                solver.require_non_negative(&(margin * size.minimum(1)), &fault)?;
+            }
         }
         Ok(x.with_shape(self.size.clone()).into())
     }
