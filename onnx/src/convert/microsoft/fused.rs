@@ -21,22 +21,24 @@ fn skip_layer_normalization<'f>(n: &Node<'f>, centres: bool) -> Many<'f> {
     Ok(vec![norm.apply(n.input(2), shift), mean, inverse_deviation, sum])
 }
 
-fn embed_layer_normalization<'f>(n: &Node<'f>) -> Many<'f> {
+/// `real` turns what is read from the input at a position into real numbers.
+pub(super) fn embed_layer_normalization<'f>(
+    n: &Node<'f>,
+    positions: Option<Value<'f>>,
+    real: impl Fn(usize, Value<'f>) -> Value<'f>,
+) -> Many<'f> {
     let tokens = n.input(0);
-    let rows = |table: usize, ids| {
-        n.input(table).apply_with(
-            ops::Take { batch_dims: 0, axis: Some(0), mode: ops::IndexMode::Fast },
-            &[ids],
-        )
-    };
-    let positions = n.optional(8).unwrap_or_else(|| n.formula.iota(&tokens.dim(1)));
+    let take = ops::Take { batch_dims: 0, axis: Some(0), mode: ops::IndexMode::Fast };
+    let rows = |table: usize, ids| real(table, n.input(table).apply_with(take.clone(), &[ids]));
+    let positions = positions.unwrap_or_else(|| n.formula.iota(&tokens.dim(1)));
     let segments = n.optional(1).map(|segments| rows(4, segments));
     let sum = biased(rows(2, tokens) + rows(3, positions), segments);
     let lengths = match n.optional(7) {
         Some(mask) => mask.eq(1).cast(DType::I32).reduce(ops::ReduceKind::Sum, &[1], false),
         None => n.formula.full(&[tokens.dim(0)], DType::I32, 0.0),
     };
-    Ok(vec![last_axis_norm(n, sum, true).apply(n.input(5), n.optional(6)), lengths, sum])
+    let (scale, shift) = (real(5, n.input(5)), n.optional(6).map(|shift| real(6, shift)));
+    Ok(vec![last_axis_norm(n, sum, true).apply(scale, shift), lengths, sum])
 }
 
 fn fused_matmul<'f>(n: &Node<'f>) -> One<'f> {
@@ -95,7 +97,7 @@ fn fused_conv<'f>(n: &Node<'f>) -> One<'f> {
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("BiasGelu", 1, "", |n| Ok((n.input(0) + n.input(1)).unary(Gelu))),
-    many("EmbedLayerNormalization", 1, "epsilon mask_index_type", embed_layer_normalization),
+    many("EmbedLayerNormalization", 1, "epsilon mask_index_type", |n| embed_layer_normalization(n, n.optional(8), |_, rows| rows)),
     one("FastGelu", 1, "", |n| Ok(biased(n.input(0), n.optional(1)).unary(GeluTanh))),
     one("FusedConv", 1, "activation activation_params auto_pad dilations group kernel_shape pads strides", fused_conv),
     one("FusedGemm", 1, "activation activation_alpha activation_beta alpha beta transA transB", fused_gemm),

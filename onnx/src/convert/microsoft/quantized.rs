@@ -1,6 +1,7 @@
 //! Products with weights of a few bits, and operators on quantised tensors.
 
 use super::attention::self_attention;
+use super::fused::embed_layer_normalization;
 use crate::convert::activation::leaky_relu;
 use crate::convert::linear::{biased, with_vectors};
 use crate::convert::norm::softmax;
@@ -114,6 +115,13 @@ fn quantized_attention<'f>(n: &Node<'f>) -> Many<'f> {
     self_attention(n, |nth, widths| parts(all, 2, widths)[nth], n.optional(5), n.optional(8), None)
 }
 
+/// The scales of the five tables follow the mask, and then their zero points.
+fn quantized_embedding<'f>(n: &Node<'f>) -> Many<'f> {
+    embed_layer_normalization(n, None, |table, rows| {
+        dequantized(rows, n.input(table + 6), n.optional(table + 11))
+    })
+}
+
 fn quantized_gemm<'f>(n: &Node<'f>) -> One<'f> {
     let [a, a_scale, a_zero, b, b_scale, b_zero] = n.inputs();
     let [a, b] = [(a, "transA"), (b, "transB")]
@@ -176,6 +184,7 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("MatMulIntegerToFloat", 1, "", matmul_integer_to_float),
     one("MatMulNBits", 1, "K N accuracy_level bits block_size weight_prepacked", matmul_n_bits),
     many("QAttention", 1, "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional", quantized_attention),
+    many("QEmbedLayerNormalization", 1, "epsilon mask_index_type", quantized_embedding),
     one("QGemm", 1, "alpha transA transB", quantized_gemm),
     one("QLinearAdd", 1, "", |n| stored(n, real(n, 0) + real(n, 3), 6, 0)),
     one("QLinearAveragePool", 1, "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides", |n| qlinear_pool(n, |x| average_pool(n, x))),
