@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_relay::Type;
-use tenon_te::{Array, Bindings};
+use tenon_relay::{TensorType, Type};
+use tenon_te::{Array, Bindings, DType, Element};
 
 use crate::host::{self, Program, Runner, Value};
 use crate::onnx::DemandCache;
 use crate::segment::Segment;
-use crate::{Error, InputError, Model, Options, Port, Source};
+use crate::{Cancel, Error, InputError, Model, Options, Port, Source};
 
 /// A compiled model. It can be called from many threads at once, which share its weights and code.
 /// Cloning is cheap, and dropping the last clone frees both.
@@ -78,6 +78,51 @@ impl Compiled {
         self.run(&all_given(&self.inputs, by_position(&self.inputs, inputs)?)?)
     }
 
+    /// As [`run`](Self::run), but ends with [`Error::Cancelled`] soon after `cancel` is switched on.
+    pub fn run_cancellable(&self, inputs: &[Array], cancel: &Cancel) -> Result<Vec<Array>, Error> {
+        let mut results = Vec::with_capacity(self.outputs.len());
+        self.evaluate_until(inputs, &cancel.runner(), cancel)?.flatten_into(&mut results);
+        Ok(results)
+    }
+
+    /// Runs it, copies each result into a buffer of the caller's, and gives the results' shapes. A
+    /// buffer may be longer than its result. If one does not fit, none is written.
+    ///
+    /// ```
+    /// # use tenon::{Array, Model, Options};
+    /// let compiled = Model::parse("fn (%x: Tensor[(n), int32]) { %x + 1 }")?.compile(&Options::new())?;
+    /// let mut sums = [0; 3];
+    /// let shapes = compiled.run_into(&[Array::vector(vec![4, 5])], &mut [&mut sums])?;
+    /// assert_eq!((sums, &shapes[0][..]), ([5, 6, 0], &[2][..]));
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn run_into(
+        &self,
+        inputs: &[Array],
+        buffers: &mut [&mut dyn Buffer],
+    ) -> Result<Vec<Vec<usize>>, Error> {
+        let results = self.run(inputs)?;
+        if results.len() != buffers.len() {
+            return Err(
+                InputError::Buffers { expected: results.len(), found: buffers.len() }.into()
+            );
+        }
+        for (position, (result, buffer)) in results.iter().zip(&*buffers).enumerate() {
+            let (dtype, length) = buffer.room();
+            if dtype != result.dtype() || length < result.len() {
+                return Err(InputError::Buffer {
+                    position,
+                    ty: TensorType::of(result),
+                    length,
+                    dtype,
+                }
+                .into());
+            }
+        }
+        buffers.iter_mut().zip(&results).try_for_each(|(buffer, result)| buffer.receive(result))?;
+        Ok(results.iter().map(|result| result.shape().to_vec()).collect())
+    }
+
     /// Runs it, with `runner` in charge of each segment.
     pub(crate) fn run_with(&self, inputs: &[Array], runner: Runner) -> Result<Vec<Array>, Error> {
         let mut results = Vec::with_capacity(self.outputs.len());
@@ -87,6 +132,15 @@ impl Compiled {
 
     /// Runs it, and gives the result as it is, whatever its type.
     pub(crate) fn evaluate(&self, inputs: &[Array], runner: Runner) -> Result<Value, Error> {
+        self.evaluate_until(inputs, runner, &Cancel::new())
+    }
+
+    fn evaluate_until(
+        &self,
+        inputs: &[Array],
+        runner: Runner,
+        cancel: &Cancel,
+    ) -> Result<Value, Error> {
         if inputs.len() != self.inputs.len() {
             return Err(
                 InputError::Count { expected: self.inputs.len(), found: inputs.len() }.into()
@@ -95,7 +149,7 @@ impl Compiled {
         if let Some(forms) = &self.forms
             && let Some(form) = forms.form_for(inputs)?
         {
-            return form.evaluate(inputs, runner);
+            return form.evaluate_until(inputs, runner, cancel);
         }
         let mut bindings = Bindings::new();
         for (port, input) in self.inputs.iter().zip(inputs) {
@@ -105,9 +159,35 @@ impl Compiled {
         let arguments =
             self.parameter_types.iter().map(|ty| Value::assemble(ty, &mut tensors)).collect();
         let main = self.program.global("main").expect("a model without @main is not compiled");
-        host::call(&main, arguments, runner).map_err(|fault| fault.in_source(self.source.as_ref()))
+        host::call(&main, arguments, runner, cancel)
+            .map_err(|fault| fault.in_source(self.source.as_ref()))
     }
 }
+
+/// Memory that [`Compiled::run_into`] can write to: a `Vec`, an array or a mutable slice of elements.
+pub trait Buffer {
+    /// The type of its elements, and how many it holds.
+    fn room(&self) -> (DType, usize);
+    /// Copies the elements of `result`, which fits, to its start.
+    fn receive(&mut self, result: &Array) -> Result<(), Error>;
+}
+
+macro_rules! buffers {
+    ($([$($generics:tt)*] $buffer:ty),*) => {$(
+        impl<T: Element, $($generics)*> Buffer for $buffer {
+            fn room(&self) -> (DType, usize) {
+                (T::DTYPE, self.len())
+            }
+
+            fn receive(&mut self, result: &Array) -> Result<(), Error> {
+                self.iter_mut().zip(result.elements()?.iter()).for_each(|(to, from)| *to = *from);
+                Ok(())
+            }
+        }
+    )*};
+}
+
+buffers!([] Vec<T>, [] &mut [T], [const N: usize] [T; N]);
 
 impl fmt::Debug for Compiled {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

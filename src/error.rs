@@ -30,6 +30,9 @@ pub enum Error {
     /// A tensor could not be made or read.
     #[error(transparent)]
     Array(#[from] ArrayError),
+    /// The run was stopped by its [`Cancel`](crate::Cancel).
+    #[error("the run was cancelled")]
+    Cancelled,
 }
 
 impl Error {
@@ -128,6 +131,10 @@ pub enum InputError {
     Missing { names: Vec<String> },
     #[error("there is no {kind} {name:?}; the model has {}", listed(.known))]
     Unknown { kind: &'static str, name: String, known: Vec<String> },
+    #[error("the model gives {expected} result(s), but {found} buffer(s) were given")]
+    Buffers { expected: usize, found: usize },
+    #[error("result {position} has type {ty}, which does not fit a buffer of {length} {dtype}")]
+    Buffer { position: usize, ty: TensorType, length: usize, dtype: DType },
     #[error("input {name:?} is given twice")]
     Repeated { name: String },
     #[error(

@@ -1,24 +1,57 @@
-//! A tensor-expression compiler in the style of TVM and Relay.
+//! A tensor compiler in the style of TVM and Relay. It takes ONNX files, Relay text or graphs built
+//! in Rust, and generates machine code for the processor that it runs on.
+//!
+//! ```
+//! use tenon::{Array, Model, Options};
+//!
+//! // `Model::load("resnet18.onnx")` reads a file instead.
+//! let model = Model::parse("fn (%x: Tensor[(batch, 2), float32]) { sum(nn.relu(%x), axis=-1) }")?;
+//! let compiled = model.compile(&Options::new())?;
+//! let x = Array::from_vec(&[2, 2], vec![1f32, -2.0, 3.0, 4.0])?;
+//! let results = compiled.run_named([("x", x)])?;
+//! assert_eq!(results[0].elements::<f32>()?[..], [1.0, 7.0]);
+//! # Ok::<(), tenon::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Load, inspect or differentiate a model | [`Model`] |
+//! | Run it, from any number of threads | [`Compiled`], [`Options`], [`Cancel`] |
+//! | Make and read tensors | [`Array`], [`files`] |
+//! | Build a program in Rust | [`Graph`], [`ops`] |
+//! | Add an operator or a pass | [`ir`], [`Registry`], [`testing`] |
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "some of it serves only the command")
+)]
+
+mod cancel;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod compiled;
 mod error;
-#[doc(hidden)]
 pub mod files;
+mod graph;
 mod host;
+pub mod ir;
 mod model;
 mod onnx;
+pub mod ops;
 mod options;
+#[cfg(feature = "cli")]
 mod random;
 mod segment;
 pub mod testing;
 
-pub use compiled::Compiled;
+pub use cancel::Cancel;
+pub use compiled::{Buffer, Compiled};
 pub use error::{Diagnostics, Error, InputError, Source};
+pub use graph::{Expr, Graph, Operand, named};
 pub use model::{Model, Port};
 pub use onnx::OnnxError;
 pub use options::{Backend, OptLevel, Options};
 pub use segment::Stage;
-pub use tenon_relay::{Dim, Registry, TensorType, Type};
-pub use tenon_te::{Array, DType, Element, Isa, Scalar};
+pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
+pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, f16};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_relay::{
-    Dataflow, Module, NodeId, Origin, Registry, Specialized, Substitution, TensorType, Type, text,
+    Builder, Dataflow, Module, NodeId, Origin, Registry, Specialized, Substitution, TensorType,
+    Type, text,
 };
 use tenon_te::{Array, Bindings, Var};
 
@@ -123,6 +124,7 @@ impl Model {
     }
 
     fn from_source(source: Source, registry: &Registry) -> Result<Self, Error> {
+        let _span = tracing::info_span!("parse").entered();
         let source = Arc::new(source);
         match text::parse(&source.text, registry) {
             Ok(module) => Ok(Self { source: Some(source), ..module.into() }),
@@ -247,6 +249,7 @@ impl Model {
         self.check_entry()?;
         self.clone().resolved_for(&[])?;
         let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+        let _span = tracing::info_span!("gradient").entered();
         let known = tenon_relay::gradient_targets(&self.module);
         if let Some(&name) = names.iter().find(|&name| !known.iter().any(|other| other == name)) {
             return Err(InputError::Unknown { kind: "input", name: name.to_owned(), known }.into());
@@ -265,6 +268,7 @@ impl Model {
 
     /// The module with its calls inlined, as the evaluator takes it.
     pub(crate) fn specialized(&self) -> Specialized {
+        let _span = tracing::info_span!("specialize").entered();
         tenon_relay::specialize(&self.module, &FxHashMap::default(), &Substitution::default())
     }
 
@@ -301,11 +305,43 @@ impl Model {
     /// Compiles it, once for every value of its symbolic dimensions.
     pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
         self.check_entry()?;
-        let seeded = (options.seed != 0).then(|| Self {
-            module: Arc::new(self.module.seeded(options.seed as i64)),
-            ..self.clone()
-        });
-        Compiled::new(seeded.as_ref().unwrap_or(self), options).map_err(|fault| self.locate(fault))
+        let _span = tracing::info_span!("compile").entered();
+        Compiled::new(&self.seeded(options), options).map_err(|fault| self.locate(fault))
+    }
+
+    /// The model whose random operators have the seed of `options`.
+    pub(crate) fn seeded(&self, options: &Options) -> Self {
+        let seeded = (options.seed != 0).then(|| Arc::new(self.module.seeded(options.seed as i64)));
+        Self { module: seeded.unwrap_or_else(|| self.module.clone()), ..self.clone() }
+    }
+
+    /// Applies a pass of one's own. `replace` sees each call once its operands have been rebuilt, and
+    /// may give another node of the same type to stand for it.
+    ///
+    /// ```
+    /// use tenon::ir::DataflowPattern as Pattern;
+    ///
+    /// let model = tenon::Model::parse("fn (%x: float32) { exp(negative(negative(%x))) }")?;
+    /// let twice = Pattern::call("negative", [Pattern::call("negative", [Pattern::any("x")])]);
+    /// let shorter = model.rewrite(|b, call| Ok(twice.matches(b.graph(), call).map(|found| found["x"])))?;
+    /// assert!(shorter.to_string().contains("exp(%x)"));
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn rewrite(
+        &self,
+        replace: impl FnMut(&mut Builder, NodeId) -> Result<Option<NodeId>, tenon_relay::Error>,
+    ) -> Result<Self, Error> {
+        self.clone().resolved_for(&[])?;
+        let _span = tracing::info_span!("rewrite").entered();
+        let module =
+            tenon_relay::rewrite(&self.module, replace).map_err(|fault| self.locate(fault))?;
+        Ok(Self { module: Arc::new(module), deferred: None, ..self.clone() })
+    }
+
+    /// Relay text with a metadata section for the large constants, which [`parse`](Self::parse) reads
+    /// back to a model that runs.
+    pub fn to_text(&self) -> String {
+        text::with_metadata(&self.module)
     }
 }
 

@@ -99,8 +99,10 @@ impl From<TypeError> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if let Origin::Name(name) = &self.origin {
-            write!(f, "node {name:?}: ")?;
+        match &self.origin {
+            Origin::Name(name) => write!(f, "node {name:?}: ")?,
+            Origin::Code(line) => write!(f, "{line}: ")?,
+            Origin::Unknown | Origin::Text(_) => {}
         }
         if let Some(operator) = &self.operator {
             write!(f, "{operator}: ")?;

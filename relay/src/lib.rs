@@ -18,6 +18,7 @@ pub mod limits;
 mod operator;
 pub mod ops;
 pub mod passes;
+mod rewrite;
 mod specialize;
 pub mod tensor_record;
 pub mod text;
@@ -35,5 +36,6 @@ pub use operator::{
     Condition, Definition, Example, Field, Fusion, Op, Operator, Outcome, Registry, Solver,
     nearest_name, resolve_axis,
 };
+pub use rewrite::{Captures, DataflowPattern, rewrite};
 pub use specialize::{Specialized, specialize};
 pub use tenon_te as te;

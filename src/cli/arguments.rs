@@ -57,6 +57,27 @@ pub(super) enum Command {
         #[arg(long, value_enum)]
         stage: Stage,
     },
+    /// List a model's inputs, outputs, dimensions, metadata, operators and weights
+    Info {
+        #[command(flatten)]
+        job: Job,
+    },
+    /// Compare the compiled program with the interpreter, and name the first node that differs
+    Verify {
+        #[command(flatten)]
+        job: Job,
+    },
+    /// List the Relay operators
+    Ops {
+        /// List the ONNX operators instead, each with its opsets
+        #[arg(long)]
+        onnx: bool,
+    },
+    /// Evaluate Relay text interactively
+    Repl {
+        #[command(flatten)]
+        settings: Settings,
+    },
 }
 
 /// A model, and how to compile and feed it.
@@ -149,6 +170,13 @@ impl Job {
             return Ok(model);
         }
         model.gradient(&self.gradients)?.with_weights(&differentiated)
+    }
+
+    /// As [`model`](Self::model), but one that waits for its inputs is left so if none is given.
+    pub(super) fn described_model(&self) -> Result<Model, Error> {
+        let is_bare =
+            self.inputs.is_empty() && self.params.is_empty() && self.dimensions.is_empty();
+        if is_bare && self.gradients.is_empty() { Model::load(&self.path) } else { self.model() }
     }
 
     /// The inputs that were given, in the order of `ports`.

@@ -3,9 +3,12 @@
 mod arguments;
 mod bench;
 mod convert;
+mod info;
+mod repl;
 mod report;
 mod run;
 mod values;
+mod verify;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -54,6 +57,10 @@ fn execute(command: Command, out: &mut dyn Write) -> Outcome {
     match command {
         Command::Run { job, output } => run::run(&job, output.as_deref(), out),
         Command::Convert { job, output } => convert::convert(&job.model()?, &output),
+        Command::Info { job } => info::info(&job.described_model()?, out),
+        Command::Verify { job } => verify::verify(&job, out),
+        Command::Ops { onnx } => info::operators(onnx, out),
+        Command::Repl { settings } => repl::repl(settings.options(), out),
         Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
         Command::Show { job, stage } => {
             Ok(write!(out, "{}", job.model()?.show(stage, &job.options())?)?)

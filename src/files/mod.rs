@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use tenon_te::Array;
 
-pub use map::map;
+pub(crate) use map::map;
 pub(crate) use map::release_pages;
 
 /// A file that could not be read or written.
@@ -128,7 +128,7 @@ pub fn write_safetensors(path: &Path, weights: &[(String, Array)]) -> Result<(),
 }
 
 /// Replaces the file at `path` with what `fill` writes. If anything fails, the old file stays.
-pub fn write_atomically(
+pub(crate) fn write_atomically(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), FileError> {

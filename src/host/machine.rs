@@ -8,7 +8,7 @@ use tenon_te::Bindings;
 use super::region::Runner;
 use super::shapes::bind_value;
 use super::{Instruction, Operand, Pattern, Program, Step, Tag, Target, Value};
-use crate::Error;
+use crate::{Cancel, Error};
 
 /// The most calls that may be unfinished at once.
 pub(crate) const MAX_CALL_DEPTH: usize = 1 << 21;
@@ -30,7 +30,12 @@ enum Next {
 }
 
 /// Calls a function value.
-pub(crate) fn call(callee: &Value, arguments: Vec<Value>, runner: Runner) -> Result<Value, Error> {
+pub(crate) fn call(
+    callee: &Value,
+    arguments: Vec<Value>,
+    runner: Runner,
+    cancel: &Cancel,
+) -> Result<Value, Error> {
     let mut frame = match apply(callee, arguments, &Origin::Unknown)? {
         Next::Call(frame) => frame,
         Next::Continue(value) => return Ok(value),
@@ -38,6 +43,7 @@ pub(crate) fn call(callee: &Value, arguments: Vec<Value>, runner: Runner) -> Res
     };
     let mut callers: Vec<Frame> = Vec::new();
     loop {
+        cancel.check()?;
         let program = frame.program.clone();
         let (block, position) = frame.blocks[frame.blocks.len() - 1];
         let value = match program.blocks[block].instructions.get(position) {

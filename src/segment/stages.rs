@@ -9,7 +9,8 @@ use super::pipeline;
 use crate::{Error, Model, Options};
 
 /// A stage of compilation, for [`Model::show`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Stage {
     /// The type-checked program

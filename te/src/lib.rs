@@ -13,6 +13,8 @@ mod expr;
 mod index;
 pub mod interp;
 mod lower;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod print;
 mod rewrite;
 mod scalar;

@@ -27,6 +27,8 @@ const MOST_FAULTS: usize = 20;
 #[derive(Default)]
 pub(crate) struct Untyped {
     pub module: Module,
+    /// How many of the first nodes come from an earlier module, and do have their types.
+    pub typed: usize,
     /// The type written for a variable or a missing constant, or for the result of a function.
     pub annotations: FxHashMap<NodeId, Type>,
     pub type_parameters: FxHashMap<NodeId, Vec<Arc<str>>>,
@@ -40,6 +42,31 @@ pub(crate) struct Untyped {
 }
 
 impl Untyped {
+    /// The start of a module that extends `earlier`.
+    pub(crate) fn after(earlier: &Module) -> Self {
+        let mut source =
+            Self { module: earlier.clone(), typed: earlier.graph.len(), ..Self::default() };
+        for (owner, data_type) in &earlier.data_types {
+            let positions = data_type.constructors.iter().enumerate();
+            source
+                .constructors
+                .extend(positions.map(|(at, made)| (made.name.clone(), (owner.clone(), at))));
+        }
+        for &function in earlier.functions.values() {
+            let ty = source.adopt(&earlier.graph[function].ty);
+            source.annotations.insert(function, ty);
+        }
+        source
+    }
+
+    /// A type from an earlier inference, whose unknowns had numbers of their own.
+    pub(crate) fn adopt(&mut self, ty: &Type) -> Type {
+        match ty {
+            Type::Unknown(_) => self.unknown(),
+            _ => ty.map_parts(&mut |part| self.adopt(part)),
+        }
+    }
+
     /// A type that is left to inference.
     pub(crate) fn unknown(&mut self) -> Type {
         self.unknowns += 1;
@@ -96,6 +123,10 @@ pub(crate) fn infer(
     let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
     for name in module.callees_first(module.functions.keys().map(|name| &**name)) {
         let root = module.functions[&name];
+        if root.index() < source.typed {
+            inference.types[root.index()] = source.annotations[&root].clone();
+            continue;
+        }
         Scopes::new(&module.graph, root).map_err(|fault| vec![fault])?;
         let ids = module.graph.reachable(&[root]);
         inference.check_bound(&ids).map_err(|fault| vec![fault])?;
@@ -234,6 +265,7 @@ impl Inference<'_> {
         let mut graph = Graph::default();
         for (id, node) in self.graph.iter() {
             let (kind, ty) = match &node.kind {
+                kind if id.index() < self.source.typed => (kind.clone(), Ok(node.ty.clone())),
                 _ if !used.contains(&id) => {
                     (NodeKind::Tuple(Vec::new()), Ok(Type::Tuple([].into())))
                 }

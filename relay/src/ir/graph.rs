@@ -44,6 +44,8 @@ pub enum Origin {
     Text(Span),
     /// A node of an imported model, or a label given to a builder.
     Name(Arc<str>),
+    /// A line of Rust that built it.
+    Code(&'static std::panic::Location<'static>),
 }
 
 /// A function or closure.
@@ -300,6 +302,15 @@ impl Graph {
         }
         self.nodes.push(Node { kind, ty, origin });
         id
+    }
+
+    /// Has the first `count` nodes refer to the function `to` wherever they referred to `from`.
+    pub(super) fn rename_global(&mut self, from: &str, to: &Arc<str>, count: usize) {
+        for node in self.nodes.iter_mut().take(count) {
+            if matches!(&node.kind, NodeKind::Global(name) if &**name == from) {
+                node.kind = NodeKind::Global(to.clone());
+            }
+        }
     }
 
     /// The number of nodes, used or not.

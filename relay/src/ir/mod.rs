@@ -2,6 +2,7 @@
 
 mod dataflow;
 mod graph;
+mod merge;
 mod module;
 mod scopes;
 mod types;

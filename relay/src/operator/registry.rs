@@ -1,6 +1,7 @@
 //! The operators that a program may call by name.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use super::Constructor;
 use crate::{AttributeError, AttributeValue, Field, Op, Operator};
@@ -119,6 +120,39 @@ impl Definition {
         attributes: &[(String, AttributeValue)],
     ) -> Result<Op, AttributeError> {
         (self.construct)(&self.name, attributes)
+    }
+}
+
+/// The operator's reference, in Markdown.
+impl fmt::Display for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "`{}({})`\n\n{}", self.name, self.operands, self.doc)?;
+        if let Some(reason) = &self.not_differentiable {
+            writeln!(f, "\nIt has no gradient: {reason}.")?;
+        }
+        for (position, Field { name, doc, default }) in self.fields.iter().enumerate() {
+            let value =
+                default.as_ref().map_or("` (required)".to_owned(), |value| format!("={value}`"));
+            writeln!(
+                f,
+                "{}- `{name}{value}: {}",
+                if position == 0 { "\n" } else { "" },
+                doc.trim()
+            )?;
+        }
+        writeln!(f, "\n```text")?;
+        for Example { parameters, expression, outcome } in &self.examples {
+            match outcome {
+                Outcome::Value(value) => writeln!(f, "{expression}\n  gives {value}")?,
+                Outcome::Type(ty) => {
+                    writeln!(f, "{expression}\n  with {parameters}\n  has type {ty}")?
+                }
+                Outcome::Error(words) => {
+                    writeln!(f, "{expression}\n  is refused: ... {words} ...")?
+                }
+            }
+        }
+        writeln!(f, "```")
     }
 }
 

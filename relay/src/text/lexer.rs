@@ -35,6 +35,10 @@ pub(super) struct Lexer<'a> {
 
 impl<'a> Lexer<'a> {
     pub(super) fn new(text: &'a str) -> Self {
+        Self::at(text, 0)
+    }
+
+    pub(super) fn at(text: &'a str, start: usize) -> Self {
         let mut lexer = Self {
             text,
             token: Token::End,
@@ -42,7 +46,7 @@ impl<'a> Lexer<'a> {
             previous_end: 0,
             type_comment: None,
         };
-        lexer.jump_to(0);
+        lexer.jump_to(start);
         lexer
     }
 

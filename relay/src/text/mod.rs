@@ -1,6 +1,7 @@
 //! The text format, as TVM prints it, with a few additions: dimension expressions, tensor literals,
 //! suffixes for every integer type, and quoted names.
 
+mod items;
 mod legacy;
 mod lexer;
 mod literal;
@@ -9,6 +10,7 @@ mod names;
 mod parser;
 mod print;
 
+pub use items::{ItemKind, items};
 pub use literal::{abridged, literal};
 pub(crate) use names::{is_dimension_name, quote};
 pub use print::{call_text, with_metadata};
@@ -28,17 +30,28 @@ pub fn parse(text: &str, registry: &Registry) -> Result<Module, Vec<Error>> {
     typed(parser::parse(text, registry, None)?)
 }
 
-/// The name of the function that [`parse_with_variables`] makes of a bare expression.
+/// The name of the function that [`parse_within`] makes of a bare expression.
 pub const ENTRY: &str = "<entry>";
 
-/// As [`parse`], but a bare expression becomes the function [`ENTRY`], whose parameters are those
-/// of `variables` that it uses.
-pub fn parse_with_variables(
+/// What a piece of text may use without defining it.
+pub struct Surroundings<'a> {
+    /// Where in the text the piece starts.
+    pub start: usize,
+    /// Functions and data types.
+    pub module: &'a Module,
+    /// Variables, for a bare expression.
+    pub variables: &'a [(String, Type)],
+}
+
+/// Reads more of a module, and gives the whole. A function may be defined again, which does not
+/// change those that used it. A bare expression becomes the function [`ENTRY`], whose parameters
+/// are the variables that it uses.
+pub fn parse_within(
     text: &str,
     registry: &Registry,
-    variables: &[(String, Type)],
+    around: &Surroundings,
 ) -> Result<Module, Vec<Error>> {
-    typed(parser::parse(text, registry, Some(variables))?)
+    typed(parser::parse(text, registry, Some(around))?)
 }
 
 /// Whether more lines are needed to close the brackets and comments that `text` opens.

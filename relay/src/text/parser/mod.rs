@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::Surroundings;
 use super::lexer::{Lexer, Token};
 use super::metadata::Metadata;
 use crate::infer::Untyped;
@@ -62,15 +63,16 @@ type Parse<T> = Result<T, Error>;
 pub(super) fn parse(
     text: &str,
     registry: &Registry,
-    ambient: Option<&[(String, Type)]>,
+    around: Option<&Surroundings>,
 ) -> Result<Parsed, Vec<Error>> {
-    let (program, metadata) = split_metadata(text).map_err(|fault| vec![fault])?;
+    let start = around.map_or(0, |around| around.start);
+    let (program, metadata) = split_metadata(text, start).map_err(|fault| vec![fault])?;
     let mut parser = Parser {
-        lexer: Lexer::new(program),
+        lexer: Lexer::at(program, start),
         registry,
         metadata,
         parsed: Parsed {
-            source: Untyped::default(),
+            source: around.map(|around| Untyped::after(around.module)).unwrap_or_default(),
             old_readings: FxHashMap::default(),
             is_old: false,
         },
@@ -79,7 +81,7 @@ pub(super) fn parse(
         variables: FxHashMap::default(),
         graph_bindings: FxHashMap::default(),
         free_variables: Vec::new(),
-        ambient,
+        ambient: around.map(|around| around.variables),
         type_parameters: Vec::new(),
         constants: FxHashMap::default(),
         references: Vec::new(),
@@ -102,13 +104,13 @@ fn suggestion(nearest: Option<String>, sigil: &str) -> String {
 }
 
 /// The program, and the metadata section that takes the rest of the file.
-fn split_metadata(text: &str) -> Parse<(&str, Metadata)> {
+fn split_metadata(text: &str, start: usize) -> Parse<(&str, Metadata)> {
     const MARK: &str = "#[metadata]";
-    if !text.contains(MARK) {
+    if !text[start..].contains(MARK) {
         return Ok((text, Metadata::default()));
     }
     // The mark may also be in a comment, so it is looked for among the tokens.
-    let mut lexer = Lexer::new(text);
+    let mut lexer = Lexer::at(text, start);
     while lexer.token != Token::End && !text[lexer.span.start..].starts_with(MARK) {
         lexer.advance();
     }
@@ -252,7 +254,11 @@ impl<'a> Parser<'a> {
     }
 
     fn define(&mut self, name: Arc<str>, function: NodeId, span: Span) -> Parse<()> {
-        match self.parsed.source.module.functions.insert(name.clone(), function) {
+        let Untyped { module, typed, .. } = &mut self.parsed.source;
+        if module.functions.get(&name).is_some_and(|earlier| earlier.index() < *typed) {
+            module.shadow(&name, *typed);
+        }
+        match module.functions.insert(name.clone(), function) {
             None => Ok(()),
             Some(_) => Err(fault(format!("@{name} is defined twice"), span)),
         }

@@ -131,7 +131,8 @@ impl<'a> Parser<'a> {
         }
         let (_, ty): &(String, Type) = self.ambient?.iter().find(|(other, _)| other == name)?;
         let variable = self.push(NodeKind::Variable(name.into()), self.lexer.span.start);
-        self.parsed.source.annotations.insert(variable, ty.clone());
+        let ty = self.parsed.source.adopt(ty);
+        self.parsed.source.annotations.insert(variable, ty);
         self.free_variables.push(variable);
         self.enter(variable);
         Some(variable)

@@ -1,0 +1,43 @@
+//! Growing a module one definition at a time, as a REPL does.
+
+use std::sync::Arc;
+
+use crate::{Module, NodeId, Origin};
+
+/// Marks the name of a function that a later one has taken the place of.
+const SHADOWED: char = '\'';
+
+impl Module {
+    /// The functions that have not been [shadowed](Self::shadow), in order of name.
+    #[doc(hidden)]
+    pub fn visible_functions(&self) -> impl Iterator<Item = &str> {
+        self.functions.keys().map(|name| &**name).filter(|name| !name.contains(SHADOWED))
+    }
+
+    /// Frees a function's name. The first `users` nodes go on calling the same function.
+    #[doc(hidden)]
+    pub fn shadow(&mut self, name: &str, users: usize) {
+        if let Some(id) = self.functions.remove(name) {
+            let hidden: Arc<str> = format!("{name}{SHADOWED}{}", id.index()).into();
+            self.graph.rename_global(name, &hidden, users);
+            self.functions.insert(hidden, id);
+        }
+    }
+
+    /// Adds the functions and data types of `other`, shadowing functions of the same names.
+    #[doc(hidden)]
+    pub fn absorb(&mut self, other: &Module) {
+        other.functions.keys().for_each(|name| self.shadow(name, self.graph.len()));
+        let mut copies: Vec<NodeId> = Vec::new();
+        for (_, node) in other.graph.iter() {
+            // A place in the other module's text means nothing here.
+            let origin =
+                Some(node.origin.clone()).filter(|origin| !matches!(origin, Origin::Text(_)));
+            let kind = node.kind.map(&mut |operand| copies[operand.index()]);
+            copies.push(self.graph.push(kind, node.ty.clone(), origin.unwrap_or_default()));
+        }
+        self.functions
+            .extend(other.functions.iter().map(|(name, id)| (name.clone(), copies[id.index()])));
+        self.data_types.extend(other.data_types.clone());
+    }
+}

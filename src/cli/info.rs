@@ -1,0 +1,68 @@
+//! `tenon info` and `tenon ops`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+
+use super::Outcome;
+use super::values::plain;
+use crate::{Model, Port, Registry};
+
+fn section(out: &mut dyn Write, title: &str, lines: impl IntoIterator<Item = String>) -> Outcome {
+    let mut lines = lines.into_iter().peekable();
+    writeln!(out, "{title}:{}", if lines.peek().is_none() { " none" } else { "" })?;
+    Ok(lines.try_for_each(|line| writeln!(out, "  {}", plain(&line)))?)
+}
+
+pub(super) fn info(model: &Model, out: &mut dyn Write) -> Outcome {
+    let described = |port: Port| format!("{}: {}", port.name, port.ty);
+    section(out, "inputs", model.inputs().into_iter().map(described))?;
+    if model.waits_for_inputs() {
+        writeln!(
+            out,
+            "outputs and operators: they depend on the values of some inputs; give those with --input"
+        )?;
+    } else {
+        section(out, "outputs", model.outputs().into_iter().map(described))?;
+    }
+    section(out, "named dimensions", model.dimensions())?;
+    section(
+        out,
+        "metadata",
+        model.metadata().iter().map(|(key, value)| format!("{key}: {value}")),
+    )?;
+    if model.waits_for_inputs() {
+        return Ok(());
+    }
+    let module = model.module();
+    let (mut counts, mut weights) = (BTreeMap::<&str, usize>::new(), BTreeSet::new());
+    for id in module.graph.reachable(&module.functions.values().copied().collect::<Vec<_>>()) {
+        let node = &module.graph[id];
+        node.as_call().into_iter().for_each(|(op, _)| *counts.entry(op.name()).or_default() += 1);
+        // Constants that share their bytes count once.
+        weights
+            .extend(node.as_constant().map(|array| (array.bytes().as_ptr(), array.bytes().len())));
+    }
+    let title = format!("operators ({} calls)", counts.values().sum::<usize>());
+    section(out, &title, counts.iter().map(|(name, count)| format!("{name}: {count}")))?;
+    let bytes: usize = weights.iter().map(|(_, length)| length).sum();
+    Ok(writeln!(
+        out,
+        "weights: {bytes} bytes ({:.1} MB) in {} constants",
+        bytes as f64 / 1e6,
+        weights.len()
+    )?)
+}
+
+pub(super) fn operators(onnx: bool, out: &mut dyn Write) -> Outcome {
+    if !onnx {
+        return Ok(Registry::new()
+            .iter()
+            .try_for_each(|definition| writeln!(out, "{}", definition.name))?);
+    }
+    for operator in tenon_onnx::supported_operators() {
+        let dot = if operator.domain.is_empty() { "" } else { "." };
+        let (first, last) = operator.opsets.into_inner();
+        writeln!(out, "{}{dot}{} {first}-{last}", operator.domain, operator.name)?;
+    }
+    Ok(())
+}
