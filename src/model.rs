@@ -102,7 +102,7 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, registry: &Registry) -> Result<Self, Error> {
         let path = path.as_ref();
         if onnx::is_onnx(path) {
-            return onnx::load(path);
+            return onnx::load(path, registry);
         }
         let text =
             String::from_utf8(files::map(path)?.to_vec()).map_err(|fault| FileError::Contents {

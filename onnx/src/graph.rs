@@ -14,8 +14,8 @@ use crate::proto::{
     AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
 };
 use crate::{
-    Demand, Host, ImportError, Imported, Input, Model, Specialization, TensorError, convert, order,
-    tensor,
+    Demand, Host, ImportError, Imported, Input, Model, Specialization, TensorError, convert,
+    custom, order, tensor,
 };
 
 /// How deeply function calls and subgraphs may nest.
@@ -387,8 +387,6 @@ impl<'a> Scope<'a> {
             inner.body(&function.node, function.output.iter())?
         } else {
             let domain = domain_of(&proto.domain);
-            let converter =
-                convert::find(domain, &proto.op_type).expect("the survey found a converter");
             let node = Node::new(
                 self,
                 proto,
@@ -397,7 +395,12 @@ impl<'a> Scope<'a> {
                 attributes,
             );
             self.importer.set_origin(label(proto));
-            let results = converter.convert(&node);
+            let results = match custom::find(&model.registry, proto) {
+                Some(definition) => custom::convert(definition, &node),
+                None => convert::find(domain, &proto.op_type)
+                    .expect("the survey found it")
+                    .convert(&node),
+            };
             if !matches!(results, Err(Fault::Located(_))) {
                 formula.check()?;
             }

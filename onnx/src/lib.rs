@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod convert;
+mod custom;
 mod demand;
 mod error;
 mod graph;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_relay::{Dim, Module};
+use tenon_relay::{Dim, Module, Registry};
 use tenon_te::{Array, DType, Var};
 
 use crate::proto::{DimensionValue, GraphProto, ModelProto, ValueInfoProto};
@@ -76,12 +76,14 @@ pub struct Imported {
 pub struct Model {
     pub(crate) proto: ModelProto,
     pub(crate) graph: GraphProto,
+    pub(crate) registry: Registry,
     inputs: Vec<Input>,
 }
 
 impl Model {
-    /// Reads a file's contents, and refuses a model that uses anything unsupported.
-    pub fn decode(bytes: Bytes) -> Result<Self, ImportError> {
+    /// Reads a file's contents, and refuses a model that uses anything unsupported. Operator `Op` of
+    /// another domain `acme` is supported if `registry` has `acme.Op`.
+    pub fn decode(bytes: Bytes, registry: &Registry) -> Result<Self, ImportError> {
         let mut proto =
             ModelProto::decode(bytes.clone()).map_err(|error| match ends_early(&bytes) {
                 true => ImportError::Truncated,
@@ -93,9 +95,9 @@ impl Model {
             // The opsets are written after the graph.
             return Err(ImportError::NotOnnx("it names no opset, so it may be truncated".into()));
         }
-        survey::check(&proto, &graph)?;
+        survey::check(&proto, &graph, registry)?;
         let inputs = declared_inputs(&graph)?;
-        Ok(Self { proto, graph, inputs })
+        Ok(Self { proto, graph, registry: registry.clone(), inputs })
     }
 
     /// The inputs that a caller must give. Initializers are weights, even if listed as inputs.

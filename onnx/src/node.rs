@@ -21,7 +21,7 @@ pub(crate) struct Node<'f> {
     proto: &'f NodeProto,
     /// Each with whether the converter has asked for it.
     inputs: Vec<(Item, Cell<bool>)>,
-    attributes: Vec<(&'f str, &'f AttributeProto)>,
+    pub attributes: Vec<(&'f str, &'f AttributeProto)>,
 }
 
 impl<'f> Node<'f> {

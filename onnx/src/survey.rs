@@ -1,18 +1,23 @@
 //! Finds everything in a model that cannot be imported, before any of it is converted.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_relay::Registry;
 
 use crate::convert::{self, NEWEST_OPSET};
 use crate::graph::{Functions, domain_of, label, opset_of};
 use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto};
 use crate::tensor::{element_type, is_four_bit, type_name};
-use crate::{ImportError, Unsupported};
+use crate::{ImportError, Unsupported, custom};
 
 /// The attributes whose value is the code of an element type, or 0 for none.
 const TYPE_ATTRIBUTES: [&str; 5] =
     ["to", "dtype", "output_dtype", "output_datatype", "output_type"];
 
-pub(crate) fn check(model: &ModelProto, graph: &GraphProto) -> Result<(), ImportError> {
+pub(crate) fn check(
+    model: &ModelProto,
+    graph: &GraphProto,
+    registry: &Registry,
+) -> Result<(), ImportError> {
     let mut survey = Survey { functions: Functions::of(model), ..Survey::default() };
     for (kind, values) in [("input", &graph.input), ("output", &graph.output)] {
         for value in values.iter().filter(|value| value.r#type.is_some()) {
@@ -27,7 +32,7 @@ pub(crate) fn check(model: &ModelProto, graph: &GraphProto) -> Result<(), Import
     }
     survey.graph(graph, &model.opset_import);
     while let Some((node, opsets)) = survey.pending.pop_front() {
-        survey.node(node, opsets, &model.opset_import);
+        survey.node(node, opsets, &model.opset_import, registry);
     }
     if survey.found.is_empty() { Ok(()) } else { Err(ImportError::Unsupported(survey.found)) }
 }
@@ -73,6 +78,7 @@ impl<'m> Survey<'m> {
         node: &'m NodeProto,
         opsets: &'m [OperatorSetIdProto],
         defaults: &[OperatorSetIdProto],
+        registry: &Registry,
     ) {
         let place = || format!("node {:?}", label(node));
         let domain = domain_of(&node.domain);
@@ -93,6 +99,9 @@ impl<'m> Survey<'m> {
                 self.pending
                     .extend(function.node.iter().map(|node| (node, &function.opset_import[..])));
             }
+            return;
+        }
+        if custom::find(registry, node).is_some() {
             return;
         }
         let Some(converter) = convert::find(domain, &node.op_type) else {

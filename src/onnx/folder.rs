@@ -10,7 +10,8 @@ use tenon_te::Array;
 
 use crate::{Backend, Model, Options, files};
 
-#[derive(Debug)]
+/// By default there is none, as for a model that is only in memory.
+#[derive(Debug, Default)]
 pub(super) struct Folder {
     path: PathBuf,
     /// Where a file may really be once links are followed: in the folder or, as in a download cache
@@ -32,6 +33,11 @@ impl Folder {
 
 impl tenon_onnx::Host for Folder {
     fn external_file(&self, location: &Path) -> Result<Bytes, String> {
+        if self.real_paths.is_empty() {
+            return Err(
+                "cannot be found, because the model was not loaded from a folder".to_owned()
+            );
+        }
         let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(bytes) = mapped.get(location) {
             return Ok(bytes.clone());

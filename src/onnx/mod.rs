@@ -10,10 +10,11 @@ mod folder;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 pub(crate) use cache::DemandCache;
 use folder::Folder;
 use tenon_onnx::{Demand, ImportError, Imported, Input, Specialization};
-use tenon_relay::{Builder, Dim, TensorType};
+use tenon_relay::{Builder, Dim, Registry, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
 use crate::{Error, Model, Port, files};
@@ -67,11 +68,14 @@ pub(crate) fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
-pub(crate) fn load(path: &Path) -> Result<Model, Error> {
-    let name = path.display().to_string();
+pub(crate) fn load(path: &Path, registry: &Registry) -> Result<Model, Error> {
+    decode(path.display().to_string(), files::map(path)?, Folder::of(path), registry)
+}
+
+fn decode(name: String, bytes: Bytes, folder: Folder, registry: &Registry) -> Result<Model, Error> {
     let model =
-        tenon_onnx::Model::decode(files::map(path)?).map_err(|cause| in_file(&name, cause))?;
-    let file = Arc::new(File { name, model, folder: Folder::of(path) });
+        tenon_onnx::Model::decode(bytes, registry).map_err(|cause| in_file(&name, cause))?;
+    let file = Arc::new(File { name, model, folder });
     Import { file, given: Specialization::default(), weights: Vec::new() }.run()
 }
 
@@ -197,6 +201,19 @@ impl Deferred {
 }
 
 impl Model {
+    /// Reads the contents of an ONNX file that has no external data. The weights are not copied.
+    pub fn from_onnx(contents: impl AsRef<[u8]> + Send + 'static) -> Result<Self, Error> {
+        Self::from_onnx_with(contents, &Registry::new())
+    }
+
+    /// As [`from_onnx`](Self::from_onnx). A node `Op` of the domain `acme` calls the operator
+    /// `acme.Op` of `registry`, with the node's inputs and attributes.
+    pub fn from_onnx_with(
+        contents: impl AsRef<[u8]> + Send + 'static,
+        registry: &Registry,
+    ) -> Result<Self, Error> {
+        decode("<ONNX model>".to_owned(), Bytes::from_owner(contents), Folder::default(), registry)
+    }
     /// Whether it has no body until some of its inputs are known.
     pub(crate) fn waits_for_inputs(&self) -> bool {
         self.deferred.as_ref().is_some_and(|deferred| matches!(deferred.reason, Reason::Waits(_)))

@@ -39,7 +39,9 @@ fn fourier<'f>(signal: Value<'f>, length: &Dim, transform: Transform) -> One<'f>
         // Each bin also stands for its mirror image, unless it is its own.
         Transform::InverseFromHalf => ((input * 2 % length).eq(0).select(one, 2.0) / length, 1.0),
     };
-    let (cos, sin) = (angles.cos() * weight, angles.sin() * weight * sign);
+    // Exact zeros keep a real signal's highest bin real, so that its phase does not flip at random.
+    let [cos, sin] = [angles.cos(), angles.sin() * sign]
+        .map(|part| part.abs().gt(1e-14).select(part, 0.0) * weight);
     let out_parts = Dim::from(if transform == Transform::InverseFromHalf { 1 } else { 2 });
     let roots = formula.stack(&[formula.stack(&[cos, sin], 2), formula.stack(&[-sin, cos], 2)], 1);
     let roots = roots.slice(1, 0, parts).slice(3, 0, &out_parts).merge_axes(2, 2).merge_axes(0, 2);

@@ -139,7 +139,7 @@ pub fn load_bytes(bytes: &[u8]) -> Result<Model, Error> {
 }
 
 pub fn load(model: &ModelProto) -> Result<Model, Error> {
-    load_bytes(&model.encode_to_vec())
+    Model::from_onnx(model.encode_to_vec())
 }
 
 pub fn compile(model: &ModelProto) -> Compiled {

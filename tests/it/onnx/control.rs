@@ -104,6 +104,14 @@ fn functions_pass_attributes_on_and_have_defaults() {
 }
 
 #[test]
+fn a_node_of_another_domain_calls_the_registered_operator() {
+    let with = |line| model(vec![input("x", F32, "1 n")], &[], nodes(line), "y");
+    assert_gives(&compile(&with("y = nn.leaky_relu(x) alpha=0.5")), "[[-2f, 3f]]", "[[-1f, 3f]]");
+    assert_gives(&compile(&with("z y = nn.dropout(x)")), "[[-2f, 3f]]", "[[1f, 1f]]");
+    assert_says(load(&with("y = nn.leaky_relu(x) slope=0.5")), &["node \"y\"", "slope"]);
+}
+
+#[test]
 fn a_recursive_function_is_refused() {
     let functions = vec![function("Again", "b = local.Again(a)", "")];
     let recursive = ModelProto {
