@@ -54,8 +54,11 @@ pub(super) enum Command {
         #[command(flatten)]
         job: Job,
         /// The stage to print
-        #[arg(long, value_enum)]
-        stage: Stage,
+        #[arg(long, value_enum, required_unless_present = "explain")]
+        stage: Option<Stage>,
+        /// List the rules that shaped the result, with the estimated time before and after
+        #[arg(long)]
+        explain: bool,
     },
     /// List a model's inputs, outputs, dimensions, metadata, operators and weights
     Info {

@@ -62,8 +62,13 @@ fn execute(command: Command, out: &mut dyn Write) -> Outcome {
         Command::Ops { onnx } => info::operators(onnx, out),
         Command::Repl { settings } => repl::repl(settings.options(), out),
         Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
-        Command::Show { job, stage } => {
-            Ok(write!(out, "{}", job.model()?.show(stage, &job.options())?)?)
+        Command::Show { job, stage, explain } => {
+            let (model, options) = (job.model()?, job.options());
+            if let Some(stage) = stage {
+                write!(out, "{}", model.show(stage, &options)?)?;
+            }
+            let explanations = if explain { model.explain(&options)? } else { Vec::new() };
+            Ok(explanations.iter().try_for_each(|explanation| write!(out, "{explanation}"))?)
         }
         Command::Bench { job, timing } => bench::bench(&job, &timing, out),
     }

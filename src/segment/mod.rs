@@ -41,7 +41,7 @@ impl Segment {
             return Ok(Self { body, optimize_time: Duration::ZERO });
         }
         let start = Instant::now();
-        let flow = pipeline::optimized(flow, options)?;
+        let (flow, _) = pipeline::optimized(flow, options)?;
         let optimize_time = start.elapsed();
         let (flow, groups) = pipeline::fused(flow, options)?;
         Ok(Self {

@@ -1,7 +1,7 @@
 //! The order of the passes.
 
 use tenon_codegen::{CodegenError, host};
-use tenon_relay::passes::{self, Group};
+use tenon_relay::passes::{self, Explanation, Group};
 use tenon_relay::{Dataflow, Origin};
 use tenon_te::{Bindings, Target};
 
@@ -10,7 +10,7 @@ use crate::{Error, OptLevel, Options};
 
 /// Constants up to this size are folded before the rewrites, which may need their values. Larger
 /// ones wait until their final form is known.
-const SMALL_CONSTANT_BYTES: i64 = 256;
+const SMALL_CONSTANT_BYTES: i64 = 32 << 10;
 
 pub(crate) fn target(options: &Options) -> Result<Target, Error> {
     match options.isa.unwrap_or_else(host::best_isa) {
@@ -20,12 +20,20 @@ pub(crate) fn target(options: &Options) -> Result<Target, Error> {
 }
 
 /// The graph after the rewrites.
-pub(crate) fn optimized(flow: Dataflow, options: &Options) -> Result<Dataflow, Error> {
+pub(crate) fn optimized(
+    flow: Dataflow,
+    options: &Options,
+) -> Result<(Dataflow, Explanation), Error> {
     if options.level == OptLevel::None {
-        return Ok(flow);
+        return Ok((flow, Explanation::default()));
     }
     let _span = tracing::info_span!("optimize").entered();
-    fold(flow, SMALL_CONSTANT_BYTES, options)
+    let flow = fold(flow, SMALL_CONSTANT_BYTES, options)?;
+    let mut rules = passes::built_in_rules();
+    rules.retain(|rule| rule.keeps_rounding() || options.level == OptLevel::Full);
+    let (flow, explanation) =
+        passes::optimize(&flow, &rules, &passes::estimated_time, &target(options)?);
+    Ok((passes::merge_siblings(flow)?, explanation))
 }
 
 /// An optimised graph in terms of implementations, with its weights packed, and its kernels.

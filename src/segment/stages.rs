@@ -45,13 +45,20 @@ impl Model {
         let parts = self.dataflows()?.into_iter().map(|flow| text(flow, stage, options));
         Ok(parts.collect::<Result<Vec<_>, _>>().map_err(|fault| self.locate(fault))?.join("\n"))
     }
+
+    /// The rules that shaped each straight-line part, with its estimated time before and after.
+    pub fn explain(&self, options: &Options) -> Result<Vec<passes::Explanation>, Error> {
+        let parts =
+            self.dataflows()?.into_iter().map(|flow| Ok(pipeline::optimized(flow, options)?.1));
+        parts.collect::<Result<_, Error>>().map_err(|fault| self.locate(fault))
+    }
 }
 
 fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error> {
     if stage == Stage::Primitives {
         return Ok(flow.to_module().to_string());
     }
-    let flow = pipeline::optimized(flow, options)?;
+    let (flow, _) = pipeline::optimized(flow, options)?;
     if stage == Stage::Optimized {
         return Ok(flow.to_module().to_string());
     }

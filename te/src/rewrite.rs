@@ -36,7 +36,7 @@ impl<'a> Rewriter<'a> {
 
     /// Rewrites an index.
     pub fn index(&mut self, index: &Index) -> Index {
-        self.changed_index(index).unwrap_or_else(|| index.clone())
+        self.changed_index(index).map_or_else(|| index.clone(), Index::recombined)
     }
 
     /// Rewrites each index.

@@ -45,7 +45,7 @@ impl Index {
     }
 
     /// Turns `b * (a / b) + a % b` back into `a`.
-    fn recombined(mut self) -> Index {
+    pub(crate) fn recombined(mut self) -> Index {
         fn compound_count(index: &Index) -> usize {
             let mut count = 0;
             index.visit_atoms(&mut |atom| count += usize::from(matches!(atom, Atom::Apply(..))));

@@ -1,0 +1,79 @@
+//! What a rule gives: an expression over the classes that it matched.
+
+use egg::Id;
+use tenon_te::{Array, DType, Scalar};
+
+use super::Class;
+use crate::ops::{Binary, BinaryKind, Cast, Reshape, Transpose, Unary, UnaryKind};
+use crate::{Axes, Dim, Op};
+
+/// Calls of primitives on [`Class`]es and constants.
+#[derive(Clone, Debug)]
+pub struct Term(Form);
+
+#[derive(Clone, Debug)]
+pub(super) enum Form {
+    Class(Id),
+    Constant(Array),
+    Call(Op, Vec<Term>),
+}
+
+impl From<Class<'_>> for Term {
+    fn from(class: Class) -> Term {
+        Term(Form::Class(class.id))
+    }
+}
+
+impl From<Array> for Term {
+    fn from(array: Array) -> Term {
+        Term(Form::Constant(array))
+    }
+}
+
+impl Term {
+    pub(super) fn form(&self) -> &Form {
+        &self.0
+    }
+
+    /// A call. The operator must be a primitive in its canonical form.
+    pub fn call(op: impl Into<Op>, operands: impl IntoIterator<Item = impl Into<Term>>) -> Term {
+        Term(Form::Call(op.into(), operands.into_iter().map(Into::into).collect()))
+    }
+
+    /// A constant of rank 0.
+    pub fn number(dtype: DType, value: f64) -> Term {
+        Array::scalar(Scalar::from_f64(dtype, value)).into()
+    }
+
+    /// An element-wise function of one operand.
+    pub fn unary(kind: UnaryKind, x: impl Into<Term>) -> Term {
+        Term::call(Unary { kind }, [x])
+    }
+
+    /// An element-wise function of two operands.
+    pub fn binary(kind: BinaryKind, a: impl Into<Term>, b: impl Into<Term>) -> Term {
+        Term::call(Binary { kind }, [a.into(), b.into()])
+    }
+
+    /// This with another shape.
+    #[must_use]
+    pub fn reshape(self, shape: &[Dim]) -> Term {
+        Term::call(Reshape::to(shape), [self])
+    }
+
+    /// This with its axes in `order`.
+    #[must_use]
+    pub fn transpose(self, order: &[usize]) -> Term {
+        if order.is_sorted() {
+            self
+        } else {
+            Term::call(Transpose { axes: Axes::of(order) }, [self])
+        }
+    }
+
+    /// This with another element type.
+    #[must_use]
+    pub fn cast(self, dtype: DType) -> Term {
+        Term::call(Cast { dtype }, [self])
+    }
+}

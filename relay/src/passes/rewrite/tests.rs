@@ -1,0 +1,148 @@
+use tenon_te::Isa;
+
+use super::*;
+use crate::Registry;
+
+const PARAMETERS: &str = "%x: Tensor[(2, 3), float32], %y: Tensor[(2, 3), float32], %t: Tensor[(2, 3, 4), float32],
+    %u: Tensor[(2, 4, 3), float32], %v: Tensor[(3), float32], %i: Tensor[(2, 3), int32], %j: Tensor[(2, 3), int32],
+    %k: Tensor[(2, 3), int32], %keep: Tensor[(3, 3), bool], %bytes: Tensor[(1, 2, 4, 4), uint8],
+    %image: Tensor[(1, 2, 4, 4), float32], %filter: Tensor[(3, 2, 3, 3), float32], %const_bytes: Tensor[(3, 2, 5, 5), int8],
+    %const_filter: Tensor[(3, 2, 3, 3), float32], %const_channels: Tensor[(3, 1, 1), float32],
+    %const_matrix: Tensor[(4, 3), float32], %const_row: Tensor[(4), float32]";
+
+fn program(body: &str) -> String {
+    format!("def @main({PARAMETERS}) {{ {body} }}")
+}
+
+/// A rule, a program that it applies to, and a near miss. A rule may have several rows.
+#[rustfmt::skip]
+const CASES: &[(&str, &str, &str)] = &[
+    ("reshapes-merge", "reshape(reshape(%x, newshape=[6]), newshape=[3, 2])", "reshape(transpose(%x), newshape=[6])"),
+    ("transposes-merge", "transpose(transpose(%t, axes=[1, 2, 0]), axes=[1, 0, 2])", "transpose(exp(transpose(%t)))"),
+    ("transpose-of-unit-axes", "transpose(%image, axes=[1, 0, 2, 3])", "transpose(%image, axes=[0, 1, 3, 2])"),
+    ("transpose-before-merging-axes", "transpose(reshape(%t, newshape=[6, 1, 4]), axes=[2, 0, 1])", "transpose(reshape(%t, newshape=[4, 6]))"),
+    ("broadcasts-merge", "broadcast_to(broadcast_to(%v, shape=[2, 3]), shape=[4, 2, 3])", "broadcast_to(%x, shape=[4, 2, 3])"),
+    ("slices-merge", "strided_slice(reverse(%t, axis=2), begin=[1], end=[4], strides=[2], axes=[2])", "reverse(%t, axis=2)"),
+    ("slice-of-concatenation", "strided_slice(concatenate((%x, %y)), begin=[3], end=[4], strides=[1])", "strided_slice(concatenate((%x, %y)), begin=[1], end=[3], strides=[1])"),
+    ("concatenation-of-slices", "concatenate(split(%t, indices_or_sections=[1], axis=2), axis=2)", "%0 = split(%t, indices_or_sections=2, axis=2); concatenate((%0.1, %0.0), axis=2)"),
+    ("concatenations-merge", "concatenate((%x, concatenate((%y, %x))))", "concatenate((concatenate((%x, %x), axis=1), concatenate((%y, %x), axis=1)))"),
+    ("transpose-moves-out", "add(transpose(%t, axes=[1, 0, 2]), %const_row)", "add(transpose(%t, axes=[0, 2, 1]), %u)"),
+    ("transpose-moves-out", "max(transpose(%t, axes=[2, 0, 1]), axis=1, keepdims=True)", "add(transpose(%t, axes=[0, 2, 1]), %v)"),
+    ("transpose-moves-out", "nn.max_pool2d(transpose(%image, axes=[0, 3, 1, 2]), pool_size=[2, 1])", "cumsum(transpose(%x), axis=0)"),
+    ("reduction-absorbs-transpose", "max(transpose(%t, axes=[2, 1, 0]), axis=1)", "argmax(transpose(%t), axis=[0, 1])"),
+    ("reshape-moves-out", "add(reshape(%x, newshape=[6]), reshape(%y, newshape=[6]))", "add(reshape(%x, newshape=[6, 1]), reshape(%y, newshape=[1, 6]))"),
+    ("slice-moves-in", "strided_slice(add(%x, %v), begin=[1, 1], end=[2, 3], strides=[1, 1])", "strided_slice(nn.softmax(%x), begin=[1, 1], end=[2, 3], strides=[1, 1])"),
+    ("broadcast-is-implied", "add(%x, broadcast_to(%v, shape=[2, 3]))", "add(%v, broadcast_to(%v, shape=[2, 3]))"),
+    ("broadcast-moves-out", "exp(broadcast_to(%v, shape=[2, 3]))", "nn.softmax(broadcast_to(%v, shape=[2, 3]), axis=0)"),
+    ("neutral-operand", "add(%x, -0f)", "add(%x, 0f)"),
+    ("neutral-operand", "multiply(1f, %x)", "multiply(%v, ones(shape=[2, 3], dtype=\"float32\"))"),
+    ("neutral-operand", "subtract(%i, 0)", "subtract(0, %i)"),
+    ("involution", "negative(negative(%i))", "negative(abs(%x))"),
+    ("idempotent", "floor(floor(%x))", "exp(exp(%x))"),
+    ("idempotent", "maximum(%x, %x)", "add(%x, %x)"),
+    ("casts-merge", "cast(cast(%x, dtype=\"float64\"), dtype=\"int8\")", "cast(cast(%x, dtype=\"float16\"), dtype=\"float32\")"),
+    ("casts-merge", "cast(cast(%i, dtype=\"int64\"), dtype=\"uint8\")", "cast(cast(%i, dtype=\"float64\"), dtype=\"uint8\")"),
+    ("choice-is-known", "where(False, %x, %y)", "where(True, %v, %y)"),
+    ("divide-by-power-of-two", "divide(%x, -8f)", "divide(%x, 3f)"),
+    ("divide-by-power-of-two", "divide(%x, 0.25f)", "divide(%i, 4)"),
+    ("square", "power(%x, 2f)", "power(2f, %x)"),
+    ("cube", "power(%x, 3f)", "power(%x, -3f)"),
+    ("bound-is-clip", "maximum(%x, 0f)", "maximum(%x, nanf)"),
+    ("bound-is-clip", "minimum(-0f, %x)", "minimum(%x, %y)"),
+    ("clips-merge", "clip(nn.relu(%x), a_min=-1f, a_max=-0f)", "clip(nn.relu(%x), a_min=1f, a_max=0.5f)"),
+    ("clips-merge", "clip(clip(%i, a_min=-7.5f, a_max=50f), a_min=-20f, a_max=9.5f)", "clip(clip(%x, a_min=nanf, a_max=1f), a_min=0f, a_max=2f)"),
+    ("clip-is-open", "clip(%x, a_min=-inff, a_max=inff)", "clip(%x, a_min=-3.4e38f, a_max=3.4e38f)"),
+    ("integer-common-factor", "%i * %j - %k * %i", "%x * %y + %x * %v"),
+    ("integer-constants-gather", "(%i + 2147483647) + 5", "(%x + 1e8f) + -1e8f"),
+    ("integer-zero", "%i * 0", "%x * 0f"),
+    ("integer-zero", "%i - %i", "%x - %x"),
+    ("integer-terms-cancel", "(%j + %i) - %j", "(%x + %y) - %y"),
+    ("scale-into-weight", "nn.conv2d(%image, %const_filter) * %const_channels", "nn.conv2d(%image, %const_filter) * [1f, 2f]"),
+    ("scale-into-weight", "nn.dense(%x, %const_matrix) / %const_row", "nn.dense(%x, %const_matrix) * inff"),
+    ("scale-into-bias", "(nn.dense(%x, %const_matrix) + %const_row) * 3f", "(%x + 1f) * 3f"),
+    ("biases-merge", "nn.dense(%x, %const_matrix) + %const_row + 3f", "%x + 1f + 3f"),
+    ("padding-into-convolution", "nn.conv2d(nn.pad(%image, 0f, pad_width=[[0, 0], [0, 0], [1, 0], [2, 1]]), %filter, padding=[1, 0])", "nn.conv2d(nn.pad(%image, 1f, pad_width=[[0, 0], [0, 0], [1, 1], [1, 1]]), %filter)"),
+    ("padding-into-convolution", "nn.conv2d(nn.pad(%image, 0f, pad_width=[[0, 0], [0, 0], [1, 1], [1, 1]]), %filter, strides=[2, 2])", "nn.conv2d(nn.pad(%image, 0f, pad_width=[[1, 0], [0, 0], [1, 1], [1, 1]]), %filter)"),
+    ("transpose-into-product", "nn.matmul(transpose(%x), %y)", "nn.batch_matmul(transpose(%u, axes=[0, 2, 1]) * 2f, %u)"),
+    ("gelu", "%x * (erf(%x / 1.4142135f) + 1f) * 0.5f", "%x * (erf(%x / 1.5f) + 1f) * 0.5f"),
+    ("gelu", "(0.5f * %x) * (1f + erf(%x * 0.70710677f))", "(0.5f * %x) * (1f + erf(%y * 0.70710677f))"),
+    ("gelu-tanh", "%x * 0.5f * (tanh((%x + power(%x, 3f) * 0.044715f) * 0.7978846f) + 1f)", "%x * 0.5f * (tanh((%x + power(%x, 2f) * 0.044715f) * 0.7978846f) + 1f)"),
+    ("gelu-tanh", "%x * (0.5f * (1f + tanh(%x * 0.7978846f * (1f + 0.044715f * %x * %x))))", "%x * (0.5f * (1f + tanh(%x * 0.7978846f * (1f + 0.04f * %x * %x))))"),
+    ("sigmoid", "%x / (1f + exp(negative(%x)))", "%x / (1f + exp(%x))"),
+    ("hard-swish", "%x * clip(%x + 3f, a_min=0f, a_max=6f) / 6f", "%x * clip(%x + 2f, a_min=0f, a_max=6f) / 6f"),
+    ("layer-norm", "%0 = %x - mean(%x, axis=1, keepdims=True); %0 / sqrt(mean(power(%0, 2f), axis=1, keepdims=True) + 1e-5f)", "%0 = %x - mean(%x, axis=0, keepdims=True); %0 / sqrt(mean(power(%0, 2f), axis=1, keepdims=True) + 1e-5f)"),
+    ("rms-norm", "%x * rsqrt(mean(%x * %x, axis=1, keepdims=True) + 1e-6f)", "%x * rsqrt(mean(%x * %y, axis=1, keepdims=True) + 1e-6f)"),
+    ("norm-takes-scale", "nn.layer_norm(%x, [1f, 1f, 1f], [0f, 0f, 0f]) * %v", "nn.layer_norm(%x, [1f, 1f, 1f], [0f, 1f, 0f]) * %v"),
+    ("norm-takes-shift", "nn.layer_norm(%x, %v, [0f, 0f, 0f]) + %v", "nn.layer_norm(%x, %v, [0f, 0f, 0f]) + %y"),
+    ("softmax", "%0 = exp(%x - max(%x, axis=0, keepdims=True)); %0 / sum(%0, axis=0, keepdims=True)", "%0 = exp(%x); %0 / sum(%0, axis=0, keepdims=True)"),
+    ("attention", "nn.batch_matmul(nn.softmax(nn.batch_matmul(%t * 0.5f, %u) / 3f + %v), %t)", "nn.batch_matmul(nn.softmax(nn.batch_matmul(%t, %u), axis=1), %t)"),
+    ("attention", "%0 = nn.softmax(where(%keep, -inff, nn.batch_matmul(%t, %t, transpose_b=True))); nn.batch_matmul(where(isnan(%0), 0f, %0), %t)", "nn.batch_matmul(nn.softmax((nn.batch_matmul(%t, %u) + %v) * %v), %t)"),
+    ("integer-contraction", "nn.conv2d(qnn.dequantize(%bytes, 0.01f, 120), qnn.dequantize(%const_bytes, [0.01f, 0.02f, 0.005f], 3, axis=0), padding=[1, 2])", "nn.conv2d(qnn.dequantize(%bytes, [0.1f, 0.2f], 120, axis=1), qnn.dequantize(%const_bytes, 0.01f, 0), padding=[1, 1])"),
+];
+
+#[test]
+fn every_rule_is_sound_and_spares_its_near_miss() {
+    let (registry, mut faults) = (Registry::default(), Vec::new());
+    for rule in built_in_rules() {
+        let cases: Vec<_> = CASES.iter().filter(|(name, ..)| *name == rule.name()).collect();
+        assert!(!cases.is_empty(), "{rule:?} has no test");
+        for (name, hit, miss) in cases {
+            faults.extend(
+                check_rule(&rule, &program(hit), &registry)
+                    .err()
+                    .map(|fault| format!("{name} on {hit}: {fault}")),
+            );
+            faults.extend(
+                check_rule_spares(&rule, &program(miss), &registry)
+                    .err()
+                    .map(|fault| format!("{name} on {miss}: {fault}")),
+            );
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn the_check_catches_a_rule_that_forgets_special_values() {
+    let times_zero = Rule::exact("times-zero", |call| {
+        let (x, _) = call
+            .with_number(crate::ops::BinaryKind::Multiply)
+            .filter(|&(_, factor)| factor == 0.0)?;
+        Some(Term::call(crate::ops::BroadcastTo::to(x.shape()), [Term::number(x.dtype(), 0.0)]))
+    });
+    assert!(matches!(
+        check_rule(&times_zero, &program("abs(%x) * 0f"), &Registry::default()),
+        Err(RuleFault::Differs { .. })
+    ));
+}
+
+fn optimized(body: &str) -> (Vec<&'static str>, Explanation) {
+    let flow = soundness::read(&program(body), &Registry::default()).unwrap();
+    let (flow, explanation) =
+        optimize(&flow, &built_in_rules(), &estimated_time, &Target::new(Isa::Avx2));
+    (
+        flow.graph.iter().filter_map(|(_, node)| Some(node.as_call()?.0.name())).collect(),
+        explanation,
+    )
+}
+
+#[test]
+fn rules_work_together_and_are_explained() {
+    let (calls, explanation) = optimized("transpose(exp(transpose(%x * 1f)) + transpose(%y))");
+    assert_eq!(calls, ["exp", "add"]);
+    assert!(explanation.cost_after < explanation.cost_before);
+    assert!(
+        ["neutral-operand", "transposes-merge"]
+            .iter()
+            .all(|rule| explanation.rules.contains_key(*rule)),
+        "{explanation}"
+    );
+}
+
+#[test]
+fn what_is_shared_is_not_computed_twice() {
+    // Folding the scale would need a second convolution, since the first is used anyway.
+    let (calls, _) =
+        optimized("%0 = nn.conv2d(%image, %const_filter); maximum(%0 * %const_channels, %0)");
+    assert_eq!(calls, ["nn.conv2d", "multiply", "maximum"]);
+}
