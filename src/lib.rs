@@ -44,6 +44,7 @@ mod options;
 mod random;
 mod segment;
 pub mod testing;
+mod tuning;
 
 pub use cancel::Cancel;
 pub use compiled::{Buffer, Compiled};
@@ -55,3 +56,4 @@ pub use options::{Backend, OptLevel, Options};
 pub use segment::Stage;
 pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
 pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, f16};
+pub use tuning::Tuning;

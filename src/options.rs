@@ -1,7 +1,10 @@
 //! How a model is compiled and run.
 
+use std::sync::Arc;
+
 use tenon_te::Isa;
 
+use crate::Tuning;
 use crate::segment::Threads;
 
 /// How much a program may be rewritten.
@@ -37,6 +40,7 @@ pub struct Options {
     pub(crate) isa: Option<Isa>,
     pub(crate) threads: Threads,
     pub(crate) seed: u64,
+    pub(crate) tuning: Arc<Tuning>,
 }
 
 impl Options {
@@ -68,6 +72,12 @@ impl Options {
     #[must_use]
     pub fn threads(self, count: usize) -> Self {
         Self { threads: Threads::own(count), ..self }
+    }
+
+    /// Uses the schedules and implementations that `tenon tune` found on this processor.
+    #[must_use]
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning: Arc::new(tuning), ..self }
     }
 
     /// Sets the seed of the random operators.

@@ -9,7 +9,7 @@ use tenon_te::{Array, Bindings, Isa};
 use super::bench::Timing;
 use crate::Stage;
 use crate::compiled::{all_given, by_position};
-use crate::{Backend, Error, Model, OptLevel, Options, Port, files, random};
+use crate::{Backend, Error, Model, OptLevel, Options, Port, Tuning, files, random};
 
 /// A tensor compiler for Relay text and ONNX models.
 #[derive(Parser)]
@@ -48,6 +48,15 @@ pub(super) enum Command {
         job: Job,
         #[command(flatten)]
         timing: Timing,
+    },
+    /// Search for faster schedules and implementations, and add them to the tuning file
+    #[command(mut_arg("tuning", |tuning| tuning.required(true)))]
+    Tune {
+        #[command(flatten)]
+        job: Job,
+        /// How long to search for
+        #[arg(long, value_name = "SECONDS", value_parser = super::bench::seconds)]
+        budget: std::time::Duration,
     },
     /// Print a model at one stage of compilation
     Show {
@@ -127,6 +136,9 @@ pub(super) struct Settings {
     /// The instruction set; `portable` is Cranelift alone
     #[arg(long, default_value = "auto", value_parser = ["auto", "avx512", "avx2", "portable"])]
     pub isa: String,
+    /// Use the schedules that `tenon tune` stored in this file
+    #[arg(long, value_name = "FILE")]
+    pub tuning: Option<PathBuf>,
 }
 
 /// Reads `NAME=VALUE`.
@@ -138,16 +150,25 @@ pub(super) fn named<T: std::str::FromStr<Err: ToString>>(
 }
 
 impl Settings {
-    pub(super) fn options(&self) -> Options {
+    pub(super) fn options(&self) -> Result<Options, Error> {
         let level = [OptLevel::None, OptLevel::Exact, OptLevel::Full][usize::from(self.opt)];
         let options = Options::new().opt(level).backend(self.backend).seed(self.seed);
         let options = Isa::from_name(&self.isa).into_iter().fold(options, Options::isa);
-        self.threads.map(usize::from).into_iter().fold(options, Options::threads)
+        let options = self.threads.map(usize::from).into_iter().fold(options, Options::threads);
+        let Some(path) = &self.tuning else { return Ok(options) };
+        let tuning = Tuning::load(path)?;
+        if let count @ 1.. = tuning.foreign_entries(&options) {
+            super::report::note(&format!(
+                "{} has {count} entries for another processor or instruction set, which are ignored",
+                path.display()
+            ));
+        }
+        Ok(options.tuning(tuning))
     }
 }
 
 impl Job {
-    pub(super) fn options(&self) -> Options {
+    pub(super) fn options(&self) -> Result<Options, Error> {
         self.settings.options()
     }
 

@@ -1,6 +1,5 @@
 //! `tenon bench`.
 
-use std::cell::RefCell;
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
@@ -12,6 +11,7 @@ use tenon_relay::Origin;
 use tenon_te::{Array, Bindings, Var};
 
 use super::arguments::Job;
+use super::timing::{self, milliseconds, quantile};
 use super::{Failure, Outcome};
 use crate::segment::Segment;
 use crate::{Compiled, Error, InputError, Model, random};
@@ -63,25 +63,13 @@ struct Report {
 }
 
 #[derive(Serialize)]
-pub(super) struct Row {
+struct Row {
     kernel: String,
     sources: Vec<String>,
     /// The median over the runs of its time in one run.
-    pub ms: f64,
+    ms: f64,
     share: f64,
     gflops: f64,
-}
-
-fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
-}
-
-fn quantile(times: &mut [Duration], fraction: f64) -> f64 {
-    times.sort_unstable();
-    times
-        .get(((times.len() as f64 * fraction).ceil() as usize).saturating_sub(1))
-        .copied()
-        .map_or(0.0, milliseconds)
 }
 
 /// Calls `run` until `time` has passed.
@@ -96,7 +84,7 @@ fn repeat<T>(time: Duration, mut run: impl FnMut() -> Result<T, Error>) -> Resul
 pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome {
     let start = Instant::now();
     let model = job.model()?;
-    let compiled = model.compile(&job.options())?;
+    let compiled = model.compile(&job.options()?)?;
     let ready = start.elapsed();
     let inputs = job.input_values(compiled.inputs(), true)?;
     let known = model.dimensions();
@@ -169,65 +157,30 @@ fn redrawn(
     random::fill(compiled.inputs(), kept, bindings, seed)
 }
 
-/// A row for each call of a kernel, in the order of [`Compiled::segments`] and their steps.
-pub(super) fn profile(
+/// A row for each call of a kernel.
+fn profile(
     model: &Model,
     compiled: &Compiled,
     inputs: &[Array],
     time: Duration,
 ) -> Result<Vec<Row>, Error> {
-    let executables: Vec<_> = compiled.segments().filter_map(Segment::executable).collect();
-    let runs = repeat(time, || {
-        let spent = RefCell::new(
-            executables
-                .iter()
-                .map(|own| vec![(Duration::ZERO, 0.0); own.steps.len()])
-                .collect::<Vec<_>>(),
-        );
-        compiled.run_with(inputs, &|segment, inputs, bindings| {
-            let number = executables.iter().position(|&own| {
-                segment.executable().is_some_and(|running| std::ptr::eq(own, running))
-            });
-            let mut start = Instant::now();
-            segment.run_observed(inputs, bindings, &mut |step| {
-                if let Some(number) = number {
-                    let (executable, (time, flops)) =
-                        (executables[number], &mut spent.borrow_mut()[number][step]);
-                    *time += start.elapsed();
-                    *flops += executable.kernels[executable.steps[step].kernel]
-                        .flops
-                        .eval(bindings)
-                        .unwrap_or(0) as f64;
-                }
-                start = Instant::now();
-                Ok(())
-            })
-        })?;
-        Ok(spent.into_inner().concat())
-    })?;
-    let steps = executables.iter().flat_map(|executable| {
-        executable.steps.iter().map(|step| (step, &executable.kernels[step.kernel].kernel))
-    });
-    let row = |(position, (step, kernel)): (
-        usize,
-        (&crate::segment::Step, &tenon_relay::passes::Kernel),
-    )| {
-        let ms = quantile(&mut runs.iter().map(|run| run[position].0).collect::<Vec<_>>(), 0.5);
+    let runs = repeat(time, || timing::run(compiled, inputs, &|| false))?;
+    let calls = timing::medians(compiled, &runs);
+    let total: f64 = calls.iter().map(|call| call.ms).sum();
+    let row = |timing::Call { step, kernel, ms, flops }| {
         let mut sources: Vec<String> =
             step.members.iter().filter_map(|(_, origin)| source_name(model, origin)).collect();
         sources.dedup();
+        let per = |amount: f64, time: f64| if time > 0.0 { amount / time } else { 0.0 };
         Row {
             kernel: kernel.name(),
             sources,
             ms,
-            share: 0.0,
-            gflops: if ms > 0.0 { runs[0][position].1 / ms / 1e6 } else { 0.0 },
+            share: per(ms, total),
+            gflops: per(flops / 1e6, ms),
         }
     };
-    let mut rows: Vec<Row> = steps.enumerate().map(row).collect();
-    let total: f64 = rows.iter().map(|row| row.ms).sum();
-    rows.iter_mut().for_each(|row| row.share = row.ms / total.max(f64::MIN_POSITIVE));
-    Ok(rows)
+    Ok(calls.into_iter().map(row).collect())
 }
 
 fn source_name(model: &Model, origin: &Origin) -> Option<String> {

@@ -7,6 +7,8 @@ mod info;
 mod repl;
 mod report;
 mod run;
+mod timing;
+mod tune;
 mod values;
 mod verify;
 
@@ -60,15 +62,19 @@ fn execute(command: Command, out: &mut dyn Write) -> Outcome {
         Command::Info { job } => info::info(&job.described_model()?, out),
         Command::Verify { job } => verify::verify(&job, out),
         Command::Ops { onnx } => info::operators(onnx, out),
-        Command::Repl { settings } => repl::repl(settings.options(), out),
+        Command::Repl { settings } => repl::repl(settings.options()?, out),
         Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
         Command::Show { job, stage, explain } => {
-            let (model, options) = (job.model()?, job.options());
+            let (model, options) = (job.model()?, job.options()?);
             if let Some(stage) = stage {
                 write!(out, "{}", model.show(stage, &options)?)?;
             }
             let explanations = if explain { model.explain(&options)? } else { Vec::new() };
             Ok(explanations.iter().try_for_each(|explanation| write!(out, "{explanation}"))?)
+        }
+        Command::Tune { job, budget } => {
+            let path = job.settings.tuning.as_ref().expect("the command line requires it");
+            tune::tune(&job, budget, path, out)
         }
         Command::Bench { job, timing } => bench::bench(&job, &timing, out),
     }

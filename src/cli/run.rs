@@ -9,7 +9,7 @@ use crate::files::{self, FileError};
 use crate::segment::Segment;
 
 pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outcome {
-    let compiled = job.model()?.compile(&job.options())?;
+    let compiled = job.model()?.compile(&job.options()?)?;
     let inputs = job.input_values(compiled.inputs(), false)?;
     let value = compiled.evaluate(&inputs, &Segment::run)?;
     let mut results = Vec::new();

@@ -16,7 +16,7 @@ use super::{Threads, pipeline};
 use crate::{Error, Options};
 
 /// Why a kernel could not be compiled or run. It becomes an [`Error`] once its place is known.
-type Fault = Box<dyn StdError + Send + Sync>;
+pub(super) type Fault = Box<dyn StdError + Send + Sync>;
 
 /// Called after each step with its number. An error ends the run.
 pub(crate) type Observer<'a> = &'a mut dyn FnMut(usize) -> Result<(), Error>;

@@ -13,10 +13,11 @@ use std::time::{Duration, Instant};
 use executable::Purpose;
 pub(crate) use executable::{Executable, Observer, Step};
 use interpreted::Interpreted;
+pub(crate) use pipeline::{schedule, target};
 pub use stages::Stage;
 use tenon_relay::Dataflow;
-use tenon_relay::passes::{Definition, Kernel};
-use tenon_te::{Array, Bindings, Schedule, ScheduleError, Target};
+use tenon_relay::passes::Choice;
+use tenon_te::{Array, Bindings};
 pub(crate) use threads::Threads;
 
 use crate::{Backend, Error, Options};
@@ -26,6 +27,8 @@ pub(crate) struct Segment {
     body: Body,
     /// The time that the rewrites took.
     pub optimize_time: Duration,
+    /// What its implementations left open to tuning.
+    pub choices: Vec<Choice>,
 }
 
 enum Body {
@@ -38,15 +41,16 @@ impl Segment {
     pub(crate) fn compile(flow: Dataflow, options: &Options) -> Result<Self, Error> {
         if options.backend == Backend::Interpreter {
             let body = Body::Interpreted(Interpreted::new(flow)?, options.threads.clone());
-            return Ok(Self { body, optimize_time: Duration::ZERO });
+            return Ok(Self { body, optimize_time: Duration::ZERO, choices: Vec::new() });
         }
         let start = Instant::now();
         let (flow, _) = pipeline::optimized(flow, options)?;
         let optimize_time = start.elapsed();
-        let (flow, groups) = pipeline::fused(flow, options)?;
+        let pipeline::Fused { flow, groups, choices } = pipeline::fused(flow, options)?;
         Ok(Self {
             body: Body::Compiled(Executable::new(&flow, &groups, options, Purpose::Running)?),
             optimize_time,
+            choices,
         })
     }
 
@@ -78,14 +82,4 @@ impl Segment {
             }
         }
     }
-}
-
-/// The schedule that a kernel is compiled with.
-fn schedule(
-    _kernel: &Kernel,
-    definition: &Definition,
-    target: &Target,
-    _options: &Options,
-) -> Result<Schedule, ScheduleError> {
-    definition.schedule(target)
 }

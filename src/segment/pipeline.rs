@@ -1,11 +1,13 @@
 //! The order of the passes.
 
-use tenon_codegen::{CodegenError, host};
-use tenon_relay::passes::{self, Explanation, Group};
-use tenon_relay::{Dataflow, Origin};
-use tenon_te::{Bindings, Target};
+use std::cell::RefCell;
 
-use super::executable::{Executable, Purpose};
+use tenon_codegen::{CodegenError, host};
+use tenon_relay::passes::{self, Choice, Definition, Explanation, Group, Kernel};
+use tenon_relay::{Dataflow, Origin};
+use tenon_te::{Bindings, Schedule, Target};
+
+use super::executable::{Executable, Fault, Purpose};
 use crate::{Error, OptLevel, Options};
 
 /// Constants up to this size are folded before the rewrites, which may need their values. Larger
@@ -36,17 +38,64 @@ pub(crate) fn optimized(
     Ok((passes::merge_siblings(flow)?, explanation))
 }
 
-/// An optimised graph in terms of implementations, with its weights packed, and its kernels.
-pub(crate) fn fused(flow: Dataflow, options: &Options) -> Result<(Dataflow, Vec<Group>), Error> {
-    let selected = tracing::info_span!("select").in_scope(|| {
-        Ok::<_, Error>(passes::select(&flow, &target(options)?, options.level == OptLevel::Full)?)
-    })?;
+/// An optimised graph in terms of implementations, with its weights packed.
+pub(crate) struct Fused {
+    pub flow: Dataflow,
+    pub groups: Vec<Group>,
+    pub choices: Vec<Choice>,
+}
+
+pub(crate) fn fused(flow: Dataflow, options: &Options) -> Result<Fused, Error> {
+    let (selected, choices) = selected(&flow, options)?;
     drop(flow);
     let flow = fold(selected, i64::MAX, options)?;
     let _span = tracing::info_span!("fuse").entered();
     let groups =
         if options.level == OptLevel::None { passes::unfused(&flow) } else { passes::fuse(&flow) };
-    Ok((flow, groups))
+    Ok(Fused { flow, groups, choices })
+}
+
+fn selected(flow: &Dataflow, options: &Options) -> Result<(Dataflow, Vec<Choice>), Error> {
+    let _span = tracing::info_span!("select").entered();
+    let (target, asked) = (target(options)?, RefCell::new(Vec::new()));
+    let tuned =
+        |choice: &Choice| options.tuning.entry(&choice.call, target.isa)?.choices.get(choice.name);
+    let chooser = |choice: Choice| {
+        let position = choice.options.iter().position(|option| Some(option) == tuned(&choice));
+        asked.borrow_mut().push(choice);
+        position.unwrap_or(0)
+    };
+    let flow = passes::select(flow, &target, options.level == OptLevel::Full, &chooser)?;
+    let choices = asked.into_inner();
+    for choice @ Choice { name, options, origin, .. } in &choices {
+        if let Some(wanted) = tuned(choice).filter(|wanted| !options.contains(wanted)) {
+            let message = format!(
+                "the tuning file gives this call the {name} {wanted:?}, which is not one of {}",
+                options.join(", ")
+            );
+            return Err(Error::program(message, origin));
+        }
+    }
+    Ok((flow, choices))
+}
+
+/// The schedule that a kernel is compiled with.
+pub(crate) fn schedule(
+    kernel: &Kernel,
+    definition: &Definition,
+    target: &Target,
+    options: &Options,
+) -> Result<Schedule, Fault> {
+    let entry =
+        (!options.tuning.is_empty()).then(|| options.tuning.entry(&kernel.signature(), target.isa));
+    let Some(steps) = entry.flatten().and_then(|entry| entry.steps.as_ref()) else {
+        return Ok(definition.schedule(target)?);
+    };
+    let mut schedule = Schedule::new(&definition.computation)?;
+    schedule
+        .apply_text(&steps.join("\n"))
+        .map_err(|fault| format!("in the tuning file, {fault}"))?;
+    Ok(schedule)
 }
 
 fn fold(flow: Dataflow, most_bytes: i64, options: &Options) -> Result<Dataflow, Error> {

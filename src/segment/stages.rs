@@ -62,7 +62,7 @@ fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error
     if stage == Stage::Optimized {
         return Ok(flow.to_module().to_string());
     }
-    let (flow, groups) = pipeline::fused(flow, options)?;
+    let pipeline::Fused { flow, groups, .. } = pipeline::fused(flow, options)?;
     match stage {
         Stage::Fused => return Ok(passes::fused_module(&flow, &groups).to_string()),
         Stage::Dot => return Ok(dot(&flow, &groups)),
@@ -84,7 +84,7 @@ fn kernel_text(
     kernel: &Kernel,
     stage: Stage,
     options: &Options,
-) -> Result<String, Box<dyn std::error::Error>> {
+) -> Result<String, super::executable::Fault> {
     let (definition, target) = (kernel.definition()?, pipeline::target(options)?);
     if stage == Stage::Te {
         return Ok(definition.computation.to_string());
@@ -97,7 +97,7 @@ pub(crate) fn scheduled_text(
     schedule: &tenon_te::Schedule,
     stage: Stage,
     target: &tenon_te::Target,
-) -> Result<String, Box<dyn std::error::Error>> {
+) -> Result<String, super::executable::Fault> {
     Ok(match stage {
         Stage::Loops => schedule.lower()?.to_string(),
         Stage::Clif => tenon_codegen::Kernel::listing(&schedule.lower()?, target)?.clif,

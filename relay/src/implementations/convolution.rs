@@ -1,6 +1,5 @@
 //! Chooses how to compute a convolution. All the ways but one work with the channels last.
 
-use te::Target;
 use te::schedules::estimate;
 
 use super::depthwise::Depthwise;
@@ -8,6 +7,7 @@ use super::words::Terms;
 use super::{direct, matmul, winograd};
 use crate::ops::prelude::*;
 use crate::ops::{Convolution, Window};
+use crate::passes::Planner;
 
 /// With fewer input channels than this, the input is read as it is instead of being transposed.
 const FEW_CHANNELS: i64 = 8;
@@ -38,6 +38,11 @@ impl Shapes {
     }
 }
 
+/// The order of axes that moves the channels to the end.
+pub(super) fn channels_last(rank: usize) -> Vec<usize> {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
+
 pub(crate) fn convolution(
     op: &Convolution,
     selection: &mut Selection,
@@ -46,7 +51,7 @@ pub(crate) fn convolution(
     let (x, weight) = (selection.tensor_type(operands[0]), selection.tensor_type(operands[1]));
     let geometry = op.geometry(&x.shape, &weight.shape)?;
     let (target, dtype, rank) =
-        (selection.target().clone(), op.out_dtype.unwrap_or(x.dtype), geometry.data_shape.len());
+        (selection.planner(), op.out_dtype.unwrap_or(x.dtype), geometry.data_shape.len());
     let Some(terms) = Terms::of([x.dtype, weight.dtype], dtype, &target) else { return Ok(None) };
     // Padding must be zeros, which it would not be for bytes whose sign was changed.
     let terms = if terms == Terms::Bytes && [x.dtype, weight.dtype] != [DType::U8, DType::I8] {
@@ -92,7 +97,7 @@ pub(crate) fn convolution(
                     && estimate(&shapes.inputs) < FEW_CHANNELS
             }
         };
-    let channels_last: Vec<usize> = [0].into_iter().chain(2..rank).chain([1]).collect();
+    let channels_last = channels_last(rank);
     let x = if keeps_channels_first {
         logical
     } else {
@@ -137,7 +142,7 @@ fn with_channels_last<'f>(
     shapes: &Shapes,
     terms: Terms,
     may_transform: bool,
-    target: &Target,
+    target: &Planner,
 ) -> Value<'f> {
     let is_pointwise = |window: &Window| {
         window.size == Dim::ONE
@@ -153,7 +158,7 @@ fn with_channels_last<'f>(
             target,
         );
     }
-    match winograd::cheapest_tile(shapes, target).filter(|_| may_transform) {
+    match may_transform.then(|| winograd::cheapest_tile(shapes, target)).flatten() {
         Some(tile) => {
             winograd::apply(x.cast(DType::F32), weight.cast(DType::F32), shapes, tile, target)
         }

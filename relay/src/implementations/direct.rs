@@ -8,6 +8,7 @@ use super::panels::{self, Tiling};
 use super::words::Terms;
 use crate::ops::prelude::*;
 use crate::ops::{Pad, Window};
+use crate::passes::Planner;
 
 /// The convolution of `x` with a weight in `OIHW` order. The result has its channels last.
 pub(super) fn apply<'f>(
@@ -16,7 +17,7 @@ pub(super) fn apply<'f>(
     shapes: &Shapes,
     channels_first: bool,
     terms: Terms,
-    target: &Target,
+    target: &Planner,
 ) -> Value<'f> {
     let rank = shapes.windows.len();
     // A copy with its borders costs little beside the product, which then needs no masks.

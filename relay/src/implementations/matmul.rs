@@ -6,13 +6,14 @@ use super::panels::{self, Tiling};
 use super::words::{Terms, with_other_sign};
 use crate::ops::Matmul;
 use crate::ops::prelude::*;
+use crate::passes::Planner;
 
 /// Packing at run time costs about as much as multiplying by this many rows.
 const ROWS_THAT_REPAY_PACKING: i64 = 8;
 
 pub(crate) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]) -> Built {
     let (a, b) = (selection.tensor_type(operands[0]), selection.tensor_type(operands[1]));
-    let (target, dtype) = (selection.target().clone(), op.out_dtype.unwrap_or(a.dtype));
+    let (target, dtype) = (selection.planner(), op.out_dtype.unwrap_or(a.dtype));
     let Some(terms) = Terms::of([a.dtype, b.dtype], dtype, &target) else { return Ok(None) };
     let rows = a.shape[a.rank() - if op.transpose_a { 1 } else { 2 }].as_const();
     let few_rows = rows.is_some_and(|rows| rows < ROWS_THAT_REPAY_PACKING) && a.rank() <= b.rank();
@@ -35,7 +36,7 @@ pub(crate) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
 }
 
 /// `a` times `b`, whose leading axes are broadcast.
-pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Target) -> Value<'f> {
+pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Planner) -> Value<'f> {
     if b.rank() == 2 && a.rank() > 2 {
         // All the rows share one matrix, so they are tiled as one.
         let result = product(a.merge_axes(0, a.rank() - 1), b, terms, target);

@@ -8,9 +8,11 @@ mod depthwise;
 mod direct;
 mod matmul;
 mod panels;
+mod transposed;
 mod winograd;
 mod words;
 
 pub(crate) use attention::attention;
 pub(crate) use convolution::convolution;
 pub(crate) use matmul::matmul;
+pub(crate) use transposed::transposed_convolution;

@@ -9,6 +9,7 @@ use te::{Isa, Schedule, ScheduleError, Target};
 
 use super::words::padded;
 use crate::ops::prelude::*;
+use crate::passes::Planner;
 
 /// An epilogue with more operations than this loops over the tile's rows, to keep the code small.
 const UNROLLED_EPILOGUE: usize = 12;
@@ -18,10 +19,10 @@ const FEW_TERMS: i64 = 4;
 pub type Loops = Vec<(String, Dim)>;
 
 /// The register tile for a product with `depth` terms in each sum.
-pub fn choose_tile(target: &Target, rows: &Dim, columns: &Dim, depth: &Dim) -> RegisterTile {
+pub fn choose_tile(target: &Planner, rows: &Dim, columns: &Dim, depth: &Dim) -> RegisterTile {
     // The cache holds this panel, the next as it is fetched, and the rows that pass by.
     let most_columns = target.l2_bytes * 2 / 5 / (4 * estimate(depth)).max(1);
-    RegisterTile::choose(target, rows, columns, most_columns)
+    target.choose("tile", RegisterTile::ranked(target, rows, columns, most_columns))
 }
 
 /// Cuts the last axis into panels, whose number becomes the axis at `position`.

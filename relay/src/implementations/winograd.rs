@@ -12,6 +12,7 @@ use super::convolution::Shapes;
 use super::panels::{self, Tiling, loops};
 use crate::ops::Window;
 use crate::ops::prelude::*;
+use crate::passes::Planner;
 
 /// With 0 and infinity, plus and minus these are the points for `m = 4`. They are exact in binary,
 /// and lose about a quarter as much to rounding as the usual 1 and 2.
@@ -99,7 +100,7 @@ const STEPS_PER_ADDED_BYTE: f64 = 0.2;
 const STEPS_PER_TRANSFORM: f64 = 9.0;
 
 /// The size of tile with which the transform is fastest, if it beats the direct way.
-pub(super) fn cheapest_tile(shapes: &Shapes, target: &Target) -> Option<i64> {
+pub(super) fn cheapest_tile(shapes: &Shapes, target: &Planner) -> Option<i64> {
     let is_plain =
         |window: &Window| window.size == 3.into() && window.stride == 1 && window.dilation == 1;
     if shapes.groups != 1 || shapes.windows.len() != 2 || !shapes.windows.iter().all(is_plain) {
@@ -121,10 +122,10 @@ pub(super) fn cheapest_tile(shapes: &Shapes, target: &Target) -> Option<i64> {
         products + transforms + bytes(points - 9.0) * STEPS_PER_ADDED_BYTE
     };
     let direct = shapes.work() / outputs * (outputs / lanes).ceil();
-    [4, 2]
-        .into_iter()
-        .min_by(|&a, &b| time(a).total_cmp(&time(b)))
-        .filter(|&tile| time(tile) < direct)
+    let time = |tile: i64| if tile == 0 { direct } else { time(tile) };
+    let mut tiles = vec![0, 4, 2];
+    tiles.sort_by(|&a, &b| time(a).total_cmp(&time(b)));
+    Some(target.choose("winograd", tiles)).filter(|&tile| tile > 0)
 }
 
 fn tile_counts(batch: &Dim, places: &[Dim], tile: i64) -> [Dim; 3] {
@@ -137,7 +138,7 @@ pub(super) fn apply<'f>(
     weight: Value<'f>,
     shapes: &Shapes,
     tile: i64,
-    target: &Target,
+    target: &Planner,
 ) -> Value<'f> {
     let tiles = tile_counts(&shapes.batch, &shapes.places, tile);
     // Weights that stay in the cache can be used for one row of tiles after another, whose

@@ -41,6 +41,11 @@ fn as_number(graph: &Graph, id: NodeId) -> Option<Source> {
     (value.to_f64() == value.to_f64().trunc()).then_some(Source::Number(value, array.shape().len()))
 }
 
+pub(super) fn call_text(op: &Op, operands: impl Iterator<Item = String>) -> String {
+    let attributes = op.attributes().iter().map(|(name, value)| format!("{name}={value}"));
+    format!("{}({})", op.name(), operands.chain(attributes).collect::<Vec<_>>().join(", "))
+}
+
 impl Kernel {
     /// The kernel of a group, and the nodes that are its inputs.
     pub fn new(graph: &Graph, group: &Group) -> (Kernel, Vec<NodeId>) {
@@ -82,8 +87,7 @@ impl Kernel {
                 Source::Member(position) => format!("%{position}"),
                 Source::Number(value, _) => value.to_string(),
             });
-            let attributes = op.attributes().iter().map(|(name, value)| format!("{name}={value}"));
-            format!("{}({})", op.name(), operands.chain(attributes).collect::<Vec<_>>().join(", "))
+            call_text(op, operands)
         });
         format!(
             "({}) {}",

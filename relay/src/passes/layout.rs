@@ -6,7 +6,8 @@
 
 use super::Selection;
 use crate::ops::{
-    Concatenate, LayerNorm, Layout, Pad, Pool, Reduce, RmsNorm, Slice, Softmax, Take, Transpose,
+    Concatenate, LayerNorm, Layout, Pad, Pool, PoolCompanion, PoolCompanionKind, Reduce, RmsNorm,
+    Slice, Softmax, Take, Transpose,
 };
 use crate::ops::{inverse_permutation, permuted, spatial_letters};
 use crate::{Axes, Dim, Error, Fusion, NodeId, Op, TensorType, Type};
@@ -61,19 +62,28 @@ pub(super) fn on_transposed(op: &Op, operands: &[TensorType], order: &[usize]) -
     } else if let Some(pool) =
         op.downcast_ref::<Pool>().filter(|pool| pool.kind.rank() + 2 == order.len())
     {
-        let logical = format!("NC{}", spatial_letters(pool.kind.rank()));
-        let letters: Vec<char> = pool.layout.as_ref().unwrap_or(&logical).chars().collect();
-        let layout =
-            Layout::parse(&order.iter().map(|&axis| letters[axis]).collect::<String>(), &logical)
-                .ok()?;
-        Some(Pool { layout: layout.unless_logical(), ..pool.clone() }.into())
+        Some(Pool { layout: layout_after(&pool.layout, order)?, ..pool.clone() }.into())
+    } else if let Some(pool) =
+        op.downcast_ref::<PoolCompanion>().filter(|pool| pool.pool_size.len() + 2 == order.len())
+    {
+        let is_gradient = pool.kind != PoolCompanionKind::MaxPosition && pool.out_layout.is_none();
+        let layout = layout_after(&pool.layout, order).filter(|_| is_gradient)?;
+        Some(PoolCompanion { layout, ..pool.clone() }.into())
     } else {
         None
     }
 }
 
+/// A pool's `layout` attribute, for data that is transposed.
+fn layout_after(layout: &Option<String>, order: &[usize]) -> Option<Option<String>> {
+    let logical = format!("NC{}", spatial_letters(order.len() - 2));
+    let letters: Vec<char> = layout.as_ref().unwrap_or(&logical).chars().collect();
+    let moved: String = order.iter().map(|&axis| letters[axis]).collect();
+    Some(Layout::parse(&moved, &logical).ok()?.unless_logical())
+}
+
 /// Whether a transpose leaves the elements in their order, because it moves only axes of extent 1.
-pub(super) fn is_reshape(shape: &[Dim], order: &[usize]) -> bool {
+pub(crate) fn is_reshape(shape: &[Dim], order: &[usize]) -> bool {
     order.iter().filter(|&&axis| shape[axis] != Dim::ONE).is_sorted()
 }
 

@@ -6,6 +6,7 @@
 //! 3. [`split_constants`] sets aside what can be computed once, such as the packing of weights.
 //! 4. [`fuse`] groups the calls, and each group becomes a [`Kernel`].
 
+mod choice;
 mod constants;
 mod fuse;
 mod kernel;
@@ -14,9 +15,12 @@ mod rewrite;
 mod select;
 mod siblings;
 
+pub(crate) use choice::Planner;
+pub use choice::{Choice, Chooser};
 pub use constants::{Unfolded, split_constants};
 pub use fuse::{Group, fuse, fused_module, unfused};
 pub use kernel::{Anchored, Definition, Kernel};
+pub(crate) use layout::is_reshape;
 pub use rewrite::{
     Call, Class, CostFunction, Explanation, Rule, RuleFault, Term, built_in_rules, check_rule,
     check_rule_spares, estimated_time, optimize,

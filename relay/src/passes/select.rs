@@ -3,20 +3,33 @@
 use rustc_hash::FxHashSet;
 use tenon_te::Target;
 
-use crate::{Builder, Dataflow, Error, NodeId, NodeKind, TensorType};
+use super::{Chooser, Planner};
+use crate::{Builder, Dataflow, Error, Node, NodeId, NodeKind, TensorType};
 
 /// The graph that [`select`] is building, as an operator's `implement` sees it.
 pub struct Selection<'a> {
     pub(super) builder: Builder,
     target: &'a Target,
     may_regroup: bool,
+    chooser: Chooser<'a>,
+    /// The node that is being implemented, and the graph that it comes from.
+    current: (&'a Node, &'a Dataflow),
     /// Whether each node depends on constants alone. It is filled as it is asked for.
     constant: Vec<bool>,
     /// The transposes that restore the order of axes which an implementation changed.
     pub(super) restoring: FxHashSet<NodeId>,
 }
 
-impl Selection<'_> {
+impl<'a> Selection<'a> {
+    pub(crate) fn planner(&self) -> Planner<'a> {
+        let (node, flow) = self.current;
+        let call = node.as_call().map_or_else(String::new, |(op, operands)| {
+            let types = operands.iter().map(|&operand| flow.graph[operand].ty.to_string());
+            super::kernel::call_text(op, types)
+        });
+        Planner { target: self.target, chooser: self.chooser, call, origin: node.origin.clone() }
+    }
+
     /// Where new nodes are made.
     pub fn builder(&mut self) -> &mut Builder {
         &mut self.builder
@@ -50,12 +63,26 @@ impl Selection<'_> {
 
 /// The same program in terms of implementations. With `may_regroup`, those include the ones that
 /// change rounding, such as Winograd's convolution.
-pub fn select(flow: &Dataflow, target: &Target, may_regroup: bool) -> Result<Dataflow, Error> {
-    let (constant, restoring) = Default::default();
-    let mut selection =
-        Selection { builder: Builder::expanding(), target, may_regroup, constant, restoring };
+pub fn select(
+    flow: &Dataflow,
+    target: &Target,
+    may_regroup: bool,
+    chooser: Chooser,
+) -> Result<Dataflow, Error> {
+    let Some((_, first)) = flow.graph.iter().next() else { return Ok(flow.clone()) };
+    let ((constant, restoring), current) = (Default::default(), (first, flow));
+    let mut selection = Selection {
+        builder: Builder::expanding(),
+        target,
+        may_regroup,
+        chooser,
+        current,
+        constant,
+        restoring,
+    };
     let mut copies: Vec<NodeId> = Vec::with_capacity(flow.graph.len());
     for (_, node) in flow.graph.iter() {
+        selection.current.0 = node;
         selection.builder.set_origin(node.origin.clone());
         let kind = node.kind.map(&mut |operand| copies[operand.index()]);
         let replacement = match &kind {

@@ -4,6 +4,9 @@ use super::access::{extent, is_repeated, proper};
 use super::{estimate, is_untouched};
 use crate::{Compute, Index, Schedule, Var};
 
+/// Rows along the last axis are the lanes of vectors, so it takes many to make several tasks.
+const FEWEST_COLUMNS: i64 = 512;
+
 /// A stage, and the producers of which each of its rows needs only the matching row.
 pub(super) struct Group {
     /// The consumer first.
@@ -78,7 +81,10 @@ impl Group {
             follows.iter().fold(1, |rows, (axis, _)| rows.saturating_mul(estimate(&extent(axis))));
         // A contraction needs all its axes for tiling, and a single row leaves nothing to share.
         let narrows = follows.len() < self.shared.len();
-        let harmful = narrows && (rows <= 1 || self.members.iter().any(Member::is_contraction));
+        let keeps_last = follows.last().map(|(axis, _)| axis)
+            == proper(&self.members[0].compute.axes).next_back();
+        let fewest = if keeps_last { FEWEST_COLUMNS } else { 2 };
+        let harmful = narrows && (rows < fewest || self.members.iter().any(Member::is_contraction));
         let member = Member { name: stage.name().to_owned(), compute, follows };
         let cramped =
             member.is_contraction() && self.shared.len() < proper(&member.compute.axes).count();

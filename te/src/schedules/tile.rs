@@ -28,6 +28,16 @@ impl RegisterTile {
         columns: &Index,
         most_columns: i64,
     ) -> RegisterTile {
+        RegisterTile::ranked(target, rows, columns, most_columns)[0]
+    }
+
+    /// Every tile that [`choose`](Self::choose) considers, the fastest by its estimate first.
+    pub fn ranked(
+        target: &Target,
+        rows: &Index,
+        columns: &Index,
+        most_columns: i64,
+    ) -> Vec<RegisterTile> {
         let lanes = target.lanes();
         let widths = (1..=target.registers() / 4)
             .filter(|vectors| *vectors <= 2 || vectors * lanes <= most_columns);
@@ -35,10 +45,9 @@ impl RegisterTile {
             let tile = move |rows| RegisterTile { rows, columns: vectors * lanes };
             (1..=MOST_ROWS).map(tile).filter(|tile| tile.columns <= tile.widest(target))
         });
-        let time = |tile: &RegisterTile| tile.time(lanes, rows, columns);
-        tiles
-            .min_by(|a, b| time(a).total_cmp(&time(b)))
-            .unwrap_or(RegisterTile { rows: 1, columns: lanes })
+        let mut timed: Vec<_> = tiles.map(|tile| (tile.time(lanes, rows, columns), tile)).collect();
+        timed.sort_by(|a, b| a.0.total_cmp(&b.0));
+        timed.into_iter().map(|(_, tile)| tile).collect()
     }
 
     /// The most columns that fit in the registers with this many rows.
@@ -69,6 +78,12 @@ impl RegisterTile {
             None => estimate(columns) as f64 / self.columns as f64 + 0.5,
         };
         down * across
+    }
+}
+
+impl std::fmt::Display for RegisterTile {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}x{}", self.rows, self.columns)
     }
 }
 

@@ -82,61 +82,6 @@ impl ConvTranspose {
     fn output_padding(&self) -> Result<Vec<Dim>, TypeError> {
         per_axis("output_padding", &self.output_padding, self.rank(), Dim::ZERO)
     }
-
-    /// When the stride divides the kernel, the results of each phase of the stride are an ordinary
-    /// convolution with every stride-th cell. That has none of the direct form's zero products.
-    fn by_phases<'f>(
-        &self,
-        x: Value<'f>,
-        weight: Value<'f>,
-        windows: &[Window],
-    ) -> Result<Value<'f>, TypeError> {
-        let (rank, groups) = (windows.len(), Dim::from(self.groups));
-        let (inputs, outputs) = (weight.dim(0).floor_div(&groups), weight.dim(1));
-        let strides: Vec<Dim> = windows.iter().map(|window| window.stride.into()).collect();
-        let taps: Vec<Dim> =
-            windows.iter().map(|window| window.size.floor_div(window.stride)).collect();
-
-        // (group, input, output, tap, phase, ...) becomes (group, output, phases..., input, taps...).
-        let mut split = vec![groups.clone(), inputs.clone(), outputs.clone()];
-        split.extend(
-            taps.iter().zip(&strides).flat_map(|(taps, stride)| [taps.clone(), stride.clone()]),
-        );
-        let pairs = |first: usize| (0..rank).map(move |axis| first + 2 * axis);
-        let order: Vec<usize> =
-            [0, 2].into_iter().chain(pairs(4)).chain([1]).chain(pairs(3)).collect();
-        let channels = groups * outputs;
-        let filters = [&[&channels * strides.iter().product::<Dim>(), inputs], &taps[..]].concat();
-        let weight = weight.reshape(&split).transpose(&order).reshape(&filters);
-        let weight = (0..rank).fold(weight, |weight, axis| weight.flip(axis + 2));
-
-        let full = |(window, taps): (&Window, &Dim)| {
-            let reach = (taps - 1) * window.dilation;
-            Window { size: taps.clone(), stride: 1, before: reach.clone(), after: reach, ..*window }
-        };
-        let full: Vec<Window> = windows.iter().zip(&taps).map(full).collect();
-        let out_dtype = explicit_dtype(self.out_dtype, x.dtype(), weight.dtype());
-        let phases = x.apply_with(
-            Convolution { out_dtype, ..Convolution::sliding(&full, self.groups)? },
-            &[weight],
-        );
-
-        let (leading, places) = ([x.dim(0), channels], phases.dims_from(2));
-        let interleaved = (0..rank).flat_map(|axis| [2 + rank + axis, 2 + axis]);
-        let order: Vec<usize> = [0, 1].into_iter().chain(interleaved).collect();
-        let extents: Vec<Dim> =
-            places.iter().zip(&strides).map(|(places, stride)| places * stride).collect();
-        let mut result = phases
-            .reshape(&[&leading[..], &strides, &places].concat())
-            .transpose(&order)
-            .reshape(&[&leading[..], &extents].concat());
-        for (axis, (window, extra)) in windows.iter().zip(self.output_padding()?).enumerate() {
-            let end = &extents[axis] + &extra - &window.after;
-            result = result.pad(axis + 2, 0, (extra - &window.after).maximum(0), 0.0);
-            result = result.slice(axis + 2, &window.before, end);
-        }
-        Ok(result)
-    }
 }
 
 impl Operator for ConvTranspose {
@@ -196,24 +141,16 @@ impl Operator for ConvTranspose {
         let [x, weight] = [0, 1].map(|operand| b.graph().tensor_type(operands[operand]).clone());
         let [data, kernel, out] = self.layouts()?;
         let windows = self.windows(&kernel.logical_shape(&weight.shape))?;
-        let has_phases = windows.iter().all(|window| {
-            window.stride == 1
-                || (window.dilation == 1 && window.size.exact_div(window.stride).is_some())
-        });
         let canonical = Self {
             out_dtype: explicit_dtype(self.out_dtype, x.dtype, weight.dtype),
             ..Self::spreading(&windows, &self.output_padding()?, self.groups)?
         };
-        if canonical == *self && !has_phases {
+        if canonical == *self {
             return Ok(None);
         }
         b.try_formula(operands, |_, [x, weight]| {
             let (x, weight) = (data.to_logical(x), kernel.to_logical(weight));
-            out.to_stored(if has_phases {
-                self.by_phases(x, weight, &windows)?
-            } else {
-                x.apply_with(canonical, &[weight])
-            })
+            out.to_stored(x.apply_with(canonical, &[weight]))
         })
     }
 
@@ -223,10 +160,7 @@ impl Operator for ConvTranspose {
         let (inputs, outputs) =
             (weight.shape()[0].floor_div(self.groups), weight.shape()[1].maximum(1));
         let mut extents = vec![inputs.clone()];
-        extents.extend(windows.iter().map(|window| match window.dilation {
-            1 => window.size.ceil_div(window.stride),
-            _ => window.size.clone(),
-        }));
+        extents.extend(windows.iter().map(Window::taps));
         let dtype = out.dtype.arithmetic();
         let sum =
             te::reduce("conv_transpose", &out.shape, out.dtype, Reducer::Sum, &extents, |i, r| {
@@ -235,24 +169,23 @@ impl Operator for ConvTranspose {
                 let mut cells = vec![channel, i[1].modulo(&outputs)];
                 let mut conditions = Vec::new();
                 for (axis, window) in windows.iter().enumerate() {
-                    let (at, tap) = (&i[axis + 2] + &window.before, &r[axis + 1]);
-                    if window.dilation == 1 {
-                        // Only every stride-th cell reaches this element.
-                        cells.push(at.modulo(window.stride) + tap * window.stride);
-                        source.push(at.floor_div(window.stride) - tap);
-                    } else {
-                        let start = at - tap * window.dilation;
-                        conditions.push(-start.modulo(window.stride));
-                        cells.push(tap.clone());
-                        source.push(start.floor_div(window.stride));
-                    }
+                    let [place, cell, exists] = window.reaching(&i[axis + 2], &r[axis + 1]);
+                    source.push(place);
+                    cells.push(cell);
+                    conditions.push(exists);
                 }
-                conditions.extend(inside(&source[2..], &x.shape()[2..]));
-                conditions.extend(inside(&cells[2..], &weight.shape()[2..]));
-                let product = x.at(&source).cast(dtype) * weight.at(&cells).cast(dtype);
-                Expr::guard(&conditions, product.clone(), product.literal(0.0))
+                // Beyond its ends `x` is zeros, as a convolution's padding is.
+                let element = x.at(&source).cast(dtype);
+                let zero = element.literal(0.0);
+                let padded =
+                    Expr::guard(&inside(&source[2..], &x.shape()[2..]), element, zero.clone());
+                Expr::guard(&conditions, padded * weight.at(&cells).cast(dtype), zero)
             });
         Ok(vec![sum])
+    }
+
+    fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
+        crate::implementations::transposed_convolution(self, selection, operands)
     }
 
     fn fusion(&self) -> Fusion {

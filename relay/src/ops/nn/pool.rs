@@ -91,6 +91,14 @@ impl Sliding {
         self.axes.iter().map(|&axis| coordinates[axis].clone()).collect()
     }
 
+    fn source(&self, place: &[Index], cell: &[Index]) -> Vec<Index> {
+        let mut source = place.to_vec();
+        for ((&axis, window), cell) in self.axes.iter().zip(&self.windows).zip(cell) {
+            source[axis] = window.source(&place[axis], cell);
+        }
+        source
+    }
+
     /// `read` of the coordinates under `cell` of the window at `place`, or `outside` in the padding.
     fn cell(
         &self,
@@ -99,10 +107,7 @@ impl Sliding {
         outside: Expr,
         read: impl FnOnce(&[Index]) -> Expr,
     ) -> Expr {
-        let mut source = place.to_vec();
-        for ((&axis, window), cell) in self.axes.iter().zip(&self.windows).zip(cell) {
-            source[axis] = window.source(&place[axis], cell);
-        }
+        let source = self.source(place, cell);
         Expr::guard(&inside(&self.spatial(&source), &self.extents), read(&source), outside)
     }
 
@@ -131,16 +136,22 @@ impl Sliding {
         Expr::index(cells.product::<Index>().maximum(1)).cast(dtype)
     }
 
-    /// For each window, the row-major position among the spatial axes of its first maximum.
-    fn winners(&self, x: &te::Tensor, shape: &[Dim]) -> te::Tensor {
-        let (maximum, none) = (self.reduce(x, shape, Reducer::Max), Expr::constant(i64::MAX));
-        te::reduce("winner", shape, DType::I64, Reducer::Min, &self.sizes(), |i, r| {
-            self.cell(i, r, none.clone(), |source| {
+    /// For each window, the least `label` of its place and a cell that holds the maximum.
+    fn winners(
+        &self,
+        x: &te::Tensor,
+        shape: &[Dim],
+        dtype: DType,
+        label: impl Fn(&[Index], &[Index]) -> Index,
+    ) -> te::Tensor {
+        let (maximum, none) =
+            (self.reduce(x, shape, Reducer::Max), Expr::constant(Scalar::highest(dtype)));
+        te::reduce("winner", shape, dtype, Reducer::Min, &self.sizes(), |i, r| {
+            let wins = self.cell(i, r, Expr::constant(false), |source| {
                 let element = x.at(source);
-                let wins = element.compare(CompareOp::Eq, maximum.at(i)) | element.is_nan();
-                let position = Index::flatten(&self.spatial(source), &self.extents);
-                Expr::select(wins, Expr::index(position), none.clone())
-            })
+                element.compare(CompareOp::Eq, maximum.at(i)) | element.is_nan()
+            });
+            Expr::select(wins, Expr::index(label(i, r)).cast(dtype), none.clone())
         })
     }
 }
@@ -327,42 +338,47 @@ impl Operator for PoolCompanion {
         let (x, out) = (&operands[operands.len() - 1], &results[0]);
         let sliding = self.pool()?.over(x.shape())?;
         if self.kind == PoolCompanionKind::MaxPosition {
-            return Ok(vec![sliding.winners(x, &out.shape)]);
+            let position = |place: &[Index], cell: &[Index]| {
+                Index::flatten(&sliding.spatial(&sliding.source(place, cell)), &sliding.extents)
+            };
+            return Ok(vec![sliding.winners(x, &out.shape, DType::I64, position)]);
         }
-        let gradient = &operands[0];
-        let winners = sliding.winners(x, gradient.shape());
+        let (gradient, sizes) = (&operands[0], sliding.sizes());
+        // Vectors have no lanes for 64 bits.
+        let is_small =
+            sizes.iter().product::<Dim>().as_const().is_some_and(|cells| cells < i32::MAX.into());
+        let dtype = if is_small { DType::I32 } else { DType::I64 };
+        let winners =
+            sliding.winners(x, gradient.shape(), dtype, |_, cell| Index::flatten(cell, &sizes));
         // Each element gathers from the windows that have it under one of their cells.
-        let sum = te::reduce(
-            "pool_grad",
-            &out.shape,
-            out.dtype,
-            Reducer::Sum,
-            &sliding.sizes(),
-            |i, r| {
-                let (mut place, mut conditions) = (i.to_vec(), Vec::new());
-                for ((&axis, window), cell) in sliding.axes.iter().zip(&sliding.windows).zip(r) {
-                    let start = &i[axis] - window.source(&Index::ZERO, cell);
-                    conditions.push(-start.modulo(window.stride));
-                    place[axis] = start.floor_div(window.stride);
-                }
-                conditions
-                    .extend(inside(&sliding.spatial(&place), &sliding.spatial(gradient.shape())));
-                let whole = gradient.at(&place);
-                let zero = whole.literal(0.0);
-                let share = if self.kind == PoolCompanionKind::MaxGradient {
-                    let own = Expr::index(Index::flatten(&sliding.spatial(i), &sliding.extents));
-                    Expr::select(
-                        winners.at(&place).compare(CompareOp::Eq, own),
-                        whole,
-                        zero.clone(),
-                    )
-                } else {
-                    &whole / sliding.divisor(&place, self.count_include_pad, whole.dtype())
-                };
-                Expr::guard(&conditions, share, zero)
-            },
-        );
+        let taps: Vec<Dim> = sliding.windows.iter().map(Window::taps).collect();
+        let sum = te::reduce("pool_grad", &out.shape, out.dtype, Reducer::Sum, &taps, |i, r| {
+            let (mut place, mut cells, mut conditions) = (i.to_vec(), Vec::new(), Vec::new());
+            for ((&axis, window), tap) in sliding.axes.iter().zip(&sliding.windows).zip(r) {
+                let [own, cell, exists] = window.reaching(&i[axis], tap);
+                place[axis] = own;
+                cells.push(cell);
+                conditions.push(exists);
+            }
+            conditions.extend(inside(&sliding.spatial(&place), &sliding.spatial(gradient.shape())));
+            let whole = gradient.at(&place);
+            let zero = whole.literal(0.0);
+            let whole = Expr::guard(&conditions, whole, zero.clone());
+            if self.kind == PoolCompanionKind::MaxGradient {
+                let winner = winners.at(&place);
+                let winner = Expr::guard(&conditions, winner.clone(), winner.literal(0.0));
+                let own = Expr::index(Index::flatten(&cells, &sizes)).cast(dtype);
+                Expr::select(winner.compare(CompareOp::Eq, own), whole, zero)
+            } else {
+                let divisor = sliding.divisor(&place, self.count_include_pad, whole.dtype());
+                whole / divisor
+            }
+        });
         Ok(vec![sum])
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Reduction
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {

@@ -102,6 +102,24 @@ impl Window {
         place * self.stride + cell * self.dilation - &self.before
     }
 
+    /// The most places that have one element under one of their cells.
+    pub(crate) fn taps(&self) -> Dim {
+        if self.dilation == 1 { self.size.ceil_div(self.stride) } else { self.size.clone() }
+    }
+
+    /// The inverse of [`source`](Self::source): one of the [`taps`](Self::taps) of `element`, as a
+    /// place and a cell. It exists only if the third index is at least 0, and the place may be any number.
+    pub(crate) fn reaching(&self, element: &Index, tap: &Index) -> [Index; 3] {
+        let at = element + &self.before;
+        if self.dilation == 1 {
+            let cell = at.modulo(self.stride) + tap * self.stride;
+            [at.floor_div(self.stride) - tap, cell.clone(), &self.size - 1 - cell]
+        } else {
+            let start = at - tap * self.dilation;
+            [start.floor_div(self.stride), tap.clone(), -start.modulo(self.stride)]
+        }
+    }
+
     /// How many cells of the window at `place` lie in `start..end`.
     pub fn cells_within(&self, place: &Index, start: &Index, end: &Index) -> Index {
         let first_cell_from =

@@ -1,0 +1,240 @@
+//! The rounds of a search.
+//!
+//! A kernel's speed depends on what its neighbours leave in the cache, so candidates are timed in
+//! their place in the model. A round changes several kernels at once and times each by itself.
+
+use std::time::{Duration, Instant};
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use rustc_hash::FxHashSet;
+use tenon_relay::Origin;
+use tenon_relay::passes::{Choice, Kernel};
+use tenon_te::{Array, Step, Target};
+
+use super::mutation;
+use crate::cli::timing::{self, Call};
+use crate::testing::{Tolerance, compare};
+use crate::{Compiled, Error, Model, Options, Tuning, segment};
+
+/// A winner takes at most this fraction of the time, so that noise alone does not make one.
+const WINNING: f64 = 0.98;
+/// A kernel with this share of the time is changed in every round, and the others in proportion.
+const LEADING_SHARE: f64 = 0.04;
+/// An implementation's options beyond these are too unlikely to try.
+const OPTIONS_TRIED: usize = 8;
+/// How long a round compares for. Its winners are then compared for three times as long.
+const COMPARISON: Duration = Duration::from_millis(150);
+/// Far more than another order of sums can change.
+const TOLERANCE: Tolerance = Tolerance::OfLargest(1e-3);
+
+enum Change {
+    /// An option for a choice, and the places of the calls that have that choice.
+    Option(Choice, String, Vec<Origin>),
+    Steps(Kernel, Vec<Step>),
+}
+
+impl Change {
+    fn apply(&self, tuning: &mut Tuning, target: &Target) {
+        match self {
+            Change::Option(choice, option, _) => {
+                let choices = &mut tuning.entry_mut(&choice.call, target.isa).choices;
+                // The options of a call's later choices depend on its earlier ones.
+                choices.retain(|name, _| name.as_str() > choice.name);
+                choices.insert(choice.name.to_owned(), option.clone());
+            }
+            Change::Steps(kernel, steps) => {
+                let steps = steps.iter().map(Step::to_string).collect();
+                tuning.entry_mut(&kernel.signature(), target.isa).steps = Some(steps);
+            }
+        }
+    }
+
+    /// The time of the calls that it affects.
+    fn time(&self, calls: &[Call]) -> f64 {
+        match self {
+            Change::Option(.., origins) => time_at(origins, calls),
+            Change::Steps(kernel, _) => time_of(kernel, calls),
+        }
+    }
+}
+
+fn time_at(origins: &[Origin], calls: &[Call]) -> f64 {
+    let is_there = |call: &&Call| call.step.members.iter().any(|(_, own)| origins.contains(own));
+    calls.iter().filter(is_there).map(|call| call.ms).sum()
+}
+
+fn time_of(kernel: &Kernel, calls: &[Call]) -> f64 {
+    calls.iter().filter(|call| call.kernel == kernel).map(|call| call.ms).sum()
+}
+
+fn total(calls: &[Call]) -> f64 {
+    calls.iter().map(|call| call.ms).sum()
+}
+
+pub(super) struct Search<'a> {
+    model: &'a Model,
+    inputs: &'a [Array],
+    expected: Vec<Array>,
+    target: Target,
+    /// The best so far, and the model compiled with it.
+    options: Options,
+    best: Compiled,
+    stops: &'a dyn Fn() -> bool,
+    numbers: StdRng,
+    tried: FxHashSet<(String, String)>,
+    pub candidates: usize,
+    pub winners: usize,
+    /// The product of the gains that the winners' second measurements showed.
+    pub speed_up: f64,
+}
+
+impl<'a> Search<'a> {
+    /// Any run that is going on when `stops` holds ends with [`Error::Cancelled`].
+    pub fn new(
+        model: &'a Model,
+        options: Options,
+        inputs: &'a [Array],
+        stops: &'a dyn Fn() -> bool,
+    ) -> Result<Self, Error> {
+        let best = model.compile(&options)?;
+        Ok(Search {
+            model,
+            inputs,
+            expected: best.run(inputs)?,
+            target: segment::target(&options)?,
+            numbers: StdRng::seed_from_u64(options.seed),
+            options,
+            best,
+            stops,
+            tried: FxHashSet::default(),
+            candidates: 0,
+            winners: 0,
+            speed_up: 1.0,
+        })
+    }
+
+    pub fn tuning(&self) -> &Tuning {
+        &self.options.tuning
+    }
+
+    /// Tries other implementations, if that is wanted and some are left, or else other schedules.
+    /// Tells whether there was anything to try.
+    pub fn round(&mut self, implementations: bool) -> Result<bool, Error> {
+        let best = self.best.clone();
+        let calls = timing::medians(&best, &[timing::run(&best, self.inputs, self.stops)?]);
+        let mut changes =
+            if implementations { self.other_options(&best, &calls) } else { Vec::new() };
+        if changes.is_empty() {
+            changes = self.other_steps(&calls);
+        }
+        self.candidates += changes.len();
+        let Some(first) = self.trial(&changes, COMPARISON)? else { return Ok(!changes.is_empty()) };
+        let mut wins = first.wins.into_iter();
+        changes.retain(|_| wins.next() == Some(true));
+        // Each winner must win again, and together they must not slow their neighbours.
+        while let Some(again) = self.trial(&changes, 3 * COMPARISON)? {
+            let (count, mut wins) = (changes.len(), again.wins.into_iter());
+            changes.retain(|_| wins.next() == Some(true));
+            if changes.len() == count {
+                if again.speed_up > 1.0 {
+                    (self.options, self.best) = (again.options, again.compiled);
+                    self.winners += count;
+                    self.speed_up *= again.speed_up;
+                }
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_due(&mut self, time: f64, calls: &[Call]) -> bool {
+        self.numbers.random::<f64>() * LEADING_SHARE * total(calls) < time
+    }
+
+    fn other_options(&mut self, best: &Compiled, calls: &[Call]) -> Vec<Change> {
+        let choices: Vec<&Choice> = best.segments().flat_map(|segment| &segment.choices).collect();
+        let (mut changes, mut seen) = (Vec::new(), FxHashSet::default());
+        for first in choices.iter().filter(|choice| seen.insert(&choice.call)) {
+            let same = || choices.iter().filter(|choice| choice.call == first.call);
+            let origins: Vec<Origin> = same().map(|choice| choice.origin.clone()).collect();
+            if !self.is_due(time_at(&origins, calls), calls) {
+                continue;
+            }
+            let mut options = same().flat_map(|&choice| {
+                choice
+                    .options
+                    .iter()
+                    .take(OPTIONS_TRIED)
+                    .skip(1)
+                    .map(move |option| (choice, option))
+            });
+            let untried = options.find(|(choice, option)| {
+                self.tried.insert((choice.call.clone(), format!("{} {option}", choice.name)))
+            });
+            changes.extend(
+                untried.map(|(choice, option)| {
+                    Change::Option(choice.clone(), option.clone(), origins)
+                }),
+            );
+        }
+        changes
+    }
+
+    fn other_steps(&mut self, calls: &[Call]) -> Vec<Change> {
+        let mut seen = FxHashSet::default();
+        let kernels = calls.iter().map(|call| call.kernel).filter(|&kernel| seen.insert(kernel));
+        let change = |kernel: &Kernel| {
+            self.is_due(time_of(kernel, calls), calls).then_some(())?;
+            let (definition, signature) = (kernel.definition().ok()?, kernel.signature());
+            let schedule =
+                segment::schedule(kernel, &definition, &self.target, &self.options).ok()?;
+            let is_new =
+                &mut |steps: &[Step]| self.tried.insert((signature.clone(), format!("{steps:?}")));
+            let steps =
+                mutation::neighbour(&definition.computation, &schedule, &mut self.numbers, is_new)?;
+            Some(Change::Steps(kernel.clone(), steps))
+        };
+        kernels.filter_map(change).collect()
+    }
+
+    /// Times the model with the changes in turn with the best one, if it compiles and is right.
+    fn trial(&self, changes: &[Change], time: Duration) -> Result<Option<Trial>, Error> {
+        if changes.is_empty() {
+            return Ok(None);
+        }
+        let mut tuning = self.tuning().clone();
+        changes.iter().for_each(|change| change.apply(&mut tuning, &self.target));
+        let options = self.options.clone().tuning(tuning);
+        let Ok(compiled) = self.model.compile(&options) else { return Ok(None) };
+        let watched = |_| if (self.stops)() { Err(Error::Cancelled) } else { Ok(()) };
+        let values = compiled.run_with(self.inputs, &|segment, inputs, bindings| {
+            segment.run_observed(inputs, bindings, &mut { watched })
+        })?;
+        if compare(&values, &self.expected, TOLERANCE).is_err() {
+            return Ok(None);
+        }
+        let (start, mut runs) = (Instant::now(), [Vec::new(), Vec::new()]);
+        while runs[0].is_empty() || start.elapsed() < time {
+            for (own, runs) in [&self.best, &compiled].into_iter().zip(&mut runs) {
+                // The first run takes the cache back from the other model.
+                timing::run(own, self.inputs, self.stops)?;
+                runs.push(timing::run(own, self.inputs, self.stops)?);
+            }
+        }
+        let (old, new) =
+            (timing::medians(&self.best, &runs[0]), timing::medians(&compiled, &runs[1]));
+        let wins =
+            changes.iter().map(|change| change.time(&new) < WINNING * change.time(&old)).collect();
+        let speed_up = total(&old) / total(&new);
+        Ok(Some(Trial { options, compiled, wins, speed_up }))
+    }
+}
+
+struct Trial {
+    options: Options,
+    compiled: Compiled,
+    /// Whether each change made its own calls faster.
+    wins: Vec<bool>,
+    speed_up: f64,
+}
