@@ -106,7 +106,7 @@ pub(crate) struct Importer<'a> {
     pub parameters: Vec<NodeId>,
     functions: Functions<'a>,
     /// Large tensors by their length and a sample of their bytes.
-    weights: RefCell<FxHashMap<(usize, Vec<u8>), Vec<Array>>>,
+    weights: RefCell<FxHashMap<Vec<u8>, Vec<Array>>>,
     /// The initializers that the file stores as 4-bit integers.
     pub widened: RefCell<FxHashSet<NodeId>>,
     /// How many nodes have been converted.
@@ -122,10 +122,15 @@ impl Importer<'_> {
         if bytes.len() < WORTH_SHARING {
             return self.formula.constant(array);
         }
-        let sample =
-            [&bytes[..32], &bytes[bytes.len() / 2..][..32], &bytes[bytes.len() - 32..]].concat();
+        let sample = [
+            &bytes.len().to_le_bytes(),
+            &bytes[..32],
+            &bytes[bytes.len() / 2..][..32],
+            &bytes[bytes.len() - 32..],
+        ]
+        .concat();
         let mut weights = self.weights.borrow_mut();
-        let alike = weights.entry((bytes.len(), sample)).or_default();
+        let alike = weights.entry(sample).or_default();
         let equal = alike.iter().find(|earlier| earlier.bytes() == bytes);
         let shared = equal.and_then(|equal| {
             Array::from_bytes(array.dtype(), array.shape(), equal.bytes().clone()).ok()
