@@ -15,6 +15,9 @@ import transformers
 from huggingface_hub import hf_hub_download
 from torch import nn
 
+# The dynamo exporter fails on the fused attention of some models.
+SPELLED_OUT = {"attn_implementation": "eager"}
+
 from cases import Feeds, Recipe, Tensor, normal
 from exporting import EXPORTERS, Calling, Exporter, by_keyword, export, randomize
 from models import classifier
@@ -181,7 +184,7 @@ def gpt2_step(exporter: Exporter, path: Path) -> Feeds:
 
 def t5(exporter: Exporter, path: Path) -> Feeds:
     """An encoder and a decoder with relative positions, for any two lengths."""
-    config = transformers.T5Config(vocab_size=1000, num_layers=2, use_cache=False)
+    config = transformers.T5Config(vocab_size=1000, num_layers=2, use_cache=False, **SPELLED_OUT)
     feeds = {"input_ids": tokens(1, 40), "decoder_input_ids": tokens(1, 11)}
     axes = {"input_ids": {1: "source"}, "decoder_input_ids": {1: "target"}}
     model = by_keyword(randomize(transformers.T5Model(config)), feeds, "last_hidden_state")
@@ -190,7 +193,7 @@ def t5(exporter: Exporter, path: Path) -> Feeds:
 
 def swin(exporter: Exporter, path: Path) -> Feeds:
     """Attention in shifted windows."""
-    config = transformers.SwinConfig(depths=[2, 2], num_heads=[3, 6], image_size=112)
+    config = transformers.SwinConfig(depths=[2, 2], num_heads=[3, 6], image_size=112, **SPELLED_OUT)
     feeds = {"pixel_values": normal(1, 3, 112, 112)}
     model = by_keyword(randomize(transformers.SwinModel(config)), feeds, "last_hidden_state")
     return export(model, feeds, path, exporter)

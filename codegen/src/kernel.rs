@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use smallvec::SmallVec;
 use tenon_te::{Index, LoopProgram, Requirement, Target, Tensor, Var};
 
+use crate::guard::{self, Guarded, Side};
 use crate::jit::{Code, Listing};
 use crate::layout::{Layout, Phase};
 use crate::memory::{ALIGNMENT, Buffer, OutOfMemory};
@@ -178,6 +179,11 @@ impl Launch {
             return Err(LaunchError::Size { buffer, expected: self.sizes[position], found });
         }
 
+        if *guard::IS_ON {
+            let mut sides = [Side::After, Side::Before].into_iter();
+            return sides.try_for_each(|side| self.run_guarded(inputs, outputs, side, team));
+        }
+
         let temporaries = self.sizes[kernel.inputs + kernel.outputs..]
             .iter()
             .map(|size| size.next_multiple_of(ALIGNMENT));
@@ -194,17 +200,44 @@ impl Launch {
             buffers.push(free);
             free = free.wrapping_add(size);
         }
-        let addresses = &Addresses { buffers, scratch: free };
+        // SAFETY: the sizes were checked above, and the outputs and the workspace are borrowed
+        // exclusively, so they overlap nothing.
+        unsafe { self.call(&Addresses { buffers, scratch: free }, team) }
+    }
 
-        let failure = OnceLock::new();
+    fn run_guarded(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        side: Side,
+        team: &mut Team,
+    ) -> Result<(), LaunchError> {
+        let written = self.sizes[inputs.len()..].iter().map(|&size| Guarded::poisoned(size, side));
+        let copies = inputs.iter().map(|input| Guarded::read_only(input, side)).chain(written);
+        let copies = copies.collect::<Result<Vec<_>, _>>()?;
+        // The last worker's scratch needs no distance from a next one's.
+        let scratch = Guarded::poisoned(self.scratch * team.size() - ALIGNMENT, side)?;
+        let buffers = copies.iter().map(Guarded::start).collect();
+        // SAFETY: each buffer is an allocation of its own, of the size that `bind` found.
+        unsafe { self.call(&Addresses { buffers, scratch: scratch.start() }, team)? };
+        for (output, copy) in outputs.iter_mut().zip(&copies[inputs.len()..]) {
+            output.copy_from_slice(copy.bytes());
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// Each buffer must have its size, the scratch must be aligned and have room for every worker,
+    /// and only inputs may overlap.
+    unsafe fn call(&self, addresses: &Addresses, team: &mut Team) -> Result<(), LaunchError> {
+        let (kernel, failure) = (&*self.kernel, OnceLock::new());
         for (entry, &tasks) in kernel.code.entries().iter().zip(&self.tasks) {
             team.parallel_for(tasks, &|worker, range| {
                 let scratch = addresses.scratch.wrapping_add(worker * self.scratch);
                 // SAFETY: the code was compiled for this processor, and `kernel` keeps it mapped.
                 // A `LoopProgram` stays in bounds, never writes an input, and has tasks that write
-                // disjoint elements, given that `bind` checked its requirements and that the sizes
-                // were checked above. Outputs and workspace are borrowed exclusively, so they overlap
-                // nothing, and no other running task has this worker's scratch.
+                // disjoint elements, given that `bind` checked its requirements. The caller
+                // answers for the buffers, and no other running task has this worker's scratch.
                 let status = unsafe {
                     entry(
                         addresses.buffers.as_ptr(),

@@ -4,6 +4,8 @@
 //! of a small vector IR, which Cranelift also takes, in 128-bit vectors; for AVX2 and AVX-512, which
 //! Cranelift lacks, an emitter encodes them and Cranelift's code calls them.
 
+#[allow(unsafe_code)]
+mod guard;
 pub mod host;
 #[allow(unsafe_code)]
 mod jit;

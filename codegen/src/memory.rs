@@ -48,7 +48,8 @@ impl Buffer {
         let bytes = bytes.max(2 * self.len());
         *self = Buffer::default();
         self.0 = if bytes < MAPPED_BYTES {
-            Storage::Heap(vec![Line([0; ALIGNMENT]); bytes.div_ceil(ALIGNMENT)])
+            let lines = bytemuck::try_zeroed_vec(bytes.div_ceil(ALIGNMENT));
+            Storage::Heap(lines.map_err(|()| OutOfMemory { bytes })?)
         } else {
             let map = MmapMut::map_anon(bytes).map_err(|_| OutOfMemory { bytes })?;
             // Large pages save faults and address translations. Where they are refused, small ones do.

@@ -1,0 +1,122 @@
+//! What a service asks of a model: many compilations, many shapes, many callers, too little memory.
+
+use tenon::{Array, Compiled, DType, Model, Options};
+
+const NETWORK: &str =
+    "fn (%x: Tensor[(batch, length, 32), float32], %w: Tensor[(32, 32), float32]) {
+    let %h = nn.gelu(matmul(%x, %w));
+    let %weights = nn.softmax(matmul(%h, %x, transpose_b=True));
+    sum(matmul(%weights, %h), axis=1)
+}";
+
+fn wave(shape: &[usize]) -> Array {
+    Array::from_fn(DType::F32, shape, |i| (i as f64 * 0.7).sin().into()).unwrap()
+}
+
+fn compile(text: &str, weight: &[usize], options: &Options) -> Compiled {
+    let model = Model::parse(text).unwrap().with_weights(&[("w".to_owned(), wave(weight))]);
+    model.unwrap().compile(options).unwrap()
+}
+
+#[test]
+fn eight_callers_get_the_bits_that_one_does() {
+    let inputs: Vec<_> = (1..40).map(|n| [wave(&[1 + n % 3, 5 * n, 32])]).collect();
+    let alone = compile(NETWORK, &[32, 32], &Options::new().threads(1));
+    let expected: Vec<_> = inputs.iter().map(|input| alone.run(input).unwrap()).collect();
+    for options in [Options::new(), Options::new().threads(3)] {
+        let shared = compile(NETWORK, &[32, 32], &options);
+        let caller = |first: usize| {
+            for turn in (first..first + 3 * inputs.len()).map(|turn| turn % inputs.len()) {
+                assert_eq!(shared.run(&inputs[turn]).unwrap(), expected[turn]);
+            }
+        };
+        std::thread::scope(|scope| (0..8).for_each(|n| _ = scope.spawn(move || caller(5 * n))));
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod memory {
+    use std::process::Command;
+
+    use super::*;
+    use crate::process::alone;
+
+    fn resident_kilobytes() -> i64 {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        line.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    /// After the first fifth of the rounds, which fills the allocator's caches, the rest may add less
+    /// than a megabyte.
+    fn assert_level(rounds: usize, mut round: impl FnMut(usize)) {
+        (0..rounds / 5).for_each(&mut round);
+        let before = resident_kilobytes();
+        (rounds / 5..rounds).for_each(&mut round);
+        let growth = resident_kilobytes() - before;
+        assert!(growth < 1024, "memory grew by {growth} kB");
+    }
+
+    #[test]
+    fn stays_level_over_a_thousand_compilations() {
+        alone(|| {
+            assert_level(1000, |round| {
+                let text = format!(
+                    "fn (%x{round}: Tensor[(n{round}, 32), float32], %w: Tensor[(32, 32), float32]) {{ matmul(%x{round}, %w) * {round}f }}"
+                );
+                compile(&text, &[32, 32], &Options::new().threads(2))
+                    .run(&[wave(&[1, 32])])
+                    .unwrap();
+            });
+        });
+    }
+
+    #[test]
+    fn stays_level_over_ten_thousand_shapes() {
+        alone(|| {
+            let compiled = compile(NETWORK, &[32, 32], &Options::new());
+            let compilations = compiled.compilations();
+            let largest = wave(&[100, 100, 32]);
+            assert_level(10_000, |round| {
+                // The largest comes first, so that no buffer has a reason to grow.
+                let shape = [100 - round / 100, 100 - round % 100, 32];
+                let bytes = largest.bytes().slice(..4 * shape.iter().product::<usize>());
+                let results =
+                    compiled.run(&[Array::from_bytes(DType::F32, &shape, bytes).unwrap()]);
+                assert_eq!(results.unwrap()[0].shape(), [shape[0], 32]);
+            });
+            assert_eq!(compiled.compilations(), compilations);
+        });
+    }
+
+    #[test]
+    fn that_the_system_refuses_is_an_error() {
+        let programs = [
+            "fn (%x: Tensor[(1), float32]) { broadcast_to(%x, shape=[100000, 100000]) }",
+            "fn (%x: Tensor[(1), float32]) { sum(sort(broadcast_to(%x, shape=[10000000000]))) }",
+            "fn (%x: Tensor[(100000, 100000), float32]) { %x }",
+            "fn () { cumsum(ones(shape=[10000000000], dtype=\"int32\")) }",
+            "fn (%x: Tensor[(100000, 1), float32]) { nn.softmax(matmul(%x, transpose(%x)), axis=0) }",
+        ];
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (program, backend) in programs.iter().flat_map(|text| [(text, "jit"), (text, "interp")])
+        {
+            std::fs::write(&file, program).unwrap();
+            let output = Command::new("sh")
+                .args([
+                    "-c",
+                    "ulimit -v 4000000 && exec \"$@\"",
+                    "sh",
+                    env!("CARGO_BIN_EXE_tenon"),
+                    "run",
+                ])
+                .args(["--random-inputs", "--threads", "2", "--backend", backend])
+                .arg(file.path())
+                .output()
+                .unwrap();
+            let message = String::from_utf8_lossy(&output.stderr);
+            assert_eq!(output.status.code(), Some(1), "{program} on {backend}: {message}");
+            assert!(message.contains("not enough memory"), "{program} on {backend}: {message}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! No kernel touches a byte outside its buffers. `codegen/src/guard.rs` describes the mode.
+
+use crate::process::rerun;
+
+#[test]
+fn the_operators_stay_inside_their_buffers() {
+    rerun("every_operator_passes_its_examples", "TENON_GUARD_PAGES");
+}
+
+#[test]
+fn the_random_programs_stay_inside_their_buffers() {
+    rerun("machine_code_agrees_with_the_interpreter", "TENON_GUARD_PAGES");
+}

@@ -1,0 +1,186 @@
+//! Random programs: machine code, at every level, instruction set and thread count, against the
+//! interpreter.
+//!
+//! `TENON_PROGRAMS=0..100000` runs the programs with those numbers. One that fails is shrunk, and
+//! saved under `target/tmp/` with its inputs.
+
+mod draw;
+mod layers;
+mod operators;
+mod patterns;
+mod program;
+mod rounding;
+mod shapes;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, TestCaseError, any};
+use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
+use rayon::prelude::*;
+use tenon::testing::{Tolerance, compare, host_isas};
+use tenon::{Array, Error, Model, OptLevel, Options, Registry, files};
+
+use draw::Generator;
+use program::{Value, reference};
+
+const QUICK: Range<u64> = 0..400;
+
+/// Adds calls to a program, and gives the last unless one was refused.
+type Motif = fn(&mut Generator) -> Option<Value>;
+
+fn generate(seeds: &[u64]) -> Generator {
+    let families = [operators::MOTIFS, shapes::MOTIFS, layers::MOTIFS, patterns::MOTIFS];
+    let mut g = Generator::new(seeds[0]);
+    for &seed in seeds {
+        g.reseed(seed);
+        let family = g.pick(&families);
+        if let Some(result) = g.pick(family)(&mut g) {
+            g.program.results.push(result);
+        }
+    }
+    g
+}
+
+/// Each level once, with the instruction sets and thread counts taking turns.
+fn ways(turn: usize) -> Vec<(String, OptLevel, Options)> {
+    let isas = host_isas();
+    let way = |(position, level): (usize, OptLevel)| {
+        let (isa, threads) = (isas[(turn + position) % isas.len()], 1 + (turn / 3 + position) % 3);
+        let flags = format!("--opt {position} --isa {isa} --threads {threads}");
+        (flags, level, Options::new().opt(level).isa(isa).threads(threads))
+    };
+    [OptLevel::None, OptLevel::Exact, OptLevel::Full].into_iter().enumerate().map(way).collect()
+}
+
+/// A program with some of its values as results.
+struct Trial {
+    text: String,
+    model: Model,
+    inputs: Vec<(String, Array)>,
+    results: Vec<Value>,
+}
+
+impl Trial {
+    fn new(g: &Generator, results: &[Value], named: bool) -> Result<Self, Error> {
+        let (text, inputs, weights) = g.program.text(results, named);
+        let model = program::parse(&text)?.with_weights(&weights)?;
+        Ok(Self { text, model, inputs, results: results.to_vec() })
+    }
+
+    /// With named dimensions, unless the types cannot be told without the numbers.
+    fn of(g: &Generator, results: &[Value]) -> Result<Self, Error> {
+        Self::new(g, results, true).or_else(|_| Self::new(g, results, false))
+    }
+
+    fn run(&self, options: &Options) -> Result<Vec<Array>, Error> {
+        self.model.compile(options)?.run_named(self.inputs.clone())
+    }
+
+    fn check(&self, options: &Options) -> Result<Vec<Array>, String> {
+        let found = self.run(options).map_err(|fault| fault.to_string())?;
+        assert_eq!(found.len(), self.results.len());
+        self.results.iter().zip(&found).try_for_each(|(value, found)| value.admits(found))?;
+        Ok(found)
+    }
+
+    fn report(&self, number: u64, flags: &str, fault: &str) -> String {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("program-{number}"));
+        let _ = std::fs::remove_dir_all(&folder);
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join("model.relay"), self.model.to_text()).unwrap();
+        for (name, array) in &self.inputs {
+            files::write_npy(&folder.join(format!("{name}.npy")), array).unwrap();
+        }
+        format!("with {flags}: {fault}\n{}", self.text)
+    }
+}
+
+fn check(number: u64, seeds: &[u64]) -> Result<(), String> {
+    let g = generate(seeds);
+    let results = g.program.ends();
+    if results.is_empty() {
+        return Ok(());
+    }
+    let trial = Trial::of(&g, &results).map_err(|fault| fault.to_string())?;
+    trial.check(&reference()).map_err(|fault| trial.report(number, "--backend interp", &fault))?;
+    for (flags, level, options) in ways(number as usize) {
+        if level == OptLevel::Full && g.program.convolves_special_values {
+            continue;
+        }
+        let found = trial.check(&options).map_err(|fault| {
+            let alone = g.program.calls().filter_map(|call| Trial::of(&g, &[call]).ok());
+            let earliest = alone.into_iter().find_map(|trial| {
+                trial.check(&options).err().map(|fault| trial.report(number, &flags, &fault))
+            });
+            earliest.unwrap_or_else(|| trial.report(number, &flags, &fault))
+        })?;
+        if number % 8 == level as u64 {
+            let again = trial.check(&options.threads(4))?;
+            compare(&again, &found, Tolerance::Exact).map_err(|fault| {
+                trial.report(number, &format!("{flags} and 4"), &fault.to_string())
+            })?;
+        }
+        if let Some(call) = &g.program.failing_call {
+            let trial = Trial::of(&g, std::slice::from_ref(call)).map_err(|e| e.to_string())?;
+            let Err(Error::Run(_) | Error::Program(_)) =
+                trial.run(&ways(number as usize)[level as usize].2)
+            else {
+                return Err(trial.report(number, &flags, "an index out of range gives a value"));
+            };
+        }
+    }
+    Ok(())
+}
+
+fn runner(number: u64) -> TestRunner {
+    TestRunner::new(Config {
+        cases: 1,
+        rng_seed: RngSeed::Fixed(number),
+        failure_persistence: None,
+        ..Config::default()
+    })
+}
+
+/// A seed for each motif. A program shrinks by losing motifs.
+fn seeds() -> impl Strategy<Value = Vec<u64>> {
+    vec(any::<u64>().no_shrink(), 1..6)
+}
+
+fn numbers() -> Range<u64> {
+    let Ok(range) = std::env::var("TENON_PROGRAMS") else { return QUICK };
+    let parsed = range.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
+    parsed.expect("TENON_PROGRAMS must be a range, such as 0..100000")
+}
+
+#[test]
+fn machine_code_agrees_with_the_interpreter() {
+    let fails = |&number: &u64| {
+        let outcome = runner(number)
+            .run(&seeds(), |seeds| check(number, &seeds).map_err(TestCaseError::fail));
+        if let Err(TestError::Fail(reason, _) | TestError::Abort(reason)) = &outcome {
+            eprintln!("program {number} fails {reason}");
+        }
+        outcome.is_err()
+    };
+    let failures: Vec<u64> = numbers().filter(fails).collect();
+    assert!(failures.is_empty(), "these programs fail: {failures:?}");
+}
+
+/// Only parts of these can be typed or run, or they have no value of their own.
+const NOT_DRAWN: &[&str] = &[];
+
+#[test]
+fn the_programs_call_every_operator() {
+    let calls = |seed: u64| {
+        let g = generate(&[seed]);
+        g.program.calls().map(|call| call.operator().to_owned()).collect::<Vec<_>>()
+    };
+    let called: BTreeSet<String> = (0..12_000u64).into_par_iter().flat_map_iter(calls).collect();
+    let registry = Registry::new();
+    let names = registry.iter().map(|definition| definition.name.as_str());
+    let missing: Vec<_> = names.filter(|name| !called.contains(*name)).collect();
+    assert_eq!(missing, NOT_DRAWN);
+}

@@ -1,0 +1,237 @@
+//! A program in the making. Each call is run by the interpreter as it is added, so that its type and
+//! its value are known, and one that is ill-typed or ill-conditioned is left out.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Write};
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use tenon::{Array, Backend, DType, Error, Model, OptLevel, Options, Registry};
+use tenon_relay::text::literal;
+
+use super::rounding::{self, Rounding};
+
+/// Keeps the interpreter quick.
+const MOST_ELEMENTS: usize = 60_000;
+
+pub static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::new);
+
+pub fn parse(text: &str) -> Result<Model, Error> {
+    Model::parse_with(text, &REGISTRY)
+}
+
+pub fn reference() -> Options {
+    Options::new().backend(Backend::Interpreter).opt(OptLevel::None)
+}
+
+#[derive(PartialEq)]
+pub enum Source {
+    Input,
+    Weight,
+    Call(String),
+}
+
+pub struct Node {
+    number: usize,
+    source: Source,
+    operands: Vec<Value>,
+    pub array: Array,
+    /// How far each element may be off through rounding. Without it, the bits must be the same.
+    pub slack: Option<Vec<f64>>,
+}
+
+/// A tensor of the program. It prints as the text that refers to it.
+#[derive(Clone)]
+pub struct Value(Rc<Node>);
+
+impl std::ops::Deref for Value {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.0
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.source {
+            Source::Weight if self.rank() == 0 => f.write_str(&literal(&self.array)),
+            _ => write!(f, "%v{}", self.number),
+        }
+    }
+}
+
+impl Node {
+    pub fn shape(&self) -> Vec<usize> {
+        self.array.shape().to_vec()
+    }
+
+    pub fn rank(&self) -> usize {
+        self.array.shape().len()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.array.dtype()
+    }
+
+    pub fn operator(&self) -> &str {
+        let Source::Call(text) = &self.source else { return "" };
+        text.split('(').next().unwrap_or(text)
+    }
+
+    pub fn admits(&self, found: &Array) -> Result<(), String> {
+        rounding::admits(&self.array, self.slack.as_deref(), found)
+            .map_err(|difference| format!("%v{}: {difference}", self.number))
+    }
+}
+
+type Named = Vec<(String, Array)>;
+
+#[derive(Default)]
+pub struct Program {
+    pub values: Vec<Value>,
+    pub results: Vec<Value>,
+    /// The extents that are written as names. Such an extent is `<7>` in the text of a call.
+    pub named: BTreeSet<usize>,
+    /// A call that reads an index out of range.
+    pub failing_call: Option<Value>,
+    /// Winograd's method spreads a NaN or an infinity over a tile.
+    pub convolves_special_values: bool,
+    /// The number of the next value.
+    count: usize,
+}
+
+impl Program {
+    fn node(
+        &mut self,
+        source: Source,
+        operands: Vec<Value>,
+        array: Array,
+        slack: Option<Vec<f64>>,
+    ) -> Value {
+        self.count += 1;
+        Value(Rc::new(Node { number: self.count, source, operands, array, slack }))
+    }
+
+    pub fn leaf(&mut self, source: Source, array: Array) -> Value {
+        let value = self.node(source, Vec::new(), array, None);
+        self.values.push(value.clone());
+        value
+    }
+
+    /// Adds one call, written in Relay text, whose result is a tensor.
+    pub fn call(&mut self, rounding: Rounding, text: String) -> Option<Value> {
+        let numbers: Vec<usize> = text.split("%v").skip(1).map(leading_number).collect();
+        let mut operands = self.values.clone();
+        operands.retain(|value| numbers.contains(&value.number));
+        let parameters = declare(&operands, &BTreeSet::new());
+        let model =
+            parse(&format!("fn ({parameters}) {{ {} }}", spell(&text, &BTreeSet::new()))).ok()?;
+        let size = model.outputs().first()?.ty.size().as_const();
+        if size.is_some_and(|size| size as usize > MOST_ELEMENTS) {
+            return None;
+        }
+        let compiled = model.compile(&reference()).ok()?;
+        let arrays: Vec<Array> = operands.iter().map(|operand| operand.array.clone()).collect();
+        let array = match compiled.run(&arrays) {
+            Ok(mut results) => results.pop()?,
+            Err(fault) => {
+                if fault.to_string().contains("out of range for an axis") {
+                    let unknown = Array::scalar(false);
+                    self.failing_call =
+                        Some(self.node(Source::Call(text), operands, unknown, None));
+                }
+                return None;
+            }
+        };
+        let run = |arrays: &[Array]| compiled.run(arrays).ok()?.pop();
+        let slack = rounding::slack(rounding, &operands, &array, &run).ok()?;
+        self.convolves_special_values |=
+            text.contains("conv") && arrays.iter().any(rounding::has_special_values);
+        let value = self.node(Source::Call(text), operands, array, slack);
+        self.values.push(value.clone());
+        Some(value)
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = Value> {
+        self.values.iter().filter(|value| matches!(value.source, Source::Call(_))).cloned()
+    }
+
+    /// The last result, and each earlier one that it does not read. Some of the others too, so that
+    /// a value is both a result and an operand.
+    pub fn ends(&self) -> Vec<Value> {
+        let is_read = |result: &&Value| {
+            self.results.iter().any(|other| {
+                other.number != result.number
+                    && needed(std::slice::from_ref(other)).iter().any(|x| x.number == result.number)
+            })
+        };
+        self.results
+            .iter()
+            .filter(|result| result.number % 5 == 0 || !is_read(result))
+            .cloned()
+            .collect()
+    }
+
+    /// The text that computes `results`, its inputs, and its weights.
+    pub fn text(&self, results: &[Value], with_names: bool) -> (String, Named, Named) {
+        let values = needed(results);
+        let having = |source: Source| -> Vec<Value> {
+            values.iter().filter(|value| value.source == source).cloned().collect()
+        };
+        let (inputs, weights) = (having(Source::Input), having(Source::Weight));
+        let mut named = self.named.clone();
+        named.retain(|extent| {
+            with_names && inputs.iter().any(|input| input.shape().contains(extent))
+        });
+        let mut parameters = vec![declare(&inputs, &named), declare(&weights, &BTreeSet::new())];
+        parameters.retain(|list| !list.is_empty());
+        let mut text = format!("fn ({}) {{\n", parameters.join(", "));
+        for value in &values {
+            if let Source::Call(call) = &value.source {
+                writeln!(text, "  let {value} = {};", spell(call, &named)).unwrap();
+            }
+        }
+        let results: String = results.iter().map(|result| format!("{result},")).collect();
+        writeln!(text, "  ({results})\n}}").unwrap();
+        let arrays = |values: Vec<Value>| -> Named {
+            values.iter().map(|value| (format!("v{}", value.number), value.array.clone())).collect()
+        };
+        (text, arrays(inputs), arrays(weights))
+    }
+}
+
+/// `results` and all that they read, in order.
+fn needed(results: &[Value]) -> Vec<Value> {
+    let (mut found, mut pending) = (std::collections::BTreeMap::new(), results.to_vec());
+    while let Some(value) = pending.pop() {
+        if found.insert(value.number, value.clone()).is_none() {
+            pending.extend(value.operands.iter().cloned());
+        }
+    }
+    found.into_values().collect()
+}
+
+fn leading_number(text: &str) -> usize {
+    text.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok()).unwrap()
+}
+
+/// Extents, as the text of a call has them.
+pub fn extents(shape: &[usize]) -> String {
+    shape.iter().map(|extent| format!("<{extent}>")).collect::<Vec<_>>().join(", ")
+}
+
+/// The text with a name or a number for each marked extent.
+fn spell(text: &str, named: &BTreeSet<usize>) -> String {
+    let part = |(position, part): (usize, &str)| match position % 2 {
+        1 if named.contains(&leading_number(part)) => format!("n{part}"),
+        _ => part.to_owned(),
+    };
+    text.split(['<', '>']).enumerate().map(part).collect()
+}
+
+fn declare(values: &[Value], named: &BTreeSet<usize>) -> String {
+    let declared =
+        |x: &Value| format!("%v{}: Tensor[({}), {}]", x.number, extents(&x.shape()), x.dtype());
+    spell(&values.iter().map(declared).collect::<Vec<_>>().join(", "), named)
+}
