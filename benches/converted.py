@@ -11,10 +11,11 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import optimizer
 from onnxruntime.transformers.fusion_options import FusionOptions
+from torch import nn
 
 from cases import Feeds, Recipe, normal
 from models import classifier, minilm
-from zoo import llama_step
+from zoo import gpt2_step, llama_step, recurrent
 
 Conversion = Callable[[Path, Feeds, Path], None]
 """Reads a model, given its inputs, and writes another."""
@@ -28,10 +29,10 @@ def converted(build: Callable[[Path], Feeds], convert: Conversion, path: Path) -
     return feeds
 
 
-def fuse_transformer(multi_head: bool, original: Path, _: Feeds, path: Path) -> None:
-    options = FusionOptions("bert")
+def fuse(family: str, original: Path, _: Feeds, path: Path, multi_head: bool = False) -> None:
+    options = FusionOptions(family)
     options.use_multi_head_attention = multi_head
-    model = optimizer.optimize_model(str(original), "bert", optimization_options=options)
+    model = optimizer.optimize_model(str(original), family, optimization_options=options)
     model.save_model_to_file(str(path))
 
 
@@ -47,6 +48,13 @@ def four_bits(symmetric: bool, original: Path, _: Feeds, path: Path) -> None:
     quantizer = MatMulNBitsQuantizer(onnx.load(original), block_size=32, is_symmetric=symmetric)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
+
+
+def dynamic_eight_bits(original: Path, _: Feeds, path: Path) -> None:
+    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantization.quantize_dynamic(
+        original, path, per_channel=True, reduce_range=True, extra_options=options
+    )
 
 
 class Calibration:
@@ -81,17 +89,23 @@ def recipe(
 
 
 MINILM = partial(minilm, "onnx/model.onnx")
+FUSED_MINILM = partial(converted, MINILM, partial(fuse, "bert"))
+LSTM = partial(recurrent, nn.LSTM, "legacy")
 LLAMA = partial(llama_step, "legacy")
 RESNET = partial(classifier, "resnet18.a1_in1k", "legacy")
 
 RECIPES = {
-    "minilm-fused": recipe(MINILM, partial(fuse_transformer, False)),
-    "minilm-multi-head": recipe(MINILM, partial(fuse_transformer, True)),
+    "minilm-fused": recipe(MINILM, partial(fuse, "bert")),
+    "minilm-fused-int8": recipe(FUSED_MINILM, dynamic_eight_bits, 0.995),
+    "minilm-multi-head": recipe(MINILM, partial(fuse, "bert", multi_head=True)),
     "minilm-session": recipe(MINILM, save_session),
     "minilm-int8-session": recipe(
         partial(minilm, "onnx/model_quantized.onnx"), save_session, 0.995
     ),
     "minilm-int4": recipe(MINILM, partial(four_bits, False)),
+    "gpt2-step-fused": recipe(partial(gpt2_step, "legacy"), partial(fuse, "gpt2")),
+    "llama-step-fused": recipe(LLAMA, partial(fuse, "gpt2")),
+    "lstm-int8": recipe(LSTM, dynamic_eight_bits, 0.995),
     "llama-step-session": recipe(LLAMA, save_session),
     "llama-step-int4": recipe(LLAMA, partial(four_bits, True)),
     "resnet18-session": recipe(RESNET, save_session),

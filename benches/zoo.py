@@ -15,12 +15,12 @@ import transformers
 from huggingface_hub import hf_hub_download
 from torch import nn
 
-# The dynamo exporter fails on the fused attention of some models.
-SPELLED_OUT = {"attn_implementation": "eager"}
-
 from cases import Feeds, Recipe, Tensor, normal
 from exporting import EXPORTERS, Calling, Exporter, by_keyword, export, randomize
 from models import classifier
+
+# The dynamo exporter fails on the fused attention of some models.
+SPELLED_OUT = {"attn_implementation": "eager"}
 
 
 def tokens(*shape: int, below: int = 1000) -> Tensor:

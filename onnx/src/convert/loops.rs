@@ -37,6 +37,36 @@ struct Carried<'f> {
     initial: Value<'f>,
     variable: Value<'f>,
     next: Value<'f>,
+    /// What takes the place of `next` in a pass that empties the stacks' recent parts.
+    after_emptying: Value<'f>,
+}
+
+impl<'f> Carried<'f> {
+    fn new(initial: Value<'f>, variable: Value<'f>, next: Value<'f>) -> Self {
+        Self { initial, variable, next, after_emptying: next }
+    }
+
+    /// The older and the recent part of a stack, and the extents of its slices. The parts grow as
+    /// vectors, since those extents may be known only inside the loop.
+    fn stack_of(slice: Value<'f>) -> [Self; 3] {
+        let formula = slice.formula();
+        let [older, recent] = ["older", "recent"].map(|name| {
+            variable(formula, name, slice.ty().with_shape(vec![varying_extent(formula, 0)]))
+        });
+        let empty = formula.full(&[Dim::ZERO], slice.dtype(), 0.0);
+        let longer = formula.concatenate(&[recent, slice.flatten()], 0);
+        let all = formula.concatenate(&[older, longer], 0);
+        let unknown = formula.dims(&vec![Dim::ZERO; slice.rank()]);
+        [
+            Self { after_emptying: all, ..Self::new(empty, older, older) },
+            Self { after_emptying: empty, ..Self::new(empty, recent, longer) },
+            Self::new(
+                unknown,
+                variable(formula, "extents", unknown.ty()),
+                formula.dims(&slice.shape()),
+            ),
+        ]
+    }
 }
 
 fn variable<'f>(formula: &'f Formula, name: &str, ty: impl Into<Type>) -> Value<'f> {
@@ -71,38 +101,24 @@ impl<'f> Loop<'f> {
 
         let always = formula.scalar(DType::Bool, 1.0);
         let mut carried = vec![
-            Carried { initial: count.like(0.0), variable: count, next: count + 1 },
-            Carried {
-                initial: self.condition.unwrap_or(always),
-                variable: goes_on,
-                next: self.condition.and(pass.condition).unwrap_or(always),
-            },
+            Carried::new(count.like(0.0), count, count + 1),
+            Carried::new(
+                self.condition.unwrap_or(always),
+                goes_on,
+                self.condition.and(pass.condition).unwrap_or(always),
+            ),
         ];
         let own = self.initial.iter().zip(&variables).zip(&pass.carried);
-        carried.extend(own.map(|((&initial, &variable), &next)| Carried {
-            initial,
-            variable,
-            next,
-        }));
-        // A stack grows as a vector, since the extents of its slices may be known only inside.
-        for slice in &pass.stacked {
-            let stack =
-                variable(formula, "stack", slice.ty().with_shape(vec![varying_extent(formula, 0)]));
-            let next = formula.concatenate(&[stack, slice.flatten()], 0);
-            carried.push(Carried {
-                initial: formula.full(&[Dim::ZERO], slice.dtype(), 0.0),
-                variable: stack,
-                next,
-            });
-            let initial = formula.dims(&vec![Dim::ZERO; slice.rank()]);
-            carried.push(Carried {
-                initial,
-                variable: variable(formula, "extents", initial.ty()),
-                next: formula.dims(&slice.shape()),
-            });
-        }
+        carried.extend(own.map(|((&first, &variable), &next)| Carried::new(first, variable, next)));
+        carried.extend(pass.stacked.iter().copied().flat_map(Carried::stack_of));
 
-        let last = recurse(formula, goes_on & count.lt(self.limit), &carried);
+        // Appending copies. With the whole stack copied only when the count is a square, a pass
+        // copies about the root of the count in slices.
+        let empties = (!pass.stacked.is_empty()).then(|| {
+            let root = count.cast(DType::F64).sqrt();
+            root.eq(root.floor())
+        });
+        let last = recurse(formula, goes_on & count.lt(self.limit), empties, &carried);
         // The result of a call has unknown extents, even where they never changed.
         let finals = variables.iter().enumerate().map(|(position, variable)| {
             let value = with_named_extents(last.field(2 + position));
@@ -117,12 +133,14 @@ impl<'f> Loop<'f> {
             None => self.limit.maximum(0).to_dim(),
         };
         let stacks =
-            pass.stacked.iter().zip((2 + variables.len()..).step_by(2)).map(|(slice, field)| {
+            pass.stacked.iter().zip((2 + variables.len()..).step_by(3)).map(|(slice, field)| {
                 let extent = |(axis, own): (usize, Dim)| {
-                    if is_outer(&own) { own } else { last.field(field + 1).pick(0, axis).to_dim() }
+                    if is_outer(&own) { own } else { last.field(field + 2).pick(0, axis).to_dim() }
                 };
                 let extents = slice.shape().into_iter().enumerate().map(extent);
-                last.field(field)
+                let parts = [field, field + 1].map(|part| with_named_extents(last.field(part)));
+                formula
+                    .concatenate(&parts, 0)
                     .reshape(&[passes.clone()].into_iter().chain(extents).collect::<Vec<_>>())
             });
         Ok((finals.collect(), stacks.collect()))
@@ -174,14 +192,20 @@ impl<'f> Loop<'f> {
 }
 
 /// The tuple of the carried values once `goes_on` no longer holds.
-fn recurse<'f>(formula: &'f Formula, goes_on: Value<'f>, carried: &[Carried<'f>]) -> Value<'f> {
+fn recurse<'f>(
+    formula: &'f Formula,
+    goes_on: Value<'f>,
+    empties: Option<Value<'f>>,
+    carried: &[Carried<'f>],
+) -> Value<'f> {
     let each = |part: fn(&Carried<'f>) -> Value<'f>| -> Vec<NodeId> {
         carried.iter().map(|carried| part(carried).id()).collect()
     };
-    let (initial, variables, next) = (
+    let (initial, variables, next, after_emptying) = (
         each(|carried| carried.initial),
         each(|carried| carried.variable),
         each(|carried| carried.next),
+        each(|carried| carried.after_emptying),
     );
     formula.build(|b| {
         let done = b.tuple(&variables);
@@ -196,7 +220,11 @@ fn recurse<'f>(formula: &'f Formula, goes_on: Value<'f>, carried: &[Carried<'f>]
             .ty(done)
             .map_dims(&mut |dim| if is_varying(dim) { Var::fresh().into() } else { dim.clone() });
         let itself = b.variable("loop", Type::function(parameters, result));
-        let again = b.apply(itself, &next)?;
+        let mut again = b.apply(itself, &next)?;
+        if let Some(empties) = empties {
+            let emptied = b.apply(itself, &after_emptying)?;
+            again = b.if_else(empties.id(), emptied, again)?;
+        }
         let body = b.if_else(goes_on.id(), again, done)?;
         let (function, start) = (b.function(&variables, body), b.apply(itself, &initial)?);
         Ok(b.bind(itself, function, start))

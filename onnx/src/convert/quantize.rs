@@ -86,6 +86,29 @@ pub(super) fn integer_product<'f>(
     )
 }
 
+/// The real product of two quantised matrices, each given with its scale and its zero point.
+pub(super) fn real_product<'f>(
+    [a, a_scale]: [Value<'f>; 2],
+    a_zero: Option<Value<'f>>,
+    [b, b_scale]: [Value<'f>; 2],
+    b_zero: Option<Value<'f>>,
+) -> Value<'f> {
+    with_vectors(a, b, |a, b| {
+        integer_product(a, a_zero, b, b_zero).cast(DType::F32) * (a_scale.widen() * b_scale.widen())
+    })
+    .cast(b_scale.dtype())
+}
+
+/// The product of `x`, quantised over its own range, and a quantised matrix with its scale.
+pub(super) fn dynamic_product<'f>(
+    x: Value<'f>,
+    matrix: [Value<'f>; 2],
+    matrix_zero: Option<Value<'f>>,
+) -> Value<'f> {
+    let [codes, scale, zero] = dynamically_quantized(x);
+    real_product([codes, scale], Some(zero), matrix, matrix_zero)
+}
+
 fn matmul_integer<'f>(n: &Node<'f>) -> One<'f> {
     Ok(with_vectors(n.input(0), n.input(1), |a, b| {
         integer_product(a, n.optional(2), b, n.optional(3))

@@ -6,6 +6,7 @@ use super::activation::{
 use super::linear::biased;
 use super::loops::{Loop, Pass};
 use super::prelude::*;
+use super::quantize::dynamic_product;
 
 type Function = for<'f> fn(Value<'f>, f64, f64) -> Value<'f>;
 
@@ -64,10 +65,32 @@ impl Activation {
     }
 }
 
+/// The input's or the hidden state's weights in one direction.
+#[derive(Clone, Copy)]
+struct Weights<'f> {
+    /// A row for each unit of each gate.
+    matrix: Value<'f>,
+    /// The scale and the zero point of each row, if the matrix holds bytes.
+    quantization: Option<[Value<'f>; 2]>,
+}
+
+impl<'f> Weights<'f> {
+    /// `x` times the rows `start..end`.
+    fn times(self, x: Value<'f>, start: Dim, end: Dim) -> Value<'f> {
+        let rows = |all: Value<'f>| all.slice(0, &start, &end);
+        match self.quantization.map(|parameters| parameters.map(rows)) {
+            None => x.matmul_transposed(rows(self.matrix)),
+            Some([scale, zero]) => {
+                dynamic_product(x, [rows(self.matrix).transpose(&[1, 0]), scale], Some(zero))
+            }
+        }
+    }
+}
+
 /// The weights of one direction.
 struct Cell<'f> {
     width: Dim,
-    recurrence: Value<'f>,
+    recurrence: Weights<'f>,
     recurrence_bias: Option<Value<'f>>,
     peepholes: Option<Value<'f>>,
     activations: Vec<Activation>,
@@ -85,7 +108,7 @@ impl<'f> Cell<'f> {
     /// What a hidden state contributes to gates `first..end`.
     fn recur(&self, hidden: Value<'f>, first: i64, end: i64) -> Value<'f> {
         let bias = self.recurrence_bias.map(|bias| self.gates(bias, 0, first, end));
-        biased(hidden.matmul_transposed(self.gates(self.recurrence, 0, first, end)), bias)
+        biased(self.recurrence.times(hidden, &self.width * first, &self.width * end), bias)
     }
 }
 
@@ -135,17 +158,22 @@ fn lstm_step<'f>(
 }
 
 /// Gives the hidden state of every step, and then each of the `state_count` last states.
+/// Quantised weights come transposed, with their scales and zero points after the other inputs.
 fn recurrent<'f>(
     n: &Node<'f>,
     step: Step,
     state_count: usize,
     default_activations: &[&str],
+    is_quantized: bool,
 ) -> Many<'f> {
     let batch_first = n.flag("layout");
     let time_first = |x: Value<'f>| if batch_first { x.move_axis(1, 0) } else { x };
-    let (x, weights, recurrences) =
-        (time_first(n.input(0).widen()), n.input(1).widen(), n.input(2).widen());
-    let ([steps, batch, _], [_, gate_rows, width]) = (x.dims(), recurrences.dims());
+    let x = time_first(n.input(0).widen());
+    let matrices = [1, 2].map(|input| match is_quantized {
+        true => n.input(input).transpose(&[0, 2, 1]),
+        false => n.input(input).widen(),
+    });
+    let ([steps, batch, _], [_, gate_rows, width]) = (x.dims(), matrices[1].dims());
     let backwards: &[bool] = n.choice(
         "direction",
         &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])],
@@ -163,15 +191,22 @@ fn recurrent<'f>(
         backwards.iter().zip(activations.chunks(default_activations.len())).enumerate()
     {
         let own = |input: usize| n.optional(input).map(|all| all.widen().pick(0, direction));
+        let per_row = |input: usize| {
+            n.input(input).pick(0, direction).broadcast_to(std::slice::from_ref(&gate_rows))
+        };
+        let [weights, recurrence] = [0, 1].map(|nth| Weights {
+            matrix: matrices[nth].pick(0, direction),
+            quantization: is_quantized.then(|| [8 + 2 * nth, 9 + 2 * nth].map(per_row)),
+        });
         let cell = Cell {
             width: width.clone(),
-            recurrence: recurrences.pick(0, direction),
+            recurrence,
             recurrence_bias: own(3).map(|biases| biases.slice(0, &gate_rows, &gate_rows * 2)),
             peepholes: if state_count == 2 { own(7) } else { None },
             activations: activations.to_vec(),
         };
         let projected = biased(
-            x.matmul_transposed(weights.pick(0, direction)),
+            weights.times(x, Dim::ZERO, gate_rows.clone()),
             own(3).map(|biases| biases.slice(0, 0, &gate_rows)),
         );
         let initial = |state: usize| {
@@ -220,9 +255,13 @@ fn recurrent<'f>(
     Ok((0..=state_count).map(joined).collect())
 }
 
+pub(super) fn lstm<'f>(n: &Node<'f>, is_quantized: bool) -> Many<'f> {
+    recurrent(n, lstm_step, 2, &["Sigmoid", "Tanh", "Tanh"], is_quantized)
+}
+
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
-    many("GRU", 3, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset output_sequence", |n| recurrent(n, gru_step, 1, &["Sigmoid", "Tanh"])),
-    many("LSTM", 1, "activation_alpha activation_beta activations clip direction hidden_size input_forget layout output_sequence", |n| recurrent(n, lstm_step, 2, &["Sigmoid", "Tanh", "Tanh"])),
-    many("RNN", 1, "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence", |n| recurrent(n, rnn_step, 1, &["Tanh"])),
+    many("GRU", 3, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset output_sequence", |n| recurrent(n, gru_step, 1, &["Sigmoid", "Tanh"], false)),
+    many("LSTM", 1, "activation_alpha activation_beta activations clip direction hidden_size input_forget layout output_sequence", |n| lstm(n, false)),
+    many("RNN", 1, "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence", |n| recurrent(n, rnn_step, 1, &["Tanh"], false)),
 ];

@@ -1,6 +1,6 @@
 //! The ONNX importer, on models that are built here.
 
-mod build;
+pub mod build;
 mod control;
 mod converters;
 mod damage;

@@ -3,14 +3,15 @@
 use super::attention::self_attention;
 use super::fused::embed_layer_normalization;
 use crate::convert::activation::leaky_relu;
-use crate::convert::linear::{biased, with_vectors};
+use crate::convert::linear::biased;
 use crate::convert::norm::softmax;
 use crate::convert::packing::bit_fields;
 use crate::convert::prelude::*;
 use crate::convert::quantize::{
-    dequantize_linear, dequantized, dynamically_quantized, integer_product, quantize_linear,
-    quantized, requantized,
+    dequantize_linear, dequantized, dynamic_product, integer_product, quantize_linear, quantized,
+    real_product, requantized,
 };
+use crate::convert::recurrent::lstm;
 use crate::convert::shape::parts;
 use crate::convert::window::{average_pool, over_space};
 
@@ -79,25 +80,8 @@ fn gather_block_quantized<'f>(n: &Node<'f>) -> One<'f> {
     Ok(dequantized(codes, spread(scales.take(indices, gathered)), zeros).cast(scales.dtype()))
 }
 
-/// The real product of two quantised matrices, each given with its scale and its zero point.
-fn real_product<'f>(
-    [a, a_scale]: [Value<'f>; 2],
-    a_zero: Option<Value<'f>>,
-    [b, b_scale]: [Value<'f>; 2],
-    b_zero: Option<Value<'f>>,
-) -> Value<'f> {
-    with_vectors(a, b, |a, b| {
-        integer_product(a, a_zero, b, b_zero).cast(DType::F32) * (a_scale.widen() * b_scale.widen())
-    })
-    .cast(b_scale.dtype())
-}
-
 fn dynamic_quantize_matmul<'f>(n: &Node<'f>) -> One<'f> {
-    let [a, scale, zero] = dynamically_quantized(n.input(0));
-    Ok(biased(
-        real_product([a, scale], Some(zero), [n.input(1), n.input(2)], n.optional(3)),
-        n.optional(4),
-    ))
+    Ok(biased(dynamic_product(n.input(0), [n.input(1), n.input(2)], n.optional(3)), n.optional(4)))
 }
 
 fn matmul_integer_to_float<'f>(n: &Node<'f>) -> One<'f> {
@@ -179,6 +163,7 @@ fn qlinear_softmax<'f>(n: &Node<'f>) -> One<'f> {
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("DequantizeLinear", 1, "axis", dequantize_linear),
+    many("DynamicQuantizeLSTM", 1, "activation_alpha activation_beta activations clip direction hidden_size input_forget", |n| lstm(n, true)),
     one("DynamicQuantizeMatMul", 1, "", dynamic_quantize_matmul),
     one("GatherBlockQuantized", 1, "bits block_size gather_axis quantize_axis", gather_block_quantized),
     one("MatMulIntegerToFloat", 1, "", matmul_integer_to_float),
@@ -194,5 +179,6 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("QLinearMul", 1, "", |n| stored(n, real(n, 0) * real(n, 3), 6, 0)),
     one("QLinearSigmoid", 1, "", |n| stored(n, real(n, 0).sigmoid(), 3, 0)),
     one("QLinearSoftmax", 1, "axis opset", qlinear_softmax),
+    one("QLinearWhere", 1, "", |n| stored(n, n.input(0).select(real(n, 1), real(n, 4)), 7, 1)),
     one("QuantizeLinear", 1, "axis", quantize_linear),
 ];
