@@ -6,3 +6,4 @@ mod onnx;
 mod operators;
 mod process;
 mod random;
+mod saved_files;

@@ -4,6 +4,7 @@
 //! `TENON_PROGRAMS=0..100000` runs the programs with those numbers. One that fails is shrunk, and
 //! saved under `target/tmp/` with its inputs.
 
+mod coverage;
 mod draw;
 mod layers;
 mod operators;
@@ -12,16 +13,14 @@ mod program;
 mod rounding;
 mod shapes;
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
 use proptest::collection::vec;
 use proptest::prelude::{Strategy, TestCaseError, any};
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
-use rayon::prelude::*;
 use tenon::testing::{Tolerance, compare, host_isas};
-use tenon::{Array, Error, Model, OptLevel, Options, Registry, files};
+use tenon::{Array, Error, Model, OptLevel, Options, files};
 
 use draw::Generator;
 use program::{Value, reference};
@@ -167,20 +166,4 @@ fn machine_code_agrees_with_the_interpreter() {
     };
     let failures: Vec<u64> = numbers().filter(fails).collect();
     assert!(failures.is_empty(), "these programs fail: {failures:?}");
-}
-
-/// Only parts of these can be typed or run, or they have no value of their own.
-const NOT_DRAWN: &[&str] = &[];
-
-#[test]
-fn the_programs_call_every_operator() {
-    let calls = |seed: u64| {
-        let g = generate(&[seed]);
-        g.program.calls().map(|call| call.operator().to_owned()).collect::<Vec<_>>()
-    };
-    let called: BTreeSet<String> = (0..12_000u64).into_par_iter().flat_map_iter(calls).collect();
-    let registry = Registry::new();
-    let names = registry.iter().map(|definition| definition.name.as_str());
-    let missing: Vec<_> = names.filter(|name| !called.contains(*name)).collect();
-    assert_eq!(missing, NOT_DRAWN);
 }
