@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_relay::{TensorType, Type};
-use tenon_te::{Array, Bindings, DType, Element};
+use tenon_te::{Array, Bindings};
 
 use crate::host::{self, Program, Runner, Value};
 use crate::onnx::DemandCache;
 use crate::segment::Segment;
-use crate::{Cancel, Error, InputError, Model, Options, Port, Source};
+use crate::{Buffer, Cancel, Error, InputError, Model, Options, Port, Source};
 
 /// A compiled model. It can be called from many threads at once, which share its weights and code.
 /// Cloning is cheap, and dropping the last clone frees both.
@@ -163,31 +163,6 @@ impl Compiled {
             .map_err(|fault| fault.in_source(self.source.as_ref()))
     }
 }
-
-/// Memory that [`Compiled::run_into`] can write to: a `Vec`, an array or a mutable slice of elements.
-pub trait Buffer {
-    /// The type of its elements, and how many it holds.
-    fn room(&self) -> (DType, usize);
-    /// Copies the elements of `result`, which fits, to its start.
-    fn receive(&mut self, result: &Array) -> Result<(), Error>;
-}
-
-macro_rules! buffers {
-    ($([$($generics:tt)*] $buffer:ty),*) => {$(
-        impl<T: Element, $($generics)*> Buffer for $buffer {
-            fn room(&self) -> (DType, usize) {
-                (T::DTYPE, self.len())
-            }
-
-            fn receive(&mut self, result: &Array) -> Result<(), Error> {
-                self.iter_mut().zip(result.elements()?.iter()).for_each(|(to, from)| *to = *from);
-                Ok(())
-            }
-        }
-    )*};
-}
-
-buffers!([] Vec<T>, [] &mut [T], [const N: usize] [T; N]);
 
 impl fmt::Debug for Compiled {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

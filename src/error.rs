@@ -30,6 +30,9 @@ pub enum Error {
     /// A tensor could not be made or read.
     #[error(transparent)]
     Array(#[from] ArrayError),
+    /// A tensor expression is malformed, or a step of its schedule is illegal.
+    #[error(transparent)]
+    Schedule(#[from] tenon_te::ScheduleError),
     /// The run was stopped by its [`Cancel`](crate::Cancel).
     #[error("the run was cancelled")]
     Cancelled,

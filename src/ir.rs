@@ -15,8 +15,7 @@
 
 pub use tenon_relay::{
     Arm, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward, Builder,
-    Captures, Constructor, DataType, DataflowPattern, Definition, Element, Error, Example, Field,
-    Function, FunctionType, Fusion, Graph, Known, Module, Node, NodeId, NodeKind, Op, Operator,
-    Origin, Outcome, Pattern, Solver, Span, TypeError, attributes, keywords, limits, require,
-    resolve_axis,
+    Captures, Constructor, DataType, DataflowPattern, Definition, Error, Example, Field, Function,
+    FunctionType, Fusion, Graph, Module, Node, NodeId, NodeKind, Op, Operator, Origin, Outcome,
+    Pattern, Solver, Span, TypeError, attributes, keywords, limits, require, resolve_axis,
 };

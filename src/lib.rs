@@ -19,13 +19,22 @@
 //! | Run it, from any number of threads | [`Compiled`], [`Options`], [`Cancel`] |
 //! | Make and read tensors | [`Array`], [`files`] |
 //! | Build a program in Rust | [`Graph`], [`ops`] |
+//! | Write and schedule a kernel | [`te`] |
 //! | Add an operator or a pass | [`ir`], [`Registry`], [`testing`] |
+//! | Add a rewrite rule or a cost function | [`rules`] |
+//!
+//! What these pages show keeps working in every later release. Items that they hide, and the
+//! `tenon-*` crates underneath, may change.
+//!
+//! The features `cli` (the `tenon` command) and `ndarray` (conversions of [`Array`]) are on by
+//! default. The passes report their time as spans of the `tracing` crate.
 
 #![cfg_attr(
     not(feature = "cli"),
     allow(dead_code, unused_imports, reason = "some of it serves only the command")
 )]
 
+mod buffer;
 mod cancel;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -42,12 +51,15 @@ pub mod ops;
 mod options;
 #[cfg(feature = "cli")]
 mod random;
+pub mod rules;
 mod segment;
+pub mod te;
 pub mod testing;
 mod tuning;
 
+pub use buffer::Buffer;
 pub use cancel::Cancel;
-pub use compiled::{Buffer, Compiled};
+pub use compiled::Compiled;
 pub use error::{Diagnostics, Error, InputError, Source};
 pub use graph::{Expr, Graph, Operand, named};
 pub use model::{Model, Port};
@@ -57,3 +69,10 @@ pub use segment::Stage;
 pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
 pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, f16};
 pub use tuning::Tuning;
+
+/// The Rust in the manual is compiled and run with the examples of these pages.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/gradients.md")]
+#[doc = include_str!("../docs/schedules.md")]
+struct Manual;

@@ -1,6 +1,6 @@
 //! Built-in operators as Rust structs, for [`Graph::call`](crate::Graph::call) and for passes.
 //!
-//! An operator may gain attributes, so start from `new`, which takes those that have no default:
+//! The fields are Relay's attributes, and `new` takes those that have no default:
 //!
 //! ```
 //! use tenon::ops::{ConvKind, Convolution};

@@ -1,11 +1,14 @@
 //! How a model is compiled and run.
 
+use std::fmt;
 use std::sync::Arc;
 
-use tenon_te::Isa;
+use tenon_relay::passes::{CostFunction, Rule, estimated_time};
+use tenon_relay::{Op, TensorType};
+use tenon_te::{Isa, Target};
 
-use crate::Tuning;
 use crate::segment::Threads;
+use crate::{Error, Tuning};
 
 /// How much a program may be rewritten.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,7 +34,31 @@ pub enum Backend {
     Interpreter,
 }
 
+/// What the optimiser minimises.
+#[derive(Clone)]
+pub(crate) struct Cost(pub Arc<CostFunction>);
+
+impl Default for Cost {
+    fn default() -> Self {
+        Self(Arc::new(estimated_time))
+    }
+}
+
+impl fmt::Debug for Cost {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Cost")
+    }
+}
+
 /// Settings for [`Model::compile`](crate::Model::compile). The default is the fastest.
+///
+/// ```
+/// use tenon::{Isa, OptLevel, Options};
+///
+/// let options = Options::new().opt(OptLevel::Exact).isa(Isa::Portable).threads(1);
+/// assert_eq!(options.target()?.lanes(), 4);
+/// # Ok::<(), tenon::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub(crate) level: OptLevel,
@@ -41,6 +68,8 @@ pub struct Options {
     pub(crate) threads: Threads,
     pub(crate) seed: u64,
     pub(crate) tuning: Arc<Tuning>,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) cost: Cost,
 }
 
 impl Options {
@@ -84,5 +113,35 @@ impl Options {
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Gives the optimiser one more [rule](crate::rules).
+    #[must_use]
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule.expanding());
+        self
+    }
+
+    /// Has the optimiser price a call by `cost` of its operator, its operands' types and its
+    /// results' types, instead of by [`estimated_time`]. NaN and negative prices count as 0.
+    #[must_use]
+    pub fn cost(
+        self,
+        cost: impl Fn(&Op, &[TensorType], &[TensorType], &Target) -> f64 + Send + Sync + 'static,
+    ) -> Self {
+        // Prices are added and subtracted, so they must stay finite.
+        const DEAREST: f64 = 1e15;
+        let bounded =
+            move |op: &Op, operands: &[TensorType], results: &[TensorType], target: &Target| {
+                let price = cost(op, operands, results, target);
+                if price > 0.0 { price.min(DEAREST) } else { 0.0 }
+            };
+        Self { cost: Cost(Arc::new(bounded)), ..self }
+    }
+
+    /// The processor that these options compile for. It is an error if this one lacks the
+    /// instruction set.
+    pub fn target(&self) -> Result<Target, Error> {
+        crate::segment::target(self)
     }
 }

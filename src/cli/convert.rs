@@ -18,10 +18,10 @@ pub(super) fn convert(model: &Model, text_path: &Path) -> Outcome {
         )));
     }
     let (module, weights) = with_weights_as_parameters(model.module());
+    let text = text::with_metadata(&module);
+    let draft = files::Draft::new(text_path, |out| out.write_all(text.as_bytes()))?;
     files::write_safetensors(&weights_path, &weights)?;
-    Ok(files::write_atomically(text_path, |out| {
-        out.write_all(text::with_metadata(&module).as_bytes())
-    })?)
+    Ok(draft.commit()?)
 }
 
 /// Short constants stay in the text, because shapes are computed from them.

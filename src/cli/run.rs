@@ -17,9 +17,11 @@ pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outc
     if let Some(folder) = folder {
         let unwritable = |source| FileError::Write { path: folder.to_owned(), source };
         std::fs::create_dir_all(folder).map_err(unwritable)?;
-        for (position, array) in results.iter().enumerate() {
-            files::write_npy(&folder.join(format!("out{position}.npy")), array)?;
-        }
+        // No result replaces an older one until all have been written.
+        let draft =
+            |(position, array)| files::draft_npy(&folder.join(format!("out{position}.npy")), array);
+        let drafts = results.iter().enumerate().map(draft).collect::<Result<Vec<_>, _>>()?;
+        drafts.into_iter().try_for_each(files::Draft::commit)?;
     }
     if results.is_empty() || results.len() != compiled.outputs().len() {
         return Ok(writeln!(out, "{}", values::abridged(&value))?);

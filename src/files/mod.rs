@@ -2,7 +2,18 @@
 //!
 //! Files are mapped, so a tensor whose stored form is also its form in memory is never copied.
 //! Every write goes to a temporary file that replaces its destination only once it is complete.
+//!
+//! ```
+//! use tenon::{Array, files};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let (path, array) = (folder.path().join("x.npy"), Array::vector(vec![1f32, 2.0]));
+//! files::write_npy(&path, &array)?;
+//! assert_eq!(files::read_npy(&path)?, array);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod draft;
 mod map;
 mod npy;
 mod params;
@@ -10,13 +21,13 @@ mod safetensors;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use tenon_te::Array;
 
-pub(crate) use map::map;
-pub(crate) use map::release_pages;
+pub(crate) use draft::{Draft, write_atomically};
+pub(crate) use map::{map, release_pages};
 
 /// A file that could not be read or written.
 #[derive(Debug, thiserror::Error)]
@@ -99,17 +110,23 @@ impl From<io::Error> for Malformed {
 }
 
 /// Reads a NumPy `.npy` file of any header version, byte order and axis order.
-pub fn read_npy(path: &Path) -> Result<Array, FileError> {
+pub fn read_npy(path: impl AsRef<Path>) -> Result<Array, FileError> {
+    let path = path.as_ref();
     npy::decode(map(path)?).map_err(|fault| fault.in_file(path, ".npy"))
 }
 
 /// Writes a NumPy `.npy` file.
-pub fn write_npy(path: &Path, array: &Array) -> Result<(), FileError> {
-    write_atomically(path, |out| npy::encode(array, out))
+pub fn write_npy(path: impl AsRef<Path>, array: &Array) -> Result<(), FileError> {
+    draft_npy(path.as_ref(), array)?.commit()
+}
+
+pub(crate) fn draft_npy(path: &Path, array: &Array) -> Result<Draft, FileError> {
+    Draft::new(path, |out| npy::encode(array, out))
 }
 
 /// Reads named tensors from a `.safetensors`, `.npz` or `.params` file, sorted by name.
-pub fn read_weights(path: &Path) -> Result<Vec<(String, Array)>, FileError> {
+pub fn read_weights(path: impl AsRef<Path>) -> Result<Vec<(String, Array)>, FileError> {
+    let path = path.as_ref();
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let (format, weights) = match extension.as_str() {
         "safetensors" => (".safetensors", safetensors::decode(map(path)?)),
@@ -123,25 +140,9 @@ pub fn read_weights(path: &Path) -> Result<Vec<(String, Array)>, FileError> {
 }
 
 /// Writes named tensors to a `.safetensors` file.
-pub fn write_safetensors(path: &Path, weights: &[(String, Array)]) -> Result<(), FileError> {
-    write_atomically(path, |out| safetensors::encode(weights, out))
-}
-
-/// Replaces the file at `path` with what `fill` writes. If anything fails, the old file stays.
-pub(crate) fn write_atomically(
-    path: &Path,
-    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+pub fn write_safetensors(
+    path: impl AsRef<Path>,
+    weights: &[(String, Array)],
 ) -> Result<(), FileError> {
-    let write = || {
-        // A rename is atomic only within one file system, so the draft goes beside its destination.
-        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-        let mut draft = tempfile::Builder::new()
-            .make_in(folder.unwrap_or(Path::new(".")), |path| std::fs::File::create_new(path))?;
-        let mut buffered = BufWriter::new(draft.as_file_mut());
-        fill(&mut buffered)?;
-        buffered.flush()?;
-        drop(buffered);
-        draft.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().map_err(|source| FileError::Write { path: path.to_owned(), source })
+    write_atomically(path.as_ref(), |out| safetensors::encode(weights, out))
 }

@@ -1,3 +1,5 @@
+use std::io::Write;
+
 use std::io::Cursor;
 
 use npyz::zip::write::FileOptions;

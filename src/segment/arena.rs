@@ -6,12 +6,12 @@ use bytes::Bytes;
 use tenon_codegen::{Buffer, Launch};
 use tenon_te::Bindings;
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Default)]
-pub(super) struct Arena {
+pub(crate) struct Arena {
     pub slots: Vec<Slot>,
     pub workspace: Buffer,
     /// The dimensions of the last run, and each kernel as it was bound to them.
@@ -20,7 +20,7 @@ pub(super) struct Arena {
 }
 
 #[derive(Default)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     pub buffer: Buffer,
     /// The bytes in use.
     pub length: usize,

@@ -271,7 +271,7 @@ impl Executable {
     }
 }
 
-fn array(
+pub(crate) fn array(
     dtype: te::DType,
     shape: &[Index],
     bytes: Bytes,

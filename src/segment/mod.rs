@@ -10,11 +10,13 @@ mod threads;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use arena::{Arena, Slot, lock};
 use executable::Purpose;
-pub(crate) use executable::{Executable, Observer, Step};
+pub(crate) use executable::{Executable, Observer, Step, array};
 use interpreted::Interpreted;
 pub(crate) use pipeline::{schedule, target};
 pub use stages::Stage;
+pub(crate) use stages::scheduled_text;
 use tenon_relay::Dataflow;
 use tenon_relay::passes::Choice;
 use tenon_te::{Array, Bindings};

@@ -32,9 +32,9 @@ pub(crate) fn optimized(
     let _span = tracing::info_span!("optimize").entered();
     let flow = fold(flow, SMALL_CONSTANT_BYTES, options)?;
     let mut rules = passes::built_in_rules();
+    rules.extend_from_slice(&options.rules);
     rules.retain(|rule| rule.keeps_rounding() || options.level == OptLevel::Full);
-    let (flow, explanation) =
-        passes::optimize(&flow, &rules, &passes::estimated_time, &target(options)?);
+    let (flow, explanation) = passes::optimize(&flow, &rules, &*options.cost.0, &target(options)?);
     Ok((passes::merge_siblings(flow)?, explanation))
 }
 

@@ -110,7 +110,7 @@ pub(crate) fn scheduled_text(
 fn dot(flow: &Dataflow, groups: &[passes::Group]) -> String {
     // In a label only the backslash and the quote are special.
     let escaped =
-        |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace(['\n', '\r'], " ");
+        |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace(char::is_control, " ");
     let mut text = "digraph {\n  node [shape=box]\n".to_owned();
     for (id, node) in flow.graph.iter().filter(|(_, node)| node.as_constant().is_none()) {
         let title = match &node.kind {

@@ -1,4 +1,4 @@
-//! The checks that tenon's own operators must pass, for use on anyone's.
+//! The checks that tenon's own operators and rules must pass, for use on anyone's.
 //!
 //! ```
 //! use tenon::{Registry, testing};
@@ -14,6 +14,7 @@ mod gradient;
 pub use compare::{Tolerance, compare};
 pub use examples::check_operator;
 pub use gradient::check_gradient;
+pub use tenon_relay::passes::{RuleFault, check_rule, check_rule_spares};
 
 use crate::{Error, Isa};
 

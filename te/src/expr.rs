@@ -156,6 +156,7 @@ impl Expr {
     }
 
     /// The bits, as `uint16`, of the `float16` nearest to this `float32`.
+    #[doc(hidden)]
     pub fn half_bits(&self) -> Expr {
         match self.kind() {
             ExprKind::FromHalfBits(bits) => bits.clone(),
@@ -251,6 +252,7 @@ impl Expr {
     }
 
     /// Every element that it reads.
+    #[doc(hidden)]
     pub fn reads(&self) -> Vec<(Tensor, Vec<Index>)> {
         let mut reads = Vec::new();
         self.visit(&mut |expr| {
@@ -262,6 +264,7 @@ impl Expr {
     }
 
     /// The variables that it mentions, sorted.
+    #[doc(hidden)]
     pub fn vars(&self) -> Vec<Var> {
         let mut vars = Vec::new();
         self.visit(&mut |expr| {
@@ -279,6 +282,7 @@ impl Expr {
     }
 
     /// Whether `var` is among its [`vars`](Self::vars).
+    #[doc(hidden)]
     pub fn mentions(&self, var: &Var) -> bool {
         self.vars().contains(var)
     }

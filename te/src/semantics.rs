@@ -358,6 +358,7 @@ impl Reducer {
 
     /// Takes one more term into the total.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn combine<T: Arithmetic>(self, total: T, term: T) -> T {
         match self.operation() {
             Some(op) => total.binary(op, term),
@@ -367,6 +368,7 @@ impl Reducer {
     }
 
     /// The operation that combines two terms. `MaxNumber` has none: it is a comparison and a choice.
+    #[doc(hidden)]
     pub fn operation(self) -> Option<BinaryOp> {
         match self {
             Reducer::Sum => Some(BinaryOp::Add),

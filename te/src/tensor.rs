@@ -107,6 +107,11 @@ impl Tensor {
         Expr::new(ExprKind::Read(self.clone(), coordinates.to_vec()), self.dtype().arithmetic())
     }
 
+    /// As [`at`](Self::at), for coordinates that are not in one slice: `x.read([&i[0], &r[0]])`.
+    pub fn read(&self, coordinates: impl IntoIterator<Item = impl Into<Index>>) -> Expr {
+        self.at(&coordinates.into_iter().map(Into::into).collect::<Vec<_>>())
+    }
+
     /// The element that broadcasting puts at `coordinates`, which may be of a higher rank.
     pub fn at_broadcast(&self, coordinates: &[Index]) -> Expr {
         let aligned = &coordinates[coordinates.len().saturating_sub(self.rank())..];

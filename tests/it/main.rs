@@ -1,9 +1,19 @@
 //! The tests of the public API and the command.
 
+mod command;
 mod endurance;
+mod examples;
+mod extending;
+mod gradients;
 mod guard_pages;
+mod language;
+mod limits;
+mod manual;
 mod onnx;
 mod operators;
 mod process;
 mod random;
+mod repl;
 mod saved_files;
+mod support;
+mod text;

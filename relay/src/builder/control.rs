@@ -62,6 +62,7 @@ impl Builder {
 impl Type {
     /// The type that covers both, with a new `?` wherever their extents differ. There is none if
     /// they differ in anything else.
+    #[doc(hidden)]
     pub fn join(&self, other: &Type) -> Option<Type> {
         match (self, other) {
             (Self::Tensor(a), Self::Tensor(b)) if a.dtype == b.dtype && a.rank() == b.rank() => {
@@ -83,6 +84,7 @@ impl Type {
 impl crate::FunctionType {
     /// The result of a call on arguments of these types. A symbol that is a parameter's dimension
     /// takes the argument's, and any other becomes a new `?`, since it may differ from call to call.
+    #[doc(hidden)]
     pub fn result_for(&self, arguments: &[Type]) -> Type {
         let mut actual = crate::Substitution::default();
         for (parameter, argument) in self.parameters.iter().zip(arguments) {

@@ -63,11 +63,13 @@ impl Builder {
 
     /// A builder that records only primitives, in canonical form. Operands whose dimensions are
     /// merely assumed equal are reshaped so that they are written the same.
+    #[doc(hidden)]
     pub fn expanding() -> Self {
         Self { mode: Mode::Expand, ..Self::default() }
     }
 
     /// A builder that starts with the nodes of `graph`, under the same ids.
+    #[doc(hidden)]
     pub fn continuing(graph: &Graph) -> Self {
         let mut b = Self::new();
         for (_, node) in graph.iter() {
@@ -106,11 +108,13 @@ impl Builder {
     }
 
     /// What the calls so far have assumed about symbolic dimensions.
+    #[doc(hidden)]
     pub fn assumptions(&self) -> &[Assumption] {
         &self.assumptions
     }
 
     /// Appends a node of a given type, unchecked. This is for passes that copy a typed graph.
+    #[doc(hidden)]
     pub fn push(&mut self, kind: NodeKind, ty: Type) -> NodeId {
         let known = match &kind {
             NodeKind::Constant(array) => Known::of(array).into_iter().map(Some).collect(),
@@ -244,6 +248,7 @@ impl Builder {
     }
 
     /// Records something that the call being built relies on, to be checked when it runs.
+    #[doc(hidden)]
     pub fn assume(&mut self, condition: Condition) {
         let operator = self.outermost.unwrap_or("assumption");
         self.assumptions.push(Assumption { condition, operator, origin: self.origin.clone() });
@@ -287,12 +292,14 @@ impl Builder {
     }
 
     /// What is known of the elements of a small tensor.
+    #[doc(hidden)]
     pub fn known(&self, id: NodeId) -> Option<&Known> {
         self.ty(id).as_tensor()?;
         self.known[id.index()].first()?.as_ref()
     }
 
     /// States what is known of a tensor that is computed elsewhere, and gives the node to use for it.
+    #[doc(hidden)]
     pub fn with_known(&mut self, id: NodeId, value: Known) -> NodeId {
         self.literal(&value).unwrap_or_else(|| {
             self.known[id.index()] = vec![Some(value)];
@@ -306,6 +313,7 @@ impl Builder {
     }
 
     /// The integers in an operand that [`Operator::demands`](crate::Operator::demands) lists.
+    #[doc(hidden)]
     pub fn demanded(&self, operands: &[NodeId], operand: usize) -> Result<Vec<i64>, TypeError> {
         let array = self.value(operands[operand]).ok_or(TypeError::ValueNeeded { operand })?;
         Ok(array.scalars().map(Scalar::to_i64).collect())
@@ -333,6 +341,7 @@ impl Builder {
 
     /// The value of a one-element integer tensor as a dimension. Unless it is known already, this
     /// is a new symbol, which gets its value when the program runs. A negative one is an error.
+    #[doc(hidden)]
     pub fn read_dimension(&mut self, value: NodeId) -> Result<Dim, Error> {
         if let Some([known]) = self.known(value).and_then(Known::dims).as_deref() {
             require!(known.as_const().is_none_or(|n| n >= 0), "an extent cannot be {known}");
@@ -362,6 +371,7 @@ impl Builder {
     }
 
     /// `module` with a new `@main`. The builder must be [continuing](Self::continuing) its graph.
+    #[doc(hidden)]
     pub fn finish_in(self, module: &Module, parameters: &[NodeId], result: NodeId) -> Module {
         let mut finished = self.finish(parameters, result);
         finished.functions =
@@ -370,11 +380,13 @@ impl Builder {
     }
 
     /// The straight-line program from `parameters` to `results`, without the nodes it does not use.
+    #[doc(hidden)]
     pub fn finish_dataflow(&self, parameters: &[NodeId], results: &[NodeId]) -> Dataflow {
         Dataflow::extract(&self.graph, parameters, results)
     }
 
     /// Every node that was built.
+    #[doc(hidden)]
     pub fn into_graph(self) -> Graph {
         self.graph
     }

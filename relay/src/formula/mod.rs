@@ -48,6 +48,7 @@ type Built = Result<Option<NodeId>, Error>;
 
 impl Builder {
     /// Builds what `write` makes of `N` operands. The result is in the form that an expansion returns.
+    #[doc(hidden)]
     pub fn formula<const N: usize>(
         &mut self,
         operands: &[NodeId],
@@ -57,6 +58,7 @@ impl Builder {
     }
 
     /// As [`formula`](Self::formula), for a closure that can fail by itself.
+    #[doc(hidden)]
     pub fn try_formula<const N: usize>(
         &mut self,
         operands: &[NodeId],
@@ -73,6 +75,7 @@ impl Builder {
     }
 
     /// Builds a gradient rule from the call's `N` operands, its result and the result's gradient.
+    #[doc(hidden)]
     pub fn gradient_formula<const N: usize>(
         &mut self,
         call: Backward,

@@ -99,6 +99,7 @@ impl Pattern {
 
 /// One case of a `match`.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Arm {
     /// What the case accepts.
     pub pattern: Pattern,
@@ -183,6 +184,7 @@ impl NodeKind {
     }
 
     /// The same node with every operand and binder replaced.
+    #[doc(hidden)]
     pub fn map(&self, change: &mut dyn FnMut(NodeId) -> NodeId) -> Self {
         let mut all = |ids: &[NodeId]| ids.iter().map(|&id| change(id)).collect::<Vec<_>>();
         match self {
@@ -282,6 +284,7 @@ pub struct Graph {
 
 impl Graph {
     /// Appends a node whose type is already known. [`Builder`](crate::Builder) works types out.
+    #[doc(hidden)]
     pub fn push(&mut self, kind: NodeKind, ty: Type, origin: Origin) -> NodeId {
         let id = NodeId(self.nodes.len() as u32);
         let mut used: &[Var] = &[];
@@ -342,12 +345,14 @@ impl Graph {
     }
 
     /// The node that gives `symbol` its value: the first to mention it.
+    #[doc(hidden)]
     pub fn definition(&self, symbol: &Var) -> Option<NodeId> {
         self.definitions.get(symbol).copied()
     }
 
     /// What must be evaluated before `id`: its operands, then the nodes that give a value to the
     /// symbols in its attributes.
+    #[doc(hidden)]
     pub fn dependencies(&self, id: NodeId) -> SmallVec<[NodeId; 4]> {
         let mut all = self[id].kind.operands();
         all.extend(self.symbol_edges.get(&id).into_iter().flatten().copied());

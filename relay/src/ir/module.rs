@@ -9,6 +9,7 @@ use crate::{Function, Graph, NodeId, NodeKind, Type};
 
 /// One way to make a value of a data type.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Constructor {
     /// Its name, which is unique in the module.
     pub name: Arc<str>,
@@ -18,6 +19,7 @@ pub struct Constructor {
 
 /// A declared data type.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct DataType {
     /// Its type parameters.
     pub parameters: Vec<Arc<str>>,
@@ -51,6 +53,7 @@ impl Module {
     }
 
     /// The functions that `roots` can reach, each after those it names unless they name it back.
+    #[doc(hidden)]
     pub fn callees_first<'a>(&self, roots: impl IntoIterator<Item = &'a str>) -> Vec<Arc<str>> {
         let (mut order, mut entered) = (Vec::new(), FxHashSet::default());
         let mut stack: Vec<(Arc<str>, bool)> =

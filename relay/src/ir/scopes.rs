@@ -40,6 +40,7 @@ pub struct Scopes<'a> {
 
 impl NodeKind {
     /// Whether the node is a value by itself, which is never computed or captured.
+    #[doc(hidden)]
     pub fn is_immediate(&self) -> bool {
         matches!(self, Self::Constant(_) | Self::Global(_) | Self::Constructor(_))
     }

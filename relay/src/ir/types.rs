@@ -148,6 +148,7 @@ impl TensorType {
 
 /// The type of a function.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct FunctionType {
     /// The names that each call may replace by types of its own.
     pub type_parameters: Vec<Arc<str>>,
@@ -222,11 +223,13 @@ impl Type {
     }
 
     /// Whether `test` holds for this type or one inside it.
+    #[doc(hidden)]
     pub fn any(&self, test: &mut dyn FnMut(&Type) -> bool) -> bool {
         test(self) || self.parts().any(|part| part.any(test))
     }
 
     /// This type with `change` applied to each type directly inside it.
+    #[doc(hidden)]
     pub fn map_parts(&self, change: &mut dyn FnMut(&Type) -> Type) -> Type {
         match self {
             Self::Tuple(fields) => Self::Tuple(fields.iter().map(change).collect()),
@@ -244,6 +247,7 @@ impl Type {
     }
 
     /// This type with `change` applied to every dimension.
+    #[doc(hidden)]
     pub fn map_dims(&self, change: &mut dyn FnMut(&Dim) -> Dim) -> Type {
         match self {
             Self::Tensor(tensor) => {
@@ -254,6 +258,7 @@ impl Type {
     }
 
     /// This type with symbols replaced.
+    #[doc(hidden)]
     pub fn substitute(&self, substitution: &Substitution) -> Type {
         if substitution.is_empty() {
             return self.clone();
@@ -271,6 +276,7 @@ impl Type {
     }
 
     /// The symbols in this type's tensors, in order and with repeats.
+    #[doc(hidden)]
     pub fn symbols(&self) -> Vec<Var> {
         self.tensors().iter().flat_map(|tensor| &tensor.shape).flat_map(Dim::vars).collect()
     }

@@ -437,12 +437,12 @@ macro_rules! attributes {
 #[macro_export]
 macro_rules! keywords {
     (
-        $(#[doc = $doc:literal])*
+        $(#[$attribute:meta])*
         $vis:vis enum $name:ident {
             $($(#[doc = $variant_doc:literal])* $variant:ident = $text:literal $(| $alias:literal)*),* $(,)?
         }
     ) => {
-        $(#[doc = $doc])*
+        $(#[$attribute])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         $vis enum $name {
             $($(#[doc = $variant_doc])* #[doc = concat!(" Written `", $text, "`.")] $variant,)*

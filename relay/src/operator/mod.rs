@@ -82,6 +82,7 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
 
     /// Builds a faster way to the same value on the selection's target, usually another operator
     /// over packed operands, or gives `None` to keep the compute.
+    #[doc(hidden)]
     fn implement(&self, _: &mut Selection, _operands: &[NodeId]) -> Result<Option<NodeId>, Error> {
         Ok(None)
     }
@@ -93,11 +94,13 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
     }
 
     /// Whether a contraction is as fast when it reads this operand through a transpose or a slice.
+    #[doc(hidden)]
     fn reads_through_views(&self, _operand: usize) -> bool {
         false
     }
 
     /// The arithmetic instructions of a call, if counting those of its compute would not do.
+    #[doc(hidden)]
     fn operations(&self, _operands: &[TensorType]) -> Option<f64> {
         None
     }
@@ -115,6 +118,7 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
 
     /// The operands whose values [`expand`](Self::expand) needs, because they decide an axis or a
     /// rank. The call is compiled again for each value that they take.
+    #[doc(hidden)]
     fn demands(&self) -> Range<usize> {
         0..0
     }
@@ -125,11 +129,13 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
     }
 
     /// Whether equal calls may give different values, so that they are never folded or merged.
+    #[doc(hidden)]
     fn is_random(&self) -> bool {
         false
     }
 
     /// Whether the result is the operand's bytes under another shape.
+    #[doc(hidden)]
     fn is_view(&self) -> bool {
         false
     }
@@ -181,11 +187,13 @@ impl Op {
     }
 
     /// The dimension symbols in the attributes.
+    #[doc(hidden)]
     pub fn symbols(&self) -> &[Var] {
         &self.0.symbols
     }
 
     /// The same operator with symbols in its attributes replaced.
+    #[doc(hidden)]
     pub fn substitute(&self, substitution: &Substitution) -> Self {
         if self.symbols().iter().all(|symbol| substitution.get(symbol).is_none()) {
             return self.clone();

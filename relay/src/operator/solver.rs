@@ -161,6 +161,7 @@ impl<'a> Solver<'a> {
     }
 
     /// What is known of the elements of a small operand.
+    #[doc(hidden)]
     pub fn known(&self, operand: usize) -> Option<&'a Known> {
         self.values.get(operand).copied().flatten()
     }
@@ -311,6 +312,7 @@ fn vagueness(dim: &Dim) -> (bool, bool, bool) {
 
 impl TensorType {
     /// Refuses negative extents, and tensors past the [limits](crate::limits).
+    #[doc(hidden)]
     pub fn check_limits(&self) -> Result<(), TypeError> {
         if self.rank() > MAX_RANK {
             return Err(TypeError::limit(format!("a rank of {}", self.rank()), MAX_RANK));

@@ -1,6 +1,17 @@
 //! The built-in operators. Each file holds an operator or a family, with all that there is to say
 //! about it: attributes, relation, compute or expansion, gradient, documentation and examples.
 
+/// Exports what each of these modules defines, and registers its operators.
+macro_rules! operators {
+    ($($module:ident,)*) => {
+        $(pub use $module::*;)*
+
+        pub(crate) fn register(registry: &mut crate::Registry) {
+            $($module::register(registry);)*
+        }
+    };
+}
+
 mod block_matmul;
 mod elementwise;
 mod nn;
@@ -12,24 +23,14 @@ mod resize;
 mod sequential;
 mod shape;
 
-pub use block_matmul::*;
-pub use elementwise::*;
-pub use nn::*;
-pub use qnn::*;
-pub use random::*;
-pub use reduce::*;
-pub use resize::*;
-pub use sequential::*;
-pub use shape::*;
-
-pub(crate) fn register(registry: &mut crate::Registry) {
-    block_matmul::register(registry);
-    elementwise::register(registry);
-    nn::register(registry);
-    qnn::register(registry);
-    random::register(registry);
-    resize::register(registry);
-    sequential::register(registry);
-    reduce::register(registry);
-    shape::register(registry);
+operators! {
+    block_matmul,
+    elementwise,
+    nn,
+    qnn,
+    random,
+    reduce,
+    resize,
+    sequential,
+    shape,
 }

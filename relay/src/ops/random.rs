@@ -85,6 +85,7 @@ impl Operator for Random {
 
 impl Module {
     /// The module with `seed` in each random operator that has none of its own.
+    #[doc(hidden)]
     pub fn seeded(&self, seed: i64) -> Module {
         let mut graph = Graph::default();
         for (_, node) in self.graph.iter() {

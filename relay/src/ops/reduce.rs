@@ -47,6 +47,7 @@ impl Reduced {
 
 keywords! {
     /// The ways to combine elements.
+    #[non_exhaustive]
     pub enum ReduceKind {
         /// The sum, in the element type of x. The sum of nothing is 0.
         Sum = "sum",
@@ -184,6 +185,7 @@ impl Operator for Reduce {
 
 keywords! {
     /// Which extreme to find.
+    #[non_exhaustive]
     pub enum ArgKind {
         /// The position of the greatest element. NaN counts as greatest. Several axes give a flat
         /// index.

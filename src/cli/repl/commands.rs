@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use tenon_relay::{TensorType, nearest_name};
 
+use super::schedule::schedule;
 use super::session::{Session, result_type};
 use crate::cli::{Failure, Outcome, values};
 use crate::host::Value;
+use crate::segment::scheduled_text;
 use crate::{Isa, Model, OptLevel, Options, Stage, files};
 
 pub(super) struct Command {
@@ -30,8 +32,15 @@ const fn command(
 
 pub(super) const COMMANDS: &[Command] = &[
     command(":type", "EXPR", "the type, without running", show_type),
-    command(":show", "STAGE EXPR", "a stage of compilation, as `tenon show` prints it", show),
-    command(":time", "EXPR", "how long it takes to compile and to run", time),
+    command(":show", "STAGE [EXPR]", "a stage of compilation, as `tenon show` prints it", show),
+    command(":time", "[EXPR]", "how long it takes to compile and to run", time),
+    command(":explain", "EXPR", "the rewrite rules that shape it", explain),
+    command(
+        ":schedule",
+        "[EXPR] [STEPS]",
+        "its naive loops under these steps, or more steps",
+        schedule,
+    ),
     command(":grad", "EXPR %name", "the gradient of the sum of its float elements", gradient),
     command(":load", "[%name] FILE", "a model's functions, or a .npy file as a binding", load),
     command(":save", "%name FILE.npy", "writes a tensor", save),
@@ -98,11 +107,25 @@ fn show(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outcome 
         let stages: Vec<_> = stages.map(|stage| stage.get_name().to_owned()).collect();
         refusal(format!("the stage must be one of {}", stages.join(", ")))
     })?;
-    Ok(write!(out, "{}", session.model(expression)?.show(stage, &session.options)?)?)
+    let model = session.model_or_scheduled(expression)?;
+    let text = match session.schedule_of(&model) {
+        Some(own) if stage == Stage::Te => own.computation.to_string(),
+        Some(own) if stage > Stage::Te => {
+            scheduled_text(&own.schedule, stage, &session.options.target()?)
+                .map_err(|fault| refusal(fault.to_string()))?
+        }
+        _ => model.show(stage, &session.options)?,
+    };
+    Ok(write!(out, "{text}")?)
+}
+
+fn explain(session: &mut Session, expression: &str, out: &mut dyn Write) -> Outcome {
+    let explanations = session.model(expression)?.explain(&session.options)?;
+    Ok(explanations.iter().try_for_each(|explanation| write!(out, "{explanation}"))?)
 }
 
 fn time(session: &mut Session, expression: &str, out: &mut dyn Write) -> Outcome {
-    let (model, start) = (session.model(expression)?, Instant::now());
+    let (model, start) = (session.model_or_scheduled(expression)?, Instant::now());
     let ready = session.compile(&model)?;
     let (compiling, start) = (start.elapsed(), Instant::now());
     let mut runs = Vec::new();

@@ -2,6 +2,7 @@
 
 mod commands;
 mod completion;
+mod schedule;
 mod session;
 
 use std::io::{self, BufRead, IsTerminal, Write};

@@ -8,9 +8,12 @@ use tenon_relay::text::{self, ENTRY, ItemKind, Surroundings};
 use tenon_relay::{Builder, Module, NodeKind, Registry, TensorType, Type};
 
 use super::commands::COMMANDS;
+use super::schedule::Scheduled;
 use crate::cli::{Failure, Outcome, values};
 use crate::host::{self, Program, Tag, Value};
-use crate::{Cancel, Error, Model, Options, Source};
+use crate::segment::Segment;
+use crate::te::Kernel;
+use crate::{Array, Backend, Cancel, Error, Model, Options, Source};
 
 pub(super) struct Session {
     pub registry: Registry,
@@ -20,6 +23,7 @@ pub(super) struct Session {
     /// The text of the definitions, which their nodes' places refer to.
     transcript: String,
     pub bindings: BTreeMap<String, (Type, Value)>,
+    pub scheduled: Option<Scheduled>,
     pub cancel: Cancel,
     pub has_quit: bool,
 }
@@ -29,6 +33,8 @@ pub(super) struct Ready {
     main: Value,
     arguments: Vec<Value>,
     model: Model,
+    /// What `:schedule` has put in place of its one segment, and that kernel's last inputs.
+    scheduled: Option<(Kernel, Vec<Array>)>,
 }
 
 impl Session {
@@ -39,6 +45,7 @@ impl Session {
             definitions: Module::default(),
             transcript: String::new(),
             bindings: BTreeMap::new(),
+            scheduled: None,
             cancel: Cancel::new(),
             has_quit: false,
         }
@@ -106,8 +113,14 @@ impl Session {
     }
 
     pub(super) fn compile(&self, model: &Model) -> Result<Ready, Error> {
-        let seeded = model.seeded(&self.options);
-        let program = Program::new(&seeded.specialized(), &self.options)
+        let kernel = |own: &Scheduled| {
+            Kernel::compile(&own.schedule, &self.options).map(|code| (code, own.constants.clone()))
+        };
+        let scheduled = self.schedule_of(model).map(kernel).transpose()?;
+        // The segment that a schedule replaces needs no machine code.
+        let backend = if scheduled.is_some() { Backend::Interpreter } else { self.options.backend };
+        let options = self.options.clone().backend(backend);
+        let program = Program::new(&model.seeded(&options).specialized(), &options)
             .map_err(|fault| model.locate(fault))?;
         program.compile_regions().map_err(|fault| model.locate(fault))?;
         let module = model.module();
@@ -121,11 +134,15 @@ impl Session {
             .map(value)
             .collect::<Result<_, _>>()?;
         let main = Arc::new(program).global("main").expect("an expression's model has a @main");
-        Ok(Ready { main, arguments, model: model.clone() })
+        Ok(Ready { main, arguments, model: model.clone(), scheduled })
     }
 
     pub(super) fn run(&self, ready: &Ready) -> Result<Value, Error> {
-        host::call(&ready.main, ready.arguments.clone(), &self.cancel.runner(), &self.cancel)
+        let runner = |segment: &Segment, inputs: &[Array], bindings: &_| match &ready.scheduled {
+            Some((kernel, constants)) => kernel.run(&[inputs, constants].concat()),
+            None => self.cancel.runner()(segment, inputs, bindings),
+        };
+        host::call(&ready.main, ready.arguments.clone(), &runner, &self.cancel)
             .map_err(|fault| ready.model.locate(fault))
     }
 

@@ -186,6 +186,7 @@ impl Index {
     }
 
     /// The variable, if this is nothing else.
+    #[doc(hidden)]
     pub fn as_var(&self) -> Option<&Var> {
         match self.as_atom()? {
             Atom::Var(var) => Some(var),
@@ -217,11 +218,13 @@ impl Index {
 
     /// The value under `bindings`. There is none if a variable is unbound, a divisor is not
     /// positive, the arithmetic overflows, or data would have to be read.
+    #[doc(hidden)]
     pub fn eval(&self, bindings: &Bindings) -> Option<i64> {
         self.eval_with(&|var| bindings.get(var))
     }
 
     /// As [`eval`](Self::eval), with the values from a function.
+    #[doc(hidden)]
     pub fn eval_with(&self, value_of: &dyn Fn(&Var) -> Option<i64>) -> Option<i64> {
         self.terms().iter().try_fold(self.constant, |sum, term| {
             let product = term.factors.iter().try_fold(term.coefficient, |product, atom| {
@@ -239,6 +242,7 @@ impl Index {
 
     /// Replaces the variables for which `replacement` has a value, and simplifies. Lookups are left
     /// alone; a [`Rewriter`](crate::Rewriter) enters them too.
+    #[doc(hidden)]
     pub fn substitute(&self, replacement: &dyn Fn(&Var) -> Option<Index>) -> Index {
         let changed = self.map_leaves(&mut |atom| match atom {
             Atom::Var(var) => replacement(var),
@@ -287,6 +291,7 @@ impl Index {
     }
 
     /// The variables that it mentions, inside lookups too, sorted.
+    #[doc(hidden)]
     pub fn vars(&self) -> Vec<Var> {
         let mut vars = Vec::new();
         self.visit_atoms(&mut |atom| match atom {
@@ -302,11 +307,13 @@ impl Index {
     }
 
     /// Whether `var` is among its [`vars`](Self::vars).
+    #[doc(hidden)]
     pub fn mentions(&self, var: &Var) -> bool {
         self.terms().iter().flat_map(|term| &term.factors).any(|atom| atom.mentions(var))
     }
 
     /// Whether it holds a [lookup](Self::lookup).
+    #[doc(hidden)]
     pub fn reads_data(&self) -> bool {
         let mut reads = false;
         self.visit_atoms(&mut |atom| reads |= matches!(atom, Atom::Lookup(_)));
@@ -314,11 +321,13 @@ impl Index {
     }
 
     /// This with `value` in place of `var`.
+    #[doc(hidden)]
     pub fn with(&self, var: &Var, value: &Index) -> Index {
         self.substitute(&|own| (own == var).then(|| value.clone()))
     }
 
     /// Writes this as `stride * var + rest`, where neither part mentions `var`.
+    #[doc(hidden)]
     pub fn linear_in(&self, var: &Var) -> Option<(Index, Index)> {
         let (stride, rest) = self.split_on(&Atom::Var(var.clone()));
         (!stride.mentions(var) && !rest.mentions(var)).then_some((stride, rest))

@@ -10,11 +10,13 @@ const FUEL: u32 = 200;
 
 impl Index {
     /// Whether this is provably at least 0. `false` means "not known".
+    #[doc(hidden)]
     pub fn is_nonnegative(&self) -> bool {
         prove(self, &mut { FUEL })
     }
 
     /// As [`is_nonnegative`](Self::is_nonnegative), given that each of `facts` is at least 0.
+    #[doc(hidden)]
     pub fn is_nonnegative_given(&self, facts: &[Index]) -> bool {
         let vars = self.vars();
         self.is_nonnegative()
@@ -35,6 +37,7 @@ impl Index {
     }
 
     /// A number that this provably never exceeds.
+    #[doc(hidden)]
     pub fn upper_bound(&self) -> Option<i64> {
         self.range().1
     }

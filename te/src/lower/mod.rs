@@ -93,6 +93,7 @@ impl LoopProgram {
 
 impl Schedule {
     /// The loop nests that the steps describe.
+    #[doc(hidden)]
     pub fn lower(&self) -> Result<LoopProgram, ScheduleError> {
         let mut phases: Vec<Vec<Stmt>> = Vec::new();
         let mut temporaries = Vec::new();

@@ -234,12 +234,14 @@ impl Schedule {
     }
 
     /// Roughly the instructions for one element of a stage, or for one term of it.
+    #[doc(hidden)]
     pub fn operations(&self, stage: &str) -> usize {
         let compute = self.find(stage).ok().and_then(|position| self.stages[position].compute());
         compute.map_or(0, |compute| crate::schedules::operations(&compute.body))
     }
 
     /// The steps applied so far.
+    #[doc(hidden)]
     pub fn steps(&self) -> &[Step] {
         &self.steps
     }
@@ -250,6 +252,7 @@ impl Schedule {
     }
 
     /// Applies a step. An illegal one changes nothing.
+    #[doc(hidden)]
     pub fn apply(&mut self, step: Step) -> Result<(), ScheduleError> {
         let before = self.stages.clone();
         let applied = self.change(&step).and_then(|()| self.check_nesting());

@@ -7,6 +7,7 @@ use crate::ops::prelude::*;
 
 keywords! {
     /// The functions of two elements.
+    #[non_exhaustive]
     pub enum BinaryKind {
         /// `a + b`. Integers wrap.
         Add = "add",

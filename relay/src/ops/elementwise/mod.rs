@@ -8,20 +8,12 @@ mod nan_to_num;
 mod select;
 mod unary;
 
-pub use annotation::*;
-pub use binary::*;
-pub use cast::*;
-pub use clip::*;
-pub use nan_to_num::*;
-pub use select::*;
-pub use unary::*;
-
-pub(super) fn register(registry: &mut crate::Registry) {
-    annotation::register(registry);
-    binary::register(registry);
-    cast::register(registry);
-    clip::register(registry);
-    nan_to_num::register(registry);
-    select::register(registry);
-    unary::register(registry);
+operators! {
+    annotation,
+    binary,
+    cast,
+    clip,
+    nan_to_num,
+    select,
+    unary,
 }

@@ -9,6 +9,7 @@ use crate::ops::prelude::*;
 
 keywords! {
     /// The functions of one element.
+    #[non_exhaustive]
     pub enum UnaryKind {
         /// `-x`. Integers wrap.
         Negative = "negative",

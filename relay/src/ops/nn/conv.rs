@@ -9,6 +9,7 @@ use crate::ops::prelude::*;
 
 keywords! {
     /// The number of axes that a convolution slides along.
+    #[non_exhaustive]
     pub enum ConvKind { Conv1d = "nn.conv1d", Conv2d = "nn.conv2d", Conv3d = "nn.conv3d" }
 }
 
@@ -66,6 +67,7 @@ pub struct ConvGeometry {
 
 impl Convolution {
     /// A convolution of channels-first operands, with one of `windows` for each spatial axis.
+    #[doc(hidden)]
     pub fn sliding(windows: &[Window], groups: i64) -> Result<Self, TypeError> {
         let kind = ConvKind::ALL.iter().find(|kind| kind.rank() == windows.len());
         let kind =
@@ -80,6 +82,7 @@ impl Convolution {
     }
 
     /// Resolves the attributes for operands of these stored shapes, which passed the relation.
+    #[doc(hidden)]
     pub fn geometry(&self, x: &[Dim], weight: &[Dim]) -> Result<ConvGeometry, TypeError> {
         let rank = self.kind.rank();
         let (data, kernel) = (Layout::of_data(&self.data_layout, rank)?, self.kernel_layout()?);

@@ -10,6 +10,7 @@ use crate::ops::prelude::*;
 
 keywords! {
     /// The number of axes that a transposed convolution spreads along.
+    #[non_exhaustive]
     pub enum ConvTransposeKind {
         Conv1d = "nn.conv1d_transpose",
         Conv2d = "nn.conv2d_transpose",
@@ -48,6 +49,7 @@ attributes! {
 
 impl ConvTranspose {
     /// A transposed convolution of channels-first operands.
+    #[doc(hidden)]
     pub fn spreading(
         windows: &[Window],
         output_padding: &[Dim],
@@ -75,6 +77,7 @@ impl ConvTranspose {
     }
 
     /// One window for each spatial axis of a weight of this logical shape.
+    #[doc(hidden)]
     pub fn windows(&self, kernel_shape: &[Dim]) -> Result<Vec<Window>, TypeError> {
         Window::for_each_axis(&kernel_shape[2..], &self.strides, &self.dilation, &self.padding)
     }

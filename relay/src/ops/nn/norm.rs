@@ -76,6 +76,7 @@ attributes! {
 
 impl LayerNorm {
     /// Normalises the last axis of `x`, with no scale and no shift.
+    #[doc(hidden)]
     pub fn standardize(x: Value<'_>, epsilon: f64) -> Value<'_> {
         let vector = |value| x.like(value).broadcast_to(&[x.dim(-1)]);
         x.apply_with(Self { epsilon, ..Self::new() }, &[vector(1.0), vector(0.0)])

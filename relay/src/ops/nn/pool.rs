@@ -8,6 +8,7 @@ use crate::ops::prelude::*;
 
 keywords! {
     /// What a pool takes from each window, and over how many axes.
+    #[non_exhaustive]
     pub enum PoolKind {
         Max1d = "nn.max_pool1d",
         Max2d = "nn.max_pool2d",
@@ -20,6 +21,7 @@ keywords! {
 
 impl PoolKind {
     /// The pool over `rank` axes that takes the maximum, or else the average.
+    #[doc(hidden)]
     pub fn of(maximum: bool, rank: usize) -> Result<Self, TypeError> {
         let found = Self::ALL.iter().find(|kind| kind.is_max() == maximum && kind.rank() == rank);
         found.copied().ok_or_else(|| TypeError::invalid("a pool has one to three spatial axes"))
@@ -158,6 +160,7 @@ impl Sliding {
 
 impl Pool {
     /// A pool of channels-first data, with one of `windows` for each spatial axis.
+    #[doc(hidden)]
     pub fn sliding(kind: PoolKind, windows: &[Window]) -> Self {
         let (strides, dilation, padding) = Window::attributes(windows);
         let sizes = windows.iter().map(|window| window.size.clone()).collect();
@@ -165,6 +168,7 @@ impl Pool {
     }
 
     /// One window for each spatial axis.
+    #[doc(hidden)]
     pub fn windows(&self) -> Result<Vec<Window>, TypeError> {
         let sizes = per_axis("pool_size", &self.pool_size, self.kind.rank(), Dim::ONE)?;
         Window::for_each_axis(&sizes, &self.strides, &self.dilation, &self.padding)

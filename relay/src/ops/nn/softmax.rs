@@ -45,6 +45,7 @@ impl RowTotals {
 
 keywords! {
     /// The forms of softmax.
+    #[non_exhaustive]
     pub enum SoftmaxKind {
         /// `exp(x) / sum(exp(x))` along an axis. The maximum is subtracted first, so nothing overflows.
         Softmax = "nn.softmax",

@@ -10,14 +10,16 @@ mod suppression;
 
 use tenon_te::{self as te, Expr, Index, Nest};
 
-pub use determinant::Determinant;
-pub use nonzero::{Argwhere, TruePositions};
-pub use scan::{Scan, ScanKind};
-pub use scatter::{ScatterElements, ScatterMode, ScatterNd};
-pub use sort::{Sort, SortKind, TopK, TopKResult};
-pub use suppression::{NonMaxSuppression, SuppressOverlaps};
+use crate::Dim;
 
-use crate::{Dim, Registry};
+operators! {
+    determinant,
+    nonzero,
+    scan,
+    scatter,
+    sort,
+    suppression,
+}
 
 /// The coordinates of the element at `position` on one line.
 type Line<'a> = &'a dyn Fn(Index) -> Vec<Index>;
@@ -54,13 +56,4 @@ impl Counter {
     fn advance(&self, nest: &mut Nest) {
         self.set(nest, self.value() + 1);
     }
-}
-
-pub(super) fn register(registry: &mut Registry) {
-    determinant::register(registry);
-    nonzero::register(registry);
-    scan::register(registry);
-    scatter::register(registry);
-    sort::register(registry);
-    suppression::register(registry);
 }

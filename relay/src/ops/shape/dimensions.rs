@@ -157,6 +157,7 @@ impl Operator for Measure {
 
 impl Solver<'_> {
     /// The elements of an operand that is a short list of integers, as far as they are known.
+    #[doc(hidden)]
     pub fn integer_list(&mut self, operand: usize) -> Result<Vec<Option<Dim>>, TypeError> {
         let length = self.integer_tensor(operand)?.size().as_const();
         let length = length.filter(|&length| length <= 2 * MAX_RANK as i64);
@@ -169,6 +170,7 @@ impl Solver<'_> {
     }
 
     /// The shape that an operand holds, with a new `?` for each element that is not known.
+    #[doc(hidden)]
     pub fn shape_in(&mut self, operand: usize) -> Result<Vec<Dim>, TypeError> {
         let extents = self.integer_list(operand)?.into_iter();
         Ok(extents.map(|extent| extent.unwrap_or_else(|| self.fresh())).collect())
@@ -177,6 +179,7 @@ impl Solver<'_> {
 
 impl Builder {
     /// The elements of a short tensor of integers, each as by [`read_dimension`](Self::read_dimension).
+    #[doc(hidden)]
     pub fn read_shape(&mut self, extents: NodeId) -> Result<Vec<Dim>, Error> {
         let length = self.tensor(extents)?.size();
         let count =

@@ -8,6 +8,7 @@ use crate::ops::{BinaryKind, ScatterElements, ScatterMode};
 
 keywords! {
     /// What an index outside an axis means.
+    #[non_exhaustive]
     pub enum IndexMode {
         /// The nearest end, so that -1 reads element 0.
         Clip = "clip",
@@ -22,6 +23,7 @@ keywords! {
 
 impl IndexMode {
     /// The position that the integer `index` picks on an axis of this extent.
+    #[doc(hidden)]
     pub fn position(self, index: Expr, extent: &Dim) -> Dim {
         let unsigned = !index.dtype().is_signed();
         let length = Expr::index(extent);

@@ -6,6 +6,7 @@ use crate::ops::prelude::*;
 
 keywords! {
     /// What fills a border.
+    #[non_exhaustive]
     pub enum PadMode {
         /// A scalar.
         Constant = "constant",

@@ -21,6 +21,7 @@ attributes! {
 
 impl Slice {
     /// The slice that keeps all of `x`.
+    #[doc(hidden)]
     pub fn whole(x: &TensorType) -> Self {
         Self { begin: vec![Dim::ZERO; x.rank()], size: x.shape.clone(), strides: vec![1; x.rank()] }
     }
@@ -30,6 +31,7 @@ impl Slice {
     ///
     /// A symbolic bound whose sign is not certain is assumed to have the likelier one, and the
     /// assumptions are returned.
+    #[doc(hidden)]
     pub fn cut(
         &mut self,
         axis: usize,
@@ -126,6 +128,7 @@ impl Operator for Slice {
 
 keywords! {
     /// What the `end` of a strided slice holds.
+    #[non_exhaustive]
     pub enum SliceMode {
         /// Positions to stop before.
         End = "end",

@@ -66,6 +66,14 @@ impl Rule {
         Rule { keeps_rounding: false, ..Rule::exact(name, apply) }
     }
 
+    /// The rule whose terms may call composites. Built-in rules give canonical primitives themselves.
+    #[doc(hidden)]
+    pub fn expanding(self) -> Rule {
+        let apply = self.apply;
+        let expand = move |call: &Call| apply(call)?.expanded(call.result.graph);
+        Rule { apply: Arc::new(expand), ..self }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name

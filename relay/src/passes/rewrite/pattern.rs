@@ -11,7 +11,7 @@ use crate::{Dim, Op, Operator, TensorType};
 /// A tensor, with all the ways of computing it that are known so far.
 #[derive(Clone, Copy)]
 pub struct Class<'g> {
-    graph: &'g Graph,
+    pub(super) graph: &'g Graph,
     pub(super) id: Id,
     ty: &'g TensorType,
 }

@@ -1,13 +1,15 @@
 //! What a rule gives: an expression over the classes that it matched.
 
 use egg::Id;
+use rustc_hash::FxHashMap;
 use tenon_te::{Array, DType, Scalar};
 
 use super::Class;
+use super::graph::Graph;
 use crate::ops::{Binary, BinaryKind, Cast, Reshape, Transpose, Unary, UnaryKind};
-use crate::{Axes, Dim, Op};
+use crate::{Axes, Builder, Dim, NodeId, NodeKind, Op};
 
-/// Calls of primitives on [`Class`]es and constants.
+/// Calls of operators on [`Class`]es and constants.
 #[derive(Clone, Debug)]
 pub struct Term(Form);
 
@@ -35,7 +37,46 @@ impl Term {
         &self.0
     }
 
-    /// A call. The operator must be a primitive in its canonical form.
+    /// The same value in primitives of canonical form, unless it is ill-typed or rests on an assumption.
+    pub(super) fn expanded(&self, graph: &Graph) -> Option<Term> {
+        let (mut b, mut terms) = (Builder::expanding(), FxHashMap::default());
+        let root = self.build(graph, &mut b, &mut terms)?;
+        for id in b.graph().reachable(&[root]) {
+            let form = match &b.node(id).kind {
+                NodeKind::Variable(_) => continue,
+                NodeKind::Constant(array) => Form::Constant(array.clone()),
+                NodeKind::Call(op, operands) => {
+                    Form::Call(op.clone(), operands.iter().map(|x| terms[x].clone()).collect())
+                }
+                _ => return None,
+            };
+            terms.insert(id, Term(form));
+        }
+        terms.remove(&root).filter(|_| b.assumptions().is_empty())
+    }
+
+    fn build(
+        &self,
+        graph: &Graph,
+        b: &mut Builder,
+        classes: &mut FxHashMap<NodeId, Term>,
+    ) -> Option<NodeId> {
+        match &self.0 {
+            Form::Class(class) => {
+                let variable = b.variable("class", graph[*class].data.ty.clone());
+                classes.insert(variable, self.clone());
+                Some(variable)
+            }
+            Form::Constant(array) => Some(b.constant(array.clone())),
+            Form::Call(op, operands) => {
+                let operands = operands.iter().map(|operand| operand.build(graph, b, classes));
+                let operands = operands.collect::<Option<Vec<_>>>()?;
+                b.call(op.clone(), &operands).ok()
+            }
+        }
+    }
+
+    /// A call of an operator that gives one tensor.
     pub fn call(op: impl Into<Op>, operands: impl IntoIterator<Item = impl Into<Term>>) -> Term {
         Term(Form::Call(op.into(), operands.into_iter().map(Into::into).collect()))
     }

@@ -1,0 +1,34 @@
+//! The caller's memory, as a place for results.
+
+use tenon_te::{Array, ArrayError, DType, Element};
+
+/// Memory that [`Compiled::run_into`](crate::Compiled::run_into) can write to: a `Vec`, an array or
+/// a mutable slice of elements.
+pub trait Buffer: Sealed {}
+
+/// No other crate can name this, so it may change.
+pub trait Sealed {
+    /// The type of its elements, and how many it holds.
+    fn room(&self) -> (DType, usize);
+    /// Copies the elements of `result`, which fits, to its start.
+    fn receive(&mut self, result: &Array) -> Result<(), ArrayError>;
+}
+
+macro_rules! buffers {
+    ($([$($generics:tt)*] $buffer:ty),*) => {$(
+        impl<T: Element, $($generics)*> Buffer for $buffer {}
+
+        impl<T: Element, $($generics)*> Sealed for $buffer {
+            fn room(&self) -> (DType, usize) {
+                (T::DTYPE, self.len())
+            }
+
+            fn receive(&mut self, result: &Array) -> Result<(), ArrayError> {
+                self[..result.len()].copy_from_slice(&result.elements()?);
+                Ok(())
+            }
+        }
+    )*};
+}
+
+buffers!([] Vec<T>, [] &mut [T], [const N: usize] [T; N]);

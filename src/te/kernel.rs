@@ -1,0 +1,129 @@
+//! A schedule as machine code that can be called by itself.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use tenon_relay::{Origin, TensorType};
+use tenon_te::{Array, Bindings, LoopProgram, Schedule, Target, Tensor, Var};
+
+use crate::segment::{Arena, Slot, Threads, array, lock};
+use crate::{Error, InputError, Options, Port};
+
+/// A compiled [`Schedule`]. It can be called from many threads at once, with any extents.
+pub struct Kernel {
+    code: Arc<tenon_codegen::Kernel>,
+    program: LoopProgram,
+    target: Target,
+    inputs: Vec<Port>,
+    threads: Threads,
+    /// One for each call that has been going on at the same time.
+    arenas: Mutex<Vec<Arena>>,
+}
+
+impl Kernel {
+    /// Compiles it. Of the options, the instruction set and the threads apply.
+    pub fn compile(schedule: &Schedule, options: &Options) -> Result<Self, Error> {
+        let (program, target) = (schedule.lower()?, options.target()?);
+        let code = tenon_codegen::Kernel::compile(&program, &target)
+            .map_err(|fault| Error::program(fault, &Origin::Unknown))?;
+        let port = |input: &Tensor| Port {
+            name: input.name().to_owned(),
+            ty: TensorType::new(input.shape(), input.dtype()),
+        };
+        Ok(Self {
+            code: Arc::new(code),
+            inputs: program.inputs().iter().map(port).collect(),
+            program,
+            target,
+            threads: options.threads.clone(),
+            arenas: Mutex::default(),
+        })
+    }
+
+    /// Its loop nests, as text for people to read.
+    pub fn loops(&self) -> String {
+        self.program.to_string()
+    }
+
+    /// Its machine code, as text for people to read.
+    pub fn assembly(&self) -> Result<String, Error> {
+        let listing = tenon_codegen::Kernel::listing(&self.program, &self.target);
+        Ok(listing.map_err(|fault| Error::program(fault, &Origin::Unknown))?.asm)
+    }
+
+    /// Calls it. The named extents get their values from the inputs' shapes.
+    pub fn run(&self, inputs: &[Array]) -> Result<Vec<Array>, Error> {
+        self.run_with(inputs, &[])
+    }
+
+    /// Calls it, with values for the named extents that no input determines.
+    ///
+    /// ```
+    /// use tenon::te::{self, Computation, Expr, Kernel, Schedule};
+    /// use tenon::{Array, DType, Options, named};
+    ///
+    /// let squares = te::compute("squares", [named("n")], DType::I32, |i| Expr::index(&i[0] * &i[0]));
+    /// let schedule = Schedule::new(&Computation::new(&[], &[squares]))?;
+    /// let kernel = Kernel::compile(&schedule, &Options::new())?;
+    /// assert_eq!(kernel.run_with(&[], &[("n", 4)])?, [Array::vector(vec![0, 1, 4, 9])]);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn run_with(
+        &self,
+        inputs: &[Array],
+        extents: &[(&str, usize)],
+    ) -> Result<Vec<Array>, Error> {
+        let bindings = self.bindings(inputs, extents)?;
+        let mut arena = lock(&self.arenas).pop().unwrap_or_default();
+        let launched = self.launch(inputs, &bindings, &mut arena);
+        launched.map_err(|fault| Error::run(fault, None, &Origin::Unknown))?;
+        let result = |(output, slot): (&Tensor, &mut Slot)| {
+            Ok(array(output.dtype(), output.shape(), slot.give_away(), &bindings)?)
+        };
+        let results = self.program.outputs().iter().zip(&mut arena.slots).map(result).collect();
+        lock(&self.arenas).push(arena);
+        results
+    }
+
+    fn bindings(&self, inputs: &[Array], extents: &[(&str, usize)]) -> Result<Bindings, Error> {
+        if inputs.len() != self.inputs.len() {
+            let (expected, found) = (self.inputs.len(), inputs.len());
+            return Err(InputError::Count { expected, found }.into());
+        }
+        let given = |&(name, value): &(&str, usize)| {
+            (Var::named(name), i64::try_from(value).unwrap_or(i64::MAX))
+        };
+        let mut bindings: Bindings = extents.iter().map(given).collect();
+        // An extent such as `n * m` can be checked only once later inputs have been seen.
+        for _ in 0..2 {
+            for (port, input) in self.inputs.iter().zip(inputs) {
+                port.accept(input, &mut bindings)?;
+            }
+        }
+        Ok(bindings)
+    }
+
+    fn launch(
+        &self,
+        inputs: &[Array],
+        bindings: &Bindings,
+        Arena { slots, workspace, .. }: &mut Arena,
+    ) -> Result<(), tenon_codegen::LaunchError> {
+        let launch = self.code.bind(&|symbol| bindings.get(symbol))?;
+        slots.resize_with(launch.output_sizes().len(), Slot::default);
+        slots
+            .iter_mut()
+            .zip(launch.output_sizes())
+            .try_for_each(|(slot, &size)| slot.resize(size))?;
+        let inputs: Vec<&[u8]> = inputs.iter().map(|input| &input.bytes()[..]).collect();
+        let mut outputs: Vec<&mut [u8]> =
+            slots.iter_mut().map(|slot| &mut slot.buffer[..slot.length]).collect();
+        launch.run(&inputs, &mut outputs, workspace, &mut self.threads.team())
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Kernel").field("inputs", &self.inputs).finish_non_exhaustive()
+    }
+}

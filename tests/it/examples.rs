@@ -1,0 +1,69 @@
+//! Runs the programs in `examples/`, each of which checks its own results.
+
+use tenon::te::{Kernel, Schedule};
+use tenon::{Array, DType, Options, testing};
+
+macro_rules! examples {
+    ($($name:ident $path:literal),* $(,)?) => {$(
+        #[path = $path]
+        mod $name;
+
+        #[test]
+        fn $name() {
+            $name::main().unwrap();
+        }
+    )*};
+}
+
+examples! {
+    build_graph "../../examples/build_graph.rs",
+    custom_kernel "../../examples/custom_kernel.rs",
+    custom_operator "../../examples/custom_operator.rs",
+    custom_pass "../../examples/custom_pass.rs",
+    custom_rule "../../examples/custom_rule.rs",
+    run_model "../../examples/run_model.rs",
+    serve "../../examples/serve.rs",
+    train "../../examples/train.rs",
+}
+
+#[path = "../../examples/matmul.rs"]
+#[allow(dead_code, reason = "its `main` is a benchmark")]
+mod matmul;
+
+/// The product of two matrices with this side, whose elements are small whole numbers.
+fn known_product(side: usize) -> ([Array; 2], Array) {
+    let matrix = |element: &dyn Fn(usize, usize) -> usize| {
+        Array::from_fn(DType::F32, &[side, side], |at| {
+            (element(at / side, at % side) as f32).into()
+        })
+        .unwrap()
+    };
+    // The sum over r of (i + r % 3) * (j % 5 + r % 2), multiplied out.
+    let total = |term: fn(usize) -> usize| (0..side).map(term).sum::<usize>();
+    let (thirds, halves, both) = (total(|r| r % 3), total(|r| r % 2), total(|r| r % 3 * (r % 2)));
+    (
+        [matrix(&|i, r| i + r % 3), matrix(&|r, j| j % 5 + r % 2)],
+        matrix(&|i, j| side * i * (j % 5) + i * halves + j % 5 * thirds + both),
+    )
+}
+
+#[test]
+fn each_schedule_of_matmul_is_compiled_once_for_every_size() {
+    let options = |isa| Options::new().isa(isa);
+    let mut kernels = Vec::new();
+    for options in testing::host_isas().into_iter().map(options) {
+        let schedules = matmul::schedules(&options.target().unwrap());
+        for (position, (idea, steps)) in schedules.iter().enumerate() {
+            let mut schedule = Schedule::new(&matmul::product()).unwrap();
+            schedule.apply_text(steps).unwrap();
+            let largest = if position + 1 == schedules.len() { 257 } else { 70 };
+            kernels.push((*idea, largest, Kernel::compile(&schedule, &options).unwrap()));
+        }
+    }
+    for side in 0..=257 {
+        let (inputs, expected) = known_product(side);
+        for (idea, _, kernel) in kernels.iter().filter(|(_, largest, _)| side <= *largest) {
+            assert!(kernel.run(&inputs).unwrap()[0] == expected, "{idea}, with side {side}");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Differentiation of whole programs. Each operator's own rule is checked with its examples.
+
+use tenon::testing::check_gradient;
+use tenon::{Array, DType, Model};
+
+use crate::support::{assert_model_gives, parse, tensors};
+
+fn gradient(program: &str, names: &[&str]) -> Model {
+    parse(program).gradient(names).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn refusal(program: &str, name: &str) -> String {
+    parse(program).gradient(&[name]).unwrap_err().to_string()
+}
+
+#[test]
+fn shared_values_tuples_and_calls() {
+    let program = "def @square(%v: Tensor[(n), float32]) { (%v * %v, %v) }
+        def @main(%x: Tensor[(?), float32], %y: float32) { let %p = @square(%x); (%p.0 * %y + %p.1, argmax(%x)) }";
+    let model = gradient(program, &["y", "x"]);
+    let names: Vec<_> = model.outputs().into_iter().map(|port| port.name).collect();
+    assert_eq!(names, ["out0", "out1", "grad_y", "grad_x"]);
+    for model in [&model, &parse(&model.to_text())] {
+        assert_model_gives(model, "([1f, 3f], 2f)", "([3f, 21f], 1, 10f, [5f, 13f])");
+    }
+}
+
+#[test]
+fn the_gradient_of_a_gradient() {
+    // The results are x^3 and 3x^2, so the second gradient is 3x^2 + 6x.
+    let twice = gradient("fn (%x: float32) { %x * %x * %x }", &["x"]).gradient(&["x"]).unwrap();
+    assert_model_gives(&twice, "2f", "(8f, 12f, 24f)");
+}
+
+#[test]
+fn only_the_chosen_arm_is_differentiated() {
+    let program = r#"def @pick(%x: Tensor[(2), float32], %i: int32) {
+          if (%i < 2) { let %v = take(%x, %i, mode="fast"); if (%v > 0f) { %v * %v } else { %v * 3f } } else { sum(%x) } }
+        def @main(%x: Tensor[(2), float32], %i: int32) { @pick(%x * 2f, %i) }"#;
+    let model = gradient(program, &["x"]);
+    for model in [&model, &parse(&model.to_text())] {
+        assert_model_gives(model, "([1f, -1f], 0)", "(4f, [8f, 0f])");
+        assert_model_gives(model, "([1f, -1f], 1)", "(-6f, [0f, 6f])");
+        assert_model_gives(model, "([1f, -1f], 9)", "(0f, [2f, 2f])");
+    }
+}
+
+#[test]
+fn kinks_and_ties_are_as_documented() {
+    let at = |body: &str, x: &str, expected: &str| {
+        assert_model_gives(
+            &gradient(&format!("fn (%x: Tensor[(3), float32]) {{ sum({body}) }}"), &["x"]),
+            x,
+            expected,
+        );
+    };
+    at("clip(%x, a_min=0f, a_max=2f)", "[0f, 1f, 2f]", "(3f, [0f, 1f, 0f])");
+    at("nn.relu(%x)", "[-1f, 0f, 1f]", "(1f, [0f, 0f, 1f])");
+    at("maximum(%x, 1f)", "[0f, 1f, 2f]", "(4f, [0f, 0.5f, 1f])");
+    at("max(%x)", "[5f, 1f, 5f]", "(5f, [0.5f, 0f, 0.5f])");
+    at("prod(%x)", "[2f, 0f, 3f]", "(0f, [0f, 6f, 0f])");
+    at("take(%x, [2, 2, 0])", "[1f, 1f, 1f]", "(3f, [1f, 0f, 2f])");
+}
+
+#[test]
+fn an_input_that_does_not_matter_gets_zeros() {
+    let model = gradient(
+        "fn (%x: Tensor[(n), float32], %t: (float32, float32)) { %t.1 * 3f }",
+        &["x", "t"],
+    );
+    assert_model_gives(&model, "([1f, 2f], 1f, 1f)", "(3f, [0f, 0f], 0f, 3f)");
+}
+
+#[test]
+fn what_has_no_gradient_is_an_error_and_not_a_zero() {
+    assert!(
+        refusal("fn (%x: float32, %w: float32) { %x }", "v").contains(r#"the model has "x", "w""#)
+    );
+    assert!(refusal("fn (%i: int32) { %i }", "i").contains(r#""i" has no gradient"#));
+    let recursive = "def @f(%x: float32) -> float32 { if (%x > 9f) { %x } else { @f(%x * 2f) } } def @main(%x: float32) { @f(%x) }";
+    assert!(refusal(recursive, "x").contains("recursive"));
+    assert!(
+        refusal("fn (%x: float32) { let %r = ref(0f); ref_write(%r, %x); ref_read(%r) * 2f }", "x")
+            .contains("reference")
+    );
+}
+
+#[test]
+fn a_loop_that_the_input_does_not_reach_is_no_obstacle() {
+    let program = "def @f(%k: float32) -> float32 { if (%k > 9f) { %k } else { @f(%k * 2f) } }
+        def @main(%x: float32, %k: float32) { %x * @f(%k) }";
+    assert_model_gives(&gradient(program, &["x"]), "(2f, 3f)", "(24f, 12f)");
+}
+
+#[test]
+fn an_extent_that_broadcasts_only_at_run_time_is_refused() {
+    let model = gradient(
+        "fn (%a: Tensor[(n), float32], %b: Tensor[(m), float32]) { mean(%a * %b) }",
+        &["a"],
+    );
+    assert_model_gives(&model, "([1f, 2f], [4f, 6f])", "(8f, [2f, 3f])");
+    let outcome = model.compile(&tenon::Options::new()).unwrap().run(&tensors("([1f], [4f, 6f])"));
+    assert!(outcome.unwrap_err().to_string().contains("taken to be equal"));
+}
+
+#[test]
+fn layers_agree_with_finite_differences() {
+    let x = "%x: Tensor[(n, 4, 5, 6), float64]";
+    for (weight, body) in [
+        (
+            "6, 2, 3, 2",
+            "nn.conv2d(%x, %w, strides=[2, 1], padding=[0, 1, 2, 0], dilation=[1, 2], groups=2)",
+        ),
+        ("4, 1, 3, 3", "nn.conv2d(%x, %w, strides=[2, 2], padding=[1, 1], groups=4)"),
+        (
+            "4, 3, 3, 2",
+            "nn.conv2d_transpose(%x, %w, strides=[2, 2], output_padding=[1, 0], padding=[1, 0], groups=2)",
+        ),
+        (
+            "6",
+            "nn.max_pool2d(%x * %w, pool_size=[3, 3], strides=[2, 2], padding=[1, 1], ceil_mode=True)",
+        ),
+        ("6", "nn.avg_pool2d(%x * %w, pool_size=[3, 2], strides=[2, 1], padding=[1, 0, 1, 1])"),
+        ("6", "nn.log_softmax(nn.layer_norm(%x, %w, %w), axis=1)"),
+        (
+            "6",
+            r#"nn.pad(strided_slice(%x * %w, begin=[4, 1], end=[-9, 6], strides=[-2, 3], axes=[2, 3]), 0f64, pad_width=[[0, 0], [0, 0], [2, 1], [0, 1]], pad_mode="reflect")"#,
+        ),
+    ] {
+        let model = parse(&format!("fn ({x}, %w: Tensor[({weight}), float64]) {{ {body} }}"));
+        let scattered = |port: tenon::Port| {
+            let shape: Vec<usize> =
+                port.ty.shape.iter().map(|dim| dim.as_const().unwrap_or(1) as usize).collect();
+            Array::from_fn(DType::F64, &shape, |position| {
+                ((position * position + 1) as f64).sin().into()
+            })
+            .unwrap()
+        };
+        let inputs: Vec<_> = model.inputs().into_iter().map(scattered).collect();
+        check_gradient(&model, &inputs).unwrap_or_else(|failure| panic!("{body}: {failure}"));
+    }
+}

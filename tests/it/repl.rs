@@ -1,0 +1,141 @@
+//! The REPL, fed from a pipe.
+
+use tenon::{Isa, testing};
+
+use crate::command::folder;
+use crate::support::{blocks, tenon, tenon_with_one_stream};
+
+/// Marks where the output of one entry ends.
+const SEPARATOR: &str = "-7777: int32\n";
+
+/// Whether `found` has the lines of `expected`, in which `...` stands for any number of lines.
+fn has_lines(found: &[String], expected: &[String]) -> bool {
+    match expected {
+        [] => found.is_empty(),
+        [gap, rest @ ..] if gap.trim() == "..." => {
+            (0..=found.len()).any(|skipped| has_lines(&found[skipped..], rest))
+        }
+        [line, rest @ ..] => found.first() == Some(line) && has_lines(&found[1..], rest),
+    }
+}
+
+/// The lines of an entry's output, less what differs between machines: times and registers.
+fn stable_lines(entry: &str, output: &str) -> Vec<String> {
+    let stable = |line: &str| match entry {
+        _ if line.starts_with("estimated time") => "estimated time".to_owned(),
+        _ if entry.starts_with(":time") => {
+            line.replace(|c: char| c.is_ascii_digit() || ".nµm".contains(c), "")
+        }
+        _ if entry.starts_with(":show asm") => {
+            line.split_whitespace().find(|word| !word.ends_with(':')).unwrap_or_default().to_owned()
+        }
+        _ => line.trim_end().to_owned(),
+    };
+    output.trim_end().lines().map(stable).collect()
+}
+
+/// Feeds the REPL the lines of a transcript that have a prompt, and expects the other lines back.
+fn replay(transcript: &str) {
+    let mut entries: Vec<(String, String)> = Vec::new();
+    for line in transcript.lines() {
+        entries.extend(line.starts_with("tenon> ").then(Default::default));
+        let (typed, expected) = entries.last_mut().unwrap();
+        match line.strip_prefix("tenon> ").or(line.strip_prefix("  ...> ")) {
+            Some(line) => *typed += &format!("{line}\n"),
+            None => *expected += &format!("{line}\n"),
+        }
+    }
+    let input: String = entries.iter().map(|(typed, _)| format!("{typed}-7777\n")).collect();
+    let output = tenon_with_one_stream(folder().path(), &["repl"], &input);
+    let mut outputs = output.split(SEPARATOR);
+    for (typed, expected) in &entries {
+        let found = outputs.next().unwrap_or_default();
+        assert!(
+            has_lines(&stable_lines(typed, found), &stable_lines(typed, expected)),
+            "tenon> {typed}{found}\nis not\n{expected}"
+        );
+    }
+}
+
+#[test]
+fn the_reference_is_true() {
+    blocks(include_str!("../../docs/repl.md"), "console").into_iter().for_each(replay);
+}
+
+#[test]
+fn the_page_on_schedules_is_true() {
+    replay(&blocks(include_str!("../../docs/schedules.md"), "console").concat());
+}
+
+#[test]
+fn the_tutorial_is_true() {
+    if testing::host_isas().contains(&Isa::Avx2) {
+        replay(&blocks(include_str!("../../docs/tutorial.md"), "console").concat());
+    } else {
+        eprintln!("skipped: the tutorial shows AVX2 code, which this processor lacks");
+    }
+}
+
+#[test]
+fn the_repl_loads_saves_and_keeps_closures() {
+    replay(
+        r#"tenon> def @main() { 1 } def @old() { @main() }
+@main: fn () -> int32
+@old: fn () -> int32
+tenon> :load scale é.relay
+@main: fn (Tensor[(n), float32], float32) -> (Tensor[(n), float32], int32)
+tenon> :load %x x.npy
+%x: Tensor[(2), float32]
+tenon> let %y = @main(%x, 10f).0; @old()
+%y: Tensor[(2), float32]
+1: int32
+tenon> :save %y "a b.npy"
+tenon> :load %z a b.npy
+%z: Tensor[(2), float32]
+tenon> let %count = (let %n = ref(0f); fn () { ref_write(%n, ref_read(%n) + sum(%z)); ref_read(%n) })
+%count: fn () -> float32
+tenon> (%count(), %count())
+(40f, 80f): (float32, float32)
+tenon> :quit
+tenon> 1"#,
+    );
+}
+
+#[test]
+fn the_repl_carries_on_after_errors_and_keeps_its_bindings() {
+    let input = "let %x = [1, 2];\nlet %x = exp(%x);\n:tpye %x\n:help sqeeze\n:set opt 7\n:grad %x %x\n%x\n:help clip\n:env\n(1,\n";
+    let session = tenon(folder().path(), &["repl"], input);
+    assert_eq!(session.code, Some(1));
+    insta::assert_snapshot!(format!("{}\n{}", session.out, session.err));
+}
+
+#[test]
+fn the_repl_shows_loops_and_times() {
+    let session = tenon(
+        folder().path(),
+        &["repl"],
+        "let %x = ones(shape=[99]);\n:set isa portable\n:show loops exp(%x)\n:time exp(%x)\n",
+    );
+    assert!(
+        session.out.contains("for ") && session.out.contains("the median of"),
+        "{}{}",
+        session.out,
+        session.err
+    );
+}
+
+#[test]
+fn an_illegal_step_is_underlined_and_changes_nothing() {
+    let input = "let %x = ones(shape=[4, 9000]);
+:schedule sum(%x, axis=1) split sum i0 2; parallel sum r0; unroll sum i0i
+:schedule sum(%x, axis=1) split sum i0 2
+:schedule vectorise sum r0
+:schedule unroll sum i0i; unroll sum r0
+:show schedule
+sum(%x, axis=1)
+let %x = [[1f]];
+:schedule unroll sum i0i
+:schedule argwhere(%x)
+";
+    insta::assert_snapshot!(tenon_with_one_stream(folder().path(), &["repl"], input));
+}
