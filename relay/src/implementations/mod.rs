@@ -3,6 +3,7 @@
 //! `kernel.`, and no program can call them.
 
 mod attention;
+mod blocks;
 mod convolution;
 mod depthwise;
 mod direct;
@@ -13,6 +14,7 @@ mod winograd;
 mod words;
 
 pub(crate) use attention::attention;
+pub(crate) use blocks::block_matmul;
 pub(crate) use convolution::convolution;
 pub(crate) use matmul::matmul;
 pub(crate) use transposed::transposed_convolution;

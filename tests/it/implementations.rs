@@ -1,0 +1,146 @@
+//! Each fast kernel, on each instruction set, against the interpreter on the operator's definition.
+
+use rayon::prelude::*;
+use tenon::testing::{self, Tolerance, compare};
+use tenon::{Array, Backend, DType, Model, OptLevel, Options, Port, Scalar, Stage};
+
+use crate::support::parse;
+
+/// Varied values for a port. Each of its named dimensions is `extent`.
+fn values(port: &Port, extent: usize) -> Array {
+    let fixed = |dim: &tenon::Dim| dim.as_const().map_or(extent, |fixed| fixed as usize);
+    let (shape, dtype): (Vec<usize>, _) = (port.ty.shape.iter().map(fixed).collect(), port.ty.dtype);
+    let mut state = port.name.bytes().map(u32::from).sum::<u32>();
+    let element = |_| {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        match dtype.is_float() {
+            true => Scalar::from(f64::from(state >> 24) / 128.0 - 1.0).cast(dtype),
+            false if dtype == DType::Bool => Scalar::from(state >> 30 > 0),
+            false => Scalar::from(state >> 24).cast(dtype),
+        }
+    };
+    Array::from_fn(dtype, &shape, element).unwrap()
+}
+
+/// The program, with the parameters whose names start with `w` as constants.
+pub fn with_weights(parameters: &str, body: &str) -> Model {
+    let model = parse(&format!("def @main({parameters}) {{ {body} }}"));
+    let weights = model.inputs().into_iter().filter(|port| port.name.starts_with('w'));
+    let weights: Vec<_> = weights.map(|port| (port.name.clone(), values(&port, 1))).collect();
+    model.with_weights(&weights).unwrap()
+}
+
+pub fn inputs(model: &Model, extent: usize) -> Vec<Array> {
+    model.inputs().iter().map(|port| values(port, extent)).collect()
+}
+
+/// Checks that `kernel` is chosen, and that one compilation is right for all the `extents`.
+#[track_caller]
+fn check(kernel: &str, parameters: &str, body: &str, extents: &[usize]) {
+    let model = with_weights(parameters, body);
+    let reference = Options::new().backend(Backend::Interpreter).opt(OptLevel::None);
+    let reference = model.compile(&reference).unwrap();
+    testing::host_isas().into_par_iter().for_each(|isa| {
+        let options = Options::new().isa(isa);
+        let fused = model.show(Stage::Fused, &options).unwrap();
+        assert!(fused.contains(&format!("{kernel}(")), "{isa} has no {kernel}:\n{fused}");
+        let compiled = model.compile(&options).unwrap();
+        for &extent in extents {
+            let inputs = inputs(&model, extent);
+            let (found, expected) = (compiled.run(&inputs), reference.run(&inputs).unwrap());
+            let same = compare(&found.unwrap(), &expected, Tolerance::OfLargest(2e-5));
+            same.unwrap_or_else(|failure| panic!("{body} on {isa} with {extent}: {failure}"));
+        }
+        assert_eq!(compiled.compilations(), 1);
+    });
+}
+
+const LENGTHS: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 33, 65, 130];
+const SIDES: &[usize] = &[3, 4, 5, 6, 9, 14, 19];
+
+#[test]
+fn products() {
+    let dense = "nn.relu(nn.bias_add(nn.dense(%x, %w), %wb))";
+    for (depth, columns) in [(1, 1), (37, 83), (300, 1100)] {
+        let parameters = format!(
+            "%x: Tensor[(n, {depth}), float32], %w: Tensor[({columns}, {depth}), float32],
+             %wb: Tensor[({columns}), float32]"
+        );
+        check("kernel.matmul", &parameters, dense, LENGTHS);
+    }
+    let square = "%a: Tensor[(2, n, n), float32], %b: Tensor[(2, n, n), float32]";
+    check("kernel.matmul", square, "nn.batch_matmul(%a, %b)", LENGTHS);
+}
+
+#[test]
+fn products_of_narrow_integers() {
+    for (left, right) in [("uint8", "int8"), ("int8", "int8"), ("uint8", "uint8"), ("int8", "int16")]
+    {
+        let parameters = format!("%x: Tensor[(n, 70), {left}], %w: Tensor[(45, 70), {right}]");
+        let product = if right == "int16" { r#"cast(%x, dtype="int16")"# } else { "%x" };
+        let body = format!(r#"nn.dense({product}, %w, out_dtype="int32")"#);
+        check("kernel.matmul", &parameters, &body, &[1, 7, 20]);
+    }
+}
+
+#[test]
+fn products_with_weights_of_a_few_bits() {
+    for bits in [2, 4, 8] {
+        let parameters = format!(
+            "%x: Tensor[(n, {}), float32], %w: Tensor[(3, 8, 75), uint8],
+             %ws: Tensor[(3, 75), float32], %wz: Tensor[(3, 75), float32]",
+            3 * 8 * 8 / bits
+        );
+        let body = format!("qnn.block_matmul(%x, %w, %ws, %wz, bits={bits})");
+        check("kernel.block_matmul", &parameters, &body, &[0, 1, 3, 9, 16]);
+    }
+}
+
+#[test]
+fn direct_convolutions() {
+    for (channels, weight, attributes) in [
+        (3, "(20, 3, 7, 7)", "strides=[2, 2], padding=[3, 3]"),
+        (10, "(37, 10, 3, 3)", "strides=[2, 1], padding=[0, 1, 1, 2]"),
+        (10, "(18, 5, 3, 2)", "groups=2, dilation=[2, 2], padding=[2, 1]"),
+        (24, "(40, 24, 1, 1)", "strides=[2, 2]"),
+    ] {
+        let parameters =
+            format!("%x: Tensor[(2, {channels}, n, n), float32], %w: Tensor[{weight}, float32]");
+        check("kernel.conv", &parameters, &format!("nn.conv2d(%x, %w, {attributes})"), SIDES);
+    }
+}
+
+#[test]
+fn depthwise_convolutions() {
+    for attributes in ["padding=[1, 1]", "strides=[2, 2], padding=[0, 0, 1, 1]"] {
+        let parameters = "%x: Tensor[(2, 21, n, n), float32], %w: Tensor[(21, 1, 3, 3), float32]";
+        let body = format!("nn.conv2d(%x, %w, groups=21, {attributes})");
+        check("kernel.depthwise", parameters, &body, SIDES);
+    }
+}
+
+#[test]
+fn winograd_convolutions_with_a_residual() {
+    let body = "nn.relu(add(nn.conv2d(%x, %w, padding=[1, 1]), %x))";
+    for (shape, extents) in [("(1, 40, n, n)", SIDES), ("(n, 40, 30, 27)", &[1, 2])] {
+        let parameters =
+            format!("%x: Tensor[{shape}, float32], %w: Tensor[(40, 40, 3, 3), float32]");
+        check("kernel.winograd", &parameters, body, extents);
+    }
+}
+
+#[test]
+fn transposed_convolutions() {
+    for attributes in ["strides=[2, 2], padding=[1, 1]", "strides=[3, 1], output_padding=[2, 0]"] {
+        let parameters = "%x: Tensor[(1, 9, n, 5), float32], %w: Tensor[(9, 6, 4, 4), float32]";
+        check("kernel.conv", parameters, &format!("nn.conv2d_transpose(%x, %w, {attributes})"), SIDES);
+    }
+}
+
+#[test]
+fn attention_with_a_mask() {
+    let parameters = "%q: Tensor[(3, n, 20), float32], %k: Tensor[(3, n, 20), float32],
+        %v: Tensor[(3, 24, n), float32], %keep: Tensor[(n, n), bool]";
+    let body = "nn.batch_matmul(nn.softmax(where(%keep, nn.batch_matmul(%q, %k) * 0.25f, -50f)), %v)";
+    check("kernel.attention", parameters, body, LENGTHS);
+}
