@@ -30,12 +30,14 @@ const QUICK: Range<u64> = 0..400;
 /// Adds calls to a program, and gives the last unless one was refused.
 type Motif = fn(&mut Generator) -> Option<Value>;
 
+const FAMILIES: [&[Motif]; 4] =
+    [operators::MOTIFS, shapes::MOTIFS, layers::MOTIFS, patterns::MOTIFS];
+
 fn generate(seeds: &[u64]) -> Generator {
-    let families = [operators::MOTIFS, shapes::MOTIFS, layers::MOTIFS, patterns::MOTIFS];
     let mut g = Generator::new(seeds[0]);
     for &seed in seeds {
         g.reseed(seed);
-        let family = g.pick(&families);
+        let family = g.pick(&FAMILIES);
         if let Some(result) = g.pick(family)(&mut g) {
             g.program.results.push(result);
         }
