@@ -9,7 +9,8 @@ use crate::support::parse;
 /// Varied values for a port. Each of its named dimensions is `extent`.
 fn values(port: &Port, extent: usize) -> Array {
     let fixed = |dim: &tenon::Dim| dim.as_const().map_or(extent, |fixed| fixed as usize);
-    let (shape, dtype): (Vec<usize>, _) = (port.ty.shape.iter().map(fixed).collect(), port.ty.dtype);
+    let (shape, dtype): (Vec<usize>, _) =
+        (port.ty.shape.iter().map(fixed).collect(), port.ty.dtype);
     let mut state = port.name.bytes().map(u32::from).sum::<u32>();
     let element = |_| {
         state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
@@ -74,7 +75,8 @@ fn products() {
 
 #[test]
 fn products_of_narrow_integers() {
-    for (left, right) in [("uint8", "int8"), ("int8", "int8"), ("uint8", "uint8"), ("int8", "int16")]
+    for (left, right) in
+        [("uint8", "int8"), ("int8", "int8"), ("uint8", "uint8"), ("int8", "int16")]
     {
         let parameters = format!("%x: Tensor[(n, 70), {left}], %w: Tensor[(45, 70), {right}]");
         let product = if right == "int16" { r#"cast(%x, dtype="int16")"# } else { "%x" };
@@ -133,7 +135,12 @@ fn winograd_convolutions_with_a_residual() {
 fn transposed_convolutions() {
     for attributes in ["strides=[2, 2], padding=[1, 1]", "strides=[3, 1], output_padding=[2, 0]"] {
         let parameters = "%x: Tensor[(1, 9, n, 5), float32], %w: Tensor[(9, 6, 4, 4), float32]";
-        check("kernel.conv", parameters, &format!("nn.conv2d_transpose(%x, %w, {attributes})"), SIDES);
+        check(
+            "kernel.conv",
+            parameters,
+            &format!("nn.conv2d_transpose(%x, %w, {attributes})"),
+            SIDES,
+        );
     }
 }
 
@@ -141,6 +148,7 @@ fn transposed_convolutions() {
 fn attention_with_a_mask() {
     let parameters = "%q: Tensor[(3, n, 20), float32], %k: Tensor[(3, n, 20), float32],
         %v: Tensor[(3, 24, n), float32], %keep: Tensor[(n, n), bool]";
-    let body = "nn.batch_matmul(nn.softmax(where(%keep, nn.batch_matmul(%q, %k) * 0.25f, -50f)), %v)";
+    let body =
+        "nn.batch_matmul(nn.softmax(where(%keep, nn.batch_matmul(%q, %k) * 0.25f, -50f)), %v)";
     check("kernel.attention", parameters, body, LENGTHS);
 }

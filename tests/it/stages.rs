@@ -43,9 +43,11 @@ fn a_convolution_takes_its_normalisation_residual_and_activation() {
 
 #[test]
 fn a_chain_of_shared_values_is_optimised_alike_every_time_and_stays_small() {
-    let blocks: String =
-        (1..200).map(|n| format!("%{n} = tanh(transpose(%{0})) + transpose(%{0});\n", n - 1)).collect();
-    let model = parse(&format!("def @main(%x: Tensor[(3, 5), float32]) {{ %0 = %x; {blocks} %199 }}"));
+    let blocks: String = (1..200)
+        .map(|n| format!("%{n} = tanh(transpose(%{0})) + transpose(%{0});\n", n - 1))
+        .collect();
+    let model =
+        parse(&format!("def @main(%x: Tensor[(3, 5), float32]) {{ %0 = %x; {blocks} %199 }}"));
     let shown = || model.show(Stage::Optimized, &portable()).unwrap();
     let first = shown();
     assert_eq!(first, shown());

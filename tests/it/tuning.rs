@@ -22,7 +22,8 @@ fn tuned(folder: &Path, command: &str, flags: &[&str]) -> Finished {
 /// Stores steps for the program's one kernel, as version 1 of the format has them.
 fn store(folder: &Path, processor: &str, steps: &[&str]) {
     let kernel = "(Tensor[(4, 6), float32]) exp(x0)";
-    let entry = json!({"processor": processor, "isa": "portable", "kernel": kernel, "steps": steps});
+    let entry =
+        json!({"processor": processor, "isa": "portable", "kernel": kernel, "steps": steps});
     let file = json!({"format": "tenon-tuning", "version": 1, "entries": [entry]});
     fs::write(folder.join("t.json"), file.to_string()).unwrap();
 }
@@ -32,7 +33,11 @@ const SHOW: &[&str] = &["--stage", "schedule", "--isa", "portable"];
 #[test]
 fn stored_steps_are_used_and_change_no_result() {
     let (folder, run) = (folder(), ["--random-inputs", "--isa", "portable"]);
-    store(folder.path(), &tenon_codegen::host::processor_name(), &["split exp i0 3", "vectorize exp i1"]);
+    store(
+        folder.path(),
+        &tenon_codegen::host::processor_name(),
+        &["split exp i0 3", "vectorize exp i1"],
+    );
     let shown = tuned(folder.path(), "show", SHOW);
     assert!(shown.out.contains("split exp i0 3"), "{}{}", shown.out, shown.err);
     let plain = tenon(folder.path(), &[&["run", "m.relay"], &run[..]].concat(), "");
@@ -56,7 +61,8 @@ fn entries_for_another_processor_are_ignored_with_a_note_and_kept() {
     assert_eq!(code, Some(0));
     assert!(!out.contains("split exp i0 3") && err.contains("another processor"), "{out}{err}");
     assert_eq!(tuned(folder.path(), "tune", &["--budget", "1"]).code, Some(0));
-    let file: Value = serde_json::from_slice(&fs::read(folder.path().join("t.json")).unwrap()).unwrap();
+    let file: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("t.json")).unwrap()).unwrap();
     assert_eq!(file["entries"][0]["processor"], "Abacus");
 }
 

@@ -56,8 +56,8 @@ impl Operator for PackedBlocks {
         let terms = [&words.shape()[1..3], &[(WORD_BITS / self.bits).into()]].concat();
         let sum = te::reduce("sum", &shape, out.dtype, Reducer::Sum, &terms, |i, r| {
             let shift = Expr::index(&r[2] * self.bits).cast(DType::I32);
-            let code = (panels::element(words, &[], &r[..2], &i[1]) >> shift)
-                & ((1 << self.bits) - 1);
+            let code =
+                (panels::element(words, &[], &r[..2], &i[1]) >> shift) & ((1 << self.bits) - 1);
             let [scale, offset] =
                 [2, 3].map(|table| panels::element(&operands[table], &[], &r[..1], &i[1]));
             x.at(&[i[0].clone(), Dim::flatten(r, &terms)])
