@@ -68,6 +68,7 @@ struct Row {
     sources: Vec<String>,
     /// The median over the runs of its time in one run.
     ms: f64,
+    min_ms: f64,
     share: f64,
     gflops: f64,
 }
@@ -167,7 +168,7 @@ fn profile(
     let runs = repeat(time, || timing::run(compiled, inputs, &|| false))?;
     let calls = timing::medians(compiled, &runs);
     let total: f64 = calls.iter().map(|call| call.ms).sum();
-    let row = |timing::Call { step, kernel, ms, flops }| {
+    let row = |timing::Call { step, kernel, ms, min_ms, flops }| {
         let mut sources: Vec<String> =
             step.members.iter().filter_map(|(_, origin)| source_name(model, origin)).collect();
         sources.dedup();
@@ -176,6 +177,7 @@ fn profile(
             kernel: kernel.name(),
             sources,
             ms,
+            min_ms,
             share: per(ms, total),
             gflops: per(flops / 1e6, ms),
         }
@@ -199,7 +201,7 @@ fn print(report: &Report, out: &mut dyn Write) -> Outcome {
     if !profile.is_empty() {
         writeln!(out, "{:>9} {:>6} {:>8}  kernel (sources)", "ms", "share", "GFLOP/s")?;
     }
-    for Row { kernel, sources, ms, share, gflops } in profile {
+    for Row { kernel, sources, ms, share, gflops, .. } in profile {
         let rate = if *gflops > 0.0 { format!("{gflops:.1}") } else { String::new() };
         writeln!(
             out,

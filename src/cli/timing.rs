@@ -17,6 +17,7 @@ pub(super) struct Call<'a> {
     pub step: &'a Step,
     pub kernel: &'a Kernel,
     pub ms: f64,
+    pub min_ms: f64,
     pub flops: f64,
 }
 
@@ -75,7 +76,8 @@ pub(super) fn medians<'a>(compiled: &'a Compiled, runs: &[Run]) -> Vec<Call<'a>>
     });
     let call = |(position, (step, kernel)): (usize, _)| {
         let mut times: Vec<Duration> = runs.iter().map(|run| run[position].0).collect();
-        Call { step, kernel, ms: quantile(&mut times, 0.5), flops: runs[0][position].1 }
+        let [ms, min_ms] = [0.5, 0.0].map(|fraction| quantile(&mut times, fraction));
+        Call { step, kernel, ms, min_ms, flops: runs[0][position].1 }
     };
     steps.enumerate().map(call).collect()
 }

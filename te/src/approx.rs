@@ -3,16 +3,17 @@
 //! The coefficients are minimax fits of the relative error, by Lawson's algorithm. NaN, infinities
 //! and the sign of zero come out as in C. The test below holds each function to its stated error.
 
-use crate::{BinaryOp, CompareOp, DType, Expr, UnaryOp};
+use crate::{BinaryOp, CompareOp, DType, Expr, ExprKind, UnaryOp};
 
-/// `op` of a `float32`, if it is one of the functions that have an approximation.
-pub fn approximate(op: UnaryOp, x: &Expr) -> Option<Expr> {
-    match op {
-        _ if x.dtype() != DType::F32 => None,
-        UnaryOp::Exp => Some(exp(x)),
-        UnaryOp::Log => Some(log(x)),
-        UnaryOp::Tanh => Some(tanh(x)),
-        UnaryOp::Erf => Some(erf(x)),
+/// The approximation of an expression's outermost operation, if it has one.
+pub fn approximate(expr: &Expr) -> Option<Expr> {
+    match expr.kind() {
+        _ if expr.dtype() != DType::F32 => None,
+        ExprKind::Unary(UnaryOp::Exp, x) => Some(exp(x)),
+        ExprKind::Unary(UnaryOp::Log, x) => Some(log(x)),
+        ExprKind::Unary(UnaryOp::Tanh, x) => Some(tanh(x)),
+        ExprKind::Unary(UnaryOp::Erf, x) => Some(erf(x)),
+        ExprKind::Binary(BinaryOp::Pow, x, exponent) => power(x, exponent.as_constant()?.to_f64()),
         _ => None,
     }
 }
@@ -42,11 +43,34 @@ const LN_2: [f64; 2] = [0.693359375, std::f64::consts::LN_2 - 0.693359375];
 /// Within 2 ULP.
 fn exp(x: &Expr) -> Expr {
     // Beyond these bounds the result is 0 or infinity.
-    let x = x.maximum(-105.0).minimum(89.0);
+    let vanishes = x.compare(CompareOp::Lt, -104.0);
+    let x = x.maximum(-104.0).minimum(89.0);
     let exponent = x.mul_add(std::f64::consts::LOG2_E, ROUNDER) - ROUNDER;
     let rest = exponent.mul_add(-LN_2[1], exponent.mul_add(-LN_2[0], x));
     let series = [1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559];
-    polynomial(&rest, &series).binary(BinaryOp::Scale, exponent)
+    // Reaching 0 by underflow takes some processors a hundred cycles, and masked scores all do.
+    Expr::select(vanishes, rest.literal(0.0), polynomial(&rest, &series))
+        .binary(BinaryOp::Scale, exponent)
+}
+
+/// A power whose exponent is a small multiple of 1/4, by products and square roots. Within 4 ULP.
+fn power(x: &Expr, exponent: f64) -> Option<Expr> {
+    let quarters = 4.0 * exponent.abs();
+    if !(-1.0..=4.0).contains(&exponent) || quarters.fract() != 0.0 || quarters == 0.0 {
+        return None;
+    }
+    let base = if exponent.fract() == 0.0 {
+        x.clone()
+    } else {
+        // Such powers ignore the sign of a zero or an infinity, which square roots do not.
+        let is_lowest = x.compare(CompareOp::Eq, f64::NEG_INFINITY);
+        Expr::select(is_lowest, x.literal(f64::INFINITY), x + 0.0)
+    };
+    let (root, square) = (base.unary(UnaryOp::Sqrt), &base * &base);
+    let factors = [root.unary(UnaryOp::Sqrt), root, base, square.clone(), &square * &square];
+    let used = factors.into_iter().zip(0..).filter(|(_, bit)| (quarters as u32 >> bit) & 1 == 1);
+    let product = used.map(|(factor, _)| factor).reduce(|product, factor| product * factor)?;
+    Some(if exponent < 0.0 { x.literal(1.0) / product } else { product })
 }
 
 /// Within 2 ULP.
@@ -108,31 +132,42 @@ mod tests {
     use super::*;
     use crate::{Arithmetic, Array, Bindings, Computation, compute, interp, placeholder};
 
-    #[test]
-    fn errors_stay_within_their_bounds_over_all_magnitudes() {
+    /// Holds the approximation of `function` to `bound` ULP of `exact`, over all magnitudes.
+    fn check(function: impl Fn(Expr) -> Expr, exact: impl Fn(f64) -> f64, bound: u32) {
         let special =
             [0.0, -0.0, 1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MIN, f32::MAX];
         let inputs: Vec<f32> =
             (0..=u32::MAX).step_by(16411).map(f32::from_bits).chain(special).collect();
         let x = placeholder("x", &[inputs.len().into()], DType::F32);
+        let y = compute("y", x.shape(), DType::F32, |i| approximate(&function(x.at(i))).unwrap());
+        let computation = Computation::new(std::slice::from_ref(&x), &[y]);
+        let results =
+            interp::run(&computation, &[Array::vector(inputs.clone())], &Bindings::new()).unwrap();
+        for (&input, &found) in inputs.iter().zip(results[0].elements::<f32>().unwrap().iter()) {
+            let exact = exact(input.into()) as f32;
+            let allowed = if input.is_infinite() || input == 0.0 { 0 } else { bound };
+            let close = found.to_bits().abs_diff(exact.to_bits()) <= allowed;
+            assert!(
+                close && found.is_infinite() == exact.is_infinite()
+                    || (exact.is_nan() && found.is_nan()),
+                "at {input:e}: {found:e}, not {exact:e}"
+            );
+        }
+    }
+
+    #[test]
+    fn functions_stay_within_their_bounds() {
         for (op, bound) in
             [(UnaryOp::Exp, 2), (UnaryOp::Log, 2), (UnaryOp::Tanh, 8), (UnaryOp::Erf, 8)]
         {
-            let y = compute("y", x.shape(), DType::F32, |i| approximate(op, &x.at(i)).unwrap());
-            let computation = Computation::new(std::slice::from_ref(&x), &[y]);
-            let results =
-                interp::run(&computation, &[Array::vector(inputs.clone())], &Bindings::new())
-                    .unwrap();
-            for (&input, &found) in inputs.iter().zip(results[0].elements::<f32>().unwrap().iter())
-            {
-                let exact = f64::from(input).unary(op) as f32;
-                let allowed = if exact.is_infinite() || input == 0.0 { 0 } else { bound };
-                let close = found.to_bits().abs_diff(exact.to_bits()) <= allowed;
-                assert!(
-                    close || (exact.is_nan() && found.is_nan()),
-                    "{op:?}({input:e}) = {found:e}, not {exact:e}"
-                );
-            }
+            check(|x| x.unary(op), |x| x.unary(op), bound);
+        }
+    }
+
+    #[test]
+    fn powers_stay_within_their_bound() {
+        for exponent in (-4..=16).filter(|&quarters| quarters != 0).map(|n| f64::from(n) / 4.0) {
+            check(|x| x.binary(BinaryOp::Pow, exponent), |x| x.powf(exponent), 4);
         }
     }
 }

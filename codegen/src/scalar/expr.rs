@@ -160,10 +160,9 @@ impl Translator<'_, '_> {
 /// The same approximations as vector code uses, so that both give the same bits.
 fn expansion(expr: &Expr) -> Option<Expr> {
     match expr.kind() {
-        ExprKind::Unary(op, x) => approx::approximate(*op, x),
         ExprKind::Binary(BinaryOp::Scale, x, exponent) if x.dtype() == DType::F32 => {
             Some(approx::scale(x, exponent))
         }
-        _ => None,
+        _ => approx::approximate(expr),
     }
 }

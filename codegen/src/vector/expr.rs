@@ -87,6 +87,9 @@ impl<'a, 'b> Evaluation<'a, 'b> {
     }
 
     fn in_lanes(&mut self, expr: &Expr) -> Option<Value> {
+        if let Some(approximation) = approx::approximate(expr) {
+            return self.expr(&approximation);
+        }
         let dtype = expr.dtype();
         match expr.kind() {
             ExprKind::Read(buffer, at) => {
@@ -96,11 +99,6 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             }
             ExprKind::Guard(conditions, inside, outside) => {
                 return self.guarded(conditions, inside, outside);
-            }
-            ExprKind::Unary(op, x) => {
-                if let Some(approximation) = approx::approximate(*op, x) {
-                    return self.expr(&approximation);
-                }
             }
             ExprKind::Binary(BinaryOp::Scale, x, exponent)
                 if self.vectorizer.builder.target.isa != Isa::Avx512 =>

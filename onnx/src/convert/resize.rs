@@ -85,7 +85,7 @@ fn resize<'f>(n: &Node<'f>) -> One<'f> {
     let crops = resampler.sampling == Sampling::TfCropAndResize;
     let region = n.optional(1).filter(|region| crops && region.size() != Dim::ZERO);
     let mut image = x;
-    for (nth, (&axis, (extent, scale))) in axes.iter().zip(targets(n, &axes)?).enumerate() {
+    for (nth, (&axis, (extent, scale))) in axes.iter().zip(targets(n, &axes)?).enumerate().rev() {
         let is_unit =
             |scale: Value| scale.to_array().is_some_and(|scale| scale.get(0).to_f64() == 1.0);
         if extent == x.dim(axis) && scale.is_none_or(is_unit) && region.is_none() {

@@ -47,7 +47,8 @@ attributes! {
 
 impl Operator for PackedBlocks {
     fn relation(&self, solver: &mut Solver) -> Related {
-        Ok(solver.tensor(0)?.with_extent(1, &self.columns).into())
+        let [x, _, _, _] = solver.tensors()?;
+        Ok(x.with_extent(1, &self.columns).into())
     }
 
     fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {

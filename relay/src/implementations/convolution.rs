@@ -29,13 +29,6 @@ impl Shapes {
     pub fn cells(&self) -> Dim {
         self.windows.iter().map(|window| &window.size).product()
     }
-
-    /// The multiply-adds of the definition.
-    pub fn work(&self) -> f64 {
-        let extents = [&self.batch, &self.inputs, &self.outputs].into_iter().chain(&self.places);
-        extents.map(|extent| estimate(extent) as f64).product::<f64>()
-            * (self.groups * estimate(&self.cells())) as f64
-    }
 }
 
 /// The order of axes that moves the channels to the end.
@@ -72,7 +65,7 @@ pub(crate) fn convolution(
         places: places.collect(),
         windows: geometry.windows.clone(),
     };
-    if shapes.work() == 0.0 || x.size() == Dim::ZERO {
+    if [x.size(), weight.size()].iter().chain(&shapes.places).any(|size| *size == Dim::ZERO) {
         return Ok(None);
     }
 

@@ -9,7 +9,7 @@ use te::schedules::{estimate, parallelize};
 use te::{CompareOp, Reducer, Schedule, ScheduleError, Target};
 
 use super::convolution::Shapes;
-use super::panels::{self, Tiling, loops};
+use super::panels::{self, Tiling, axis, loops};
 use crate::ops::Window;
 use crate::ops::prelude::*;
 use crate::passes::Planner;
@@ -108,9 +108,10 @@ pub(super) fn cheapest_tile(shapes: &Shapes, target: &Planner) -> Option<i64> {
     }
     let [inputs, outputs, lanes] =
         [estimate(&shapes.inputs), estimate(&shapes.outputs), target.lanes()].map(|n| n as f64);
+    // A batch that is not known is most often 1, where larger weights do the most harm.
+    let batch = Dim::from(shapes.batch.as_const().unwrap_or(1));
     let time = |tile: i64| {
-        let tiles =
-            estimate(&tile_counts(&shapes.batch, &shapes.places, tile).iter().product()) as f64;
+        let tiles = estimate(&tile_counts(&batch, &shapes.places, tile).iter().product()) as f64;
         let points = ((tile + 2) * (tile + 2)) as f64;
         let bytes = |cells: f64| 4.0 * cells * inputs * outputs;
         let products = (tiles * points * inputs * (outputs / lanes).ceil())
@@ -121,7 +122,8 @@ pub(super) fn cheapest_tile(shapes: &Shapes, target: &Planner) -> Option<i64> {
             * STEPS_PER_TRANSFORM;
         products + transforms + bytes(points - 9.0) * STEPS_PER_ADDED_BYTE
     };
-    let direct = shapes.work() / outputs * (outputs / lanes).ceil();
+    let places = estimate(&(&batch * &shapes.places[0] * &shapes.places[1])) as f64;
+    let direct = places * 9.0 * inputs * (outputs / lanes).ceil();
     let time = |tile: i64| if tile == 0 { direct } else { time(tile) };
     let mut tiles = vec![0, 4, 2];
     tiles.sort_by(|&a, &b| time(a).total_cmp(&time(b)));
@@ -231,16 +233,19 @@ impl Operator for Winograd {
         let (points, inputs) = (estimate(&weight.shape()[0]), &x.shape()[3..]);
         let tile = points - 2;
         let tiles = tile_counts(&out.shape[0], &out.shape[1..], tile);
-        let outer = [points.into(), points.into(), tiles.iter().product()];
+        // The tiles that are multiplied together lie along the last of these axes.
+        let numbering = if self.by_rows { tiles.to_vec() } else { vec![tiles.iter().product()] };
+        let outer = [&[points.into(), points.into()], &numbering[..]].concat();
+        let last = outer.len();
         let values = te::compute("values", &[&outer, inputs].concat(), DType::F32, |i| {
-            let origin = i[2].unflatten(&tiles);
+            let origin = Dim::reshape(&i[2..last], &numbering, &tiles);
             let cell = |down: i64, across: i64| {
                 let [y, z] = [(0, down), (1, across)]
                     .map(|(axis, cell)| &origin[axis + 1] * tile + cell - &self.padding[axis]);
                 let inside = [y.clone(), &x.shape()[1] - 1 - &y, z.clone(), &x.shape()[2] - 1 - &z];
                 Expr::guard(
                     &inside,
-                    x.at(&[origin[0].clone(), y, z, i[3].clone()]),
+                    x.at(&[origin[0].clone(), y, z, i[last].clone()]),
                     Expr::constant(0f32),
                 )
             };
@@ -251,14 +256,15 @@ impl Operator for Winograd {
             panels::width(weight.shape()),
         );
         let sum = te::reduce("sum", &shape, DType::F32, Reducer::Sum, inputs, |i, r| {
-            values.at(&[&i[..3], r].concat()) * panels::element(weight, &i[..2], r, &i[3])
+            values.at(&[&i[..last], r].concat()) * panels::element(weight, &i[..2], r, &i[last])
         });
         let products = te::compute("products", &shape, DType::F32, |i| sum.at(i));
         each("winograd", out, |i| {
-            let number =
-                Dim::flatten(&[i[0].clone(), i[1].floor_div(tile), i[2].floor_div(tile)], &tiles);
-            let product =
-                |y: i64, x: i64| products.at(&[y.into(), x.into(), number.clone(), i[3].clone()]);
+            let own = [i[0].clone(), i[1].floor_div(tile), i[2].floor_div(tile)];
+            let number = Dim::reshape(&own, &tiles, &numbering);
+            let product = |y: i64, x: i64| {
+                products.at(&[&[y.into(), x.into()], &number[..], &i[3..]].concat())
+            };
             transformed(points, product, interpolate, [&i[1].modulo(tile), &i[2].modulo(tile)])
         })
     }
@@ -282,19 +288,21 @@ impl Operator for Winograd {
             .split("i2", tile)?
             .reorder(&["i1o", "i2o", "i3", "i1i", "i2i"])?;
         schedule.stage(&out).vectorize("i3")?.unroll("i1i")?.unroll("i2i")?;
+        let last = transformed.len() - 1;
+        let order: Vec<String> = (2..=last).chain([0, 1]).map(axis).collect();
         schedule
             .stage(&values)
-            .reorder(&["i2", "i3", "i0", "i1"])?
-            .vectorize("i3")?
+            .reorder(&order)?
+            .vectorize(&axis(last))?
             .unroll("i0")?
             .unroll("i1")?;
         let tiling = Tiling {
             stage: products.clone(),
             shape: product_shape,
             sum,
-            terms: transformed[3..].to_vec(),
+            terms: transformed[last..].to_vec(),
             panels: (!self.by_rows).then_some(weight),
-            row_axis: 2,
+            row_axis: last - 1,
             batch_axes: vec![0, 1],
             rows: self.tile_rows,
             columns: panels::width(&packed),

@@ -79,7 +79,8 @@ pub struct ResizedAxis<'f> {
 }
 
 impl Resampler {
-    /// Resamples one axis of `x`. Positions are computed in `float32`.
+    /// Resamples one axis of `x`. Positions are computed in `float32`. The last axis is the slowest
+    /// to resample, so it is best done first, before the others have grown.
     pub fn resample<'f>(&self, x: Value<'f>, target: &ResizedAxis<'f>) -> Value<'f> {
         let (formula, axis) = (x.formula(), target.axis);
         let length = formula.dim(&x.dim(axis)).cast(DType::F32);
@@ -93,8 +94,17 @@ impl Resampler {
         } else {
             let (taps, weights) = self.filter(points, length, scale);
             let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-            let terms = pixels(taps).cast(dtype) * weights.cast(dtype).along(axis, x.rank() + 1);
-            terms.sum(&[axis]).squeeze(axis)
+            let weights = weights.cast(dtype);
+            // A few taps are written out, which makes the sum element-wise work in any layout.
+            let term = |tap: i64| {
+                pixels(taps.pick(0, tap)).cast(dtype) * weights.pick(0, tap).along(axis, x.rank())
+            };
+            match taps.dim(0).as_const().filter(|_| !self.antialias) {
+                Some(count) => (1..count).fold(term(0), |sum, tap| sum + term(tap)),
+                None => (pixels(taps).cast(dtype) * weights.along(axis, x.rank() + 1))
+                    .sum(&[axis])
+                    .squeeze(axis),
+            }
         };
         if self.sampling != Sampling::TfCropAndResize {
             return resampled;
@@ -256,7 +266,7 @@ impl Operator for Resize {
             extrapolation: self.extrapolation_value,
         };
         b.formula(operands, |formula, [x]| {
-            let resized = axes.iter().enumerate().fold(x, |image, (nth, &axis)| {
+            let resized = axes.iter().enumerate().rfold(x, |image, (nth, &axis)| {
                 let ends =
                     self.roi.as_ref().map_or([0.0, 1.0], |roi| [roi[nth], roi[nth + axes.len()]]);
                 let region = ends.map(|end| formula.scalar(DType::F32, end));

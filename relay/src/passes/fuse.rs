@@ -11,11 +11,12 @@
 //! ```
 
 use rustc_hash::FxHashMap;
+use tenon_te::Var;
 use tenon_te::schedules::is_affine_view;
 
 use super::computation_of;
 use crate::{
-    AttributeValue, Dataflow, Function, Fusion, Graph, Module, NodeId, NodeKind, Op, Origin,
+    AttributeValue, Dataflow, Dim, Function, Fusion, Graph, Module, NodeId, NodeKind, Op, Origin,
     TensorType, Type,
 };
 
@@ -212,18 +213,48 @@ impl Candidate<'_> {
                     && !(self.turns_rows() && group.anchor.is_some())
             }
         };
-        if !pays {
+        let reshapes = read.divided && !self.op.is_view();
+        if !pays || (reshapes && !self.keeps_broadcasts_linear(group)) {
             return None;
         }
         if self.op.fusion() > Fusion::Injective {
             group.anchor = Some(self.id);
         }
         // The result is computed in the shape of the anchor, or else of the last member before a reshape.
-        if group.anchor == Some(self.id) || (read.divided && !self.op.is_view()) {
+        if group.anchor == Some(self.id) || reshapes {
             (group.space, read.divided) = (self.id, false);
         }
         group.members.insert(0, self.id);
         Some(read)
+    }
+
+    /// Whether vectors along the rows of this call's shape could read what the group broadcasts.
+    fn keeps_broadcasts_linear(&self, group: &Group) -> bool {
+        let own = self.graph.tensor_type(self.id);
+        let axes: Vec<Var> = own.shape.iter().map(|extent| Var::axis("i", extent)).collect();
+        let Some(along) = axes.iter().rfind(|axis| axis.extent() != Some(&Dim::ONE)) else {
+            return true;
+        };
+        let coordinates: Vec<Dim> = axes.iter().map(Dim::from).collect();
+        group.members.iter().all(|&member| {
+            let result = self.graph.tensor_type(member);
+            let is_linear = |operand: &NodeId| {
+                let operand = self.graph.tensor_type(*operand);
+                let at = Dim::reshape(&coordinates, &own.shape, &result.shape);
+                let pinned = |(at, extent): (&Dim, &Dim)| {
+                    if *extent == Dim::ONE { Dim::ZERO } else { at.clone() }
+                };
+                let at =
+                    at[result.rank() - operand.rank()..].iter().zip(&operand.shape).map(pinned);
+                Dim::flatten(&at.collect::<Vec<_>>(), &operand.shape).linear_in(along).is_some()
+            };
+            self.graph[member].as_call().is_none_or(|(op, operands)| {
+                op.fusion() != Fusion::Elementwise
+                    || op.is_view()
+                    || result.size() != own.size()
+                    || operands.iter().all(is_linear)
+            })
+        })
     }
 
     /// Whether it is a transpose that moves the last axis.

@@ -33,12 +33,13 @@ enum Source {
     Number(Scalar, usize),
 }
 
-/// A whole number or an infinity often allows simpler code. Other constants stay inputs, so that
+/// A multiple of 1/4 or an infinity often allows simpler code. Other constants stay inputs, so that
 /// kernels which differ only in them are one.
 fn as_number(graph: &Graph, id: NodeId) -> Option<Source> {
     let array = graph[id].as_constant().filter(|array| array.len() == 1)?;
     let value = array.get(0);
-    (value.to_f64() == value.to_f64().trunc()).then_some(Source::Number(value, array.shape().len()))
+    let quarters = 4.0 * value.to_f64();
+    (quarters == quarters.trunc()).then_some(Source::Number(value, array.shape().len()))
 }
 
 pub(super) fn call_text(op: &Op, operands: impl Iterator<Item = String>) -> String {

@@ -44,12 +44,28 @@ impl Index {
         result
     }
 
+    fn without_remainders(&self) -> Index {
+        let expanded = self.map_leaves(&mut |atom| {
+            let Atom::Apply(IndexOp::Mod, args) = atom else { return None };
+            let dividend = args.0.without_remainders();
+            Some(&dividend - dividend.floor_div(&args.1) * &args.1)
+        });
+        expanded.unwrap_or_else(|| self.clone())
+    }
+
     /// Turns `b * (a / b) + a % b` back into `a`.
     pub(crate) fn recombined(mut self) -> Index {
         fn compound_count(index: &Index) -> usize {
             let mut count = 0;
             index.visit_atoms(&mut |atom| count += usize::from(matches!(atom, Atom::Apply(..))));
             count
+        }
+        if compound_count(&self) > 2 {
+            // The parts of nested remainders cancel only when all of them are written out.
+            let expanded = self.without_remainders();
+            if compound_count(&expanded) == 0 {
+                return expanded;
+            }
         }
         loop {
             let simpler = self.terms().iter().flat_map(|term| &term.factors).find_map(|atom| {

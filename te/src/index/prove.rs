@@ -67,6 +67,16 @@ impl Index {
 }
 
 impl Atom {
+    /// Whether it depends on more than symbols.
+    fn varies(&self) -> bool {
+        match self {
+            Atom::Var(var) => var.extent().is_some(),
+            Atom::Lookup(_) => true,
+            Atom::Apply(_, args) => (args.0.terms().iter().chain(args.1.terms()))
+                .any(|term| term.factors.iter().any(Atom::varies)),
+        }
+    }
+
     fn range(&self) -> (Option<i64>, Option<i64>) {
         let below = |extent: &Index| extent.upper_bound().map(|extent| extent.max(1) - 1);
         match self {
@@ -98,8 +108,10 @@ fn prove(goal: &Index, fuel: &mut u32) -> bool {
         _ if *fuel == 0 => return false,
         _ => *fuel -= 1,
     }
-    // Compound atoms sort last, then the axes, each after those that its extent mentions.
-    let Some(atom) = goal.terms().iter().flat_map(|term| &term.factors).max() else { return false };
+    // Compound atoms sort last, then the axes, each after those that its extent mentions. What is
+    // made of symbols alone waits for the axes, whose extents it may cancel.
+    let atoms = goal.terms().iter().flat_map(|term| &term.factors);
+    let Some(atom) = atoms.max_by_key(|&atom| (atom.varies(), atom)) else { return false };
     let (multiplier, rest) = goal.split_on(atom);
     let rising = if prove(&multiplier, fuel) {
         true

@@ -79,6 +79,27 @@ fn build(tree: &Tree, vars: &[(Var, i64)]) -> (Index, i64) {
     }
 }
 
+#[test]
+fn coordinates_of_fused_axes_flatten_to_the_fused_position() {
+    for middle in [symbol("n"), 7.into(), 64.into()] {
+        let shape = [symbol("batch"), middle, 384.into()];
+        let size: Index = shape.iter().product();
+        let position = axis("outer", size.ceil_div(1024)) * 1024 + axis("inner", 1024);
+        let outer = position.unflatten(&[shape[0].clone(), &shape[1] * &shape[2]]);
+        let coordinates = [&outer[..1], &outer[1].unflatten(&shape[1..])].concat();
+        assert_eq!(Index::flatten(&coordinates, &shape), position);
+    }
+}
+
+#[test]
+fn a_position_among_tiles_is_proved_to_lie_inside_them() {
+    let shape = [symbol("batch"), symbol("height").ceil_div(4), symbol("width").ceil_div(4)];
+    let position = axis("tile", shape.iter().product::<Index>());
+    for (coordinate, extent) in position.unflatten(&shape).iter().zip(&shape) {
+        assert!((extent - 1 - coordinate).is_nonnegative(), "{coordinate}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

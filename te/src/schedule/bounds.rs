@@ -138,6 +138,9 @@ impl<'a> BoundsChecker<'a> {
         let least =
             margin.bounds(&|var| var.extent().is_some()).filter(|_| margin.bounds_are_tight());
         let (Some(domain), Some((least, _))) = (&self.domain, least) else { return false };
+        if least.is_nonnegative() {
+            return true;
+        }
         self.requirements.push(Requirement {
             stage: self.stage.clone(),
             buffer: buffer.name().to_owned(),

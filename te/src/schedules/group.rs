@@ -91,6 +91,11 @@ impl Group {
         (!reads.is_empty() && !self.shared.is_empty() && !harmful && !cramped).then_some(member)
     }
 
+    /// Whether an axis of `member` follows one that numbers the rows.
+    pub fn is_shared(&self, member: &Member, axis: &Var) -> bool {
+        self.shared.iter().any(|shared| member.axis(shared) == Some(axis))
+    }
+
     pub fn is_injective(&self) -> bool {
         matches!(&self.members[..], [only] if only.compute.reducer.is_none())
     }

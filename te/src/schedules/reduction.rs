@@ -37,13 +37,11 @@ pub(super) fn schedule(
 /// The operations for one value of the shared axes.
 fn row_operations(group: &Group) -> i64 {
     let member_operations = |member: &Member| {
-        let shared =
-            |axis: &&Var| group.shared.iter().any(|shared| member.axis(shared) == Some(axis));
         let own = member
             .compute
             .axes
             .iter()
-            .filter(|axis| !shared(axis))
+            .filter(|axis| !group.is_shared(member, axis))
             .chain(&member.compute.reduce_axes);
         own.fold(operations(&member.compute.body) as i64 + 1, |all, axis| {
             all.saturating_mul(estimate(&extent(axis)))
@@ -84,12 +82,23 @@ fn by_rows(schedule: &mut Schedule, group: &Group, target: &Target) -> Result<()
     let loops: Vec<_> =
         group.shared.iter().map(|axis| (axis.name().to_owned(), extent(axis))).collect();
     put_outermost(schedule, root, &loops)?;
-    let innermost = parallelize(schedule, root, &loops, row_operations(group))?;
+    let mut innermost = parallelize(schedule, root, &loops, row_operations(group))?;
+    // A short row is mostly waiting for its totals. With a task's rows together in each stage, the
+    // processor overlaps those waits.
+    let is_fixed = |member: &Member| {
+        let own = member.compute.axes.iter().filter(|axis| !group.is_shared(member, axis));
+        own.chain(&member.compute.reduce_axes).all(|axis| extent(axis).as_const().is_some())
+    };
+    if let Some((last, _)) = loops.last()
+        && innermost == Some(format!("{last}i"))
+        && group.members.iter().all(is_fixed)
+    {
+        innermost = Some(format!("{last}o"));
+    }
     attach(schedule, group, innermost)?;
     for member in &group.members {
         let accesses = Accesses::of(&member.compute);
-        let is_own =
-            |axis: &&Var| group.shared.iter().all(|shared| member.axis(shared) != Some(axis));
+        let is_own = |axis: &&Var| !group.is_shared(member, axis);
         let last = proper(&member.compute.axes).next_back().filter(is_own);
         let candidates = last.into_iter().chain(proper(&member.compute.reduce_axes).rev());
         let cost = |axis: &Var| accesses.vector_cost(axis, target.lanes());
