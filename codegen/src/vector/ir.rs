@@ -245,6 +245,25 @@ impl Block {
         Value(self.values.len() as u32 - 1)
     }
 
+    /// Calls `visit` on every value that an instruction uses, in its body too.
+    pub fn visit_uses(&self, inst: &Inst, visit: &mut dyn FnMut(Value)) {
+        match inst {
+            Inst::Define(value) => self.op(*value).operands().into_iter().for_each(visit),
+            Inst::Store(access, value) => {
+                access.operands().into_iter().chain([*value]).for_each(visit)
+            }
+            Inst::Prefetch(address) => visit(address.base),
+            Inst::Loop { count, carried, body } => {
+                body.iter().for_each(|inst| self.visit_uses(inst, visit));
+                carried
+                    .iter()
+                    .flat_map(|own| [own.initial, own.next])
+                    .chain([*count])
+                    .for_each(visit);
+            }
+        }
+    }
+
     pub fn constant(&self, value: Value) -> Option<&[u32]> {
         match self.op(value) {
             Op::Constant(lanes) => Some(lanes),

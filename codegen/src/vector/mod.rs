@@ -6,6 +6,7 @@
 mod arithmetic;
 mod builder;
 mod expr;
+mod interleave;
 pub mod ir;
 mod memory;
 mod prune;
@@ -23,7 +24,7 @@ pub fn vectorize(stmt: &Stmt, target: &Target) -> Option<Block> {
     if !is_candidate(stmt) {
         return None;
     }
-    let items = strips::cut(stmt, target.lanes())?;
+    let items = strips::cut(stmt, target)?;
     let mut vectorizer = Vectorizer {
         builder: Builder::new(target, written(&items)),
         known: Vec::new(),
@@ -40,6 +41,7 @@ pub fn vectorize(stmt: &Stmt, target: &Target) -> Option<Block> {
     });
     let (mut block, pointees) = vectorizer.builder.finish();
     prune::prune(&mut block, &|address| unread.contains(&&pointees[&address]));
+    interleave::interleave(&mut block, &pointees, target);
     Some(block)
 }
 

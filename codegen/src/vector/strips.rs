@@ -3,7 +3,9 @@
 //! A long loop becomes a loop over whole vectors and a masked tail. A loop that reduces keeps a
 //! vector of partial results, which is folded across its lanes afterwards.
 
-use tenon_te::{Expr, Index, LoopKind, Reducer, Stmt, Tensor, Var, placeholder, unroll};
+use tenon_te::{
+    Expr, Index, LoopKind, Reducer, Stmt, Target, Tensor, Var, approx, placeholder, unroll,
+};
 
 /// A loop of one statement and at most this many vectors is written out.
 const SHORT_LOOP_VECTORS: i64 = 8;
@@ -100,14 +102,24 @@ impl Item {
 }
 
 /// The items of a statement, unless it has control flow or an access that is not linear.
-pub fn cut(stmt: &Stmt, width: i64) -> Option<Vec<Item>> {
+pub fn cut(stmt: &Stmt, target: &Target) -> Option<Vec<Item>> {
+    let (width, chains) = (target.lanes(), super::interleave::chains(target));
     let lanes = Lanes { var: None, first: Index::ZERO, active: width.into(), extents: Vec::new() };
-    Cutter { width, lanes, partials: Vec::new() }.stmts(std::slice::from_ref(stmt))
+    Cutter { width, chains, lanes, partials: Vec::new() }.stmts(std::slice::from_ref(stmt))
+}
+
+fn has_polynomial(body: &[Stmt]) -> bool {
+    let [Stmt::Store { value, .. }] = body else { return false };
+    let mut found = false;
+    value.visit(&mut |part| found = found || approx::approximate(part).is_some());
+    found
 }
 
 #[derive(Clone)]
 struct Cutter {
     width: i64,
+    /// The strips in an iteration of a loop that evaluates a polynomial.
+    chains: usize,
     lanes: Lanes,
     /// Where the terms go that are meant for each element being reduced across lanes.
     partials: Vec<(Place, Place)>,
@@ -181,7 +193,8 @@ impl Cutter {
         let mut targets: Vec<(Place, Reducer)> = Vec::new();
         self.reductions(body, &mut targets)?;
         if targets.is_empty() {
-            return Cutter::strips(std::slice::from_ref(self), extent, body);
+            let strips = if has_polynomial(body) { self.chains } else { 1 };
+            return Cutter::strips(&vec![self.clone(); strips], extent, body);
         }
         let vectors =
             extent.upper_bound().map_or(usize::MAX, |most| (most / self.width / 2) as usize);

@@ -129,12 +129,6 @@ impl Emitter<'_> {
             Op::LoadQuads(ref addresses) => self.load_quads(result, addresses),
             Op::Unary(op, a) => self.unary(op, result, self.register(a)),
             Op::Binary(op, a, b) => self.three(binary_forms(op), result, a, b),
-            Op::MulAdd(_, b, c) if self.flow.block.constant(c).is_some() => self.three(
-                (VEX_Vfmadd213ps_ymm_ymm_ymmm256, EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er),
-                result,
-                b,
-                c,
-            ),
             Op::MulAdd(a, b, _) => self.three(
                 (VEX_Vfmadd231ps_ymm_ymm_ymmm256, EVEX_Vfmadd231ps_zmm_k1z_zmm_zmmm512b32_er),
                 result,
@@ -158,6 +152,11 @@ impl Emitter<'_> {
                 self.select(result, self.register(mask), if_set, if_clear)
             }
         }
+    }
+
+    pub(super) fn scale_and_add(&mut self, result: Register, b: Value, c: Value) -> Assembled {
+        let forms = (VEX_Vfmadd213ps_ymm_ymm_ymmm256, EVEX_Vfmadd213ps_zmm_k1z_zmm_zmmm512b32_er);
+        self.three(forms, result, b, c)
     }
 
     fn three(&mut self, forms: Forms, result: Register, a: Value, b: Value) -> Assembled {

@@ -3,6 +3,7 @@
 use regalloc2::{
     Block as Node, Function, Inst as InstId, InstRange, Operand, PRegSet, RegClass, VReg,
 };
+use rustc_hash::FxHashMap;
 use tenon_te::Isa;
 
 use crate::vector::ir::{Access, Address, Block, Carried, Class, Inst, Op, Stride, Value};
@@ -10,6 +11,8 @@ use crate::vector::ir::{Access, Address, Block, Carried, Class, Inst, Op, Stride
 #[derive(Debug)]
 pub enum Step {
     Define(Value, Op),
+    /// `a * b + c`, in the register of `a`. [`Op::MulAdd`] works in that of `c`.
+    ScaleAndAdd(Value, Value, Value),
     /// With a register to narrow the value in, if that needs one.
     Store(Access, Value, Option<Value>),
     Prefetch(Address),
@@ -35,7 +38,12 @@ pub struct Flow {
     isa: Isa,
     operands: Vec<Vec<Operand>>,
     nodes: Vec<NodeData>,
+    /// The constants that the next instructions share, and their copies in registers.
+    held: Vec<(Value, Value)>,
 }
+
+/// A constant stays in a register if one of this many following instructions uses it too.
+const HOLDING_DISTANCE: usize = 4;
 
 impl Flow {
     pub fn new(mut block: Block, isa: Isa) -> Flow {
@@ -46,8 +54,9 @@ impl Flow {
             isa,
             operands: Vec::new(),
             nodes: vec![NodeData::default()],
+            held: Vec::new(),
         };
-        flow.add_all(&body);
+        flow.add_all(&body, &[]);
         flow.add(Step::Return, Vec::new());
         flow
     }
@@ -73,8 +82,14 @@ impl Flow {
         self.nodes.last_mut().expect("there is an entry").steps.end = self.steps.len();
     }
 
+    /// The copy of a constant that is held in a register, or else the value itself.
+    fn nearest(&self, value: Value) -> Value {
+        self.held.iter().find(|(constant, _)| *constant == value).map_or(value, |&(_, copy)| copy)
+    }
+
     /// A constant is loaded afresh for each use that needs a register, so it never occupies one long.
     fn loaded(&mut self, value: Value) -> Value {
+        let value = self.nearest(value);
         if self.block.constant(value).is_none() {
             return value;
         }
@@ -86,26 +101,32 @@ impl Flow {
         copy
     }
 
-    fn define(&mut self, value: Value, op: Op) {
-        let is_constant = |value: Value| self.block.constant(value).is_some();
+    /// `is_spent` tells whether a value is not needed afterwards.
+    fn define(&mut self, value: Value, op: Op, is_spent: &dyn Fn(Value) -> bool) {
         // Only the operand that an instruction can take from memory may stay a constant. Some
         // instructions also overwrite one operand.
         let (op, overwritten) = match op {
             Op::Unary(op, a) => (Op::Unary(op, self.loaded(a)), None),
-            Op::Binary(op, a, b) => (Op::Binary(op, self.loaded(a), b), None),
-            Op::Compare(op, a, b) => (Op::Compare(op, self.loaded(a), b), None),
-            Op::Select(mask, a, b) => (Op::Select(mask, a, self.loaded(b)), None),
+            Op::Binary(op, a, b) => (Op::Binary(op, self.loaded(a), self.nearest(b)), None),
+            Op::Compare(op, a, b) => (Op::Compare(op, self.loaded(a), self.nearest(b)), None),
+            Op::Select(mask, a, b) => (Op::Select(mask, self.nearest(a), self.loaded(b)), None),
             Op::DotBytesAdd(a, b, c) => {
                 let (a, c) = (self.loaded(a), self.loaded(c));
-                (Op::DotBytesAdd(a, b, c), Some(c))
+                (Op::DotBytesAdd(a, self.nearest(b), c), Some(c))
             }
-            Op::MulAdd(a, b, c) if is_constant(c) => {
-                // The younger factor is the likelier to end here.
-                let (a, b) = (self.loaded(a), self.loaded(b));
-                (Op::MulAdd(a.max(b), a.min(b), c), Some(a.max(b)))
+            Op::MulAdd(a, b, c) => {
+                let is_constant = |value: Value| self.block.constant(value).is_some();
+                if is_constant(c) || (!is_spent(c) && (is_spent(a) || is_spent(b))) {
+                    let keeps_a = is_spent(b) || (is_constant(b) && !is_spent(a));
+                    let (a, b) = if keeps_a { (b, a) } else { (a, b) };
+                    let (a, b, c) = (self.loaded(a), self.loaded(b), self.nearest(c));
+                    let mut operands = self.uses([a, b, c]);
+                    operands.push(Operand::reg_reuse_def(self.register(value), 0));
+                    return self.add(Step::ScaleAndAdd(value, b, c), operands);
+                }
+                let (a, b) = if is_constant(a) { (b, a) } else { (a, b) };
+                (Op::MulAdd(self.loaded(a), self.nearest(b), c), Some(c))
             }
-            Op::MulAdd(a, b, c) if is_constant(a) => (Op::MulAdd(self.loaded(b), a, c), Some(c)),
-            Op::MulAdd(_, _, c) => (op, Some(c)),
             other => (other, None),
         };
         let mut operands = self.uses(
@@ -122,10 +143,52 @@ impl Flow {
         self.add(Step::Define(value, op), operands);
     }
 
-    fn add_all(&mut self, body: &[Inst]) {
-        for inst in body {
+    /// Keeps in registers the constants that the first of these instructions shares with the next.
+    fn hold_constants(&mut self, insts: &[Inst]) {
+        let definitions = insts.iter().take(1 + HOLDING_DISTANCE).map_while(|inst| match inst {
+            Inst::Define(value) => Some(self.block.op(*value).operands()),
+            _ => None,
+        });
+        let operands: Vec<_> = definitions.collect();
+        self.held.retain(|(constant, _)| operands.iter().any(|own| own.contains(constant)));
+        let Some((first, next)) = operands.split_first() else { return };
+        for &operand in first.iter().filter(|operand| next.iter().any(|own| own.contains(operand)))
+        {
+            if self.block.constant(self.nearest(operand)).is_some() {
+                let copy = self.loaded(operand);
+                self.held.push((operand, copy));
+            }
+        }
+    }
+
+    /// For each value that lives only in `body`, the position of the last instruction that uses it.
+    fn last_uses(&self, body: &[Inst], carried: &[Carried]) -> FxHashMap<Value, usize> {
+        let mut last: FxHashMap<_, _> = carried.iter().map(|own| (own.current, 0)).collect();
+        for (position, inst) in body.iter().enumerate() {
+            self.block.visit_uses(inst, &mut |value| {
+                last.entry(value).and_modify(|last| *last = position);
+            });
             match inst {
-                Inst::Define(value) => self.define(*value, self.block.op(*value).clone()),
+                Inst::Define(value) => _ = last.insert(*value, position),
+                Inst::Loop { carried, .. } => {
+                    last.extend(carried.iter().map(|own| (own.result, position)))
+                }
+                _ => {}
+            }
+        }
+        carried.iter().for_each(|own| _ = last.remove(&own.next));
+        last
+    }
+
+    fn add_all(&mut self, body: &[Inst], carried: &[Carried]) {
+        let last_uses = self.last_uses(body, carried);
+        for (position, inst) in body.iter().enumerate() {
+            self.hold_constants(&body[position..]);
+            match inst {
+                Inst::Define(value) => {
+                    let is_spent = |operand| last_uses.get(&operand) == Some(&position);
+                    self.define(*value, self.block.op(*value).clone(), &is_spent)
+                }
                 Inst::Prefetch(address) => {
                     self.add(Step::Prefetch(*address), self.uses([address.base]))
                 }
@@ -144,6 +207,7 @@ impl Flow {
                 }
             }
         }
+        self.held.clear();
     }
 
     fn current(&self) -> Node {
@@ -191,8 +255,8 @@ impl Flow {
         let [left, fewer] = [(); 2].map(|()| self.block.push(Op::Carried, Class::Scalar));
         let entry = self.jump(all(|own| own.initial).chain([count]));
         let head = self.start_node(&[entry], all(|own| own.current).chain([left]));
-        self.add_all(body);
-        self.define(fewer, Op::AddImmediate(left, -1));
+        self.add_all(body, carried);
+        self.define(fewer, Op::AddImmediate(left, -1), &|_| false);
         let latch = self.branch(fewer);
         self.start_node(&[latch], []);
         let back = self.jump(all(|own| own.next).chain([fewer]));

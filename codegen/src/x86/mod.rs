@@ -218,6 +218,7 @@ impl<'a> Emitter<'a> {
     fn step(&mut self, step: &Step) -> Assembled {
         match step {
             Step::Define(value, op) => self.define(self.register(*value), op),
+            Step::ScaleAndAdd(value, b, c) => self.scale_and_add(self.register(*value), *b, *c),
             Step::Store(access, value, temporary) => self.store(
                 access,
                 self.register(*value),

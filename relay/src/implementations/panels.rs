@@ -15,6 +15,9 @@ use crate::passes::Planner;
 const UNROLLED_EPILOGUE: usize = 12;
 /// A loop over this few terms is unrolled.
 const FEW_TERMS: i64 = 4;
+/// A panel with at least `LONG_STREAM` terms that is read only once is read at this many places.
+const STREAMS: i64 = 4;
+const LONG_STREAM: i64 = 128;
 
 pub type Loops = Vec<(String, Dim)>;
 
@@ -105,11 +108,19 @@ impl Tiling {
         self.fill(schedule, &loops[loops.len() - 1].0, target)
     }
 
+    /// How many rows of the result share each panel.
+    fn sharing_rows(&self) -> Dim {
+        let sharing = (0..self.shape.len() - 1).filter(|axis| !self.batch_axes.contains(axis));
+        sharing.map(|axis| &self.shape[axis]).product()
+    }
+
+    fn is_one_tile_high(&self) -> bool {
+        self.sharing_rows().as_const().is_some_and(|rows| rows <= self.rows)
+    }
+
     /// Whether to go through the rows once, because all panels fit in the cache and are the smaller part.
     fn keeps_all_panels(&self, target: &Target, depth: i64) -> bool {
-        let last = self.shape.len() - 1;
-        let sharing = (0..last).filter(|axis| !self.batch_axes.contains(axis));
-        let rows = estimate(&sharing.map(|axis| &self.shape[axis]).product());
+        let (last, rows) = (self.shape.len() - 1, estimate(&self.sharing_rows()));
         let panels = depth.saturating_mul(estimate(&self.shape[last]));
         panels <= target.l2_bytes / 8 && rows >= 2 * depth.min(estimate(&self.shape[last]))
     }
@@ -167,6 +178,12 @@ impl Tiling {
         let mut step = format!("r{}", self.terms.len() - 1);
         match self.terms[self.terms.len() - 1].as_const() {
             Some(..=FEW_TERMS) => return schedule.stage(&self.sum).unroll(&step).map(drop),
+            // Panels that are read once come at the speed of memory, which is higher in several streams.
+            Some(terms @ LONG_STREAM..) if self.is_one_tile_high() && terms % STREAMS == 0 => {
+                let (outer, inner) = (format!("{step}o"), format!("{step}i"));
+                let stage = schedule.stage(&self.sum).split(&step, terms / STREAMS)?;
+                stage.reorder(&[&inner, &outer])?.unroll(&outer)?;
+            }
             // With narrow vectors, a single step is too short to hide the loop's own instructions.
             Some(terms) if target.isa == Isa::Avx2 && terms % 2 == 0 => {
                 schedule.stage(&self.sum).split(&step, 2)?.unroll(&format!("{step}i"))?;
@@ -176,8 +193,9 @@ impl Tiling {
         }
         let (panel_loop, tiles) = (format!("{column}o"), schedule.loop_names(&self.stage));
         let position = |name: &str| tiles.iter().position(|own| own == name);
-        let is_reused =
-            position(&panel_loop).is_some() && position(&panel_loop) < position(tile_loop);
+        let is_reused = !self.is_one_tile_high()
+            && position(&panel_loop).is_some()
+            && position(&panel_loop) < position(tile_loop);
         match self.panels.as_ref().filter(|_| is_reused) {
             Some(panels) => {
                 schedule.stage(&self.sum).prefetch(&step, panels, &panel_loop).map(drop)

@@ -1,6 +1,7 @@
 //! From a schedule to loop nests.
 
 mod attach;
+mod implied;
 mod interior;
 mod nest;
 mod partition;
@@ -140,6 +141,7 @@ impl Schedule {
             requirements: self.requirements.clone(),
             phases: phases
                 .into_iter()
+                .map(implied::drop_guards)
                 .map(partition::split_loops)
                 .map(tails::specialize)
                 .collect::<Result<_, _>>()?,

@@ -82,19 +82,7 @@ fn by_rows(schedule: &mut Schedule, group: &Group, target: &Target) -> Result<()
     let loops: Vec<_> =
         group.shared.iter().map(|axis| (axis.name().to_owned(), extent(axis))).collect();
     put_outermost(schedule, root, &loops)?;
-    let mut innermost = parallelize(schedule, root, &loops, row_operations(group))?;
-    // A short row is mostly waiting for its totals. With a task's rows together in each stage, the
-    // processor overlaps those waits.
-    let is_fixed = |member: &Member| {
-        let own = member.compute.axes.iter().filter(|axis| !group.is_shared(member, axis));
-        own.chain(&member.compute.reduce_axes).all(|axis| extent(axis).as_const().is_some())
-    };
-    if let Some((last, _)) = loops.last()
-        && innermost == Some(format!("{last}i"))
-        && group.members.iter().all(is_fixed)
-    {
-        innermost = Some(format!("{last}o"));
-    }
+    let innermost = parallelize(schedule, root, &loops, row_operations(group))?;
     attach(schedule, group, innermost)?;
     for member in &group.members {
         let accesses = Accesses::of(&member.compute);
