@@ -4,6 +4,7 @@
 //! of a small vector IR, which Cranelift also takes, in 128-bit vectors; for AVX2 and AVX-512, which
 //! Cranelift lacks, an emitter encodes them and Cranelift's code calls them.
 
+mod foreign;
 #[allow(unsafe_code)]
 mod guard;
 pub mod host;
@@ -19,6 +20,7 @@ mod team;
 mod vector;
 mod x86;
 
+pub use foreign::portable_code;
 pub use jit::Listing;
 pub use kernel::{Kernel, Launch, LaunchError};
 pub use memory::{Buffer, OutOfMemory};

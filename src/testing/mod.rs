@@ -7,6 +7,8 @@
 //! # Ok::<(), testing::Failure>(())
 //! ```
 
+#[cfg(test)]
+mod aarch64;
 mod compare;
 mod examples;
 mod gradient;
