@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use tenon_relay::{Formula, TypeError, Value};
+use tenon_relay::{Dim, Formula, TypeError, Value};
 use tenon_te::{Array, DType};
 
 use crate::error::Fault;
@@ -117,6 +117,19 @@ impl<'f> Node<'f> {
     /// The one integer in such an operand.
     pub fn demand_integer(&self, value: Value) -> Result<i64, Fault> {
         Ok(self.demand(value.reshape(&[]))?.get(0).to_i64())
+    }
+
+    /// A list whose length is a number, as it must be to decide a rank.
+    pub fn with_known_length(&self, list: Value<'f>) -> Result<Value<'f>, Fault> {
+        if list.size().as_const().is_some() {
+            return Ok(list);
+        }
+        Ok(list.reshape(&[self.demand_integer(self.formula.dim(&list.size()))?.into()]))
+    }
+
+    /// The extents that an input lists.
+    pub fn shape_in(&self, position: usize) -> Result<Vec<Dim>, Fault> {
+        Ok(self.with_known_length(self.input(position))?.to_shape())
     }
 
     /// A list that older opsets give as an attribute, and newer ones as an input.

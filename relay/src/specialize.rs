@@ -100,7 +100,11 @@ impl Rebuild<'_> {
                     values.get(&value).and_then(|value| copies.get(value)).or(copies.get(&value));
                 let (&value, &body) = value.zip(body).expect("operands come before their users");
                 // Without its `let`, a value used only inside a closure would be computed in every call.
-                let pins = !closures.is_empty() && self.b.node(value).as_call().is_some();
+                let pins = !closures.is_empty()
+                    && matches!(
+                        self.b.node(value).kind,
+                        NodeKind::Call(..) | NodeKind::Field(..) | NodeKind::If { .. }
+                    );
                 let stays =
                     pins || still_named.contains(&variable) || self.has_effects.contains(&value);
                 let copy = if stays { self.b.bind(copies[&variable], value, body) } else { body };

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_relay::ops::ReadDimension;
 use tenon_relay::{self as relay, Graph, NodeId, NodeKind, Scopes, Specialized, Type};
 
+use super::constants::ConstantCalls;
 use super::{
     Block, Function, Instruction, Operand, Pattern, Program, Region, Slot, Step, Tag, Target, Value,
 };
@@ -33,6 +34,7 @@ impl Program {
                 slots: FxHashMap::default(),
                 program: &mut program,
                 scopes: &scopes,
+                constants: ConstantCalls::new(&source.module.graph, root, &scopes),
                 scope: 0,
                 instructions: Vec::new(),
                 waiting: Vec::new(),
@@ -68,6 +70,7 @@ struct Emitter<'a> {
     source: &'a Specialized,
     graph: &'a Graph,
     scopes: &'a Scopes<'a>,
+    constants: ConstantCalls,
     program: &'a mut Program,
     /// The block of scope 1. The others follow in order.
     first_block: usize,
@@ -102,6 +105,7 @@ impl Emitter<'_> {
         let mut seen = FxHashSet::from_iter([id]);
         let values = free.iter().map(|&free| self.scopes.resolve(free));
         values
+            .filter(|&value| !self.constants.is_only_copied(value))
             .filter(|&value| !self.graph[value].kind.is_immediate() && seen.insert(value))
             .collect()
     }
@@ -262,10 +266,30 @@ impl Emitter<'_> {
         self.waiting_set.insert(id, has_open_shape);
     }
 
+    /// Appends `id` to a region's members, after the constant calls that it needs and the region lacks.
+    fn add_with_constant_calls(
+        &self,
+        id: NodeId,
+        members: &mut Vec<NodeId>,
+        is_member: &mut FxHashMap<NodeId, bool>,
+    ) {
+        for operand in self.graph[id].kind.operands() {
+            let operand = self.scopes.resolve(operand);
+            if self.constants.contains(operand) && is_member.insert(operand, false).is_none() {
+                self.add_with_constant_calls(operand, members, is_member);
+            }
+        }
+        members.push(id);
+    }
+
     /// Makes a region of the waiting nodes.
     fn flush(&mut self) {
-        let members = std::mem::take(&mut self.waiting);
-        let is_member = std::mem::take(&mut self.waiting_set);
+        let own = std::mem::take(&mut self.waiting);
+        let mut is_member = std::mem::take(&mut self.waiting_set);
+        let mut members = Vec::new();
+        for &id in &own {
+            self.add_with_constant_calls(id, &mut members, &mut is_member);
+        }
         let mut inner_uses: FxHashMap<NodeId, usize> = FxHashMap::default();
         let mut inputs = Vec::new();
         for &id in &members {
@@ -281,8 +305,10 @@ impl Emitter<'_> {
                 }
             }
         }
-        let escapes = |id: &NodeId| self.scopes.uses.get(id) > inner_uses.get(id);
-        let outputs: Vec<_> = members.iter().copied().filter(escapes).collect();
+        let escapes = |id: &NodeId| {
+            self.scopes.uses.get(id) > inner_uses.get(id) && !self.constants.is_only_copied(*id)
+        };
+        let outputs: Vec<_> = own.iter().copied().filter(escapes).collect();
         if outputs.is_empty() {
             return;
         }

@@ -4,6 +4,7 @@
 //! and references. Each stretch of operator calls is one instruction, a [`Region`], which is
 //! compiled once for all the shapes that its symbolic types allow.
 
+mod constants;
 mod emit;
 mod machine;
 mod plan;

@@ -34,7 +34,8 @@ fn every_operator_compiles_for_aarch64() {
     let registry = Registry::new();
     let examples = registry.iter().flat_map(|definition| &definition.examples);
     let examples: Vec<_> = examples.filter(|e| matches!(e.outcome, Outcome::Value(_))).collect();
-    let both_ways = |example: &&Example| compile_kernels(example, false) + compile_kernels(example, true);
+    let both_ways =
+        |example: &&Example| compile_kernels(example, false) + compile_kernels(example, true);
     let kernels: usize = examples.par_iter().map(both_ways).sum();
     assert!(kernels > examples.len(), "only {kernels} kernels were compiled");
 }

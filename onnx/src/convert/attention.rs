@@ -228,7 +228,7 @@ fn linear_attention<'f>(n: &Node<'f>) -> Many<'f> {
     ]);
 
     let (last, stacks) =
-        Loop::times(n.formula.dim(&key.dim(2)), vec![initial]).run(|step, _, states| {
+        Loop::times(n.formula.dim(&key.dim(2)), vec![initial]).run(|step, states| {
             let (column, row) = (
                 |all: Value<'f>| all.take(step, 2).unsqueeze(3),
                 |all: Value<'f>| all.take(step, 2).unsqueeze(2),

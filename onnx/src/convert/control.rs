@@ -107,7 +107,8 @@ fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
         .optional(1)
         .map_or(n.formula.scalar(DType::Bool, 1.0), |condition| condition.reshape(&[]));
     let passes = Loop { limit, condition: Some(condition), initial: n.inputs_from(2) };
-    let (last, stacks) = passes.run(|pass, goes_on, carried| {
+    let (last, stacks) = passes.run(|pass, carried| {
+        let goes_on = n.formula.scalar(DType::Bool, 1.0);
         let mut outputs = body(n, &[&[pass, goes_on], carried].concat(), Some(pass))?;
         require!(outputs.len() > carried.len(), "its body has too few outputs");
         let stacked = outputs.split_off(1 + carried.len());
@@ -138,7 +139,7 @@ fn scan_over<'f>(n: &Node<'f>, inputs: &[Value<'f>]) -> Many<'f> {
     };
     let scanned: Vec<Value> = scanned.iter().enumerate().map(time_first).collect();
     let (last, stacks) =
-        Loop::times(n.formula.dim(&length), states.to_vec()).run(|pass, _, states| {
+        Loop::times(n.formula.dim(&length), states.to_vec()).run(|pass, states| {
             let inputs: Vec<Value> =
                 states.iter().copied().chain(scanned.iter().map(|x| x.take(pass, 0))).collect();
             let mut carried = body(n, &inputs, Some(pass))?;
@@ -158,14 +159,11 @@ fn scan<'f>(n: &Node<'f>) -> Many<'f> {
         return scan_over(n, &n.inputs_from(0));
     }
     let inputs = n.inputs_from(1);
-    let samples =
-        Loop::times(n.formula.dim(&n.input(1).dim(0)), Vec::new()).run(|sample, _, _| {
-            let stacked = scan_over(
-                n,
-                &inputs.iter().map(|input| input.take(sample, 0)).collect::<Vec<_>>(),
-            )?;
-            Ok(Pass { condition: None, carried: Vec::new(), stacked })
-        })?;
+    let samples = Loop::times(n.formula.dim(&n.input(1).dim(0)), Vec::new()).run(|sample, _| {
+        let stacked =
+            scan_over(n, &inputs.iter().map(|input| input.take(sample, 0)).collect::<Vec<_>>())?;
+        Ok(Pass { condition: None, carried: Vec::new(), stacked })
+    })?;
     Ok(samples.1)
 }
 

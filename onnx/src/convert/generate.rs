@@ -4,7 +4,6 @@ use ops::Distribution;
 use tenon_relay::limits::MAX_NODES;
 
 use super::prelude::*;
-use super::shape::with_known_length;
 
 fn constant<'f>(n: &Node<'f>) -> One<'f> {
     let forms = [
@@ -22,7 +21,7 @@ fn constant<'f>(n: &Node<'f>) -> One<'f> {
 
 fn constant_of_shape<'f>(n: &Node<'f>) -> One<'f> {
     let value = n.formula.constant(n.tensor("value")?.unwrap_or(Array::scalar(0f32)));
-    Ok(value.reshape(&[]).broadcast_to(&with_known_length(n, n.input(0))?.to_shape()))
+    Ok(value.reshape(&[]).broadcast_to(&n.shape_in(0)?))
 }
 
 fn one_hot<'f>(n: &Node<'f>) -> One<'f> {

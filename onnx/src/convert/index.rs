@@ -103,7 +103,7 @@ fn dictionary_order<'f>(n: &Node<'f>, rows: Value<'f>) -> One<'f> {
         return Ok(sorting(rows.flatten()));
     }
     let passes = Loop::times(n.formula.dim(&columns), vec![n.formula.iota(&count)]);
-    let (order, _) = passes.run(|pass, _, order| {
+    let (order, _) = passes.run(|pass, order| {
         let keys = rows.take(-pass - 1, 1).take(order[0], 0);
         Ok(Pass::carrying(vec![order[0].take(sorting(keys), 0)]))
     })?;

@@ -1,6 +1,7 @@
 //! Builds a loop as a function that calls itself. `Loop`, `Scan` and the recurrent layers share it.
 
-use tenon_relay::{Formula, NodeId, TensorType, Type};
+use rustc_hash::FxHashSet;
+use tenon_relay::{Builder, Formula, NodeId, NodeKind, TensorType, Type};
 use tenon_te::Var;
 
 use super::prelude::*;
@@ -83,29 +84,34 @@ impl<'f> Loop<'f> {
         Self { limit, condition: None, initial }
     }
 
-    /// Gives the last carried values and the stacks. `body` is given the number of the pass, the
-    /// condition and the carried values.
+    /// Gives the last carried values and the stacks. `body` is given the number of the pass and
+    /// the carried values.
     pub fn run(
         self,
-        mut body: impl FnMut(Value<'f>, Value<'f>, &[Value<'f>]) -> Result<Pass<'f>, Fault>,
+        mut body: impl FnMut(Value<'f>, &[Value<'f>]) -> Result<Pass<'f>, Fault>,
     ) -> Result<(Vec<Value<'f>>, Vec<Value<'f>>), Fault> {
         let formula = self.limit.formula();
         let count = variable(formula, "pass", TensorType::scalar(DType::I64));
         let goes_on = variable(formula, "goes_on", TensorType::scalar(DType::Bool));
-        let (variables, pass) = self.settle_types(|variables| body(count, goes_on, variables))?;
+        let (variables, pass) = self.settle_types(|variables| body(count, variables))?;
         let is_outer = |dim: &Dim| {
             formula.with_builder(|b| {
                 dim.vars().iter().all(|symbol| b.graph().definition(symbol) < Some(count.id()))
             })
         };
 
-        let always = formula.scalar(DType::Bool, 1.0);
+        // Each pass decides about the next, so that a pass is one stretch of calls.
+        let admits = |number: Value<'f>, condition: Option<Value<'f>>| {
+            let is_within = number.lt(self.limit);
+            condition.map_or(is_within, |condition| condition & is_within)
+        };
+        let (first, next) = (count.like(0.0), count + 1);
         let mut carried = vec![
-            Carried::new(count.like(0.0), count, count + 1),
+            Carried::new(first, count, next),
             Carried::new(
-                self.condition.unwrap_or(always),
+                admits(first, self.condition),
                 goes_on,
-                self.condition.and(pass.condition).unwrap_or(always),
+                admits(next, self.condition.and(pass.condition)),
             ),
         ];
         let own = self.initial.iter().zip(&variables).zip(&pass.carried);
@@ -118,7 +124,7 @@ impl<'f> Loop<'f> {
             let root = count.cast(DType::F64).sqrt();
             root.eq(root.floor())
         });
-        let last = recurse(formula, goes_on & count.lt(self.limit), empties, &carried);
+        let last = recurse(formula, goes_on, empties, &carried);
         // The result of a call has unknown extents, even where they never changed.
         let finals = variables.iter().enumerate().map(|(position, variable)| {
             let value = with_named_extents(last.field(2 + position));
@@ -210,15 +216,15 @@ fn recurse<'f>(
     formula.build(|b| {
         let done = b.tuple(&variables);
         let parameters = variables.iter().map(|&variable| b.ty(variable).clone()).collect();
-        // A varying extent is not the same at the end as in the arguments.
-        let is_varying = |dim: &Dim| {
-            dim.as_var()
-                .and_then(|symbol| b.graph().definition(symbol))
-                .is_some_and(|definer| variables.contains(&definer))
+        // A varying extent is not the same at the end as in the arguments, and a call cannot tell
+        // the value of a formula.
+        let is_kept = |dim: &Dim| match dim.as_var() {
+            Some(symbol) => b.graph().definition(symbol).is_none_or(|by| !variables.contains(&by)),
+            None => dim.as_const().is_some(),
         };
         let result = b
             .ty(done)
-            .map_dims(&mut |dim| if is_varying(dim) { Var::fresh().into() } else { dim.clone() });
+            .map_dims(&mut |dim| if is_kept(dim) { dim.clone() } else { Var::fresh().into() });
         let itself = b.variable("loop", Type::function(parameters, result));
         let mut again = b.apply(itself, &next)?;
         if let Some(empties) = empties {
@@ -227,6 +233,26 @@ fn recurse<'f>(
         }
         let body = b.if_else(goes_on.id(), again, done)?;
         let (function, start) = (b.function(&variables, body), b.apply(itself, &initial)?);
-        Ok(b.bind(itself, function, start))
+        let mut whole = b.bind(itself, function, start);
+        // A node is evaluated where it is used, which without a `let` would be in every pass.
+        for value in taken_from_outside(b, body, variables[0]) {
+            let name = b.variable("outer", b.ty(value).clone());
+            whole = b.bind(name, value, whole);
+        }
+        Ok(whole)
     })
+}
+
+/// The computed values that `body` uses, of those that were built before the node `first`.
+fn taken_from_outside(b: &Builder, body: NodeId, first: NodeId) -> Vec<NodeId> {
+    let (mut pending, mut seen, mut found) = (vec![body], FxHashSet::default(), Vec::new());
+    while let Some(id) = pending.pop() {
+        match b.node(id).kind {
+            NodeKind::Variable(_) | NodeKind::Constant(_) => {}
+            _ if !seen.insert(id) => {}
+            _ if id < first => found.push(id),
+            _ => pending.extend(b.graph().dependencies(id)),
+        }
+    }
+    found
 }

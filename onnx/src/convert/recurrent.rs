@@ -214,7 +214,7 @@ fn recurrent<'f>(
             given.unwrap_or(x.like(0.0)).broadcast_to(&[batch.clone(), width.clone()])
         };
         let passes = Loop::times(n.formula.dim(&steps), (0..state_count).map(initial).collect());
-        let (last, stacks) = passes.run(|pass, _, states| {
+        let (last, stacks) = passes.run(|pass, states| {
             let time = if backwards { n.formula.dim(&(&steps - 1)) - pass } else { pass };
             let mut carried = step(n, &cell, projected.take(time, 0), states);
             let mut output = carried[0];

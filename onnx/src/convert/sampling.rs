@@ -103,11 +103,12 @@ fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
     let (x, grid, about_centres) = (n.input(0), n.input(1).widen(), n.flag("align_corners"));
     let rank = x.rank().saturating_sub(2);
     require!(
-        grid.rank() == x.rank() && grid.dim(-1) == rank.into(),
+        grid.rank() == x.rank() && grid.dim(-1).as_const().is_none_or(|own| own == rank as i64),
         "the grid {} does not fit {}",
         grid.ty(),
         x.ty()
     );
+    let grid = grid.split_axis(-1, &[rank.into()]);
     let method = n.choice(
         "mode",
         &[
@@ -144,7 +145,7 @@ fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn affine_grid<'f>(n: &Node<'f>) -> One<'f> {
-    let (theta, size) = (n.input(0).widen(), n.input(1).to_shape());
+    let (theta, size) = (n.input(0).widen(), n.shape_in(1)?);
     let extents = size.get(2..).unwrap_or_default();
     let ramp = |(axis, extent): (usize, &Dim)| {
         let doubled = n.formula.iota(extent).cast(theta.dtype()) * 2.0;

@@ -58,7 +58,7 @@ fn split(n: &Node) -> Items {
     let (x, sizes) = (n.input(0), n.optional(1));
     let axis = x.axis(n.int("axis").unwrap_or(0));
     if let Some(list) = sizes.filter(|sizes| sizes.rank() > 0) {
-        return sequence(&parts(x, axis, &extents(list)?));
+        return sequence(&parts(x, axis, &extents(n.with_known_length(list)?)?));
     }
     let size = sizes.map_or(Ok(1), |size| n.demand_integer(size))?;
     require!(size > 0, "it cannot split into parts of {size}");

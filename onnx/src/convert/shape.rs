@@ -38,7 +38,7 @@ fn shape<'f>(n: &Node<'f>) -> One<'f> {
 
 fn reshape<'f>(n: &Node<'f>) -> One<'f> {
     let (x, allowzero) = (n.input(0), n.flag("allowzero"));
-    let codes = with_known_length(n, n.list("shape", 1).unwrap_or_else(|| n.input(1)))?;
+    let codes = n.with_known_length(n.list("shape", 1).unwrap_or_else(|| n.input(1)))?;
     let Some(newshape) = codes.to_array() else {
         return Ok(x.apply_with(ops::DynReshape { allowzero, ..ops::DynReshape::new() }, &[codes]));
     };
@@ -51,14 +51,6 @@ fn reshape<'f>(n: &Node<'f>) -> One<'f> {
         newshape: newshape.scalars().map(|code| code.to_i64().into()).collect(),
         allowzero,
     }))
-}
-
-/// A list whose length is a number, as it must be to decide a rank.
-pub(super) fn with_known_length<'f>(n: &Node<'f>, list: Value<'f>) -> One<'f> {
-    if list.size().as_const().is_some() {
-        return Ok(list);
-    }
-    Ok(list.reshape(&[n.demand_integer(n.formula.dim(&list.size()))?.into()]))
 }
 
 /// `x` as a matrix whose rows are its axes from `axis` on.
@@ -122,7 +114,7 @@ fn split<'f>(n: &Node<'f>) -> Many<'f> {
     );
     let extent = x.dim(axis);
     let extents = match n.list("split", 1).filter(|list| list.size() != Dim::ZERO) {
-        Some(list) => extents(list)?,
+        Some(list) => extents(n.with_known_length(list)?)?,
         None if n.opset < 18 => vec![extent.floor_div(count); count],
         None => {
             let start = |part: usize| (extent.ceil_div(count) * part).minimum(&extent);
@@ -164,7 +156,7 @@ fn slice<'f>(n: &Node<'f>) -> One<'f> {
     let [starts, ends] = [("starts", 1), ("ends", 2)]
         .map(|(name, input)| n.list(name, input).unwrap_or_else(|| n.input(input)));
     let (mut starts, ends) =
-        (with_known_length(n, starts)?.flatten(), with_known_length(n, ends)?.flatten());
+        (n.with_known_length(starts)?.flatten(), n.with_known_length(ends)?.flatten());
     let count = starts.size().as_const().unwrap_or(0);
     require!(
         count <= x.rank() as i64 && ends.size() == count.into(),
@@ -193,7 +185,7 @@ fn slice<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn expand<'f>(n: &Node<'f>) -> One<'f> {
-    let (x, asked) = (n.input(0), with_known_length(n, n.input(1))?.to_shape());
+    let (x, asked) = (n.input(0), n.shape_in(1)?);
     let rank = x.rank().max(asked.len());
     let [own, asked] =
         [x.shape(), asked].map(|shape| [vec![Dim::ONE; rank - shape.len()], shape].concat());
@@ -210,7 +202,7 @@ fn expand<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn tile<'f>(n: &Node<'f>) -> One<'f> {
-    let (x, repeats) = (n.input(0), n.input(1).to_shape());
+    let (x, repeats) = (n.input(0), n.shape_in(1)?);
     require!(
         repeats.len() == x.rank(),
         "{} needs {} repeats, but has {}",
@@ -225,8 +217,7 @@ fn tile<'f>(n: &Node<'f>) -> One<'f> {
 
 fn pad<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0);
-    let widths =
-        signed_dims(with_known_length(n, n.list("pads", 1).unwrap_or_else(|| n.input(1)))?);
+    let widths = signed_dims(n.with_known_length(n.list("pads", 1).unwrap_or_else(|| n.input(1)))?);
     let value = n.optional(2).filter(|value| value.size() != Dim::ZERO);
     let value = value.unwrap_or_else(|| x.like(n.float_or("value", 0.0)));
     let axes = axes_or_all(x, n.optional(3).map(|axes| n.demand_integers(axes)).transpose()?)?;
@@ -262,7 +253,7 @@ fn pad<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn center_crop_pad<'f>(n: &Node<'f>) -> One<'f> {
-    let (x, extents) = (n.input(0), n.input(1).to_shape());
+    let (x, extents) = (n.input(0), n.shape_in(1)?);
     let axes = axes_or_all(x, n.ints("axes"))?;
     require!(
         axes.len() == extents.len(),

@@ -16,8 +16,9 @@ enum Transform {
 
 /// The transform of `length` points along the axis before the last, which holds the real part and
 /// perhaps the imaginary one. It is a product with a matrix of roots of unity.
-fn fourier<'f>(signal: Value<'f>, length: &Dim, transform: Transform) -> One<'f> {
-    let (formula, parts) = (signal.formula(), signal.dim(-1));
+fn fourier<'f>(n: &Node<'f>, signal: Value<'f>, length: &Dim, transform: Transform) -> One<'f> {
+    let formula = n.formula;
+    let parts = Dim::from(n.demand_integer(formula.dim(&signal.dim(-1)))?);
     require!(
         parts == 1.into() || parts == 2.into(),
         "the last axis of {} must have extent 1 or 2",
@@ -65,7 +66,8 @@ fn dft<'f>(n: &Node<'f>) -> One<'f> {
     } else {
         signal.dim(-2)
     };
-    Ok(fourier(signal, &n.optional(1).map_or(whole, Value::to_dim), transform)?.move_axis(-2, axis))
+    Ok(fourier(n, signal, &n.optional(1).map_or(whole, Value::to_dim), transform)?
+        .move_axis(-2, axis))
 }
 
 fn stft<'f>(n: &Node<'f>) -> One<'f> {
@@ -80,6 +82,7 @@ fn stft<'f>(n: &Node<'f>) -> One<'f> {
         signal.take(n.formula.iota(&count).unsqueeze(1) * step + n.formula.iota(&length), 1);
     let frames = window.map_or(frames, |window| frames * window.unsqueeze(1));
     fourier(
+        n,
         frames,
         &length,
         if n.int("onesided") == Some(0) { Transform::Forward } else { Transform::ForwardToHalf },

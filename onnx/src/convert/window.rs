@@ -201,9 +201,10 @@ fn max_unpool<'f>(n: &Node<'f>) -> One<'f> {
     let windows = windows(n, x, &n.required("kernel_shape", dims)?)?;
     let spread =
         windows.iter().zip(x.dims_from(2)).map(|(window, extent)| window.transposed_count(&extent));
-    let shape = n
-        .optional(2)
-        .map_or_else(|| x.dims_to(2).into_iter().chain(spread).collect(), Value::to_shape);
+    let shape = match n.optional(2) {
+        Some(_) => n.shape_in(2)?,
+        None => x.dims_to(2).into_iter().chain(spread).collect(),
+    };
     let zeros = n.formula.full(&[shape.iter().product()], x.dtype(), 0.0);
     Ok(zeros
         .apply_with(ops::ScatterElements::new(), &[positions.flatten(), x.flatten()])
