@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_relay::{Graph, Module, NodeId, NodeKind, Origin, text};
 use tenon_te::Array;
 
-use super::{Failure, Outcome};
+use super::{Failure, Outcome, signals};
 use crate::{Model, files};
 
 pub(super) fn convert(model: &Model, text_path: &Path) -> Outcome {
@@ -19,9 +19,11 @@ pub(super) fn convert(model: &Model, text_path: &Path) -> Outcome {
     }
     let (module, weights) = with_weights_as_parameters(model.module());
     let text = text::with_metadata(&module);
-    let draft = files::Draft::new(text_path, |out| out.write_all(text.as_bytes()))?;
-    files::write_safetensors(&weights_path, &weights)?;
-    Ok(draft.commit()?)
+    signals::held_during(|| {
+        let draft = files::Draft::new(text_path, |out| out.write_all(text.as_bytes()))?;
+        files::write_safetensors(&weights_path, &weights)?;
+        Ok(draft.commit()?)
+    })
 }
 
 /// Short constants stay in the text, because shapes are computed from them.

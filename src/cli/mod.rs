@@ -7,6 +7,7 @@ mod info;
 mod repl;
 mod report;
 mod run;
+mod signals;
 mod timing;
 mod tune;
 mod values;
@@ -42,6 +43,7 @@ type Outcome = Result<(), Failure>;
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let command = CommandLine::parse().command;
+    signals::survive_file_size_limit();
     let mut out = BufWriter::new(io::stdout());
     match execute(command, &mut out).and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,

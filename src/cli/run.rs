@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use super::arguments::Job;
-use super::{Outcome, values};
+use super::{Outcome, signals, values};
+use crate::Array;
 use crate::files::{self, FileError};
 use crate::segment::Segment;
 
@@ -15,13 +16,7 @@ pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outc
     let mut results = Vec::new();
     value.flatten_into(&mut results);
     if let Some(folder) = folder {
-        let unwritable = |source| FileError::Write { path: folder.to_owned(), source };
-        std::fs::create_dir_all(folder).map_err(unwritable)?;
-        // No result replaces an older one until all have been written.
-        let draft =
-            |(position, array)| files::draft_npy(&folder.join(format!("out{position}.npy")), array);
-        let drafts = results.iter().enumerate().map(draft).collect::<Result<Vec<_>, _>>()?;
-        drafts.into_iter().try_for_each(files::Draft::commit)?;
+        signals::held_during(|| write(&results, folder))?;
     }
     if results.is_empty() || results.len() != compiled.outputs().len() {
         return Ok(writeln!(out, "{}", values::abridged(&value))?);
@@ -30,4 +25,14 @@ pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outc
         writeln!(out, "{}", values::named_tensor(&port.name, array))?;
     }
     Ok(())
+}
+
+/// No result replaces an older one until all have been written.
+fn write(results: &[Array], folder: &Path) -> Result<(), FileError> {
+    let unwritable = |source| FileError::Write { path: folder.to_owned(), source };
+    std::fs::create_dir_all(folder).map_err(unwritable)?;
+    let draft =
+        |(position, array)| files::draft_npy(&folder.join(format!("out{position}.npy")), array);
+    let drafts = results.iter().enumerate().map(draft).collect::<Result<Vec<_>, _>>()?;
+    drafts.into_iter().try_for_each(files::Draft::commit)
 }

@@ -1,6 +1,6 @@
 //! Writes that replace their destination only once they are complete.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -20,18 +20,24 @@ impl Draft {
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<Self, FileError> {
         let write = || {
-            if path.is_dir() {
-                return Err(io::ErrorKind::IsADirectory.into());
-            }
+            let old = fs::metadata(path).ok();
+            let destination = match &old {
+                None => std::path::absolute(path)?,
+                // A link stays, and the file that it leads to is replaced.
+                Some(old) if old.is_file() => fs::canonicalize(path)?,
+                Some(_) => return Err(io::Error::other("it exists, and is not a regular file")),
+            };
             // A rename is atomic only within one file system.
-            let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-            let mut file = tempfile::Builder::new()
-                .make_in(folder.unwrap_or(Path::new(".")), |path| File::create_new(path))?;
+            let folder = destination.parent().unwrap_or(&destination);
+            let mut file = tempfile::Builder::new().make_in(folder, |at| File::create_new(at))?;
+            if let Some(old) = old {
+                file.as_file().set_permissions(old.permissions())?;
+            }
             let mut buffered = BufWriter::new(file.as_file_mut());
             fill(&mut buffered)?;
             buffered.flush()?;
             drop(buffered);
-            Ok(Self { file: file.into_temp_path(), destination: path.to_owned() })
+            Ok(Self { file: file.into_temp_path(), destination })
         };
         write().map_err(|source| FileError::Write { path: path.to_owned(), source })
     }

@@ -147,6 +147,23 @@ fn a_failed_write_leaves_no_part_of_the_output() {
     assert_eq!((convert.code, listing("converted")), (Some(1), 1), "{}", convert.err);
 }
 
+#[cfg(unix)]
+#[test]
+fn a_write_that_runs_out_of_room_keeps_the_old_result() {
+    let folder = folder();
+    let old = folder.path().join("results/out0.npy");
+    fs::create_dir(folder.path().join("results")).unwrap();
+    fs::write(&old, "old").unwrap();
+    let script = r#"ulimit -f 1; "$0" run scale* --random-inputs --dim n=9999 --output results"#;
+    let mut shell = std::process::Command::new("sh");
+    shell.current_dir(folder.path()).args(["-c", script, env!("CARGO_BIN_EXE_tenon")]);
+    let output = shell.output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write results/out0.npy"));
+    assert_eq!(fs::read_dir(folder.path().join("results")).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(old).unwrap(), "old");
+}
+
 #[test]
 fn names_stay_text_in_dot_json_and_info() {
     let folder = TempDir::new().unwrap();
