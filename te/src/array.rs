@@ -8,6 +8,8 @@ use bytes::Bytes;
 use crate::{DType, Element, Scalar, with_element};
 
 /// The value of a tensor: its elements in row-major order. Cloning shares them.
+///
+/// Two are equal when their types, their shapes and the bits of their elements are.
 #[derive(Clone, PartialEq)]
 pub struct Array {
     dtype: DType,
@@ -84,6 +86,11 @@ impl Array {
         Array::from_bytes(T::DTYPE, shape, Bytes::from_owner(Elements(elements)))
     }
 
+    /// Copies `elements`.
+    pub fn from_slice<T: Element>(shape: &[usize], elements: &[T]) -> Result<Array, ArrayError> {
+        Array::from_vec(shape, elements.to_vec())
+    }
+
     /// A tensor of rank 1.
     pub fn vector<T: Element>(elements: Vec<T>) -> Array {
         let shape = vec![elements.len()];
@@ -155,6 +162,11 @@ impl Array {
         })
     }
 
+    /// A copy of the elements.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>, ArrayError> {
+        self.elements().map(Cow::into_owned)
+    }
+
     /// The element at a row-major position.
     ///
     /// # Panics
@@ -174,6 +186,20 @@ impl Array {
     /// The same elements under another shape.
     pub fn reshaped(&self, shape: &[usize]) -> Result<Array, ArrayError> {
         Array::from_bytes(self.dtype, shape, self.bytes.clone())
+    }
+}
+
+/// A tensor of rank 1, which takes over the elements.
+impl<T: Element> From<Vec<T>> for Array {
+    fn from(elements: Vec<T>) -> Array {
+        Array::vector(elements)
+    }
+}
+
+/// A tensor of rank 1, with a copy of the elements.
+impl<T: Element> From<&[T]> for Array {
+    fn from(elements: &[T]) -> Array {
+        Array::vector(elements.to_vec())
     }
 }
 

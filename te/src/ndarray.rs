@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ndarray::{ArrayD, ArrayViewD, CowArray, Dimension, IxDyn};
+use ndarray::{ArrayD, ArrayView, ArrayViewD, CowArray, Dimension, IxDyn};
 
 use crate::{Array, ArrayError, Element};
 
@@ -20,6 +20,13 @@ impl<T: Element, D: Dimension> From<ndarray::Array<T, D>> for Array {
         };
         Array::from_vec(&shape, elements)
             .expect("an ndarray has as many elements as its shape says")
+    }
+}
+
+/// Copies the elements in row-major order.
+impl<T: Element, D: Dimension> From<ArrayView<'_, T, D>> for Array {
+    fn from(view: ArrayView<'_, T, D>) -> Array {
+        view.as_standard_layout().into_owned().into()
     }
 }
 

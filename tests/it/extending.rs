@@ -151,3 +151,15 @@ fn a_buffer_that_does_not_fit_leaves_all_unwritten() {
     );
     assert_eq!(first, [0, 0]);
 }
+
+#[test]
+fn arrays_convert_without_needless_copies() {
+    let elements = vec![1f32, 2., 3., 4., 5., 6.];
+    let (address, matrix) = (elements.as_ptr(), Array::from_slice(&[2, 3], &elements).unwrap());
+    assert_eq!(Array::from(&elements[..]), matrix.reshaped(&[6]).unwrap());
+    let owned = Array::from(ndarray::Array::from_shape_vec((2, 3), elements).unwrap());
+    assert_eq!(owned, matrix);
+    let borrowed = owned.to_ndarray::<f32>().unwrap();
+    assert_eq!((borrowed.as_ptr(), owned.elements().unwrap().as_ptr()), (address, address));
+    assert_eq!(Array::from(borrowed.t()).to_vec::<f32>().unwrap(), [1., 4., 2., 5., 3., 6.]);
+}

@@ -6,6 +6,7 @@ use crate::ops::prelude::*;
 
 /// Where a [`Split`] cuts.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Cuts {
     /// Into this many equal parts.
     Sections(usize),
