@@ -5,7 +5,7 @@ use tenon_te::{self as te, Array, Bindings, DType, Isa, Scalar, Target};
 use super::extract::Extractor;
 use super::{Call, Rule, Saturation, estimated_time, graph};
 use crate::passes::computation_of;
-use crate::{Builder, Dataflow, NodeId, NodeKind, Op, Origin, Registry, TensorType, text};
+use crate::{Builder, Dataflow, Fusion, NodeId, NodeKind, Op, Origin, Registry, TensorType, text};
 
 /// How a rule failed its check.
 #[derive(Debug, thiserror::Error)]
@@ -37,8 +37,9 @@ fn program_fault(fault: impl ToString) -> RuleFault {
     RuleFault::Program(fault.to_string())
 }
 
-const ORDINARY_TRIALS: u64 = 4;
-const SPECIAL_TRIALS: u64 = 24;
+/// How many trials are made with each rarity of special values. Where they are rare they do not
+/// swamp a sum, and where they are common they reach even a tensor of one element.
+const TRIALS: [(usize, Option<u64>); 3] = [(4, None), (24, Some(8)), (36, Some(1))];
 
 /// Checks that `rule` applies to the last call of `program`, a straight-line `@main` with fixed
 /// shapes, and keeps its value: bit for bit, or else within 1e-4. It is tried on ordinary numbers
@@ -47,9 +48,20 @@ const SPECIAL_TRIALS: u64 = 24;
 pub fn check_rule(rule: &Rule, program: &str, registry: &Registry) -> Result<(), RuleFault> {
     let before = read(program, registry)?;
     let after = rewritten(rule, &before).ok_or(RuleFault::DoesNotApply)?;
-    for trial in 0..ORDINARY_TRIALS + SPECIAL_TRIALS {
+    // The order of a product's sum is free, so its terms are made short enough to add up exactly.
+    let last_call = before.graph[before.results[0]].as_call();
+    let is_product = last_call.is_some_and(|(op, _)| op.fusion() == Fusion::Contraction);
+    let shortened = |array: Array| {
+        let element = |at| ((array.get(at).to_f64() * 16.0).round() / 16.0).into();
+        if !is_product || !rule.keeps_rounding() || !array.dtype().is_float() {
+            return Ok(array);
+        }
+        Array::from_fn(array.dtype(), array.shape(), element).map_err(program_fault)
+    };
+    let rarities = TRIALS.into_iter().flat_map(|(count, rarity)| vec![rarity; count]);
+    for (trial, rarity) in (0..).zip(rarities) {
         let input = |(number, &id): (u64, &NodeId)| {
-            values(before.graph.tensor_type(id), trial * 64 + number, trial >= ORDINARY_TRIALS)
+            shortened(values(before.graph.tensor_type(id), trial * 64 + number, rarity)?)
         };
         let inputs = (0..).zip(&before.parameters).map(input).collect::<Result<Vec<_>, _>>()?;
         let (expected, found) = (evaluate(&before, &inputs)?, evaluate(&after, &inputs)?);
@@ -88,7 +100,7 @@ pub(super) fn read(program: &str, registry: &Registry) -> Result<Dataflow, RuleF
             .map(&mut |operand| copies.get(&operand).copied().unwrap_or(operand))
         {
             NodeKind::Variable(name) if name.starts_with("const") => {
-                builder.constant(values(module.graph.tensor_type(id), id.index() as u64, false)?)
+                builder.constant(values(module.graph.tensor_type(id), id.index() as u64, None)?)
             }
             NodeKind::Variable(name) => {
                 parameters.push(builder.variable(&name, node.ty.clone()));
@@ -118,8 +130,8 @@ fn rewritten(rule: &Rule, flow: &Dataflow) -> Option<Dataflow> {
     is_news.then(|| Extractor::new(&egraph, &[equal], &price).0.dataflow(&parameters, &[equal]))
 }
 
-/// Seeded values. With `special`, about one in eight is at an edge of its type.
-fn values(ty: &TensorType, seed: u64, special: bool) -> Result<Array, RuleFault> {
+/// Seeded values. About one in `rarity` is at an edge of its type.
+fn values(ty: &TensorType, seed: u64, rarity: Option<u64>) -> Result<Array, RuleFault> {
     const SPECIAL: [f64; 6] = [0.0, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1.0];
     let shape = ty.static_shape().ok_or_else(|| program_fault("its shapes must be fixed"))?;
     let element = |position: usize| {
@@ -127,7 +139,7 @@ fn values(ty: &TensorType, seed: u64, special: bool) -> Result<Array, RuleFault>
             (seed << 32 | position as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let bits = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32;
         match ty.dtype {
-            _ if special && bits.is_multiple_of(8) => {
+            _ if rarity.is_some_and(|rarity| bits.is_multiple_of(rarity)) => {
                 Scalar::from(SPECIAL[(bits >> 3) as usize % SPECIAL.len()])
             }
             DType::Bool => Scalar::from(bits & 8 == 0),
