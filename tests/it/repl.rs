@@ -27,7 +27,7 @@ fn stable_lines(entry: &str, output: &str) -> Vec<String> {
             line.replace(|c: char| c.is_ascii_digit() || ".nµm".contains(c), "")
         }
         _ if entry.starts_with(":show asm") => {
-            line.split_whitespace().find(|word| !word.ends_with(':')).unwrap_or_default().to_owned()
+            line.split_whitespace().take(2).last().unwrap_or_default().to_owned()
         }
         _ => line.trim_end().to_owned(),
     };
