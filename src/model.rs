@@ -188,9 +188,8 @@ impl Model {
                 .ok_or_else(|| self.unknown_input(&weights[0].0).into());
         }
         let mut by_name: FxHashMap<String, &Array> = FxHashMap::default();
-        // TVM prints a name that does not start with a letter with a `v` before it.
-        let prefixed = weights.iter().filter(|(name, _)| !name.starts_with(char::is_alphabetic));
-        by_name.extend(prefixed.map(|(name, array)| (format!("v{name}"), array)));
+        by_name
+            .extend(weights.iter().filter_map(|(name, array)| Some((printed_name(name)?, array))));
         by_name.extend(weights.iter().map(|(name, array)| (name.clone(), array)));
         let (mut constants, mut bindings) = (FxHashMap::default(), Bindings::new());
         for &id in self.parameters() {
@@ -343,6 +342,11 @@ impl Model {
     pub fn to_text(&self) -> String {
         text::with_metadata(&self.module)
     }
+}
+
+/// TVM prints a name that does not start with a letter with a `v` before it.
+pub(crate) fn printed_name(name: &str) -> Option<String> {
+    (!name.starts_with(char::is_alphabetic)).then(|| format!("v{name}"))
 }
 
 impl From<Module> for Model {

@@ -9,6 +9,7 @@ use tenon_te::{Array, Bindings, Isa};
 use super::bench::Timing;
 use crate::Stage;
 use crate::compiled::{all_given, by_position};
+use crate::model::printed_name;
 use crate::{Backend, Error, Model, OptLevel, Options, Port, Tuning, files, random};
 
 /// A tensor compiler for Relay text and ONNX models.
@@ -182,8 +183,10 @@ impl Job {
         let mut differentiated = Vec::new();
         for path in &self.params {
             let mut weights = files::read_weights(path)?;
-            differentiated
-                .extend(weights.extract_if(.., |(name, _)| self.gradients.contains(name)));
+            differentiated.extend(weights.extract_if(.., |(name, _)| {
+                let is_wanted = |name: &String| self.gradients.contains(name);
+                is_wanted(name) || printed_name(name).as_ref().is_some_and(is_wanted)
+            }));
             model = model.with_weights(&weights)?;
         }
         if model.waits_for_inputs() {

@@ -42,12 +42,12 @@ pub(super) fn info(model: &Model, out: &mut dyn Write) -> Outcome {
         weights
             .extend(node.as_constant().map(|array| (array.bytes().as_ptr(), array.bytes().len())));
     }
-    let title = format!("operators ({} calls)", counts.values().sum::<usize>());
+    let title = format!("operators ({} in all)", counts.values().sum::<usize>());
     section(out, &title, counts.iter().map(|(name, count)| format!("{name}: {count}")))?;
     let bytes: usize = weights.iter().map(|(_, length)| length).sum();
     Ok(writeln!(
         out,
-        "weights: {bytes} bytes ({:.1} MB) in {} constants",
+        "weights: {bytes} bytes ({:.1} MB) in {} constant(s)",
         bytes as f64 / 1e6,
         weights.len()
     )?)

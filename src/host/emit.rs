@@ -197,13 +197,16 @@ impl Emitter<'_> {
                 if after_open_shape || operands[op.demands()].iter().any(is_open) {
                     self.flush();
                 }
-                return Ok(self.put_off(id, op.is::<ReadDimension>() || self.defines_symbols(id)));
+                self.put_off(id, op.is::<ReadDimension>() || self.defines_symbols(id));
+                return Ok(());
             }
             NodeKind::Tuple(_) if node.ty.is_first_order() => {
-                return Ok(self.put_off(id, after_open_shape));
+                self.put_off(id, after_open_shape);
+                return Ok(());
             }
             NodeKind::Field(..) if !awaited.is_empty() => {
-                return Ok(self.put_off(id, after_open_shape));
+                self.put_off(id, after_open_shape);
+                return Ok(());
             }
             NodeKind::Tuple(fields) => Step::Tuple(self.operands(fields)),
             NodeKind::Field(tuple, index) => Step::Field(self.operand(*tuple), *index),

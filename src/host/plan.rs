@@ -220,11 +220,7 @@ impl Expansion {
             (0..=symbol_levels.values().copied().max().unwrap_or(0)).map(|_| empty()).collect();
         checks.extend(self.checks(&live));
         for check in checks {
-            let symbols = match &check.condition {
-                Condition::Equal(a, b) => [a.vars(), b.vars()].concat(),
-                Condition::NonNegative(dim) => dim.vars(),
-            };
-            stages[level_of(&symbols, &symbol_levels)].checks.push(check);
+            stages[level_of(&check.condition.symbols(), &symbol_levels)].checks.push(check);
         }
         let is_computed =
             |id: NodeId| matches!(graph[id].kind, NodeKind::Call(..) | NodeKind::Field(..));
@@ -293,9 +289,14 @@ impl Check {
                 format!("a size is negative or past the limit of {MAX_ELEMENTS} elements")
             }
             (_, Some(_)) => return None,
-            (condition, None) => format!(
-                "cannot tell whether {condition}: a dimension has no value here, or is too large"
-            ),
+            (condition, None) => {
+                match condition.symbols().iter().find(|symbol| bindings.get(symbol).is_none()) {
+                    Some(symbol) => {
+                        format!("the dimension {symbol} has no value: no input gives it one")
+                    }
+                    None => format!("a size is past the limit of {MAX_ELEMENTS} elements"),
+                }
+            }
         };
         Some(Error::run(message, Some(self.operator), &self.origin))
     }

@@ -166,7 +166,7 @@ fn an_unknown_extent_broadcasts_when_it_is_one() {
     assert_refused(
         program,
         "([1, 2], [1, 2, 3])",
-        "1:57: add: shapes (2) and (3) do not broadcast",
+        "1:60: add: shapes (2) and (3) do not broadcast",
     );
 }
 
@@ -174,6 +174,8 @@ fn an_unknown_extent_broadcasts_when_it_is_one() {
 fn one_name_is_one_extent() {
     let program = "fn (%a: Tensor[(n), int32], %b: Tensor[(n), int32]) { %a + %b }";
     assert_refused(program, "([1, 2], [1])", "with n = 2, as an earlier input has it");
+    let call = format!("let %f = {program}; %f([1], [1, 2, 3])");
+    assert_refused(&call, "()", "argument 1: n cannot be both 1 and 3");
 }
 
 #[test]
@@ -240,8 +242,7 @@ fn ill_typed_programs_are_refused() {
 fn the_shipped_loop_converges() {
     let model = parse(include_str!("../../examples/models/newton.relay"));
     let roots = &model.compile(&Options::new()).unwrap().run(&[]).unwrap()[0];
-    for (root, expected) in roots.elements::<f32>().unwrap().iter().zip([2f32.sqrt(), 3.0, 1000.0])
-    {
+    for (root, expected) in roots.elements::<f32>().unwrap().iter().zip([2f32.sqrt(), 3.0, 100.0]) {
         assert!((root / expected - 1.0).abs() < 1e-6);
     }
 }

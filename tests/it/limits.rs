@@ -60,7 +60,7 @@ fn a_dimension_whose_formula_keeps_growing_becomes_unknown() {
     let step = "concatenate((strided_slice($, begin=[1], end=[-1], strides=[2]), strided_slice($, begin=[-9], end=[99])))";
     let program = chain("%x: Tensor[(n), int32]", step, 12);
     assert_eq!(parse(&program).outputs()[0].ty.to_string(), "Tensor[(?), int32]");
-    assert_eq!(interpret(&program, "[7]"), tensors("[7]"));
+    assert_eq!(interpret(&program, "[7, 8]"), tensors("[7, 8]"));
 }
 
 #[test]

@@ -41,6 +41,7 @@ fn any_name_stays_text() {
 fn files_are_read_as_people_save_them() {
     let program = "\u{feff}#[version=\"0.0.5\"]\r\n// café #[metadata]\r\ndef @main() {\r\n\t/* a /* nested */ 注 */ (1, 2f,)\r\n}\r\n";
     assert_gives(program, "()", "(1, 2f)");
+    assert_gives(&program.replace('\n', ""), "()", "(1, 2f)");
 }
 
 #[test]
@@ -49,6 +50,8 @@ fn headers_attributes_and_free_variables_of_dumps_are_accepted() {
         hash="a9", relay.reshape_only=1, param_device_types=[1], executor=meta[Executor][0], map={a=1, b='c'}) { %x }"#;
     assert_gives(program, "3", "3");
     assert_gives("v0.0.4\nfree_var %x: int32; %0 = %x + 1; %0 = %x + 2; %0", "1", "2");
+    assert_gives("annotation.compiler_end(2, meta[relay.attrs.CompilerAttrs][0])", "()", "2");
+    assert_gives("argmax([1f, 3f]) /* ty=int64 */", "()", "1i64");
     assert_gives("extern type Storage\ndef @main() { sum([[1, 2]], axis=[1i64]) }", "()", "[3]");
 }
 
@@ -143,6 +146,10 @@ fn malformed_text_is_refused() {
         ("fn (%x: int8, %x: int8) { %x }", "%x is bound twice"),
         ("zeros(shape=[n])", "the dimension n"),
         ("def @main() { 1 } def @main() { 2 }", "defined twice"),
+        ("#[version = \"0.0.6\"] 1", "version \"0.0.6\""),
+        ("match ((1, 2)) { (%a, %a) => %a }", "%a is bound twice"),
+        ("let %x = 1; -%x", "`negative(...)`"),
+        ("(1,\n\n", "1:4: expected an expression"),
         ("", "there is no @main"),
     ] {
         assert_refused(program, "()", words);

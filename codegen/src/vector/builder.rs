@@ -111,7 +111,7 @@ impl<'a> Builder<'a> {
         let depth = self.scopes.len() - 1;
         for (initial, current, step) in std::mem::take(&mut self.scopes[depth].inductions) {
             let advance = match *self.block.op(step) {
-                Op::Integer(step) if step.abs() < MAX_DISPLACEMENT => {
+                Op::Integer(step) if step.saturating_abs() < MAX_DISPLACEMENT => {
                     Op::AddImmediate(current, step as i32)
                 }
                 _ => Op::Add(current, step),
@@ -207,7 +207,7 @@ impl<'a> Builder<'a> {
 
     /// The lanes in which `first + lane * step` is at least 0.
     pub fn lane_mask(&mut self, first: &Index, step: i64, extents: &[Index]) -> Option<Value> {
-        let step = i32::try_from(step).ok().filter(|step| step.abs() < 1 << 20)?;
+        let step = i32::try_from(step).ok().filter(|step| step.unsigned_abs() < 1 << 20)?;
         let first = match first.as_const() {
             Some(first) => self.splat(first.clamp(-MAX_DISPLACEMENT, MAX_DISPLACEMENT) as u32),
             None => {

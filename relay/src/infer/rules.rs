@@ -9,7 +9,8 @@ use super::{Guess, Inference, Progress, coverage, widened};
 use crate::ir::is_unwieldy;
 use crate::operator::Inferred;
 use crate::{
-    Dim, Known, NodeId, NodeKind, Op, Pattern, Solver, TensorType, Type, TypeError, require,
+    Dim, Known, NodeId, NodeKind, Op, Pattern, Solver, Substitution, TensorType, Type, TypeError,
+    require,
 };
 
 type Applied = Result<Progress, TypeError>;
@@ -21,6 +22,28 @@ fn has_unknown(ty: &Type) -> bool {
 /// Whether a dimension prints as `?`. Each value that has such a type may have another extent there.
 fn is_unnamed(dim: &Dim) -> bool {
     !dim.vars().iter().all(Var::is_named)
+}
+
+/// Refuses arguments that give one of the parameters' named dimensions two different values.
+fn check_named_extents(parameters: &[Type], arguments: &[Type]) -> Result<(), TypeError> {
+    let mut actual = Substitution::default();
+    for (position, (parameter, argument)) in parameters.iter().zip(arguments).enumerate() {
+        if !parameter.is_first_order() || !argument.is_first_order() {
+            continue;
+        }
+        actual.bind_shapes(parameter, argument);
+        let tensors = parameter.tensors().into_iter().zip(argument.tensors());
+        for (formal, given) in tensors.flat_map(|(a, b)| a.shape.iter().zip(&b.shape)) {
+            let earlier = formal.as_var().and_then(|symbol| actual.get(symbol)?.as_const());
+            if let Some((earlier, given)) = earlier.zip(given.as_const()) {
+                require!(
+                    is_unnamed(formal) || earlier == given,
+                    "argument {position}: {formal} cannot be both {earlier} and {given}"
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Inference<'_> {
@@ -211,6 +234,7 @@ impl Inference<'_> {
                     .unify(parameter, argument)
                     .map_err(|cause| TypeError::Invalid(format!("argument {position}: {cause}")))?;
             }
+            check_named_extents(&instance.parameters, &given)?;
             self.instances.insert(id, instance);
         }
         let mut instance = self.instances[&id].clone();

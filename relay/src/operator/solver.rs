@@ -1,10 +1,8 @@
 //! What a relation can ask and state about one call.
 
-use std::fmt;
-
 use tenon_te::{DType, Var};
 
-use crate::ir::{ShownDim, shape_text};
+use crate::ir::shape_text;
 use crate::limits::{MAX_ELEMENTS, MAX_RANK};
 use crate::{Dim, Known, Op, Origin, TensorType, Type, TypeError, require};
 
@@ -17,11 +15,12 @@ pub enum Condition {
     NonNegative(Dim),
 }
 
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+impl Condition {
+    /// The symbols that decide it.
+    pub fn symbols(&self) -> Vec<Var> {
         match self {
-            Self::Equal(a, b) => write!(f, "{} == {}", ShownDim(a), ShownDim(b)),
-            Self::NonNegative(dim) => write!(f, "{} >= 0", ShownDim(dim)),
+            Self::Equal(a, b) => [a.vars(), b.vars()].concat(),
+            Self::NonNegative(dim) => dim.vars(),
         }
     }
 }

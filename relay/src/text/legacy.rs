@@ -16,10 +16,16 @@ pub(super) fn current_name(name: &str) -> &str {
     }
 }
 
-/// Rewrites the attributes of a call to `name` as today's operator takes them.
-pub(super) fn update_attributes(name: &str, attributes: &mut Pairs) {
+/// Rewrites the attributes of a call to `name` as today's operator takes them. `hint` is the type
+/// in the call's comment.
+pub(super) fn update_attributes(name: &str, attributes: &mut Pairs, hint: Option<&Type>) {
     let text = |text: &str| AttributeValue::Text(text.to_owned());
     match name {
+        // TVM took the positions' type from that of the first extent, which tenon does not keep.
+        "argmax" | "argmin" if attributes.iter().all(|(key, _)| key != "dtype") => {
+            let hinted = hint.and_then(Type::as_tensor).filter(|ty| ty.dtype.is_int());
+            attributes.extend(hinted.map(|ty| ("dtype".to_owned(), text(ty.dtype.name()))));
+        }
         "scatter_add" => attributes.push(("reduction".to_owned(), text("add"))),
         "image.resize" => {
             for (_, method) in attributes.iter_mut().filter(|(key, _)| key == "method") {

@@ -96,7 +96,7 @@ impl<'a> Lexer<'a> {
                 .trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
             position = self.text.len() - rest.len();
             if rest.starts_with("//") {
-                position += rest.find('\n').unwrap_or(rest.len());
+                position += rest.find(['\n', '\r']).unwrap_or(rest.len());
             } else if let Some(length) = comment_length(rest) {
                 if rest.starts_with("/* ty=") && self.type_comment.is_none() {
                     self.type_comment =
@@ -109,7 +109,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    pub(super) fn is_unfinished(mut self) -> bool {
+    pub(super) fn leaves_open(mut self) -> bool {
         let mut open = 0;
         while self.token != Token::End {
             match self.advance() {

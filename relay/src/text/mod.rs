@@ -18,6 +18,9 @@ pub use print::{call_text, with_metadata};
 use crate::infer::infer;
 use crate::{Error, Module, Registry, Type};
 
+/// The version in the header.
+const VERSION: &str = "0.0.5";
+
 /// Reads and type-checks a module. A bare function or expression becomes `@main`.
 ///
 /// ```
@@ -56,7 +59,7 @@ pub fn parse_within(
 
 /// Whether more lines are needed to close the brackets and comments that `text` opens.
 pub fn is_unfinished(text: &str) -> bool {
-    lexer::Lexer::new(text).is_unfinished()
+    lexer::Lexer::new(text).leaves_open()
 }
 
 fn typed(mut parsed: parser::Parsed) -> Result<Module, Vec<Error>> {

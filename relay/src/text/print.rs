@@ -93,7 +93,7 @@ impl<'a> Printer<'a> {
             .flat_map(|name| name.match_indices('.').map(|(at, _)| format!("%{}", &name[..at])));
         let mut printer = Self {
             graph,
-            text: "#[version = \"0.0.5\"]\n".to_owned(),
+            text: format!("#[version = \"{}\"]\n", super::VERSION),
             indent: 0,
             unique: UniqueNames::default(),
             names: FxHashMap::default(),

@@ -30,7 +30,16 @@ pub(super) fn specialize(phase: Vec<Stmt>) -> Result<Vec<Stmt>, ScheduleError> {
 
 fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), ScheduleError> {
     if let Stmt::For { var, extent, kind: LoopKind::Unrolled, .. } = stmt {
-        let illegal = |reason| ScheduleError::Step { step: format!("unroll {var}"), reason };
+        let illegal = |reason| {
+            // Stages that are computed inside a loop come before the store of its own stage.
+            let mut stage = "";
+            stmt.visit(&mut |inner| {
+                if let Stmt::Store { buffer, .. } = inner {
+                    stage = buffer.name();
+                }
+            });
+            ScheduleError::Step { step: format!("unroll {stage} {var}"), reason }
+        };
         let most = (extent.upper_bound()).ok_or_else(|| {
             illegal(format!("its extent {extent} is known only at run time; split it first"))
         })?;

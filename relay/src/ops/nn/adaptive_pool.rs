@@ -72,7 +72,10 @@ impl Operator for AdaptivePool {
                 cells.into_iter().partition(|(_, count)| *count == Dim::ONE);
             let whole: Vec<usize> = whole.into_iter().map(|(axis, _)| axis).collect();
             let pool = |x, (axis, count)| pool_axis(x, axis, count, kind);
-            divided.into_iter().fold(x.reduce(kind, &whole, true), pool)
+            // The sum of a cell need not fit a narrow integer type.
+            let is_narrow = kind == ReduceKind::Mean && x.dtype().is_int() && x.dtype().size() < 4;
+            let wide = if is_narrow { x.cast(DType::I32) } else { x };
+            divided.into_iter().fold(wide.reduce(kind, &whole, true), pool).cast(x.dtype())
         })
     }
 }
@@ -111,6 +114,12 @@ pub(super) fn register(registry: &mut Registry) {
     ] {
         let name = kind.keyword();
         let definition = Definition::new::<AdaptivePool>(&format!("{name}(x)"));
-        registry.add(definition.gives(&format!("{name}({x}{attributes})"), value));
+        let definition = definition.gives(&format!("{name}({x}{attributes})"), value);
+        registry.add(match kind {
+            GlobalAverage2d => {
+                definition.gives(&format!("{name}([[[[99i8, 102i8]]]])"), "[[[[100i8]]]]")
+            }
+            _ => definition,
+        });
     }
 }

@@ -128,7 +128,8 @@ impl<'a> Parser<'a> {
         let (hint, origin) = (self.commented_type(), Origin::Text(self.since(start)));
         let blame =
             |message: String| Error::from(TypeError::Syntax(message)).in_call(name, &origin);
-        if let Some((key, number)) = stored {
+        // A definition without fields has no use for what is stored, which may then be lost too.
+        if let Some((key, number)) = stored.filter(|_| !definition.fields.is_empty()) {
             let reference = format!("meta[{key}][{number}]");
             let fields = self
                 .metadata
@@ -151,7 +152,7 @@ impl<'a> Parser<'a> {
                     .filter(|(key, _)| definition.fields.iter().any(|field| field.name == key)),
             );
         }
-        legacy::update_attributes(name, &mut attributes);
+        legacy::update_attributes(name, &mut attributes, hint.as_ref());
         let instantiate = |attributes: &Pairs| {
             definition.instantiate(attributes).map_err(|why| blame(why.to_string()))
         };

@@ -46,7 +46,7 @@ impl Parser<'_> {
                 break Ok(stand_in);
             }
         };
-        lets.iter().for_each(|open| self.leave(open.variable));
+        lets.iter().rev().for_each(|open| self.leave(open.variable));
         let close = |body, OpenLet { variable, value, start }| {
             self.push(NodeKind::Let { variable, value, body }, start)
         };
@@ -209,6 +209,12 @@ impl Parser<'_> {
             (Token::Word, word) if !matches!(word, "def" | "type" | "let" | "else") => {
                 return self.named();
             }
+            (_, "-") => {
+                return Err(fault(
+                    "only a number takes a sign; use `negative(...)`",
+                    self.lexer.span,
+                ));
+            }
             _ => return Err(self.expected("an expression")),
         };
         Ok(self.push(kind, start))
@@ -264,6 +270,7 @@ impl Parser<'_> {
         let mut arms = Vec::new();
         while !self.eat("}") {
             let pattern = self.pattern()?;
+            self.check_distinct(&pattern.variables())?;
             self.expect("=>")?;
             let body = self.with_variables(&pattern.variables(), |this| {
                 this.nested(|this| if this.at("{") { this.block() } else { this.sequence() })
@@ -298,6 +305,7 @@ impl Parser<'_> {
                 true => this.binder().map(|parameter| parameters.push(parameter)),
                 false => this.attribute().map(|attribute| attributes.push(attribute)),
             })?;
+            this.check_distinct(&parameters)?;
             let result = if this.eat("->") { Some(this.ty()?) } else { None };
             let body = this.with_variables(&parameters, Self::block)?;
             let function = this.push(

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Surroundings;
 use super::lexer::{Lexer, Token};
 use super::metadata::Metadata;
+use super::{Surroundings, VERSION};
 use crate::infer::Untyped;
 use crate::limits::{MAX_NESTING, MAX_NODES};
 use crate::{
@@ -156,7 +156,10 @@ impl<'a> Parser<'a> {
                 format!("`{}`", slice.chars().take(40).collect::<String>().escape_debug())
             }
         };
-        fault(format!("expected {what}, but found {found}"), self.lexer.span)
+        // The blank lines that a text ends with show nothing.
+        let end = self.lexer.previous_end;
+        let span = if self.lexer.token == Token::End { self.since(end) } else { self.lexer.span };
+        fault(format!("expected {what}, but found {found}"), span)
     }
 
     /// From `start` to the end of the last token read.
@@ -247,8 +250,19 @@ impl<'a> Parser<'a> {
             self.lexer.jump_to(self.lexer.span.start + OLD.len());
         } else if self.eat("#") {
             ["[", "version", "="].into_iter().try_for_each(|token| self.expect(token))?;
-            self.expect_token(Token::Text, "a version in quotes")?;
+            let span = self.lexer.span;
+            let version = self.expect_token(Token::Text, "a version in quotes")?;
             self.expect("]")?;
+            match version.trim_matches('"') {
+                VERSION => {}
+                "0.0.4" => self.parsed.is_old = true,
+                other => {
+                    let message = format!(
+                        "the text has version {other:?}, and this tenon reads up to {VERSION:?}"
+                    );
+                    return Err(fault(message, span));
+                }
+            }
         }
         Ok(())
     }

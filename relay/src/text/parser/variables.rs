@@ -5,8 +5,11 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{Parse, Parser, fault, suggestion};
-use crate::{NodeId, NodeKind, Type, nearest_name};
+use crate::text::names::spelled;
+use crate::{Error, NodeId, NodeKind, Type, TypeError, nearest_name};
 
 /// No name that is written without quotes is longer, in bytes.
 const LONGEST_NAME: usize = 4096;
@@ -102,14 +105,27 @@ impl<'a> Parser<'a> {
         self.parsed.source.module.graph[variable].variable_name().unwrap_or_default().into()
     }
 
+    /// Refuses variables that are bound together and share a name.
+    pub(super) fn check_distinct(&self, variables: &[NodeId]) -> Parse<()> {
+        let mut names = FxHashSet::default();
+        let Some(&again) = variables.iter().find(|&&id| !names.insert(self.name_of(id))) else {
+            return Ok(());
+        };
+        let message = format!("%{} is bound twice", spelled(&self.name_of(again)));
+        let origin = self.parsed.source.module.graph[again].origin.clone();
+        Err(Error::new(TypeError::Syntax(message), origin))
+    }
+
     pub(super) fn enter(&mut self, variable: NodeId) {
         self.variables.entry(self.name_of(variable)).or_default().push(variable);
     }
 
     pub(super) fn leave(&mut self, variable: NodeId) {
         let name = self.name_of(variable);
-        if let Some(shadowed) = self.variables.get_mut(&name) {
-            shadowed.retain(|&other| other != variable);
+        if let Some(shadowed) = self.variables.get_mut(&name)
+            && let Some(position) = shadowed.iter().rposition(|&other| other == variable)
+        {
+            shadowed.remove(position);
         }
     }
 
