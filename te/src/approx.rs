@@ -11,6 +11,8 @@ pub fn approximate(expr: &Expr) -> Option<Expr> {
         _ if expr.dtype() != DType::F32 => None,
         ExprKind::Unary(UnaryOp::Exp, x) => Some(exp(x)),
         ExprKind::Unary(UnaryOp::Log, x) => Some(log(x)),
+        ExprKind::Unary(UnaryOp::Expm1, x) => Some(expm1(x)),
+        ExprKind::Unary(UnaryOp::Log1p, x) => Some(log1p(x)),
         ExprKind::Unary(UnaryOp::Tanh, x) => Some(tanh(x)),
         ExprKind::Unary(UnaryOp::Erf, x) => Some(erf(x)),
         ExprKind::Binary(BinaryOp::Pow, x, exponent) => power(x, exponent.as_constant()?.to_f64()),
@@ -105,6 +107,20 @@ fn log(x: &Expr) -> Expr {
     Expr::select(x.compare(CompareOp::Gt, 0.0), positive, not_positive)
 }
 
+/// Within 4 ULP. Near 0, where subtracting 1 would cancel, it is Taylor's series.
+fn expm1(x: &Expr) -> Expr {
+    let series = [1, 2, 6, 24, 120, 720, 5040, 40320].map(|factorial| 1.0 / f64::from(factorial));
+    let is_small = x.unary(UnaryOp::Abs).compare(CompareOp::Lt, 0.5);
+    Expr::select(is_small, x * polynomial(x, &series), exp(x) - 1.0)
+}
+
+/// Within 4 ULP. The quotient makes up for the rounding of `1 + x`.
+fn log1p(x: &Expr) -> Expr {
+    let sum = x + 1.0;
+    let is_own = sum.compare(CompareOp::Eq, 1.0) | x.compare(CompareOp::Eq, f64::INFINITY);
+    Expr::select(is_own, x.clone(), log(&sum) * (x / (&sum - 1.0)))
+}
+
 /// An odd function that reaches 1 at `limit`, as `x * p(x²) / q(x²)`. Past the limit the quotient
 /// stays fixed, so the product grows beyond 1 and is cut off there.
 fn saturating(x: &Expr, limit: f64, p: &[f64], q: &[f64]) -> Expr {
@@ -157,9 +173,8 @@ mod tests {
 
     #[test]
     fn functions_stay_within_their_bounds() {
-        for (op, bound) in
-            [(UnaryOp::Exp, 2), (UnaryOp::Log, 2), (UnaryOp::Tanh, 8), (UnaryOp::Erf, 8)]
-        {
+        use UnaryOp::*;
+        for (op, bound) in [(Exp, 2), (Log, 2), (Expm1, 4), (Log1p, 4), (Tanh, 8), (Erf, 8)] {
             check(|x| x.unary(op), |x| x.unary(op), bound);
         }
     }

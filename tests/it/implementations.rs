@@ -62,7 +62,7 @@ const SIDES: &[usize] = &[3, 4, 5, 6, 9, 14, 19];
 #[test]
 fn products() {
     let dense = "nn.relu(nn.bias_add(nn.dense(%x, %w), %wb))";
-    for (depth, columns) in [(1, 1), (37, 83), (300, 1100)] {
+    for (depth, columns) in [(1, 1), (37, 83), (300, 1100), (9001, 70)] {
         let parameters = format!(
             "%x: Tensor[(n, {depth}), float32], %w: Tensor[({columns}, {depth}), float32],
              %wb: Tensor[({columns}), float32]"
@@ -113,11 +113,45 @@ fn direct_convolutions() {
 }
 
 #[test]
+fn convolutions_of_narrow_images() {
+    for shape in ["(1, 12, n, 1)", "(9, 12, 2, 2)"] {
+        let parameters =
+            format!("%x: Tensor[{shape}, float32], %w: Tensor[(20, 12, 3, 1), float32]");
+        check("kernel.conv", &parameters, "nn.conv2d(%x, %w, padding=[1, 0])", SIDES);
+    }
+}
+
+#[test]
+fn a_convolution_of_a_signal_longer_than_a_typical_dimension() {
+    let parameters = "%x: Tensor[(1, 1, n), float32], %w: Tensor[(9, 1, 400), float32]";
+    check("kernel.conv", parameters, "nn.conv1d(%x, %w, strides=[160])", &[400, 2000]);
+}
+
+#[test]
+fn the_first_of_a_sorted_order_with_ties_and_nan() {
+    for is_ascend in ["True", "False"] {
+        let body =
+            format!(r#"topk(sqrt(%x + 0.97f), k=5, ret_type="indices", is_ascend={is_ascend})"#);
+        check("kernel.leaders", "%x: Tensor[(3, n), float32]", &body, &[5, 9, 10, 11, 16, 2000]);
+    }
+}
+
+#[test]
 fn depthwise_convolutions() {
     for attributes in ["padding=[1, 1]", "strides=[2, 2], padding=[0, 0, 1, 1]"] {
         let parameters = "%x: Tensor[(2, 21, n, n), float32], %w: Tensor[(21, 1, 3, 3), float32]";
         let body = format!("nn.conv2d(%x, %w, groups=21, {attributes})");
         check("kernel.depthwise", parameters, &body, SIDES);
+    }
+    for (window, attributes) in [
+        ("7, 7", "padding=[3, 3]"),
+        ("5, 4", "strides=[2, 2], dilation=[1, 2], padding=[2, 3]"),
+        ("1, 41", "padding=[0, 20]"),
+    ] {
+        let parameters =
+            format!("%x: Tensor[(2, 21, n, n), float32], %w: Tensor[(21, 1, {window}), float32]");
+        let body = format!("nn.conv2d(%x, %w, groups=21, {attributes})");
+        check("kernel.depthwise", &parameters, &body, SIDES);
     }
 }
 

@@ -6,7 +6,7 @@ use super::depthwise::Depthwise;
 use super::words::Terms;
 use super::{direct, matmul, winograd};
 use crate::ops::prelude::*;
-use crate::ops::{Convolution, Window};
+use crate::ops::{Convolution, Pad, Window};
 use crate::passes::Planner;
 
 /// With fewer input channels than this, the input is read as it is instead of being transposed.
@@ -28,6 +28,15 @@ pub(super) struct Shapes {
 impl Shapes {
     pub fn cells(&self) -> Dim {
         self.windows.iter().map(|window| &window.size).product()
+    }
+
+    /// A copy of the input with its borders.
+    pub fn padded<'f>(&self, x: Value<'f>, channels_first: bool) -> Value<'f> {
+        let mut widths = vec![[Dim::ZERO, Dim::ZERO]; x.rank()];
+        for (window, axis) in self.windows.iter().zip(if channels_first { 2 } else { 1 }..) {
+            widths[axis] = [window.before.clone(), window.after.clone()];
+        }
+        x.apply(Pad::new(widths))
     }
 }
 
@@ -73,15 +82,13 @@ pub(crate) fn convolution(
         .builder()
         .formula(&operands[..1], |_, [x]| geometry.data.to_logical(x))?
         .unwrap_or(operands[0]);
-    let is_depthwise = shapes.groups > 1
-        && shapes.inputs == Dim::ONE
-        && shapes.outputs == Dim::ONE
-        && Depthwise::suits(&shapes);
+    let is_depthwise = shapes.groups > 1 && shapes.inputs == Dim::ONE && shapes.outputs == Dim::ONE;
     let arrives_channels_first = logical == operands[0] && selection.held_order(logical).is_none();
     let keeps_channels_first = arrives_channels_first
         && match is_depthwise {
             true => {
-                shapes.windows[rank - 3].stride == 1
+                Depthwise::is_written_out(&shapes.cells())
+                    && shapes.windows[rank - 3].stride == 1
                     && estimate(&shapes.places[rank - 3]) >= 2 * target.lanes()
             }
             false => {

@@ -1,16 +1,19 @@
-//! Convolution of each channel by itself. The window is written out, so that neighbouring results
-//! share their loads, and the padding is masks.
+//! Convolution of each channel by itself, a few neighbouring results at a time, which share their
+//! loads. A small window is written out, and its padding is masks. A larger one is a loop over its
+//! rows, on a padded copy.
 
 use te::schedules::{estimate, parallelize};
-use te::{ScheduleError, Target};
+use te::{Reducer, ScheduleError, Target};
 
 use super::convolution::Shapes;
-use super::panels::{axis, loops};
+use super::panels::{axis, loops, sum_in_registers};
 use crate::ops::Window;
 use crate::ops::prelude::*;
 
 /// The largest window that is written out.
-const MOST_CELLS: i64 = 81;
+const MOST_CELLS: i64 = 9;
+/// The longest row of a larger window that is.
+const MOST_CELLS_IN_ROW: i64 = 32;
 /// How many neighbours are computed together, in order of preference.
 const NEIGHBOURS: [i64; 5] = [4, 7, 5, 6, 3];
 
@@ -29,8 +32,8 @@ attributes! {
 }
 
 impl Depthwise {
-    pub(super) fn suits(shapes: &Shapes) -> bool {
-        shapes.cells().as_const().is_some_and(|cells| cells <= MOST_CELLS)
+    pub(super) fn is_written_out(cells: &Dim) -> bool {
+        cells.as_const().is_some_and(|cells| cells <= MOST_CELLS)
     }
 
     /// The weight is in `OIHW` order.
@@ -42,6 +45,10 @@ impl Depthwise {
         dtype: DType,
     ) -> Value<'f> {
         let (strides, dilation, padding) = Window::attributes(&shapes.windows);
+        let (x, padding) = match Self::is_written_out(&shapes.cells()) {
+            true => (x, padding),
+            false => (shapes.padded(x, channels_first), Vec::new()),
+        };
         x.apply_with(
             Depthwise { strides, dilation, padding, channels_first },
             &[weight.cast(dtype).squeeze(1).move_axis(0, -1)],
@@ -76,26 +83,36 @@ impl Operator for Depthwise {
         let (x, weight) = (&operands[0], &operands[1]);
         let (windows, sizes) =
             (self.windows(weight.shape())?, &weight.shape()[..self.strides.len()]);
-        each("depthwise", &results[0], |i| {
+        let factors = |i: &[Dim], cell: &[Dim]| {
+            let (mut source, mut inside) = (i.to_vec(), Vec::new());
+            for ((window, cell), axis) in windows.iter().zip(cell).zip(self.first_spatial_axis()..)
+            {
+                source[axis] = window.source(&i[axis], cell);
+                inside.extend([source[axis].clone(), &x.shape()[axis] - 1 - &source[axis]]);
+            }
             let channel = &i[if self.channels_first { 1 } else { i.len() - 1 }];
-            let zero = Expr::constant(Scalar::from_i64(weight.dtype(), 0));
-            (0..estimate(&sizes.iter().product())).fold(zero, |sum, number| {
-                let mut cell = Dim::from(number).unflatten(sizes);
-                let (mut source, mut inside) = (i.to_vec(), Vec::new());
-                for ((window, cell), axis) in
-                    windows.iter().zip(&cell).zip(self.first_spatial_axis()..)
-                {
-                    source[axis] = window.source(&i[axis], cell);
-                    inside.extend([source[axis].clone(), &x.shape()[axis] - 1 - &source[axis]]);
-                }
-                cell.push(channel.clone());
-                let element = x.at(&source);
-                let element =
-                    Expr::guard(&inside, element.clone(), element.literal(0.0)).cast(sum.dtype());
-                if sum.dtype().is_float() {
-                    element.mul_add(weight.at(&cell), sum)
+            let element = x.at(&source);
+            let inside = if self.padding.is_empty() { &[] } else { &inside[..] };
+            let element = Expr::guard(inside, element.clone(), element.literal(0.0));
+            let weight = weight.at(&[cell, std::slice::from_ref(channel)].concat());
+            (element.cast(weight.dtype()), weight)
+        };
+        let (out, cells) = (&results[0], sizes.iter().product());
+        if !Self::is_written_out(&cells) {
+            let sum = te::reduce("sum", &out.shape, out.dtype, Reducer::Sum, sizes, |i, r| {
+                let (element, weight) = factors(i, r);
+                element * weight
+            });
+            return each("depthwise", out, |i| sum.at(i));
+        }
+        each("depthwise", out, |i| {
+            let zero = Expr::constant(Scalar::from_i64(out.dtype, 0));
+            (0..estimate(&cells)).fold(zero, |sum, number| {
+                let (element, weight) = factors(i, &Dim::from(number).unflatten(sizes));
+                if out.dtype.is_float() {
+                    element.mul_add(weight, sum)
                 } else {
-                    element * weight.at(&cell) + sum
+                    element * weight + sum
                 }
             })
         })
@@ -105,7 +122,10 @@ impl Operator for Depthwise {
         Fusion::Contraction
     }
 
-    fn schedule(&self, kernel: &mut Anchored, _: &Target) -> Result<(), ScheduleError> {
+    fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
+        if let Some((sum, _)) = kernel.own_stage("sum") {
+            return schedule_large(kernel, &sum, target);
+        }
         let (stage, shape) = (kernel.output(), kernel.shape());
         let (last, across) = (shape.len() - 1, shape.len() - 2);
         let divides = |count: &i64| shape[across].exact_div(*count).is_some();
@@ -129,5 +149,31 @@ impl Operator for Depthwise {
             operations *= estimate(&shape[across]);
         }
         parallelize(kernel, &stage, &outer, operations).map(drop)
+    }
+}
+
+fn schedule_large(kernel: &mut Anchored, sum: &str, target: &Target) -> Result<(), ScheduleError> {
+    let (stage, shape, (_, weight)) = (kernel.output(), kernel.shape(), kernel.operand(1));
+    let (last, across, sizes) = (shape.len() - 1, shape.len() - 2, &weight[..weight.len() - 1]);
+    // Each neighbour takes a register for its sum and one for its element.
+    let mut fitting = (5..=8).rev().filter(|count| 2 * count < target.registers());
+    let neighbours = fitting.find(|count| shape[across].exact_div(*count).is_some());
+    let neighbours = neighbours.unwrap_or(7);
+    let [place, channel] = [across, last].map(axis);
+    let order = [format!("{channel}o"), format!("{place}i"), format!("{channel}i")];
+    (kernel.stage(&stage).split(&place, neighbours)?.split(&channel, target.lanes())?)
+        .reorder(&order)?
+        .unroll(&order[1])?
+        .vectorize(&order[2])?;
+    let mut outer = loops(&shape, 0..across);
+    outer.push((format!("{place}o"), shape[across].ceil_div(neighbours)));
+    let operations = estimate(&(sizes.iter().product::<Dim>() * &shape[last] * neighbours));
+    parallelize(kernel, &stage, &outer, operations)?;
+    sum_in_registers(kernel, sum, (&stage, &order[0]), across, last)?;
+    match sizes[sizes.len() - 1].as_const() {
+        Some(..=MOST_CELLS_IN_ROW) => {
+            kernel.stage(sum).unroll(&format!("r{}", sizes.len() - 1)).map(drop)
+        }
+        _ => Ok(()),
     }
 }

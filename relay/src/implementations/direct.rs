@@ -1,14 +1,18 @@
 //! Convolution as a product whose rows are read from the image where they lie, with no copy for
 //! each cell of the window.
 
+use te::schedules::estimate;
 use te::{Reducer, ScheduleError, Target};
 
 use super::convolution::Shapes;
 use super::panels::{self, Tiling};
 use super::words::Terms;
+use crate::ops::Window;
 use crate::ops::prelude::*;
-use crate::ops::{Pad, Window};
 use crate::passes::Planner;
+
+/// A register tile with this many places is about as fast as any.
+const ENOUGH_PLACES: i64 = 5;
 
 /// The convolution of `x` with a weight in `OIHW` order. The result has its channels last.
 pub(super) fn apply<'f>(
@@ -21,11 +25,8 @@ pub(super) fn apply<'f>(
 ) -> Value<'f> {
     let rank = shapes.windows.len();
     // A copy with its borders costs little beside the product, which then needs no masks.
-    let mut widths = vec![[Dim::ZERO, Dim::ZERO]; rank + 2];
-    for (window, axis) in shapes.windows.iter().zip(if channels_first { 2 } else { 1 }..) {
-        widths[axis] = [window.before.clone(), window.after.clone()];
-    }
-    let x = if terms == Terms::Pairs { x.cast(DType::I16) } else { x }.apply(Pad::new(widths));
+    let x =
+        shapes.padded(if terms == Terms::Pairs { x.cast(DType::I16) } else { x }, channels_first);
     let group_axis = if channels_first { 1 } else { rank + 1 };
     let x = terms.words(
         x.split_axis(group_axis, &[shapes.groups.into(), shapes.inputs.clone()]),
@@ -35,9 +36,16 @@ pub(super) fn apply<'f>(
     let by_group = weight.split_axis(0, &[shapes.groups.into(), shapes.outputs.clone()]);
     let order: Vec<usize> = [0].into_iter().chain(3..rank + 3).chain([2, 1]).collect();
     let weight = terms.words(by_group.transpose(&order), rank + 1);
+    // The places of a tile are neighbours in memory, unless the image is too narrow for that.
+    let outer = [std::slice::from_ref(&shapes.batch), &shapes.places].concat();
+    let filled = |axis: &usize| match outer[*axis].as_const() {
+        None if *axis == 0 => 1,
+        _ => estimate(&outer[*axis]).min(ENOUGH_PLACES),
+    };
+    let row_axis = (0..=rank).max_by_key(filled).unwrap_or(rank);
     let tile = panels::choose_tile(
         target,
-        &shapes.places[rank - 1],
+        &outer[row_axis],
         &shapes.outputs,
         &(shapes.cells() * weight.dim(-2)),
     );
@@ -47,6 +55,7 @@ pub(super) fn apply<'f>(
         dilation,
         channels_first,
         outputs: shapes.outputs.clone(),
+        row_axis: row_axis as i64,
         tile_rows: tile.rows,
         terms,
     };
@@ -65,7 +74,9 @@ attributes! {
         channels_first: bool,
         /// The output channels of a group.
         outputs: Dim,
-        /// The places in a register tile.
+        /// The axis of the result along which a register tile has its places.
+        row_axis: i64,
+        /// How many those are.
         tile_rows: i64,
         /// What the elements hold.
         terms: Terms,
@@ -134,7 +145,7 @@ impl Operator for DirectConv {
             sum,
             terms: packed[2..rank + 3].to_vec(),
             panels: Some(panels),
-            row_axis: rank,
+            row_axis: self.row_axis as usize,
             batch_axes: vec![rank + 1],
             rows: self.tile_rows,
             columns: panels::width(&packed),

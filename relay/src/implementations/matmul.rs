@@ -1,5 +1,6 @@
 //! The matrix product over packed panels.
 
+use te::schedules::estimate;
 use te::{Reducer, ScheduleError, Target};
 
 use super::panels::{self, Tiling};
@@ -51,6 +52,18 @@ pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Pla
         }
     }
     let (a, b) = (terms.words(a, a.rank() - 1), terms.words(b, b.rank() - 2));
+    let Some(part) = panels::depth_of_parts(target, &a.dim(-2), &b.dim(-1), &a.dim(-1)) else {
+        return packed_product(a, b, terms, target);
+    };
+    // Each part's product is added to those before it, in its epilogue.
+    let parts = (0..estimate(&a.dim(-1))).step_by(part as usize).map(|start| {
+        let end = a.dim(-1).minimum(start + part);
+        packed_product(a.slice(-1, start, &end), b.slice(-2, start, &end), terms, target)
+    });
+    parts.reduce(|sum, part| sum + part).expect("the depth is not 0")
+}
+
+fn packed_product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Planner) -> Value<'f> {
     let tile = panels::choose_tile(target, &a.dim(-2), &b.dim(-1), &a.dim(-1));
     let op = PackedMatmul { columns: b.dim(-1), tile_rows: tile.rows, terms };
     a.apply_with(op, &[panels::pack(b, tile.columns, b.rank() - 2)])
@@ -99,6 +112,10 @@ impl Operator for PackedMatmul {
 
     fn fusion(&self) -> Fusion {
         Fusion::Contraction
+    }
+
+    fn reads_through_views(&self, operand: usize) -> bool {
+        operand == 0
     }
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {

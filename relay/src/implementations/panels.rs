@@ -21,10 +21,25 @@ const LONG_STREAM: i64 = 128;
 
 pub type Loops = Vec<(String, Dim)>;
 
+/// The cache holds a panel, the next as it is fetched, and the rows that pass by.
+fn most_panel_words(target: &Target) -> i64 {
+    target.l2_bytes * 2 / 5 / 4
+}
+
+/// The depth of the parts to cut a product into, if panels as wide as the best tile would be too
+/// large. With narrower ones, all the rows would have to come from memory more often.
+pub fn depth_of_parts(target: &Target, rows: &Dim, columns: &Dim, depth: &Dim) -> Option<i64> {
+    const MOST_PARTS: i64 = 16;
+    let tile = RegisterTile::choose(target, rows, columns, 4 * target.lanes());
+    let (depth, most) = (depth.as_const()?, (most_panel_words(target) / tile.columns).max(1));
+    let parts = ((depth + most - 1) / most).min(MOST_PARTS);
+    (parts > 1 && estimate(rows) > 4 * tile.rows)
+        .then(|| ((depth + parts - 1) / parts + 15) / 16 * 16)
+}
+
 /// The register tile for a product with `depth` terms in each sum.
 pub fn choose_tile(target: &Planner, rows: &Dim, columns: &Dim, depth: &Dim) -> RegisterTile {
-    // The cache holds this panel, the next as it is fetched, and the rows that pass by.
-    let most_columns = target.l2_bytes * 2 / 5 / (4 * estimate(depth)).max(1);
+    let most_columns = most_panel_words(target) / estimate(depth).max(1);
     target.choose("tile", RegisterTile::ranked(target, rows, columns, most_columns))
 }
 

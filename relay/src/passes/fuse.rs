@@ -15,6 +15,7 @@ use tenon_te::Var;
 use tenon_te::schedules::is_affine_view;
 
 use super::computation_of;
+use crate::ops::{BroadcastTo, Concatenate, GatherNd, Take, Transpose};
 use crate::{
     AttributeValue, Dataflow, Dim, Function, Fusion, Graph, Module, NodeId, NodeKind, Op, Origin,
     TensorType, Type,
@@ -159,10 +160,8 @@ fn operand_use(
         // Only the first operand is the data; the others are indices, weights and the like. A
         // concatenation has nothing but data.
         Fusion::Injective | Fusion::Reduction => {
-            let grows = op.is::<crate::ops::BroadcastTo>()
-                || op.is::<crate::ops::Take>()
-                || op.is::<crate::ops::GatherNd>();
-            let is_data = (position == 0 && !grows) || op.is::<crate::ops::Concatenate>();
+            let grows = op.is::<BroadcastTo>() || op.is::<Take>() || op.is::<GatherNd>();
+            let is_data = (position == 0 && !grows) || op.is::<Concatenate>();
             Some(Use { repeated: read.repeated || !is_data, ..unaligned })
         }
     }
@@ -202,15 +201,23 @@ impl Candidate<'_> {
                 !read.repeated && !narrows && (!read.divided || open_epilogue)
             }
             _ if indexing >= MOST_INDEXING_MEMBERS => false,
+            // Tiles are transposed only when they are read with constant steps.
+            _ if self.op.is::<Concatenate>()
+                && group.members.iter().any(|&member| turns_rows(self.graph, member)) =>
+            {
+                false
+            }
             _ if self.op.is_view() => {
                 (self.is_view && !read.divided) || (open_epilogue && !read.repeated)
             }
             // A transpose is tiled by the default schedule, but not inside an anchor's.
-            _ if read.aligned && self.turns_rows() => group.anchor.is_none() && !read.divided,
+            _ if read.aligned && turns_rows(self.graph, self.id) => {
+                group.anchor.is_none() && !read.divided
+            }
             _ => {
                 (self.is_view || !read.repeated)
                     && (!read.divided || open_epilogue)
-                    && !(self.turns_rows() && group.anchor.is_some())
+                    && !(turns_rows(self.graph, self.id) && group.anchor.is_some())
             }
         };
         let reshapes = read.divided && !self.op.is_view();
@@ -256,16 +263,13 @@ impl Candidate<'_> {
             })
         })
     }
+}
 
-    /// Whether it is a transpose that moves the last axis.
-    fn turns_rows(&self) -> bool {
-        let rank = self.graph.tensor_type(self.id).rank();
-        let order = self
-            .op
-            .downcast_ref::<crate::ops::Transpose>()
-            .and_then(|transpose| transpose.order(rank).ok());
-        order.is_some_and(|order| order.last() != Some(&(rank - 1)))
-    }
+/// Whether a node is a transpose that moves the last axis.
+fn turns_rows(graph: &Graph, id: NodeId) -> bool {
+    let transpose = graph[id].as_call().and_then(|(op, _)| op.downcast_ref::<Transpose>());
+    let order = transpose.and_then(|transpose| transpose.order(graph.tensor_type(id).rank()).ok());
+    order.is_some_and(|order| order.last() != Some(&(order.len() - 1)))
 }
 
 /// Whether each node could be in the epilogue of a contraction.

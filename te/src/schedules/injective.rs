@@ -18,8 +18,8 @@ pub(super) fn schedule(
 ) -> Result<(), ScheduleError> {
     let (name, accesses) = (stage.name.as_str(), Accesses::of(&stage.compute));
     let mut axes: Vec<&Var> = proper(&stage.compute.axes).collect();
-    let Some(last) = axes.pop() else { return Ok(()) };
-    let cost = (operations(&stage.compute.body) + accesses.offsets.len() + 1) as i64;
+    let Some(mut last) = axes.pop() else { return Ok(()) };
+    let mut cost = (operations(&stage.compute.body) + accesses.offsets.len() + 1) as i64;
 
     // Axes of extent 1 are left innermost, out of the way.
     let mut order = schedule.loop_names(name);
@@ -34,6 +34,20 @@ pub(super) fn schedule(
         schedule.stage(name).fuse(outer.name(), &row.0)?;
         row = (format!("{}_{}", outer.name(), row.0), extent(outer) * row.1);
         outermost = outer;
+    }
+    // Rows too short to gather into vectors are scattered from vectors along the axis before them.
+    let is_contiguous = |axis: &Var| {
+        let strides = accesses.strides(axis);
+        strides.is_some_and(|all| all.iter().all(|stride| matches!(stride.as_const(), Some(0 | 1))))
+    };
+    if row.1.as_const().is_some_and(|length| length < target.lanes() / 2)
+        && !is_contiguous(last)
+        && let Some(along) =
+            axes.pop_if(|axis| is_contiguous(axis) && estimate(&extent(axis)) >= target.lanes())
+    {
+        schedule.stage(name).unroll(&row.0)?;
+        (cost, row) = (cost * estimate(&row.1), (along.name().to_owned(), extent(along)));
+        last = along;
     }
     let mut loops: Vec<(String, Index)> =
         axes.iter().map(|axis| (axis.name().to_owned(), extent(axis))).collect();

@@ -2,6 +2,7 @@
 //! is a loop nest.
 
 mod determinant;
+mod leaders;
 mod nonzero;
 mod scan;
 mod scatter;
@@ -11,6 +12,7 @@ mod suppression;
 use tenon_te::{self as te, Expr, Index, Nest};
 
 use crate::Dim;
+pub(crate) use leaders::leaders;
 
 operators! {
     determinant,

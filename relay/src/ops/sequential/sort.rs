@@ -34,9 +34,25 @@ impl Sort {
         Self { kind: SortKind::Positions, axis: axis as i64, is_ascend, dtype: Some(DType::I64) }
     }
 
-    fn precedes(&self, a: Expr, b: Expr) -> Expr {
+    pub(super) fn precedes(&self, a: Expr, b: Expr) -> Expr {
         let (low, high) = if self.is_ascend { (a, b) } else { (b, a) };
         low.compare(CompareOp::Lt, &high) | (high.is_nan() & !low.is_nan())
+    }
+
+    /// A bottom-up merge sort of the first `length` positions in `order`.
+    pub(super) fn sort(
+        &self,
+        nest: &mut Nest,
+        [order, merged]: [&te::Tensor; 2],
+        length: &Expr,
+        key: &dyn Fn(Expr) -> Expr,
+    ) {
+        let width = Counter::new(nest, "width", Expr::index(1));
+        nest.repeat_while(width.value().compare(CompareOp::Lt, length), |nest| {
+            self.merge_runs(nest, [order, merged], length, &width, key);
+            nest.for_all(order.shape(), |nest, at| nest.store(order, at, merged.at(at)));
+            width.set(nest, width.value() * 2);
+        });
     }
 
     /// Merges each pair of neighbouring sorted runs of `order`, `width` long, into `merged`.
@@ -44,25 +60,24 @@ impl Sort {
         &self,
         nest: &mut Nest,
         [order, merged]: [&te::Tensor; 2],
+        length: &Expr,
         width: &Counter,
-        key: &dyn Fn(Index) -> Expr,
+        key: &dyn Fn(Expr) -> Expr,
     ) {
         let extent = &order.shape()[0];
-        let length = Expr::index(extent);
         let [left, middle, right, end] =
             ["left", "middle", "right", "end"].map(|name| Counter::new(nest, name, Expr::index(0)));
         nest.for_each(extent, |nest, next| {
             nest.when(end.value().compare(CompareOp::Eq, Expr::index(&next)), |nest| {
                 left.set(nest, end.value());
-                middle.set(nest, (left.value() + width.value()).minimum(&length));
+                middle.set(nest, (left.value() + width.value()).minimum(length));
                 right.set(nest, middle.value());
-                end.set(nest, (middle.value() + width.value()).minimum(&length));
+                end.set(nest, (middle.value() + width.value()).minimum(length));
             });
             // A spent run's head is read too, and ignored.
-            let head = |run: &Counter| {
-                order.at(&[Index::lookup(run.value().minimum(&length - 1), extent)])
-            };
-            let head_key = |run: &Counter| key(Index::lookup(head(run), extent));
+            let head =
+                |run: &Counter| order.at(&[Index::lookup(run.value().minimum(length - 1), extent)]);
+            let head_key = |run: &Counter| key(head(run));
             let right_is_next = right.value().compare(CompareOp::Lt, end.value())
                 & (left.value().compare(CompareOp::Eq, middle.value())
                     | self.precedes(head_key(&right), head_key(&left)));
@@ -97,7 +112,6 @@ impl Operator for Sort {
         })
     }
 
-    /// A bottom-up merge sort of each line.
     fn compute(&self, operands: &[te::Tensor], _: &[TensorType]) -> Computed {
         let x = &operands[0];
         let axis = resolve_axis(self.axis, x.rank())?;
@@ -107,17 +121,8 @@ impl Operator for Sort {
                 ["order", "merged"].map(|name| nest.buffer(name, extent, DType::I64));
             for_each_line(nest, x.shape(), axis, |nest, line| {
                 nest.for_all(extent, |nest, at| nest.store(&order, at, Expr::index(&at[0])));
-                let width = Counter::new(nest, "width", Expr::index(1));
-                nest.repeat_while(
-                    width.value().compare(CompareOp::Lt, Expr::index(&extent[0])),
-                    |nest| {
-                        self.merge_runs(nest, [&order, &merged], &width, &|position| {
-                            x.at(&line(position))
-                        });
-                        nest.for_all(extent, |nest, at| nest.store(&order, at, merged.at(at)));
-                        width.set(nest, width.value() * 2);
-                    },
-                );
+                let key = |position| x.at(&line(Index::lookup(position, &extent[0])));
+                self.sort(nest, [&order, &merged], &Expr::index(&extent[0]), &key);
                 nest.for_all(extent, |nest, at| {
                     nest.store(&out[0], &line(at[0].clone()), order.at(at))
                 });

@@ -104,7 +104,15 @@ impl Operator for Pad {
             }
             match self.pad_mode {
                 PadMode::Constant => Expr::guard(&inside, x.at(&source), operands[1].at(&[])),
-                _ => x.at(&source),
+                _ if i.is_empty() || !self.pads(i.len() - 1) => x.at(&source),
+                // Said this way, the middle of each row becomes a plain copy.
+                _ => {
+                    let (last, border) = (i.len() - 1, x.at(&source));
+                    source[last] = inside[2 * last].clone();
+                    inside[2 * last..].iter().fold(x.at(&source), |middle, condition| {
+                        Expr::guard(std::slice::from_ref(condition), middle, border.clone())
+                    })
+                }
             }
         })
     }
