@@ -8,6 +8,7 @@
 //! let strided = Convolution { strides: vec![2, 2], ..Convolution::new(ConvKind::Conv2d) };
 //! ```
 //!
+//! Write them in this way, with `..`, since a later release may give an operator more attributes.
 //! Any other operator is made from its name by [`Definition::instantiate`](crate::ir::Definition::instantiate).
 
 pub use tenon_relay::ops::{

@@ -9,6 +9,7 @@ use tenon_te::{Array, Var};
 
 use crate::limits::MAX_NESTING;
 use crate::ops::{FillLike, FillLikeKind};
+use crate::specialize::{Inlining, specialize_with};
 use crate::{
     Backward, Builder, Error, Graph, Module, Node, NodeId, NodeKind, Origin, Scopes, Substitution,
     Type, TypeError, specialize,
@@ -42,7 +43,8 @@ fn targets(graph: &Graph, main: NodeId) -> Vec<(&str, NodeId)> {
 /// all their float elements with respect to each of `names`.
 pub fn gradient(module: &Module, names: &[&str]) -> Result<Module, Error> {
     let (lifted, constants) = with_constants_as_parameters(module, names)?;
-    let source = specialize(&lifted, &FxHashMap::default(), &named_dimensions(&lifted)).module;
+    let (none, dimensions) = (FxHashMap::default(), named_dimensions(&lifted));
+    let source = specialize_with(&lifted, &none, &dimensions, Inlining::HigherOrder).module;
     let main = source.functions["main"];
     let by_name: FxHashMap<&str, NodeId> = targets(&source.graph, main).into_iter().collect();
     let chosen: Vec<NodeId> = names.iter().map(|name| by_name[name]).collect();
@@ -423,7 +425,7 @@ impl<'a> Reverse<'a> {
 fn no_rule(node: &Node) -> Error {
     let what = match node.kind {
         NodeKind::Apply(..) => {
-            "a call of a function that is recursive, is passed as a value, or uses references or data types"
+            "a call of a function that is recursive, is chosen at run time, or uses references or data types"
         }
         NodeKind::Match { .. } => "a match",
         _ => "a reference",

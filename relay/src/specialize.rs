@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_te::Array;
 
-use crate::limits::MAX_NODES;
+use crate::limits::{MAX_NESTING, MAX_NODES};
 use crate::ops::ReadDimension;
 use crate::{Builder, Dim, Graph, Known, Module, NodeId, NodeKind, Substitution, Type};
 
@@ -34,7 +34,27 @@ pub fn specialize(
     constants: &FxHashMap<NodeId, Array>,
     dimensions: &Substitution,
 ) -> Specialized {
+    specialize_with(module, constants, dimensions, Inlining::FirstOrder)
+}
+
+/// Which calls are replaced by the callee's body.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Inlining {
+    FirstOrder,
+    /// Also those that take or give functions. What a closure captures may then be computed in each
+    /// call of it, so this is only for gradients, which need to see every operator.
+    HigherOrder,
+}
+
+pub(crate) fn specialize_with(
+    module: &Module,
+    constants: &FxHashMap<NodeId, Array>,
+    dimensions: &Substitution,
+    inlining: Inlining,
+) -> Specialized {
     let mut rebuild = Rebuild {
+        inlining,
+        depth: 0,
         old: &module.graph,
         b: Builder::new(),
         functions: BTreeMap::new(),
@@ -62,7 +82,10 @@ struct Rebuild<'a> {
     functions: BTreeMap<Arc<str>, NodeId>,
     /// The new nodes whose evaluation may use a reference or run a function.
     has_effects: FxHashSet<NodeId>,
+    inlining: Inlining,
     inlined: usize,
+    /// How many calls are being inlined, each within the last.
+    depth: usize,
 }
 
 impl Rebuild<'_> {
@@ -158,7 +181,12 @@ impl Rebuild<'_> {
                 Some(truth) => Some(if truth.get(0).get() { *then } else { *otherwise }),
                 None => self.b.if_else(*condition, *then, *otherwise).ok(),
             },
-            NodeKind::Apply(callee, arguments) => self.inline(*callee, arguments),
+            NodeKind::Apply(callee, arguments) if self.depth < MAX_NESTING => {
+                self.depth += 1;
+                let body = self.inline(*callee, arguments);
+                self.depth -= 1;
+                body
+            }
             _ => None,
         };
         let id = retyped.unwrap_or_else(|| self.b.push(kind, old.substitute(dimensions)));
@@ -193,7 +221,12 @@ impl Rebuild<'_> {
         {
             return None;
         }
-        let body = self.inlinable_body(&function.parameters, function.body)?;
+        let passes_functions = || {
+            let mut types = arguments.iter().chain([&function.body]).map(|&id| self.b.ty(id));
+            types.any(|ty| ty.any(&mut |part| matches!(part, Type::Function(_))))
+        };
+        let inlining = if passes_functions() { self.inlining } else { Inlining::FirstOrder };
+        let body = self.inlinable_body(&function.parameters, function.body, inlining)?;
         self.inlined += body.len();
         let mut dimensions = Substitution::default();
         for (&parameter, &argument) in function.parameters.iter().zip(arguments) {
@@ -210,39 +243,58 @@ impl Rebuild<'_> {
                 NodeKind::Let { body, .. } => body,
                 kind => self.node(kind, &node.ty, &mut dimensions),
             };
+            if self.has_effects.contains(&copy) {
+                return None;
+            }
             copies.insert(id, copy);
         }
         Some(copies.get(&function.body).copied().unwrap_or(function.body))
     }
 
     /// The nodes of a function's body that may depend on its parameters, operands first, unless one
-    /// of them is more than a call, a tuple, a field, an `if` or a `let`.
-    fn inlinable_body(&self, parameters: &[NodeId], body: NodeId) -> Option<Vec<NodeId>> {
+    /// of them is more than a call, a tuple, a field, an `if` or a `let`, or else a closure or a call
+    /// of one where `inlining` allows that.
+    fn inlinable_body(
+        &self,
+        parameters: &[NodeId],
+        body: NodeId,
+        inlining: Inlining,
+    ) -> Option<Vec<NodeId>> {
         let first = parameters.iter().min().copied();
-        let (mut found, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![body]);
+        let (mut found, mut pending) = (Vec::new(), vec![body]);
+        let mut seen: FxHashSet<NodeId> = parameters.iter().copied().collect();
+        let is_higher = inlining == Inlining::HigherOrder;
         while let Some(id) = pending.pop() {
-            if self.has_effects.contains(&id) {
+            let is_outside = first.is_none_or(|first| id < first);
+            if self.has_effects.contains(&id) && (is_outside || !is_higher) {
                 return None;
             }
-            if first.is_none_or(|first| id < first) || !seen.insert(id) {
+            if is_outside || !seen.insert(id) {
                 continue;
             }
-            match &self.b.node(id).kind {
-                NodeKind::Variable(_) | NodeKind::Constant(_) | NodeKind::MissingConstant(_) => {}
+            let kind = &self.b.node(id).kind;
+            match kind {
+                NodeKind::Constant(_) | NodeKind::MissingConstant(_) => continue,
+                NodeKind::Variable(_) if !is_higher => continue,
+                NodeKind::Global(_) if is_higher => continue,
                 NodeKind::Call(op, _) if op.is::<ReadDimension>() => return None,
-                NodeKind::Let { body, .. } => {
-                    found.push(id);
-                    pending.push(*body);
+                NodeKind::Let { body, .. } if !is_higher => pending.push(*body),
+                NodeKind::Function(_) | NodeKind::Apply(..) if !is_higher => return None,
+                NodeKind::Function(function) => {
+                    seen.extend(&function.parameters);
+                    found.extend(&function.parameters);
+                    pending.push(function.body);
                 }
                 NodeKind::Call(..)
                 | NodeKind::Tuple(_)
                 | NodeKind::Field(..)
-                | NodeKind::If { .. } => {
-                    found.push(id);
-                    pending.extend(self.b.graph().dependencies(id));
-                }
+                | NodeKind::If { .. }
+                | NodeKind::Let { .. }
+                | NodeKind::Apply(..) => pending.extend(self.b.graph().dependencies(id)),
+                // A variable that is no parameter is one through which a closure calls itself.
                 _ => return None,
             }
+            found.push(id);
         }
         found.sort_unstable();
         Some(found)

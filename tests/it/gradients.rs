@@ -26,6 +26,25 @@ fn shared_values_tuples_and_calls() {
 }
 
 #[test]
+fn functions_that_take_and_give_functions() {
+    // With y = x * x, the result is x * y * y * y.
+    let program = "def @compose[A, B, C](%f: fn (B) -> C, %g: fn (A) -> B) { fn (%v: A) { %f(%g(%v)) } }
+        def @times(%k: float32) { fn (%v: float32) { %v * %k } }
+        def @twice(%f: fn (float32) -> float32, %v: float32) { let %once = %f(%v); %f(%once) }
+        def @main(%x: float32) { let %y = %x * %x; @compose(@times(%x), @times(%y))(@twice(@times(%y), 1f)) }";
+    assert_model_gives(&gradient(program, &["x"]), "2f", "(128f, 448f)");
+    let counting = "def @apply(%f: fn (float32) -> float32, %v: float32) { %f(%v) }
+        def @main(%x: float32) { let %r = ref(1f); @apply(fn (%v: float32) { ref_write(%r, %v); %v }, %x) }";
+    assert!(refusal(counting, "x").contains("references"));
+}
+
+#[test]
+fn a_shape_may_be_an_input() {
+    let program = "fn (%x: Tensor[(2, 1), float32], %s: Tensor[(2), int32]) { sum(dyn.broadcast_to(%x, %s)) }";
+    assert_model_gives(&gradient(program, &["x"]), "([[1f], [2f]], [2, 3])", "(9f, [[3f], [3f]])");
+}
+
+#[test]
 fn the_gradient_of_a_gradient() {
     // The results are x^3 and 3x^2, so the second gradient is 3x^2 + 6x.
     let twice = gradient("fn (%x: float32) { %x * %x * %x }", &["x"]).gradient(&["x"]).unwrap();
@@ -60,6 +79,8 @@ fn kinks_and_ties_are_as_documented() {
     at("max(%x)", "[5f, 1f, 5f]", "(5f, [0.5f, 0f, 0.5f])");
     at("prod(%x)", "[2f, 0f, 3f]", "(0f, [0f, 6f, 0f])");
     at("take(%x, [2, 2, 0])", "[1f, 1f, 1f]", "(3f, [1f, 0f, 2f])");
+    let product = r#"scatter_elements([2f, 5f], [0, 0, 1], %x, reduction="mul")"#;
+    at(product, "[0f, 3f, 4f]", "(20f, [6f, 0f, 5f])");
 }
 
 #[test]

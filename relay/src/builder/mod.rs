@@ -195,8 +195,10 @@ impl Builder {
             (std::mem::replace(&mut self.mode, Mode::Decompose), self.assumptions.len());
         let result = self.call(op, operands);
         self.mode = mode;
-        let check =
-            Assume::that(self.assumptions[earlier..].iter().map(|assumed| &assumed.condition));
+        // A composite's relation may speak of a `?` of its own, which its expansion does not have.
+        let is_defined = |symbol: &Var| self.graph.definition(symbol).is_some();
+        let conditions = self.assumptions[earlier..].iter().map(|assumed| &assumed.condition);
+        let check = Assume::that(conditions.filter(|one| one.symbols().iter().all(is_defined)));
         if check == Assume::new() { result } else { self.call(check, &[result?]) }
     }
 

@@ -70,7 +70,18 @@ fn scatter_gradient<'f>(
                 gradient / scatter(ScatterMode::Add, own.cast(x.dtype()), landed.cast(x.dtype())),
             )
         }
-        ScatterMode::Multiply | ScatterMode::Mean => return Err(TypeError::NoGradient),
+        ScatterMode::Multiply => {
+            // The product of an element's other factors, found without dividing by zero.
+            let [x_zeros, update_zeros] = [x, updates].map(|v| v.eq(0.0).cast(x.dtype()));
+            let (x, updates) = (x + x_zeros, updates + update_zeros);
+            let product = gradient * scatter(mode, x, updates);
+            let zeros = scatter(ScatterMode::Add, x_zeros, update_zeros);
+            return Ok(match operand {
+                0 => zeros.eq(x_zeros).select(product / x, 0.0),
+                _ => gather(zeros).eq(update_zeros).select(gather(product) / updates, 0.0),
+            });
+        }
+        ScatterMode::Mean => return Err(TypeError::NoGradient),
     };
     Ok(if operand == 0 { own.select(gradient, 0.0) } else { landed.select(gather(gradient), 0.0) })
 }
