@@ -92,24 +92,24 @@ fn roi_align<'f>(n: &Node<'f>) -> One<'f> {
         (by_column(columns.points), Interpolation::Linear),
     ];
     let points = points.map(|(points, method)| {
-        (points.broadcast_to(&shape).flatten().unsqueeze(0).unsqueeze(0), method)
+        (points.broadcast_to(&shape).flatten().unsqueeze(0), method)
     });
     let values = interpolate(x.move_axis(0, 1).unsqueeze(0), &points, Outside::Border)?
         .squeeze(0)
-        .split_axis(1, &shape);
-    let values =
-        (by_row(rows.is_near_image) & by_column(columns.is_near_image)).select(values, 0.0);
-    let is_real = by_row(rows.is_real) & by_column(columns.is_real);
-    let count = rows.count.maximum(0.0) * columns.count.maximum(0.0);
+        .split_axis(0, &shape);
+    let both = |row: Value<'f>, column: Value<'f>| (by_row(row) & by_column(column)).unsqueeze(5);
+    let values = both(rows.is_near_image, columns.is_near_image).select(values, 0.0);
+    let is_real = both(rows.is_real, columns.is_real);
+    let count = (rows.count.maximum(0.0) * columns.count.maximum(0.0)).unsqueeze(3);
     let pooled = if n.choice("mode", &[("avg", false), ("max", true)]) {
         count.gt(0.0).select(
-            is_real.select(values, f64::NEG_INFINITY).reduce(ReduceKind::Max, &[3, 5], false),
+            is_real.select(values, f64::NEG_INFINITY).reduce(ReduceKind::Max, &[2, 4], false),
             0.0,
         )
     } else {
-        is_real.select(values, 0.0).reduce(ReduceKind::Sum, &[3, 5], false) / count.maximum(1.0)
+        is_real.select(values, 0.0).reduce(ReduceKind::Sum, &[2, 4], false) / count.maximum(1.0)
     };
-    Ok(pooled.move_axis(0, 1).cast(x.dtype()))
+    Ok(pooled.move_axis(3, 1).cast(x.dtype()))
 }
 
 fn max_roi_pool<'f>(n: &Node<'f>) -> One<'f> {

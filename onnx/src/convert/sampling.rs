@@ -58,7 +58,7 @@ fn taps<'f>(
 }
 
 /// Samples `images`, of shape (N, C, spatial...), at points with one coordinate tensor of shape
-/// (N, 1, P) for each spatial axis. The result is (N, C, P).
+/// (N, P) for each spatial axis. The result is (N, P, C): with the channels last, a pixel is one row.
 pub(super) fn interpolate<'f>(
     images: Value<'f>,
     points: &[(Value<'f>, Interpolation)],
@@ -87,13 +87,12 @@ pub(super) fn interpolate<'f>(
             (pairs.map(join).collect(), extent)
         })
         .expect("there is at least one axis");
-    let pixels = images.merge_axes(2, points.len());
+    let pixels = images.merge_axes(2, points.len()).move_axis(1, 2);
     let term = |corner: &Tap<'f>| {
-        let take = ops::Take { batch_dims: 1, axis: Some(2), mode: ops::IndexMode::Fast };
-        let term =
-            pixels.apply_with(take, &[corner.position.squeeze(1)]).cast(corner.weight.dtype())
-                * corner.weight;
-        if outside == Outside::Zeros { corner.is_inside.select(term, 0.0) } else { term }
+        let take = ops::Take { batch_dims: 1, axis: Some(1), mode: ops::IndexMode::Fast };
+        let rows = pixels.apply_with(take, &[corner.position]).cast(corner.weight.dtype());
+        let term = rows * corner.weight.unsqueeze(2);
+        if outside == Outside::Zeros { corner.is_inside.unsqueeze(2).select(term, 0.0) } else { term }
     };
     Ok(corners[1..].iter().fold(term(&corners[0]), |sum, corner| sum + term(corner)))
 }
@@ -129,7 +128,7 @@ fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
     );
     // The grid lists the coordinates from the last axis to the first, each from -1 to 1.
     let points = |(axis, extent): (usize, &Dim)| {
-        let shifted = grid.pick(-1, rank - 1 - axis).merge_axes(1, rank).unsqueeze(1) + 1.0;
+        let shifted = grid.pick(-1, rank - 1 - axis).merge_axes(1, rank) + 1.0;
         (
             if about_centres {
                 shifted / 2.0 * &(extent - 1)
@@ -140,7 +139,7 @@ fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
         )
     };
     let points: Vec<_> = x.dims_from(2).iter().enumerate().map(points).collect();
-    let samples = interpolate(x, &points, outside)?;
+    let samples = interpolate(x, &points, outside)?.move_axis(2, 1);
     Ok(samples.split_axis(2, &grid.shape()[1..=rank]).cast(x.dtype()))
 }
 
@@ -180,7 +179,7 @@ fn deform_conv<'f>(n: &Node<'f>) -> One<'f> {
     let images = x
         .split_axis(1, &[offset_groups.clone(), x.dim(1).floor_div(offset_groups)])
         .merge_axes(0, 2);
-    let per_point = [images.dim(0), Dim::ONE, &cells * &count];
+    let per_point = [images.dim(0), &cells * &count];
     let offsets =
         offsets.reshape(&[images.dim(0), cells.clone(), windows.len().into(), count.clone()]);
     let points = |axis: usize| {
@@ -189,7 +188,8 @@ fn deform_conv<'f>(n: &Node<'f>) -> One<'f> {
     };
     let samples =
         interpolate(images, &(0..windows.len()).map(points).collect::<Vec<_>>(), Outside::Zeros)?;
-    let samples = n.optional(4).map_or(samples, |mask| samples * mask.widen().reshape(&per_point));
+    let masks = n.optional(4).map(|mask| mask.widen().reshape(&per_point).unsqueeze(2));
+    let samples = masks.map_or(samples, |masks| samples * masks).move_axis(2, 1);
     let depth = weight.dim(1) * cells;
     let filters =
         weight.reshape(&[groups.clone(), weight.dim(0).floor_div(&groups), depth.clone()]);

@@ -15,7 +15,7 @@ use tenon_te::Var;
 use tenon_te::schedules::is_affine_view;
 
 use super::computation_of;
-use crate::ops::{BroadcastTo, Concatenate, GatherNd, Take, Transpose};
+use crate::ops::{BroadcastTo, Concatenate, Gather, GatherNd, Take, Transpose};
 use crate::{
     AttributeValue, Dataflow, Dim, Function, Fusion, Graph, Module, NodeId, NodeKind, Op, Origin,
     TensorType, Type,
@@ -75,6 +75,8 @@ struct Use {
     repeated: bool,
     /// The coordinates have divisions in them.
     divided: bool,
+    /// A coordinate comes from data, and is checked where it is used.
+    looked_up: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -118,7 +120,7 @@ pub fn fuse(flow: &Dataflow) -> Vec<Group> {
         };
         let (read, is_view) = joined.unwrap_or_else(|| {
             groups.push(Group::of(id, op));
-            (Use { group: groups.len() - 1, aligned: true, repeated: false, divided: false }, false)
+            (Use { group: groups.len() - 1, aligned: true, repeated: false, divided: false, looked_up: false }, false)
         });
         for (position, &operand) in operands.iter().enumerate() {
             let of_operand = operand_use(graph, id, position, read, is_view);
@@ -128,6 +130,7 @@ pub fn fuse(flow: &Dataflow) -> Vec<Group> {
                     aligned: old.aligned && new.aligned,
                     repeated: old.repeated || new.repeated,
                     divided: old.divided || new.divided,
+                    looked_up: old.looked_up || new.looked_up,
                     ..old
                 }),
                 _ => Uses::Outside,
@@ -162,7 +165,12 @@ fn operand_use(
         Fusion::Injective | Fusion::Reduction => {
             let grows = op.is::<BroadcastTo>() || op.is::<Take>() || op.is::<GatherNd>();
             let is_data = (position == 0 && !grows) || op.is::<Concatenate>();
-            Some(Use { repeated: read.repeated || !is_data, ..unaligned })
+            let looks_up = op.is::<Take>() || op.is::<GatherNd>() || op.is::<Gather>();
+            Some(Use {
+                repeated: read.repeated || !is_data,
+                looked_up: read.looked_up || (looks_up && position == 0),
+                ..unaligned
+            })
         }
     }
 }
@@ -195,6 +203,7 @@ impl Candidate<'_> {
             Fusion::Opaque => false,
             Fusion::Reduction | Fusion::Contraction => open_epilogue,
             _ if group.members.len() >= MOST_MEMBERS => false,
+            _ if read.looked_up && !self.keeps_lookups() => false,
             // It is better off in its own anchor's registers.
             _ if self.follows_anchor && !open_epilogue && !self.op.is_view() => false,
             Fusion::Elementwise if !self.is_view => {
@@ -262,6 +271,15 @@ impl Candidate<'_> {
                     || operands.iter().all(is_linear)
             })
         })
+    }
+
+    /// Whether rows can be looked up through it. One that ignores a coordinate, as a broadcast
+    /// does, would lose that coordinate's check.
+    fn keeps_lookups(&self) -> bool {
+        self.is_view
+            && !self.op.is_view()
+            && !self.op.is::<BroadcastTo>()
+            && !turns_rows(self.graph, self.id)
     }
 }
 

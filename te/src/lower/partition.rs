@@ -6,31 +6,27 @@ use super::nest::guarded;
 use crate::{Expr, ExprKind, Index, LoopKind, Rewriter, Stmt, Var};
 
 pub(super) fn split_loops(body: Vec<Stmt>) -> Vec<Stmt> {
-    body.into_iter().flat_map(|stmt| split(stmt, &Index::ZERO)).collect()
+    body.into_iter().flat_map(split).collect()
 }
 
-/// `start` is where a loop begins in the one that it was cut from.
-fn split(mut stmt: Stmt, start: &Index) -> Vec<Stmt> {
+fn split(mut stmt: Stmt) -> Vec<Stmt> {
     if let Stmt::For { var, extent, kind, body } = &stmt
         && let Some(condition) = choice(body)
         && !inner_vars(body).iter().any(|inner| condition.mentions(inner))
     {
         let [holds, fails] = [true, false].map(|outcome| decided(body, &condition, outcome));
-        let looping = |extent: Index, body| {
-            split(Stmt::For { var: var.clone(), extent, kind: *kind, body }, start)
-        };
+        let looping =
+            |extent: Index, body| split(Stmt::For { var: var.clone(), extent, kind: *kind, body });
         match (condition.linear_in(var).map(|(stride, rest)| (stride.as_const(), rest)), kind) {
             (Some((Some(stride @ (1 | -1)), rest)), LoopKind::Serial | LoopKind::Vectorized) => {
                 let (cut, first, second) =
                     if stride == 1 { (-rest, fails, holds) } else { (rest + 1, holds, fails) };
-                // Written so, the cuts cancel in their sum, whose formula would else double with each.
-                let next = (cut + start).maximum(start);
-                let cut = &next - start;
+                let cut = cut.maximum(0);
                 let later =
                     Var::axis(var.name(), (var.extent().unwrap_or(extent) - &cut).maximum(0));
                 let body = Rewriter::substituting([(var.clone(), &cut + &later)]).stmts(&second);
                 let second = Stmt::For { var: later, extent: extent - &cut, kind: *kind, body };
-                return [looping(extent.minimum(cut), first), split(second, &next)]
+                return [looping(extent.minimum(cut), first), split(second)]
                     .into_iter()
                     .flatten()
                     .collect();

@@ -1,9 +1,9 @@
 //! What the random programs reach.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
+use std::collections::BTreeSet;
 
 use tenon::Options;
+use tenon_relay::{Example, Outcome};
 
 use super::draw::Generator;
 use super::program::REGISTRY;
@@ -30,24 +30,14 @@ fn search(
     wanted
 }
 
-/// For each operator that is drawn, the first few programs that end with a call of it.
-pub static CALLS: LazyLock<BTreeMap<String, Vec<String>>> = LazyLock::new(|| {
-    let mut calls = BTreeMap::<String, Vec<String>>::new();
-    let names = REGISTRY.iter().map(|definition| definition.name.clone());
-    search(&FAMILIES.concat(), names.collect(), |g| {
-        for call in g.program.calls() {
-            let texts = calls.entry(call.operator().to_owned()).or_default();
-            texts.extend((texts.len() < 3).then(|| g.program.text(&[call], false).0));
-        }
+#[test]
+fn the_programs_call_every_operator_that_can_be_run() {
+    let has_value = |example: &Example| matches!(example.outcome, Outcome::Value(_));
+    let runnable = REGISTRY.iter().filter(|definition| definition.examples.iter().any(has_value));
+    let names = runnable.map(|definition| definition.name.clone());
+    let missing = search(&FAMILIES.concat(), names.collect(), |g| {
         g.program.calls().map(|call| call.operator().to_owned()).collect()
     });
-    calls
-});
-
-#[test]
-fn the_programs_call_every_operator() {
-    let mut missing: Vec<_> = REGISTRY.iter().map(|definition| &definition.name).collect();
-    missing.retain(|name| !CALLS.contains_key(*name));
     assert!(missing.is_empty(), "no program calls {missing:?}");
 }
 

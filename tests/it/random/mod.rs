@@ -108,7 +108,7 @@ fn check(number: u64, seeds: &[u64]) -> Result<(), String> {
     let trial = Trial::of(&g, &results).map_err(|fault| fault.to_string())?;
     trial.check(&reference()).map_err(|fault| trial.report(number, "--backend interp", &fault))?;
     for (flags, level, options) in ways(number as usize) {
-        if level == OptLevel::Full && g.program.convolves_special_values {
+        if level == OptLevel::Full && g.program.spares_full_level {
             continue;
         }
         let found = trial.check(&options).map_err(|fault| {
@@ -141,6 +141,7 @@ fn runner(number: u64) -> TestRunner {
         cases: 1,
         rng_seed: RngSeed::Fixed(number),
         failure_persistence: None,
+        max_shrink_iters: 16,
         ..Config::default()
     })
 }

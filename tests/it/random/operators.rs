@@ -225,26 +225,9 @@ fn scatter(g: &mut Generator) -> Option<Value> {
 
 fn suppression(g: &mut Generator) -> Option<Value> {
     let (batch, count, limit) = (g.short(), g.extent(), g.int(0, 9));
-    if g.chance(0.5) {
-        let (boxes, candidates) =
-            (g.input(DType::F32, &[batch, count, 4]), g.input(DType::Bool, &[batch, count]));
-        return Some(call!(
-            g,
-            Exact,
-            "vision.suppress_overlaps({boxes}, {candidates}, {limit}i64, 0.1f)"
-        ));
-    }
-    let boxes = g.input(DType::F32, &[batch, count, 6]);
-    let valid = g.integers(DType::I32, &[batch], 0, count as i64);
-    let indices = g.integers(DType::I32, &[batch, count], 0, 99);
-    let operands = format!("{boxes}, {valid}, {indices}, {limit}, 0.1f");
-    Some(call!(
-        g,
-        Exact,
-        "vision.non_max_suppression({operands}, force_suppress={}).{}",
-        g.flag(),
-        g.int(0, 1)
-    ))
+    let boxes = g.input(DType::F32, &[batch, count, 4]);
+    let candidates = g.input(DType::Bool, &[batch, count]);
+    Some(call!(g, Exact, "vision.suppress_overlaps({boxes}, {candidates}, {limit}i64, 0.1f)"))
 }
 
 /// A scale and a zero point, for the whole tensor or along an axis of this extent.

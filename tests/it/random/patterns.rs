@@ -5,7 +5,7 @@ use tenon::DType::{self, F32, I8, I32, U8};
 use super::draw::{Generator, call};
 use super::operators::{self, chain, elementwise, quantization};
 use super::program::Value;
-use super::rounding::Rounding;
+use super::rounding::{Rounding, has_special_values};
 use super::{Motif, layers, shapes};
 
 pub const MOTIFS: &[Motif] = &[
@@ -38,6 +38,10 @@ fn twice(g: &mut Generator) -> Option<Value> {
         let once = call!(g, Exact, "{name}({x})");
         Some(call!(g, Exact, "{name}({once})"))
     };
+    let power: Step = |g, x| {
+        let exponent = g.pick(&[2.0, 3.0]);
+        Some(call!(g, Approximate, "power({x}, {})", about(g, &x, exponent)))
+    };
     let kinds: &[&[Step]] = &[
         &[shapes::transpose],
         &[shapes::reshape, shapes::transpose],
@@ -47,6 +51,7 @@ fn twice(g: &mut Generator) -> Option<Value> {
         &[operators::cast],
         &[operators::clip, bound],
         &[involution],
+        &[power],
     ];
     let (steps, x) = (g.pick(kinds), g.any());
     (0..g.int(2, 3)).try_fold(x, |x, _| g.pick(steps)(g, x))
@@ -229,6 +234,10 @@ fn activation(g: &mut Generator) -> Option<Value> {
             let shifted = call!(g, Exact, "add({x}, {})", about(g, &x, 3.0));
             let gate =
                 call!(g, Exact, "clip({shifted}, a_min=0f, a_max={})", g.word("6f 6f 6f 5f"));
+            if g.chance(0.5) {
+                let product = call!(g, Exact, "multiply({x}, {gate})");
+                return Some(call!(g, Approximate, "divide({product}, {})", about(g, &x, 6.0)));
+            }
             let sixth = about(g, &x, 1.0 / 6.0);
             return product_of(g, [x, gate, sixth]);
         }
@@ -306,6 +315,7 @@ fn attention(g: &mut Generator) -> Option<Value> {
         softmax(g, scores, axis)?
     };
     if g.chance(0.3) {
+        g.program.spares_full_level |= has_special_values(&values.array);
         weights = call!(g, Exact, "where({}, 0f, {weights})", call!(g, Exact, "isnan({weights})"));
     }
     let result = call!(g, Regrouped, "matmul({weights}, {values})");

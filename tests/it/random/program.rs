@@ -95,8 +95,8 @@ pub struct Program {
     pub named: BTreeSet<usize>,
     /// A call that reads an index out of range.
     pub failing_call: Option<Value>,
-    /// Winograd's method spreads a NaN or an infinity over a tile.
-    pub convolves_special_values: bool,
+    /// It has special values where `--opt 2` is documented to treat them differently.
+    pub spares_full_level: bool,
     /// The number of the next value.
     count: usize,
 }
@@ -146,8 +146,8 @@ impl Program {
         };
         let run = |arrays: &[Array]| compiled.run(arrays).ok()?.pop();
         let slack = rounding::slack(rounding, &operands, &array, &run).ok()?;
-        self.convolves_special_values |=
-            text.contains("conv") && arrays.iter().any(rounding::has_special_values);
+        self.spares_full_level |= ["conv", "zero_for_nan=True"].iter().any(|word| text.contains(word))
+            && arrays.iter().any(rounding::has_special_values);
         let value = self.node(Source::Call(text), operands, array, slack);
         self.values.push(value.clone());
         Some(value)

@@ -72,6 +72,13 @@ pub fn slack(
     if rounding == Rounding::Exact && operands.iter().all(|operand| operand.slack.is_none()) {
         return Ok(None);
     }
+    // Whether a sum of huge terms ends as an infinity or as NaN depends on its order.
+    if rounding == Rounding::Regrouped
+        && exact.iter().any(|value| !value.is_finite())
+        && operands.iter().any(|x| largest(&floats(&x.array)) > 1e15)
+    {
+        return Err(IllConditioned);
+    }
     let mut slack = vec![0.0; exact.len()];
     for position in 0..operands.len() {
         let moved = sensitivity(rounding, operands, position, result, run)?;
