@@ -91,9 +91,8 @@ fn roi_align<'f>(n: &Node<'f>) -> One<'f> {
         (by_row(rows.points), Interpolation::Linear),
         (by_column(columns.points), Interpolation::Linear),
     ];
-    let points = points.map(|(points, method)| {
-        (points.broadcast_to(&shape).flatten().unsqueeze(0), method)
-    });
+    let points =
+        points.map(|(points, method)| (points.broadcast_to(&shape).flatten().unsqueeze(0), method));
     let values = interpolate(x.move_axis(0, 1).unsqueeze(0), &points, Outside::Border)?
         .squeeze(0)
         .split_axis(0, &shape);

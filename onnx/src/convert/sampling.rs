@@ -91,8 +91,12 @@ pub(super) fn interpolate<'f>(
     let term = |corner: &Tap<'f>| {
         let take = ops::Take { batch_dims: 1, axis: Some(1), mode: ops::IndexMode::Fast };
         let rows = pixels.apply_with(take, &[corner.position]).cast(corner.weight.dtype());
-        let term = rows * corner.weight.unsqueeze(2);
-        if outside == Outside::Zeros { corner.is_inside.unsqueeze(2).select(term, 0.0) } else { term }
+        let term = rows * corner.weight.unsqueeze(-1);
+        if outside == Outside::Zeros {
+            corner.is_inside.unsqueeze(2).select(term, 0.0)
+        } else {
+            term
+        }
     };
     Ok(corners[1..].iter().fold(term(&corners[0]), |sum, corner| sum + term(corner)))
 }

@@ -120,7 +120,16 @@ pub fn fuse(flow: &Dataflow) -> Vec<Group> {
         };
         let (read, is_view) = joined.unwrap_or_else(|| {
             groups.push(Group::of(id, op));
-            (Use { group: groups.len() - 1, aligned: true, repeated: false, divided: false, looked_up: false }, false)
+            (
+                Use {
+                    group: groups.len() - 1,
+                    aligned: true,
+                    repeated: false,
+                    divided: false,
+                    looked_up: false,
+                },
+                false,
+            )
         });
         for (position, &operand) in operands.iter().enumerate() {
             let of_operand = operand_use(graph, id, position, read, is_view);

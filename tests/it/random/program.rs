@@ -146,8 +146,9 @@ impl Program {
         };
         let run = |arrays: &[Array]| compiled.run(arrays).ok()?.pop();
         let slack = rounding::slack(rounding, &operands, &array, &run).ok()?;
-        self.spares_full_level |= ["conv", "zero_for_nan=True"].iter().any(|word| text.contains(word))
-            && arrays.iter().any(rounding::has_special_values);
+        self.spares_full_level |=
+            ["conv", "zero_for_nan=True"].iter().any(|word| text.contains(word))
+                && arrays.iter().any(rounding::has_special_values);
         let value = self.node(Source::Call(text), operands, array, slack);
         self.values.push(value.clone());
         Some(value)
