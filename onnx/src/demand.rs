@@ -10,7 +10,7 @@ use tenon_te::Array;
 
 use crate::ImportError;
 use crate::error::Fault;
-use crate::graph::Importer;
+use crate::import::Importer;
 
 /// What an import must be given before it can go on.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -12,17 +12,21 @@
 mod convert;
 mod custom;
 mod demand;
+mod domain;
 mod error;
-mod graph;
+mod import;
+mod inputs;
 mod model;
 mod node;
 mod order;
 pub mod proto;
+mod scope;
 mod survey;
 mod tensor;
 
 pub use convert::{NEWEST_OPSET, SupportedOperator, supported_operators};
 pub use demand::Demand;
 pub use error::{ImportError, Unsupported};
-pub use model::{Host, Imported, Input, Model, Specialization};
+pub use inputs::Input;
+pub use model::{Host, Imported, Model, Specialization};
 pub use tensor::{TensorError, type_code};

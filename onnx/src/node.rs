@@ -9,9 +9,18 @@ use tenon_relay::{Dim, Formula, TypeError, Value};
 use tenon_te::{Array, DType};
 
 use crate::error::Fault;
-use crate::graph::{Item, Scope, label};
 use crate::proto::{AttributeProto, GraphProto, NodeProto, attribute_type};
+use crate::scope::{Item, Scope};
 use crate::tensor;
+
+/// What messages call a node: its name or, as many have none, that of its result.
+pub(crate) fn label(node: &NodeProto) -> &str {
+    [&node.name]
+        .into_iter()
+        .chain(&node.output)
+        .find(|name| !name.is_empty())
+        .unwrap_or(&node.op_type)
+}
 
 pub(crate) struct Node<'f> {
     pub formula: &'f Formula,

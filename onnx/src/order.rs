@@ -4,7 +4,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ImportError;
-use crate::graph::label;
+use crate::node::label;
 use crate::proto::NodeProto;
 
 /// The names that a node reads, those that its subgraphs take from outside included.

@@ -4,7 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_relay::Registry;
 
 use crate::convert::{self, NEWEST_OPSET};
-use crate::graph::{Functions, domain_of, label, opset_of};
+use crate::domain::{Functions, domain_of, opset_of};
+use crate::node::label;
 use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto};
 use crate::tensor::{element_type, is_four_bit, type_name};
 use crate::{ImportError, Unsupported, custom};

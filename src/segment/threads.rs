@@ -1,9 +1,12 @@
 //! The threads that a model compiles and runs on.
 
-use std::sync::{Arc, OnceLock};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tenon_codegen::Team;
+
+use super::lock;
 
 /// The pool that the process shares, or one of a given size that clones share.
 #[derive(Clone, Debug, Default)]
@@ -47,15 +50,20 @@ impl Threads {
     }
 
     /// `work` of each item, in order.
-    pub(crate) fn map<I: Sync, T: Send + Sync>(
+    pub(crate) fn map<I: Sync, T: Send>(
         &self,
         items: &[I],
         work: impl Fn(&I) -> T + Sync,
     ) -> Vec<T> {
-        let results: Vec<OnceLock<T>> = items.iter().map(|_| OnceLock::new()).collect();
+        let results: Vec<_> = items.iter().map(|_| Mutex::new(None)).collect();
         self.team().parallel_for(items.len(), &|_, range| {
-            range.for_each(|position| _ = results[position].get_or_init(|| work(&items[position])));
+            for position in range {
+                // A panic in a helper would abort the process, so it is passed to the caller.
+                let result = catch_unwind(AssertUnwindSafe(|| work(&items[position])));
+                *lock(&results[position]) = Some(result);
+            }
         });
-        results.into_iter().filter_map(OnceLock::into_inner).collect()
+        let results = results.iter().filter_map(|result| lock(result).take());
+        results.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))).collect()
     }
 }

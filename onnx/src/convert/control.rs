@@ -4,7 +4,7 @@ use super::items;
 use super::loops::{Loop, Pass};
 use super::prelude::*;
 use crate::ImportError;
-use crate::graph::Item;
+use crate::scope::Item;
 
 /// The outputs of the subgraph in attribute `name`.
 fn subgraph(

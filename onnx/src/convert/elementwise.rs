@@ -3,7 +3,7 @@
 use ops::{BinaryKind as B, UnaryKind as U};
 
 use super::prelude::*;
-use crate::graph::Item;
+use crate::scope::Item;
 
 fn unary<'f>(n: &Node<'f>, kind: U) -> One<'f> {
     Ok(n.input(0).unary(kind))

@@ -5,6 +5,12 @@ use ops::{ScatterMode, TruePositions};
 use super::loops::{Loop, Pass};
 use super::prelude::*;
 
+/// The rows of `table` at `indices`, none of which may be negative.
+pub(super) fn rows_at<'f>(table: Value<'f>, indices: Value<'f>) -> Value<'f> {
+    let take = ops::Take { batch_dims: 0, axis: Some(0), mode: ops::IndexMode::Fast };
+    table.apply_with(take, &[indices])
+}
+
 fn gather_nd<'f>(n: &Node<'f>) -> One<'f> {
     let batch_dims = usize::try_from(n.int("batch_dims").unwrap_or(0));
     let batch_dims = batch_dims.map_err(|_| TypeError::invalid("batch_dims cannot be negative"))?;

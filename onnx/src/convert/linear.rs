@@ -1,6 +1,7 @@
 //! Products of matrices.
 
 use super::elementwise::through_floats;
+use super::index::rows_at;
 use super::prelude::*;
 
 /// `product` with NumPy's rule for vectors: each is a matrix for the product, and not in the result.
@@ -39,12 +40,7 @@ pub(super) fn gemm<'f>(n: &Node<'f>) -> One<'f> {
 
 fn grouped_matmul<'f>(n: &Node<'f>) -> One<'f> {
     let [x, weights, groups] = n.inputs();
-    let of_group = |table: Value<'f>| {
-        table.apply_with(
-            ops::Take { batch_dims: 0, axis: Some(0), mode: ops::IndexMode::Fast },
-            &[groups],
-        )
-    };
+    let of_group = |table| rows_at(table, groups);
     let rows = x.unsqueeze(1).unsqueeze(1);
     let products =
         rows.apply_with(ops::Matmul::transposing(false, n.flag("transB")), &[of_group(weights)]);

@@ -5,7 +5,7 @@ use tenon_relay::{Builder, Formula, NodeId, NodeKind, TensorType, Type};
 use tenon_te::Var;
 
 use super::prelude::*;
-use crate::graph::with_named_extents;
+use crate::scope::with_named_extents;
 
 /// When a loop runs, and what it starts from.
 pub(super) struct Loop<'f> {

@@ -21,6 +21,7 @@ mod sampling;
 mod sequence;
 mod shape;
 mod signal;
+mod slice;
 mod text;
 mod window;
 
@@ -30,8 +31,8 @@ use std::sync::LazyLock;
 use tenon_relay::Value;
 
 use crate::error::Fault;
-use crate::graph::Item;
 use crate::node::Node;
+use crate::scope::Item;
 
 /// The newest opset of the default domain whose meaning the converters know.
 pub const NEWEST_OPSET: i64 = 29;
@@ -136,6 +137,7 @@ static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::ne
         sequence::CONVERTERS,
         shape::CONVERTERS,
         signal::CONVERTERS,
+        slice::CONVERTERS,
         text::CONVERTERS,
         window::CONVERTERS,
     ];

@@ -3,8 +3,8 @@
 
 use super::items;
 use super::prelude::*;
-use super::shape::{extents, parts};
-use crate::graph::Item;
+use super::slice::{extents, parts};
+use crate::scope::Item;
 
 /// The most tensors that splitting may put in a sequence.
 const LONGEST: i64 = 1 << 16;

@@ -46,7 +46,7 @@ pub(super) fn schedule(
             axes.pop_if(|axis| is_contiguous(axis) && estimate(&extent(axis)) >= target.lanes())
     {
         schedule.stage(name).unroll(&row.0)?;
-        (cost, row) = (cost * estimate(&row.1), (along.name().to_owned(), extent(along)));
+        (cost, row) = (cost * estimate(&row.1).max(1), (along.name().to_owned(), extent(along)));
         last = along;
     }
     let mut loops: Vec<(String, Index)> =

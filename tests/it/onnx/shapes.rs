@@ -1,6 +1,7 @@
 //! Dimensions that are named, computed from data, or demanded.
 
 use tenon::{Array, DType::*, Options};
+use tenon_onnx::proto::ValueInfoProto;
 
 use super::build::*;
 
@@ -156,4 +157,59 @@ fn a_long_chain_in_any_order_imports_without_recursion() {
         (0..20_000).rev().map(|link| node(&format!("v{} = Neg(v{link})", link + 1))).collect();
     let model = load(&model(vec![input("v0", I32, "")], &[], chain, "v20000")).unwrap();
     assert_gives(&model.compile(&interpreter()).unwrap(), "7", "7");
+}
+
+#[test]
+fn an_extent_that_an_operator_fixes_may_be_named() {
+    let body = nodes("y = GridSample(x grid) align_corners=1");
+    let inputs = vec![input("x", F32, "1 1 h w"), input("grid", F32, "1 p q two")];
+    let compiled = compile(&model(inputs, &[], body, "y"));
+    assert_gives(&compiled, "[[[[1f, 3f]]]]; [[[[0f, 0f]]]]", "[[[[2f]]]]");
+
+    let compiled =
+        compile(&model(vec![input("x", F32, "1 n parts")], &[], nodes("y = DFT(x)"), "y"));
+    assert_gives(&compiled, "[[[1f], [2f]]]", "[[[3f, 0f], [-1f, 0f]]]");
+}
+
+#[test]
+fn a_list_of_extents_may_have_a_named_length() {
+    let body = nodes("parts = SplitToSequence(x sizes); y = SequenceAt(parts last)");
+    let inputs = vec![input("x", I32, "n"), input("sizes", I64, "count")];
+    let compiled = compile(&model(inputs, &[("last", "-1i64")], body, "y"));
+    assert_gives(&compiled, "[1, 2, 3]; [1i64, 2i64]", "[2, 3]");
+    assert_gives(&compiled, "[1, 2, 3]; [1i64, 1i64, 1i64]", "[3]");
+}
+
+/// A loop that adds `step`, which `before` computes, to `first` three times.
+fn adding_loop(inputs: Vec<ValueInfoProto>, before: &str, step: &str) -> tenon::Model {
+    let pass = nodes(&format!("{step}; next = Add(total step)"));
+    let mut body = nodes(before);
+    let subgraph = graph("pass goes_on total", pass, "goes_on next");
+    body.push(node_with("y = Loop(three _ first)", [("body", subgraph)]));
+    let weights = [("three", "3i64"), ("w", "[[1f, 2f], [3f, 4f]]")];
+    load(&model(inputs, &weights, body, "y")).unwrap()
+}
+
+#[test]
+fn a_loop_neither_repeats_outer_work_nor_loses_sight_of_weights() {
+    let model = adding_loop(
+        vec![input("x", F32, "1 2")],
+        "turned = Transpose(w); first = MatMul(x turned); outer = Abs(x)",
+        "step = MatMul(outer turned)",
+    );
+    assert_gives(&model.compile(&Options::new()).unwrap(), "[[1f, -1f]]", "[[8f, 20f]]");
+    let text = model.show(tenon::Stage::Primitives, &Options::new()).unwrap();
+    let pass = text.split("def @main").find(|part| part.contains("%carried")).unwrap();
+    assert!(!pass.contains("abs("), "{text}");
+    assert!(!pass.lines().next().unwrap().contains("Tensor[(2, 2)"), "{text}");
+}
+
+#[test]
+fn a_loop_carries_an_extent_that_is_a_formula() {
+    let model = adding_loop(
+        vec![input("x", F32, "n")],
+        "shape = Constant() value_ints=[2,-1]; first = Reshape(x shape)",
+        "step = Identity(first)",
+    );
+    assert_gives(&model.compile(&Options::new()).unwrap(), "[1f, 2f]", "[[4f], [8f]]");
 }

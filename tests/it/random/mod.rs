@@ -10,6 +10,7 @@ mod layers;
 mod operators;
 mod patterns;
 mod program;
+mod regressions;
 mod rounding;
 mod shapes;
 

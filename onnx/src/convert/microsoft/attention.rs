@@ -3,9 +3,10 @@
 use crate::convert::attention::{
     Weighing, add_bias, after_past, from_heads, mask_bias, rotate, to_heads,
 };
+use crate::convert::index::rows_at;
 use crate::convert::linear::biased;
 use crate::convert::prelude::*;
-use crate::convert::shape::parts;
+use crate::convert::slice::parts;
 
 /// Which keys a mask allows. It holds lengths, ends and then starts, or a flag for each key.
 fn allowed_keys<'f>(mask: Value<'f>, batch: &Dim, keys: &Dim) -> One<'f> {
@@ -121,9 +122,7 @@ fn rotate_at<'f>(
     first_table: usize,
     interleaved: bool,
 ) -> Value<'f> {
-    let rows = ops::Take { batch_dims: 0, axis: Some(0), mode: ops::IndexMode::Fast };
-    let [cos, sin] = [first_table, first_table + 1]
-        .map(|input| n.input(input).apply_with(rows.clone(), &[positions]));
+    let [cos, sin] = [first_table, first_table + 1].map(|input| rows_at(n.input(input), positions));
     rotate(heads, cos, sin, interleaved)
 }
 

@@ -3,6 +3,7 @@
 use ops::UnaryKind::{Gelu, GeluTanh};
 
 use crate::convert::activation::{hard_sigmoid, leaky_relu, relu, swish};
+use crate::convert::index::rows_at;
 use crate::convert::linear::{biased, gemm, scaled, with_vectors};
 use crate::convert::norm::{RowNorm, SIMPLIFIED_LAYER_NORMALIZATION};
 use crate::convert::prelude::*;
@@ -28,8 +29,7 @@ pub(super) fn embed_layer_normalization<'f>(
     real: impl Fn(usize, Value<'f>) -> Value<'f>,
 ) -> Many<'f> {
     let tokens = n.input(0);
-    let take = ops::Take { batch_dims: 0, axis: Some(0), mode: ops::IndexMode::Fast };
-    let rows = |table: usize, ids| real(table, n.input(table).apply_with(take.clone(), &[ids]));
+    let rows = |table: usize, ids| real(table, rows_at(n.input(table), ids));
     let positions = positions.unwrap_or_else(|| n.formula.iota(&tokens.dim(1)));
     let segments = n.optional(1).map(|segments| rows(4, segments));
     let sum = biased(rows(2, tokens) + rows(3, positions), segments);

@@ -12,7 +12,7 @@ use crate::convert::quantize::{
     real_product, requantized,
 };
 use crate::convert::recurrent::lstm;
-use crate::convert::shape::parts;
+use crate::convert::slice::parts;
 use crate::convert::window::{average_pool, over_space};
 
 fn bits(n: &Node) -> Result<u8, TypeError> {

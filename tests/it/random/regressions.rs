@@ -1,0 +1,56 @@
+//! The smallest program for each fault that the random ones have found.
+
+use tenon::testing::{Tolerance, compare};
+use tenon::{Array, Error, Model, Options};
+
+use super::program::reference;
+use super::ways;
+
+/// Runs a program on inputs whose elements count up from 1.
+fn run(text: &str, options: &Options) -> Result<Vec<Array>, Error> {
+    let model = Model::parse(text).unwrap();
+    let counting = |port: tenon::Port| {
+        let shape = port.ty.shape.iter().map(|dim| dim.as_const().unwrap_or(3) as usize);
+        Array::from_fn(port.ty.dtype, &shape.collect::<Vec<_>>(), |i| (i as i64 + 1).into())
+    };
+    let inputs: Vec<_> = model.inputs().into_iter().map(|port| counting(port).unwrap()).collect();
+    model.compile(options)?.run(&inputs)
+}
+
+fn every_way() -> impl Iterator<Item = (String, Options)> {
+    (0..3).flat_map(ways).map(|(flags, _, options)| (flags, options))
+}
+
+#[rustfmt::skip]
+const AGREEING: &[&str] = &[
+    // Rows of no elements cost nothing, which a schedule divided by.
+    "fn (%x: Tensor[(0, 32), float32]) { transpose(%x) }",
+];
+
+#[rustfmt::skip]
+const OUT_OF_RANGE: &[&str] = &[
+    // A fused operand that ignores a coordinate took the check with it.
+    "fn (%x: Tensor[(4), float32], %i: Tensor[(3), int32]) { take(broadcast_to(%x, shape=[2, 4]), %i, axis=0, mode=\"fast\") }",
+];
+
+#[test]
+fn machine_code_gives_what_the_interpreter_does() {
+    for text in AGREEING {
+        let expected = run(text, &reference()).unwrap();
+        for (flags, options) in every_way() {
+            let found = run(text, &options).unwrap_or_else(|fault| panic!("{text}: {fault}"));
+            compare(&found, &expected, Tolerance::Rounding)
+                .unwrap_or_else(|fault| panic!("{text} with {flags}: {fault}"));
+        }
+    }
+}
+
+#[test]
+fn an_index_out_of_range_is_an_error_at_every_level() {
+    for text in OUT_OF_RANGE {
+        for (flags, options) in every_way() {
+            let message = run(text, &options).map_or_else(|e| e.to_string(), |_| String::new());
+            assert!(message.contains("out of range"), "{text} with {flags}: {message:?}");
+        }
+    }
+}
