@@ -3,6 +3,8 @@
 //! The coefficients are minimax fits of the relative error, by Lawson's algorithm. NaN, infinities
 //! and the sign of zero come out as in C. The test below holds each function to its stated error.
 
+use std::f64::consts::TAU;
+
 use crate::{BinaryOp, CompareOp, DType, Expr, ExprKind, UnaryOp};
 
 /// The approximation of an expression's outermost operation, if it has one.
@@ -121,6 +123,48 @@ fn log1p(x: &Expr) -> Expr {
     Expr::select(is_own, x.clone(), log(&sum) * (x / (&sum - 1.0)))
 }
 
+/// The first 168 bits of 1/2π, which is 40 more than the greatest `float32` has before its point.
+const TURNS_PER_RADIAN: [u32; 7] =
+    [0x28be60, 0xdb9391, 0x054a7f, 0x09d5f4, 0x7d4d37, 0x7036d8, 0xa5664f];
+
+/// `x` radians in turns, less whole ones: a multiple of 2⁻¹⁸ and a small rest. Each product with a
+/// part of 1/2π is taken exactly, as two floats, so no argument is too large.
+fn turns(x: &Expr) -> [Expr; 2] {
+    const TO_GRID: f64 = ROUNDER / (1 << 18) as f64;
+    let mut sums = [x.literal(0.0), x.literal(0.0)];
+    for (part, &bits) in TURNS_PER_RADIAN.iter().enumerate().rev() {
+        // A product too small to matter would underflow, which is slow.
+        let scale = 0.5f64.powi(12 * part as i32);
+        let is_idle = x.unary(UnaryOp::Abs).compare(CompareOp::Lt, 0.5f64.powi(60) / scale / scale);
+        let x = Expr::select(is_idle, x.literal(0.0), x.clone()) * scale;
+        let factor = f64::from(bits) * scale / f64::from(1 << 24);
+        let product = &x * factor;
+        for term in [x.mul_add(factor, -&product), product] {
+            let fraction = &term - term.unary(UnaryOp::RoundEven);
+            let coarse = &fraction + TO_GRID - TO_GRID;
+            sums = [&sums[0] + &coarse, &sums[1] + (fraction - coarse)];
+        }
+    }
+    sums
+}
+
+/// The sine or cosine of a `float32`, within 4 ULP or 5e-11. It needs a multiply-add that rounds once.
+pub fn sinusoid(op: UnaryOp, x: &Expr) -> Expr {
+    let [coarse, fine] = turns(x);
+    let coarse = if op == UnaryOp::Cos { coarse + 0.25 } else { coarse };
+    let halves = coarse.mul_add(2.0, ROUNDER);
+    let (coarse, short_tau) = ((&halves - ROUNDER).mul_add(-0.5, coarse), f64::from(TAU as f32));
+    let angle = coarse.mul_add(short_tau, coarse.mul_add(TAU - short_tau, fine * TAU));
+    let series = [-6i64, 120, -5040, 362880, -39916800, 6227020800].map(|n| 1.0 / n as f64);
+    let square = &angle * &angle;
+    let sine = (polynomial(&square, &series) * square).mul_add(&angle, &angle);
+    let sign = halves.reinterpret(DType::I32) << 31;
+    let value = (sine.reinterpret(DType::I32) ^ sign).reinterpret(DType::F32);
+    let is_tiny = x.unary(UnaryOp::Abs).compare(CompareOp::Lt, 1e-4);
+    let near_zero = if op == UnaryOp::Cos { x.literal(1.0) } else { x.clone() };
+    Expr::select(is_tiny, near_zero, value.minimum(1.0).maximum(-1.0))
+}
+
 /// An odd function that reaches 1 at `limit`, as `x * p(x²) / q(x²)`. Past the limit the quotient
 /// stays fixed, so the product grows beyond 1 and is cut off there.
 fn saturating(x: &Expr, limit: f64, p: &[f64], q: &[f64]) -> Expr {
@@ -148,14 +192,14 @@ mod tests {
     use super::*;
     use crate::{Arithmetic, Array, Bindings, Computation, compute, interp, placeholder};
 
-    /// Holds the approximation of `function` to `bound` ULP of `exact`, over all magnitudes.
+    /// Holds `function` to `bound` ULP of `exact`, over all magnitudes.
     fn check(function: impl Fn(Expr) -> Expr, exact: impl Fn(f64) -> f64, bound: u32) {
         let special =
             [0.0, -0.0, 1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MIN, f32::MAX];
         let inputs: Vec<f32> =
             (0..=u32::MAX).step_by(16411).map(f32::from_bits).chain(special).collect();
         let x = placeholder("x", &[inputs.len().into()], DType::F32);
-        let y = compute("y", x.shape(), DType::F32, |i| approximate(&function(x.at(i))).unwrap());
+        let y = compute("y", x.shape(), DType::F32, |i| function(x.at(i)));
         let computation = Computation::new(std::slice::from_ref(&x), &[y]);
         let results =
             interp::run(&computation, &[Array::vector(inputs.clone())], &Bindings::new()).unwrap();
@@ -175,14 +219,14 @@ mod tests {
     fn functions_stay_within_their_bounds() {
         use UnaryOp::*;
         for (op, bound) in [(Exp, 2), (Log, 2), (Expm1, 4), (Log1p, 4), (Tanh, 8), (Erf, 8)] {
-            check(|x| x.unary(op), |x| x.unary(op), bound);
+            check(|x| approximate(&x.unary(op)).unwrap(), |x| x.unary(op), bound);
         }
     }
 
     #[test]
     fn powers_stay_within_their_bound() {
         for exponent in (-4..=16).filter(|&quarters| quarters != 0).map(|n| f64::from(n) / 4.0) {
-            check(|x| x.binary(BinaryOp::Pow, exponent), |x| x.powf(exponent), 4);
+            check(|x| power(&x, exponent).unwrap(), |x| x.powf(exponent), 4);
         }
     }
 }

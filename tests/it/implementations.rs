@@ -186,3 +186,22 @@ fn attention_with_a_mask() {
         "nn.batch_matmul(nn.softmax(where(%keep, nn.batch_matmul(%q, %k) * 0.25f, -50f)), %v)";
     check("kernel.attention", parameters, body, LENGTHS);
 }
+
+#[test]
+fn sines_and_cosines_of_every_magnitude() {
+    let model = parse("def @main(%x: Tensor[(n), float32]) { (sin(%x), cos(%x)) }");
+    let special = [0.0, -0.0, f32::INFINITY, f32::MAX, std::f32::consts::PI];
+    let x: Vec<f32> = (0..=u32::MAX).step_by(16411).map(f32::from_bits).chain(special).collect();
+    for isa in testing::host_isas() {
+        let compiled = model.compile(&Options::new().isa(isa)).unwrap();
+        let results = compiled.run(&[Array::from_vec(&[x.len()], x.clone()).unwrap()]).unwrap();
+        for (result, function) in results.iter().zip([f64::sin, f64::cos]) {
+            for (&x, &found) in x.iter().zip(result.elements::<f32>().unwrap().iter()) {
+                let exact = function(x.into()) as f32;
+                let close = found.to_bits().abs_diff(exact.to_bits()) <= 4
+                    || (x.abs() > 1.0 && (found - exact).abs() < 5e-11);
+                assert!(close || (exact.is_nan() && found.is_nan()), "{isa}, {x:e}: {found:e}");
+            }
+        }
+    }
+}

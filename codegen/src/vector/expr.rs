@@ -1,7 +1,7 @@
 //! Expressions in vector instructions.
 
 use rustc_hash::FxHashMap;
-use tenon_te::{BinaryOp, DType, Expr, ExprKind, Index, Isa, Reducer, approx};
+use tenon_te::{BinaryOp, DType, Expr, ExprKind, Index, Isa, Reducer, UnaryOp, approx};
 
 use super::Vectorizer;
 use super::ir::{Op, Unary, Value};
@@ -99,6 +99,11 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             }
             ExprKind::Guard(conditions, inside, outside) => {
                 return self.guarded(conditions, inside, outside);
+            }
+            ExprKind::Unary(op @ (UnaryOp::Sin | UnaryOp::Cos), x)
+                if self.vectorizer.builder.target.isa != Isa::Portable =>
+            {
+                return self.expr(&approx::sinusoid(*op, x));
             }
             ExprKind::Binary(BinaryOp::Scale, x, exponent)
                 if self.vectorizer.builder.target.isa != Isa::Avx512 =>

@@ -24,7 +24,7 @@ use extract::Extractor;
 use graph::{Added, ENode, Graph};
 pub use pattern::{Call, Class};
 pub use rules::built_in_rules;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 pub use soundness::{RuleFault, check_rule, check_rule_spares};
 use tenon_te::Target;
 pub use term::Term;
@@ -213,19 +213,23 @@ impl<'a> Saturation<'a> {
     /// The rules that led to the e-nodes of the result, or that merged its classes.
     fn decisive_rules(&self, extractor: &Extractor) -> BTreeMap<String, usize> {
         let mut wanted: FxHashMap<Id, ENode> = FxHashMap::default();
-        let mut counts = BTreeMap::new();
+        // The operands of what the counted rules replaced, where other rules may have cleared the way.
+        let (mut counts, mut passed) = (BTreeMap::new(), FxHashSet::default());
         for Application { rule, class, from, to } in self.applications.iter().rev() {
             let class = self.graph.find(*class);
-            let Some(chosen) = extractor.used(class) else { continue };
-            let (wanted, from) = (
-                wanted.entry(class).or_insert_with(|| chosen.clone()),
-                graph::canonical(&self.graph, from),
-            );
-            match to {
-                Some(to) if graph::canonical(&self.graph, to) == *wanted => *wanted = from,
-                None if from != *chosen => {}
+            let from = graph::canonical(&self.graph, from);
+            match (extractor.used(class), to) {
+                (None, None) if passed.contains(&class) => {}
+                (Some(chosen), None) if from != *chosen => {}
+                (Some(chosen), Some(to))
+                    if graph::canonical(&self.graph, to)
+                        == *wanted.get(&class).unwrap_or(chosen) =>
+                {
+                    wanted.insert(class, from.clone());
+                }
                 _ => continue,
             }
+            passed.extend(from.children);
             *counts.entry(self.rules[*rule].name().to_owned()).or_default() += 1;
         }
         counts
