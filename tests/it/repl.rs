@@ -102,6 +102,27 @@ tenon> 1"#,
 }
 
 #[test]
+fn an_entry_goes_on_until_it_is_whole() {
+    replay(
+        "tenon> def @f(%a: int32)
+  ...> { %a }
+@f: fn (int32) -> int32
+tenon> let %k =
+  ...> 1 +
+  ...> 2
+%k: int32
+tenon> %0 = @f(%k);
+  ...> %1 = %0 * %0;
+  ...> if (%1 > 0) { %1 }
+  ...> else { 0 }
+9: int32
+tenon> :save %k a(.npy
+tenon> %k;
+3: int32",
+    );
+}
+
+#[test]
 fn the_repl_carries_on_after_errors_and_keeps_its_bindings() {
     let input = "let %x = [1, 2];\nlet %x = exp(%x);\n:tpye %x\n:help sqeeze\n:set opt 7\n:grad %x %x\n%x\n:help clip\n:env\n(1,\n";
     let session = tenon(folder().path(), &["repl"], input);

@@ -47,3 +47,29 @@ pub fn items(text: &str) -> Vec<(ItemKind, &str)> {
     }
     items
 }
+
+/// Whether Relay text needs more lines: it is inside brackets, ends with an operator, or lacks a
+/// function's body, an `else`, or the expression that follows graph bindings.
+pub fn expects_more(text: &str) -> bool {
+    if super::is_unfinished(text) {
+        return true;
+    }
+    let Some(&(kind, last)) = items(text).last() else { return false };
+    let (mut lexer, mut open, mut outermost) = (Lexer::new(last), 0, Vec::new());
+    while lexer.token != Token::End {
+        let token = lexer.advance();
+        open -= i32::from(matches!(token, ")" | "]" | "}"));
+        outermost.extend((open == 0).then_some(token));
+        open += i32::from(matches!(token, "(" | "[" | "{"));
+    }
+    let count = |word: &str| outermost.iter().filter(|&&token| token == word).count();
+    match (kind, &outermost[..]) {
+        (_, [.., "=" | "+" | "-" | "*" | "/" | "else"]) => true,
+        (ItemKind::Definitions, [first, .., end]) => {
+            matches!(*first, "def" | "type") && *end != "}"
+        }
+        (ItemKind::Expression, ["%", _, "=", .., ";"]) => true,
+        (_, [.., "}"]) => count("if") > count("else"),
+        _ => false,
+    }
+}

@@ -10,7 +10,7 @@ mod names;
 mod parser;
 mod print;
 
-pub use items::{ItemKind, items};
+pub use items::{ItemKind, expects_more, items};
 pub use literal::{abridged, literal};
 pub(crate) use names::{is_dimension_name, quote};
 pub use print::{call_text, with_metadata};

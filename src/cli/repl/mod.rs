@@ -30,6 +30,15 @@ pub(super) fn repl(options: Options, out: &mut dyn Write) -> Outcome {
     }
 }
 
+fn is_whole(entry: &str) -> bool {
+    match entry.split_whitespace().next() {
+        // The brackets in a path need not match.
+        Some(":load" | ":save") => true,
+        Some(command) if command.starts_with(':') => !text::is_unfinished(entry),
+        _ => !text::expects_more(entry),
+    }
+}
+
 /// Evaluates one entry, and says whether it succeeded. Only a failure to write ends the REPL.
 fn attempt(session: &mut Session, entry: &str, out: &mut dyn Write) -> Result<bool, Failure> {
     let outcome = session.enter(entry, out);
@@ -44,10 +53,11 @@ fn piped(session: &mut Session, out: &mut dyn Write) -> Outcome {
     let (mut entry, mut failures) = (String::new(), 0);
     let mut lines = io::stdin().lock().lines().peekable();
     while let Some(line) = lines.next().filter(|_| !session.has_quit) {
-        entry += &line
-            .map_err(|fault| Failure::Other(format!("cannot read standard input: {fault}")))?;
+        entry += line
+            .map_err(|fault| Failure::Other(format!("cannot read standard input: {fault}")))?
+            .trim_start_matches('\u{feff}');
         entry.push('\n');
-        if !text::is_unfinished(&entry) || lines.peek().is_none() {
+        if is_whole(&entry) || lines.peek().is_none() {
             failures += usize::from(!attempt(session, &std::mem::take(&mut entry), out)?);
         }
         if session.has_quit {
@@ -85,7 +95,7 @@ fn interactive(session: &mut Session, out: &mut dyn Write) -> Outcome {
             Err(ReadlineError::Eof) => break,
             Err(fault) => return Err(terminal(fault)),
         }
-        if !text::is_unfinished(&entry) {
+        if is_whole(&entry) {
             editor.add_history_entry(entry.trim_end()).map_err(terminal)?;
             let _ = history_file().map(|path| editor.append_history(&path));
             session.cancel.reset();

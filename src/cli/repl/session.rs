@@ -68,6 +68,9 @@ impl Session {
         if entry.trim_start().starts_with(':') {
             return self.command(entry.trim(), out);
         }
+        if let word @ ("help" | "quit" | "exit") = entry.trim() {
+            return self.command(if word == "help" { ":help" } else { ":quit" }, out);
+        }
         for (kind, text) in text::items(entry) {
             match kind {
                 ItemKind::Definitions => self.define(text, out)?,

@@ -297,7 +297,7 @@ impl<'a> Parser<'a> {
         let (start, first) = (self.lexer.span.start, self.lexer.span);
         let name = if self.ambient.is_some() { super::ENTRY } else { "main" };
         if self.parsed.source.module.functions.contains_key(name) {
-            return Err(self.expected("`def` or `type`"));
+            return Err(self.expected("`def`, `type` or the end of the text"));
         }
         let body = self.sequence()?;
         let parameters = std::mem::take(&mut self.free_variables);
