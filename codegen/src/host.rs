@@ -1,5 +1,7 @@
 //! The processor that this program runs on.
 
+use std::sync::LazyLock;
+
 use tenon_te::{Isa, Target};
 
 /// Whether this processor can run code for `isa`.
@@ -46,17 +48,29 @@ pub(crate) fn has_fma() -> bool {
 pub fn target(isa: Isa) -> Target {
     let mut target = Target::new(isa);
     target.byte_dot = isa == Isa::Avx512 && has_byte_dot();
+    // A virtual machine takes many microseconds to answer.
+    static CACHE_BYTES: LazyLock<[Option<i64>; 2]> = LazyLock::new(cache_bytes);
+    let [l1_bytes, l2_bytes] = *CACHE_BYTES;
+    target.l1_bytes = l1_bytes.unwrap_or(target.l1_bytes);
+    target.l2_bytes = l2_bytes.unwrap_or(target.l2_bytes);
+    target
+}
+
+/// The sizes of a core's first two levels of data cache.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_mut))]
+fn cache_bytes() -> [Option<i64>; 2] {
+    let mut sizes = [None; 2];
     #[cfg(target_arch = "x86_64")]
     for cache in raw_cpuid::CpuId::new().get_cache_parameters().into_iter().flatten() {
         let lines = cache.associativity() * cache.physical_line_partitions() * cache.sets();
         let bytes = (lines * cache.coherency_line_size()) as i64;
         match (cache.level(), cache.cache_type()) {
-            (1, raw_cpuid::CacheType::Data) => target.l1_bytes = bytes,
-            (2, _) => target.l2_bytes = bytes,
+            (1, raw_cpuid::CacheType::Data) => sizes[0] = Some(bytes),
+            (2, _) => sizes[1] = Some(bytes),
             _ => {}
         }
     }
-    target
+    sizes
 }
 
 /// The processor's name, which tells apart the machines that a measurement may not carry over to.

@@ -49,6 +49,13 @@ fn a_type_is_inferred_backwards_along_a_long_chain() {
 }
 
 #[test]
+fn thousands_of_parts_are_joined_in_order() {
+    let parts: String = (0..4200).map(|number| format!("%x + {number}, ")).collect();
+    let program = format!("fn (%x: Tensor[(1), int32]) {{ concatenate(({parts})) }}");
+    assert_eq!(interpret(&program, "[5]"), [tenon::Array::vector((5..4205).collect())]);
+}
+
+#[test]
 fn a_long_chain_is_differentiated() {
     let model = parse(&chain("%x: float32", "$ + %x", 20_000)).gradient(&["x"]).unwrap();
     let compiled = model.compile(&Options::new().backend(Backend::Interpreter)).unwrap();

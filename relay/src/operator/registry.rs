@@ -11,6 +11,11 @@ pub fn nearest_name<'a>(
     name: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<String> {
+    // Comparing takes the product of the lengths, and nobody types a name that is this long.
+    const LONGEST: usize = 256;
+    if name.len() > LONGEST {
+        return None;
+    }
     let likeness = |candidate: &str| {
         let last_part = candidate.rsplit('.').next().unwrap_or(candidate);
         let whole = strsim::normalized_damerau_levenshtein(name, candidate);

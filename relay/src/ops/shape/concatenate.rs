@@ -2,6 +2,10 @@
 
 use crate::ops::prelude::*;
 
+/// The time to compile a kernel grows with the square of its operands, so more parts than this are
+/// joined in groups first.
+const MOST_PARTS: usize = 64;
+
 attributes! {
     /// Joins tensors along an axis. They are given as one tuple, or as separate operands, which is
     /// the canonical form.
@@ -40,6 +44,11 @@ impl Operator for Concatenate {
         match parts[..] {
             [] => Ok(Some(first)),
             [only] => Ok(Some(only)),
+            _ if parts.len() > MOST_PARTS => {
+                let groups = parts.chunks(MOST_PARTS).map(|group| b.concatenate(group, axis));
+                let groups = groups.collect::<Result<Vec<_>, _>>()?;
+                b.concatenate(&groups, axis).map(Some)
+            }
             _ if parts == operands && self.axis >= 0 => Ok(None),
             _ => b.concatenate(&parts, axis).map(Some),
         }
