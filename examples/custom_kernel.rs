@@ -27,6 +27,7 @@ pub fn main() -> Result<(), tenon::Error> {
 
     let kernel = Kernel::compile(&schedule, &Options::new())?;
     println!("{}", kernel.loops());
+    println!("{} lines of assembly", kernel.assembly()?.lines().count());
     for side in [3, 50] {
         // A blur leaves an even slope as it is.
         let slope = Array::from_fn(DType::F32, &[side, side], |at| (at as f32).into())?;

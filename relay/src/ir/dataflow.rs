@@ -51,11 +51,6 @@ impl Dataflow {
         flow
     }
 
-    /// The same program without the nodes that no result needs. Every parameter stays.
-    pub fn pruned(&self) -> Self {
-        Self::extract(&self.graph, &self.parameters, &self.results)
-    }
-
     /// How many times each node is used as an operand or a result, by [`NodeId::index`].
     pub fn use_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.graph.len()];

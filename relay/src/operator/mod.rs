@@ -2,6 +2,7 @@
 
 mod attributes;
 mod axes;
+mod declare;
 mod registry;
 mod solver;
 

@@ -10,6 +10,7 @@ mod leaky_relu;
 mod matmul;
 mod norm;
 mod pool;
+mod pool_gradient;
 mod rearrange;
 mod softmax;
 mod window;
@@ -27,6 +28,7 @@ operators! {
     matmul,
     norm,
     pool,
+    pool_gradient,
     rearrange,
     softmax,
 }
