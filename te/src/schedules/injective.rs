@@ -40,7 +40,7 @@ pub(super) fn schedule(
         let strides = accesses.strides(axis);
         strides.is_some_and(|all| all.iter().all(|stride| matches!(stride.as_const(), Some(0 | 1))))
     };
-    if row.1.as_const().is_some_and(|length| length < target.lanes() / 2)
+    if row.1.as_const().is_some_and(|length| (1..target.lanes() / 2).contains(&length))
         && !is_contiguous(last)
         && let Some(along) =
             axes.pop_if(|axis| is_contiguous(axis) && estimate(&extent(axis)) >= target.lanes())
