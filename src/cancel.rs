@@ -10,6 +10,17 @@ use crate::segment::Segment;
 
 /// A switch that stops the runs it was given to, between one kernel and the next. Clones are the
 /// same switch.
+///
+/// ```
+/// use tenon::{Cancel, Error, Model, Options};
+///
+/// let endless = Model::parse("def @main() -> int32 { @main() }")?.compile(&Options::new())?;
+/// let cancel = Cancel::new();
+/// let switch = cancel.clone();
+/// std::thread::spawn(move || switch.cancel());
+/// assert!(matches!(endless.run_cancellable(&[], &cancel), Err(Error::Cancelled)));
+/// # Ok::<(), tenon::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Cancel(Arc<AtomicBool>);
 

@@ -14,6 +14,16 @@ use crate::{Buffer, Cancel, Error, InputError, Model, Options, Port, Source};
 
 /// A compiled model. It can be called from many threads at once, which share its weights and code.
 /// Cloning is cheap, and dropping the last clone frees both.
+///
+/// ```
+/// use tenon::{Array, Model, Options};
+///
+/// let total = Model::parse("fn (%x: Tensor[(n), int32]) { sum(%x) }")?.compile(&Options::new())?;
+/// assert_eq!(total.run(&[vec![1, 2].into()])?, [Array::scalar(3)]);
+/// assert_eq!(total.run_named([("x", vec![1, 2, 3].into())])?, [Array::scalar(6)]);
+/// assert_eq!(total.compilations(), 1);
+/// # Ok::<(), tenon::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Compiled {
     program: Arc<Program>,

@@ -100,6 +100,13 @@ impl Source {
 }
 
 /// One or more faults in a program, each with its place.
+///
+/// ```
+/// let error = tenon::Model::parse("(sqeeze([1]),\n exp(1.5))").unwrap_err();
+/// assert_eq!(error.diagnostics().map(|found| found.faults.len()), Some(2));
+/// assert!(error.to_string().contains(":2:6: a float needs a suffix"));
+/// # Ok::<(), tenon::Error>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Diagnostics {

@@ -82,6 +82,14 @@ impl Port {
 }
 
 /// A type-checked program. It tells its inputs and outputs, and can be compiled. Cloning is cheap.
+///
+/// ```
+/// let model = tenon::Model::parse("fn (%x: Tensor[(n, 4), int8]) { transpose(%x) }")?;
+/// assert_eq!(model.inputs()[0].name, "x");
+/// assert_eq!(model.outputs()[0].ty.to_string(), "Tensor[(4, n), int8]");
+/// assert_eq!(model.dimensions(), ["n"]);
+/// # Ok::<(), tenon::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Model {
     pub(crate) module: Arc<Module>,
@@ -178,6 +186,16 @@ impl Model {
 
     /// The model with inputs replaced by constants, so that they are folded and packed when it is
     /// compiled. Weights that match no input are left out, but at least one must match.
+    ///
+    /// ```
+    /// use tenon::{Array, Model, Options};
+    ///
+    /// let model = Model::parse("fn (%x: int32, %w: int32) { %x * %w }")?;
+    /// // `tenon::files::read_weights` gives such a list.
+    /// let tripled = model.with_weights(&[("w".to_owned(), Array::scalar(3))])?;
+    /// assert_eq!(tripled.compile(&Options::new())?.run(&[Array::scalar(5)])?, [Array::scalar(15)]);
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
     pub fn with_weights(&self, weights: &[(String, Array)]) -> Result<Self, Error> {
         if weights.is_empty() {
             return Ok(self.clone());
@@ -212,6 +230,12 @@ impl Model {
     }
 
     /// The model for just one value of a named dimension.
+    ///
+    /// ```
+    /// let model = tenon::Model::parse("fn (%x: Tensor[(n), int8]) { concatenate((%x, %x)) }")?;
+    /// assert_eq!(model.with_dimension("n", 3)?.outputs()[0].ty.static_shape(), Some(vec![6]));
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
     pub fn with_dimension(&self, name: &str, value: usize) -> Result<Self, Error> {
         let known = self.dimensions();
         if !known.iter().any(|other| other == name) {

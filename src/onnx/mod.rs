@@ -202,6 +202,11 @@ impl Deferred {
 
 impl Model {
     /// Reads the contents of an ONNX file that has no external data. The weights are not copied.
+    ///
+    /// ```no_run
+    /// let model = tenon::Model::from_onnx(std::fs::read("model.onnx")?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn from_onnx(contents: impl AsRef<[u8]> + Send + 'static) -> Result<Self, Error> {
         Self::from_onnx_with(contents, &Registry::new())
     }
@@ -214,6 +219,7 @@ impl Model {
     ) -> Result<Self, Error> {
         decode("<ONNX model>".to_owned(), Bytes::from_owner(contents), Folder::default(), registry)
     }
+
     /// Whether it has no body until some of its inputs are known.
     pub(crate) fn waits_for_inputs(&self) -> bool {
         self.deferred.as_ref().is_some_and(|deferred| matches!(deferred.reason, Reason::Waits(_)))

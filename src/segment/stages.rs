@@ -38,6 +38,14 @@ pub enum Stage {
 impl Model {
     /// The model as text at one stage of its compilation with these options. From
     /// [`Primitives`](Stage::Primitives) on, each straight-line part is shown by itself.
+    ///
+    /// ```
+    /// use tenon::{Model, Options, Stage};
+    ///
+    /// let model = Model::parse("fn (%x: Tensor[(64), float32]) { exp(%x) + %x }")?;
+    /// assert!(model.show(Stage::Loops, &Options::new())?.contains("vectorized for"));
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
     pub fn show(&self, stage: Stage, options: &Options) -> Result<String, Error> {
         if stage == Stage::Relay {
             return Ok(self.to_string());

@@ -18,6 +18,16 @@ pub enum Tolerance {
 }
 
 /// Compares lists of tensors, and says where they first differ.
+///
+/// ```
+/// use tenon::Array;
+/// use tenon::testing::{Tolerance, compare};
+///
+/// let (found, expected) = ([Array::scalar(0.1 + 0.2)], [Array::scalar(0.3)]);
+/// compare(&found, &expected, Tolerance::Rounding)?;
+/// assert!(compare(&found, &expected, Tolerance::Exact).is_err());
+/// # Ok::<(), tenon::testing::Failure>(())
+/// ```
 pub fn compare(found: &[Array], expected: &[Array], tolerance: Tolerance) -> Result<(), Failure> {
     if found.len() != expected.len() {
         return Err(Failure::Mismatch(format!(

@@ -14,6 +14,14 @@ const TOLERANCE: f64 = 1e-5;
 /// against central differences. They must not lie on a kink, such as 0 for `nn.relu`.
 ///
 /// The results are given unequal weights first, since a plain sum would hide many faults.
+///
+/// ```
+/// use tenon::{Array, Model, testing};
+///
+/// let model = Model::parse("fn (%x: Tensor[(2), float64]) { nn.softmax(%x * %x) }")?;
+/// testing::check_gradient(&model, &[Array::vector(vec![0.5, -1.5])])?;
+/// # Ok::<(), testing::Failure>(())
+/// ```
 pub fn check_gradient(model: &Model, inputs: &[Array]) -> Result<(), Failure> {
     let options = Options::new().backend(Backend::Interpreter).opt(OptLevel::None);
     let weighted = Model::from(weighted(model.module()).map_err(Error::from)?);

@@ -10,6 +10,15 @@ use crate::{DType, Element, Scalar, with_element};
 /// The value of a tensor: its elements in row-major order. Cloning shares them.
 ///
 /// Two are equal when their types, their shapes and the bits of their elements are.
+///
+/// ```
+/// # use tenon_te::{Array, DType};
+/// let matrix = Array::from_vec(&[2, 2], vec![1f32, 2.0, 3.0, 4.0])?;
+/// assert_eq!((matrix.dtype(), matrix.shape()), (DType::F32, &[2, 2][..]));
+/// assert_eq!(matrix.elements::<f32>()?[2], 3.0);
+/// assert!(matrix.to_vec::<i32>().is_err());
+/// # Ok::<(), tenon_te::ArrayError>(())
+/// ```
 #[derive(Clone, PartialEq)]
 pub struct Array {
     dtype: DType,

@@ -216,6 +216,19 @@ pub fn reduce(
 
 /// Tensors of the given shapes and types, filled by the loop nest that `write` builds. It is given
 /// the buffers to store to and read back, which start as zeros.
+///
+/// ```
+/// # use tenon_te::{DType, Expr, Index, procedure};
+/// # let x = tenon_te::placeholder("x", &[Index::from(8)], DType::I32);
+/// let sums = procedure("sums", &[(x.shape().to_vec(), x.dtype())], |nest, out| {
+///     let total = nest.variable("total", Expr::constant(0));
+///     nest.for_all(x.shape(), |nest, at| {
+///         nest.store(&total, &[], total.at(&[]) + x.at(at));
+///         nest.store(&out[0], at, total.at(&[]));
+///     });
+/// });
+/// assert_eq!(sums[0].operands(), [x]);
+/// ```
 pub fn procedure(
     name: &str,
     outputs: &[(Vec<Index>, DType)],

@@ -14,10 +14,10 @@ const SCALE: &str =
 pub fn folder() -> TempDir {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("scale é.relay"), SCALE).unwrap();
-    files::write_npy(&folder.path().join("x.npy"), &tensors("[1f, 3f]")[0]).unwrap();
-    files::write_npy(&folder.path().join("double.npy"), &tensors("[1f64]")[0]).unwrap();
+    files::write_npy(folder.path().join("x.npy"), &tensors("[1f, 3f]")[0]).unwrap();
+    files::write_npy(folder.path().join("double.npy"), &tensors("[1f64]")[0]).unwrap();
     files::write_safetensors(
-        &folder.path().join("w.safetensors"),
+        folder.path().join("w.safetensors"),
         &[("0.w".into(), tensors("2f").remove(0))],
     )
     .unwrap();
@@ -41,7 +41,7 @@ fn run_prints_and_writes_results_and_gradients() {
     let expected = "out0: Tensor[(2), float32] = [2f, 6f]\nout1: int32 = 1\ngrad_x: Tensor[(2), float32] = [2f, 2f]\n";
     assert_eq!((run.code, &*run.out, &*run.err), (Some(0), expected, ""));
     assert_eq!(
-        files::read_npy(&folder.path().join("results/out2.npy")).unwrap(),
+        files::read_npy(folder.path().join("results/out2.npy")).unwrap(),
         tensors("[2f, 2f]")[0]
     );
 }

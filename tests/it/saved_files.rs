@@ -44,7 +44,7 @@ fn every_layout_of_an_array_gives_the_same_result() {
         let folder = tempfile::tempdir().unwrap();
         let output = negate(folder.path(), &contents);
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        assert_eq!(files::read_npy(&folder.path().join("à voir/out0.npy")).unwrap(), expected);
+        assert_eq!(files::read_npy(folder.path().join("à voir/out0.npy")).unwrap(), expected);
     }
 }
 

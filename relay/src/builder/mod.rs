@@ -34,8 +34,7 @@ enum Mode {
 /// far as their operands are known, so that a shape computed by operators becomes a symbolic shape.
 ///
 /// ```
-/// use tenon_relay::{Builder, TensorType, ops::Squeeze, te::DType};
-///
+/// # use tenon_relay::{Builder, TensorType, ops::Squeeze, te::DType};
 /// let mut b = Builder::new();
 /// let x = b.variable("x", TensorType::new([1, 3], DType::F32));
 /// let y = b.call(Squeeze { axis: (-2).into() }, &[x])?;

@@ -14,6 +14,13 @@ pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize, TypeError> {
 }
 
 /// Some axes of a tensor. It is made from `-1`, `[0, 2]`, `(0, 2)` or `..` alike.
+///
+/// ```
+/// # use tenon_relay::Axes;
+/// assert_eq!(Axes::from((0, -1)).resolve(3)?, [0, 2]);
+/// assert_eq!(Axes::from(..).resolve(2)?, [0, 1]);
+/// # Ok::<(), tenon_relay::TypeError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Axes {
     /// `None` in text: every axis, or whichever ones the operator says it takes by default.

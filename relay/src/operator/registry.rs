@@ -162,6 +162,15 @@ impl fmt::Display for Definition {
 }
 
 /// Operators by name. The built-in ones are added by the same call as anyone else's.
+///
+/// ```
+/// # use tenon_relay::{AttributeValue, Registry};
+/// let registry = Registry::new();
+/// let definition = registry.get("cumsum").expect("it is built in");
+/// let op = definition.instantiate(&[("axis".to_owned(), AttributeValue::Int(-1))])?;
+/// assert_eq!(op.name(), "cumsum");
+/// # Ok::<(), tenon_relay::AttributeError>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Registry {
     definitions: BTreeMap<String, Definition>,

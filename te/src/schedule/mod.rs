@@ -264,7 +264,8 @@ impl Schedule {
         Ok(())
     }
 
-    /// Applies the steps of a text, as [`Step::parse_all`] reads it and `Display` writes it.
+    /// Applies the steps of a text, which are separated by `;` or line breaks, as `Display` writes
+    /// them. Those before an illegal one stay applied.
     pub fn apply_text(&mut self, text: &str) -> Result<(), ScheduleError> {
         Step::parse_all(text)?.into_iter().try_for_each(|step| self.apply(step))
     }

@@ -202,7 +202,7 @@ fn a_converted_model_gives_the_same_results() {
         text.inputs().iter().map(|port| &port.name).collect::<Vec<_>>(),
         ["x:0", "layer/0:w"]
     );
-    let weights = tenon::files::read_weights(&folder.path().join("m.safetensors")).unwrap();
+    let weights = tenon::files::read_weights(folder.path().join("m.safetensors")).unwrap();
     let compiled = text.with_weights(&weights).unwrap().compile(&Options::new()).unwrap();
     assert_gives(&compiled, "[[1f, 1f, 1f]]", "[[12f, 15f, 19f]]; [[0i64, 0i64, 1i64, 2i64]]");
 }

@@ -94,7 +94,7 @@ impl Trial {
         std::fs::create_dir_all(&folder).unwrap();
         std::fs::write(folder.join("model.relay"), self.model.to_text()).unwrap();
         for (name, array) in &self.inputs {
-            files::write_npy(&folder.join(format!("{name}.npy")), array).unwrap();
+            files::write_npy(folder.join(format!("{name}.npy")), array).unwrap();
         }
         format!("with {flags}: {fault}\n{}", self.text)
     }
