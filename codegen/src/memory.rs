@@ -9,6 +9,9 @@ pub const ALIGNMENT: usize = 64;
 /// From this size on, memory comes straight from the system: it is not touched until it is used,
 /// and goes back when it is dropped.
 const MAPPED_BYTES: usize = 128 << 10;
+/// A masked load whose idle lanes lie in an absent page takes hundreds of cycles. A window's padding
+/// reaches a row beyond its tensor, so mapped memory has this much present on either side.
+const MARGIN: usize = 64 << 10;
 
 /// The system refused memory.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -45,16 +48,19 @@ impl Buffer {
             return Ok(());
         }
         // One that grows once is likely to grow again.
-        let bytes = bytes.max(2 * self.len());
+        let (used, bytes) = (bytes, bytes.max(2 * self.len()));
         *self = Buffer::default();
         self.0 = if bytes < MAPPED_BYTES {
             let lines = bytemuck::try_zeroed_vec(bytes.div_ceil(ALIGNMENT));
             Storage::Heap(lines.map_err(|()| OutOfMemory { bytes })?)
         } else {
-            let map = MmapMut::map_anon(bytes).map_err(|_| OutOfMemory { bytes })?;
+            let map = MmapMut::map_anon(bytes.saturating_add(2 * MARGIN));
+            let mut map = map.map_err(|_| OutOfMemory { bytes })?;
             // Large pages save faults and address translations. Where they are refused, small ones do.
             #[cfg(target_os = "linux")]
             let _ = map.advise(memmap2::Advice::HugePage);
+            map[..MARGIN].fill(0);
+            map[MARGIN + used..][..MARGIN].fill(0);
             Storage::Mapped(map)
         };
         Ok(())
@@ -67,7 +73,7 @@ impl Deref for Buffer {
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Storage::Heap(lines) => bytemuck::cast_slice(lines),
-            Storage::Mapped(map) => map,
+            Storage::Mapped(map) => &map[MARGIN..map.len() - MARGIN],
         }
     }
 }
@@ -76,7 +82,10 @@ impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.0 {
             Storage::Heap(lines) => bytemuck::cast_slice_mut(lines),
-            Storage::Mapped(map) => map,
+            Storage::Mapped(map) => {
+                let end = map.len() - MARGIN;
+                &mut map[MARGIN..end]
+            }
         }
     }
 }

@@ -87,7 +87,7 @@ pub(crate) fn convolution(
     let keeps_channels_first = arrives_channels_first
         && match is_depthwise {
             true => {
-                Depthwise::is_written_out(&shapes.cells())
+                Depthwise::is_small(&shapes.cells())
                     && shapes.windows[rank - 3].stride == 1
                     && estimate(&shapes.places[rank - 3]) >= 2 * target.lanes()
             }

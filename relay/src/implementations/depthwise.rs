@@ -14,8 +14,6 @@ use crate::ops::prelude::*;
 const MOST_CELLS: i64 = 9;
 /// The longest row of a larger window that is.
 const MOST_CELLS_IN_ROW: i64 = 32;
-/// How many neighbours are computed together, in order of preference.
-const NEIGHBOURS: [i64; 5] = [4, 7, 5, 6, 3];
 
 attributes! {
     /// The convolution of `(batch, place..., channel)` with `(cell..., channel)`.
@@ -32,7 +30,7 @@ attributes! {
 }
 
 impl Depthwise {
-    pub(super) fn is_written_out(cells: &Dim) -> bool {
+    pub(super) fn is_small(cells: &Dim) -> bool {
         cells.as_const().is_some_and(|cells| cells <= MOST_CELLS)
     }
 
@@ -45,7 +43,7 @@ impl Depthwise {
         dtype: DType,
     ) -> Value<'f> {
         let (strides, dilation, padding) = Window::attributes(&shapes.windows);
-        let (x, padding) = match Self::is_written_out(&shapes.cells()) {
+        let (x, padding) = match Self::is_small(&shapes.cells()) {
             true => (x, padding),
             false => (shapes.padded(x, channels_first), Vec::new()),
         };
@@ -98,7 +96,7 @@ impl Operator for Depthwise {
             (element.cast(weight.dtype()), weight)
         };
         let (out, cells) = (&results[0], sizes.iter().product());
-        if !Self::is_written_out(&cells) {
+        if !self.channels_first {
             let sum = te::reduce("sum", &out.shape, out.dtype, Reducer::Sum, sizes, |i, r| {
                 let (element, weight) = factors(i, r);
                 element * weight
@@ -123,36 +121,28 @@ impl Operator for Depthwise {
     }
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
-        if let Some((sum, _)) = kernel.own_stage("sum") {
-            return schedule_large(kernel, &sum, target);
+        match kernel.own_stage("sum") {
+            Some((sum, _)) => along_channels(kernel, &sum, target),
+            None => along_rows(kernel),
         }
-        let (stage, shape) = (kernel.output(), kernel.shape());
-        let (last, across) = (shape.len() - 1, shape.len() - 2);
-        let divides = |count: &i64| shape[across].exact_div(*count).is_some();
-        let neighbours = NEIGHBOURS.into_iter().find(divides).unwrap_or(NEIGHBOURS[0]);
-        let inner = [axis(last), format!("{}i", axis(across))];
-        kernel
-            .stage(&stage)
-            .split(&axis(across), neighbours)?
-            .vectorize(&inner[0])?
-            .unroll(&inner[1])?;
-        // Along a row the masks differ from vector to vector, so those are best written out inside.
-        if !self.channels_first {
-            kernel.stage(&stage).reorder(&inner)?;
-        }
-        let mut outer = loops(&shape, 0..across);
-        let mut operations = kernel.operations(&stage) as i64 * estimate(&shape[last]);
-        if self.strides.len() == 1 {
-            outer.push((format!("{}o", axis(across)), shape[across].ceil_div(neighbours)));
-            operations *= neighbours;
-        } else {
-            operations *= estimate(&shape[across]);
-        }
-        parallelize(kernel, &stage, &outer, operations).map(drop)
     }
 }
 
-fn schedule_large(kernel: &mut Anchored, sum: &str, target: &Target) -> Result<(), ScheduleError> {
+/// The schedule for channels that come first. The neighbours lie above one another.
+fn along_rows(kernel: &mut Anchored) -> Result<(), ScheduleError> {
+    let (stage, shape) = (kernel.output(), kernel.shape());
+    let (last, down) = (shape.len() - 1, shape.len() - 2);
+    let divides = |count: &i64| shape[down].exact_div(*count).is_some();
+    let neighbours = [4, 7, 5, 6, 3].into_iter().find(divides).unwrap_or(4);
+    let inner = format!("{}i", axis(down));
+    kernel.stage(&stage).split(&axis(down), neighbours)?.vectorize(&axis(last))?.unroll(&inner)?;
+    let mut outer = loops(&shape, 0..down);
+    outer.push((format!("{}o", axis(down)), shape[down].ceil_div(neighbours)));
+    let operations = kernel.operations(&stage) as i64 * estimate(&shape[last]) * neighbours;
+    parallelize(kernel, &stage, &outer, operations).map(drop)
+}
+
+fn along_channels(kernel: &mut Anchored, sum: &str, target: &Target) -> Result<(), ScheduleError> {
     let (stage, shape, (_, weight)) = (kernel.output(), kernel.shape(), kernel.operand(1));
     let (last, across, sizes) = (shape.len() - 1, shape.len() - 2, &weight[..weight.len() - 1]);
     // Each neighbour takes a register for its sum and one for its element.
@@ -167,13 +157,16 @@ fn schedule_large(kernel: &mut Anchored, sum: &str, target: &Target) -> Result<(
         .vectorize(&order[2])?;
     let mut outer = loops(&shape, 0..across);
     outer.push((format!("{place}o"), shape[across].ceil_div(neighbours)));
-    let operations = estimate(&(sizes.iter().product::<Dim>() * &shape[last] * neighbours));
-    parallelize(kernel, &stage, &outer, operations)?;
+    let cells: Dim = sizes.iter().product();
+    parallelize(kernel, &stage, &outer, estimate(&(&cells * &shape[last] * neighbours)))?;
     sum_in_registers(kernel, sum, (&stage, &order[0]), across, last)?;
-    match sizes[sizes.len() - 1].as_const() {
-        Some(..=MOST_CELLS_IN_ROW) => {
-            kernel.stage(sum).unroll(&format!("r{}", sizes.len() - 1)).map(drop)
-        }
-        _ => Ok(()),
+    let unrolled = match sizes[sizes.len() - 1].as_const() {
+        _ if Depthwise::is_small(&cells) => 0,
+        Some(..=MOST_CELLS_IN_ROW) => sizes.len() - 1,
+        _ => sizes.len(),
+    };
+    for term in unrolled..sizes.len() {
+        kernel.stage(sum).unroll(&format!("r{term}"))?;
     }
+    Ok(())
 }
