@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tenon_codegen::Team;
 use tenon_te::{Array, Bindings};
 
 use crate::Error;
@@ -51,7 +52,9 @@ impl Cancel {
     /// Runs a segment, and looks at the switch after each kernel.
     pub(crate) fn runner(
         &self,
-    ) -> impl Fn(&Segment, &[Array], &Bindings) -> Result<Vec<Array>, Error> {
-        |segment, inputs, bindings| segment.run_observed(inputs, bindings, &mut |_| self.check())
+    ) -> impl Fn(&Segment, &[Array], &Bindings, &mut Team) -> Result<Vec<Array>, Error> {
+        |segment, inputs, bindings, team| {
+            segment.run_observed(inputs, bindings, team, &mut |_| self.check())
+        }
     }
 }

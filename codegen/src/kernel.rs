@@ -148,6 +148,11 @@ struct Addresses {
 unsafe impl Sync for Addresses {}
 
 impl Launch {
+    /// Whether the symbols still have the values that it was bound to.
+    pub fn fits(&self, value_of: &dyn Fn(&Var) -> Option<i64>) -> bool {
+        self.kernel.layout.symbols.iter().map(value_of).eq(self.symbols.iter().copied().map(Some))
+    }
+
     /// The bytes of each output.
     pub fn output_sizes(&self) -> &[usize] {
         &self.sizes[self.kernel.inputs..][..self.kernel.outputs]

@@ -1,13 +1,14 @@
 //! Threads for the kernels of one run.
 //!
 //! Handing each kernel to `rayon` would cost microseconds every time. Instead a run borrows helpers
-//! from a `rayon` pool once; they spin between its kernels, and go back when it ends. The calling
-//! thread works too and never waits for a helper to arrive, so a busy pool only means less help.
+//! from a `rayon` pool once; they spin between its kernels, and go back when it ends or pauses. The
+//! calling thread works too and never waits for a helper to arrive, so a busy pool only means less help.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::time::{Duration, Instant};
 
 use rayon::ThreadPool;
 
@@ -15,6 +16,8 @@ use rayon::ThreadPool;
 const CLAIMS_PER_SHARE: usize = 16;
 /// After this many spins, a waiting thread lets others use its core.
 const SPINS_BEFORE_YIELDING: u32 = 2000;
+/// A helper that has waited this long goes back to the pool, which the caller may be waiting for.
+const PATIENCE: Duration = Duration::from_millis(2);
 
 /// The work of a [`Team::parallel_for`]: it is given a worker's number and a range of tasks.
 pub type Work<'a> = &'a (dyn Fn(usize, Range<usize>) + Sync);
@@ -38,6 +41,8 @@ struct Board {
     /// The open job, or null.
     job: AtomicPtr<Job<'static>>,
     dismissed: AtomicBool,
+    /// Whether each worker has been sent for and has not left.
+    summoned: Vec<AtomicBool>,
     /// The helpers that may be using the job.
     visitors: Padded<AtomicUsize>,
     /// The next task in each worker's share.
@@ -62,6 +67,13 @@ fn wait_until(condition: impl Fn() -> bool) {
 }
 
 impl Board {
+    fn new(size: usize) -> Board {
+        let (posted, job, dismissed, visitors) = Default::default();
+        let (summoned, cursors) =
+            (0..size).map(|_| (AtomicBool::new(false), Padded::default())).collect();
+        Board { posted, job, dismissed, summoned, visitors, cursors }
+    }
+
     /// Shares are contiguous, so that successive kernels tend to find their rows in the same cache.
     fn share_start(&self, tasks: usize, worker: usize) -> usize {
         (tasks as u128 * worker as u128).div_ceil(self.cursors.len() as u128) as usize
@@ -88,9 +100,11 @@ impl Board {
     fn help(&self, worker: usize) {
         let mut seen = 0;
         loop {
-            wait_until(|| self.posted.load(SeqCst) != seen || self.dismissed.load(SeqCst));
-            if self.dismissed.load(SeqCst) {
-                return;
+            let start = Instant::now();
+            let has_work = || self.posted.load(SeqCst) != seen;
+            wait_until(|| has_work() || self.dismissed.load(SeqCst) || start.elapsed() > PATIENCE);
+            if !has_work() || self.dismissed.load(SeqCst) {
+                return self.summoned[worker].store(false, SeqCst);
             }
             seen = self.posted.load(SeqCst);
             self.visitors.0.fetch_add(1, SeqCst);
@@ -132,8 +146,8 @@ impl<'a> Team<'a> {
         if tasks <= 1 || self.size == 1 {
             return work(0, 0..tasks);
         }
-        let (size, pool) = (self.size, self.pool);
-        let board = self.board.get_or_insert_with(|| recruit(size, pool));
+        let board = self.board.get_or_insert_with(|| Arc::new(Board::new(self.size)));
+        summon(board, self.pool);
         for (worker, cursor) in board.cursors.iter().enumerate() {
             cursor.0.store(board.share_start(tasks, worker), Relaxed);
         }
@@ -145,16 +159,13 @@ impl<'a> Team<'a> {
     }
 }
 
-fn recruit(size: usize, pool: Option<&ThreadPool>) -> Arc<Board> {
-    let (posted, job, dismissed, visitors) = Default::default();
-    let board = Arc::new(Board {
-        posted,
-        job,
-        dismissed,
-        visitors,
-        cursors: (0..size).map(|_| Padded::default()).collect(),
-    });
-    for worker in 1..size {
+/// Sends for the helpers that are neither there nor on their way.
+fn summon(board: &Arc<Board>, pool: Option<&ThreadPool>) {
+    for (worker, summoned) in board.summoned.iter().enumerate().skip(1) {
+        if summoned.load(SeqCst) {
+            continue;
+        }
+        summoned.store(true, SeqCst);
         let board = board.clone();
         let help = move || board.help(worker);
         match pool {
@@ -162,7 +173,6 @@ fn recruit(size: usize, pool: Option<&ThreadPool>) -> Arc<Board> {
             None => rayon::spawn(help),
         }
     }
-    board
 }
 
 impl Drop for Team<'_> {
@@ -176,6 +186,17 @@ impl Drop for Team<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_idle_team_does_not_hold_the_pool() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+        let (mut team, done) = (Team::new(2, Some(&pool)), AtomicUsize::new(0));
+        for _ in 0..3 {
+            team.parallel_for(4, &|_, range| _ = done.fetch_add(range.len(), Relaxed));
+            pool.install(|| done.fetch_add(1, Relaxed));
+        }
+        assert_eq!(done.into_inner(), 15);
+    }
 
     #[test]
     fn every_task_is_done_once() {

@@ -46,12 +46,12 @@ pub(super) fn run(
     let executables = executables(compiled);
     let blank = executables.iter().map(|own| vec![(Duration::ZERO, 0.0); own.steps.len()]);
     let spent = RefCell::new(blank.collect::<Vec<_>>());
-    compiled.run_with(inputs, &|segment, inputs, bindings| {
+    compiled.run_with(inputs, &|segment, inputs, bindings, team| {
         let is_running =
             |&own: &&Executable| segment.executable().is_some_and(|it| std::ptr::eq(own, it));
         let number = executables.iter().position(is_running);
         let mut start = Instant::now();
-        segment.run_observed(inputs, bindings, &mut |step| {
+        segment.run_observed(inputs, bindings, team, &mut |step| {
             if let Some(number) = number {
                 let (executable, (time, flops)) =
                     (executables[number], &mut spent.borrow_mut()[number][step]);

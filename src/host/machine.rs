@@ -42,6 +42,9 @@ pub(crate) fn call(
         Next::Enter(_) => unreachable!("a call enters no block of its caller"),
     };
     let mut callers: Vec<Frame> = Vec::new();
+    // One team serves all the segments, since the body of a loop may be too short to gather its own.
+    let threads = frame.program.options.threads.clone();
+    let mut team = threads.team();
     loop {
         cancel.check()?;
         let program = frame.program.clone();
@@ -49,7 +52,13 @@ pub(crate) fn call(
         let value = match program.blocks[block].instructions.get(position) {
             Some(Instruction::Region { region, inputs, outputs }) => {
                 let inputs = frame.read_all(inputs)?;
-                let results = region.run(&inputs, &mut frame.bindings, &program.options, runner)?;
+                let results = region.run(
+                    &inputs,
+                    &mut frame.bindings,
+                    &program.options,
+                    runner,
+                    &mut team,
+                )?;
                 outputs.iter().zip(results).for_each(|(target, value)| frame.write(target, value));
                 frame.advance();
                 continue;

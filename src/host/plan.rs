@@ -1,6 +1,9 @@
 //! A region expanded to primitives, and cut into segments where a dimension is read from data.
 
+use std::borrow::Cow;
+
 use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_codegen::Team;
 use tenon_relay::limits::MAX_ELEMENTS;
 use tenon_relay::ops::ReadDimension;
 use tenon_relay::{
@@ -312,8 +315,9 @@ impl Plan {
         inputs: &[Array],
         bindings: &Bindings,
         runner: Runner,
+        team: &mut Team,
     ) -> Result<Outcome, Error> {
-        let mut bindings = bindings.clone();
+        let mut bindings = Cow::Borrowed(bindings);
         let mut values: FxHashMap<NodeId, Array> = self.constants.iter().cloned().collect();
         values.extend(self.parameters.iter().copied().zip(inputs.iter().cloned()));
         for stage in &self.stages {
@@ -323,7 +327,7 @@ impl Plan {
             if let Some(segment) = &stage.segment {
                 let inputs: Vec<_> = stage.inputs.iter().map(|id| values[id].clone()).collect();
                 values.extend(
-                    stage.outputs.iter().copied().zip(runner(segment, &inputs, &bindings)?),
+                    stage.outputs.iter().copied().zip(runner(segment, &inputs, &bindings, team)?),
                 );
             }
             for (symbol, source, origin) in &stage.reads {
@@ -335,7 +339,7 @@ impl Plan {
                         origin,
                     )));
                 }
-                bindings.bind(symbol.clone(), value);
+                bindings.to_mut().bind(symbol.clone(), value);
             }
         }
         Ok(Outcome::Done(self.results.iter().map(|id| values[id].clone()).collect()))

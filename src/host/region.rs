@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
+use tenon_codegen::Team;
 use tenon_relay::ops::ReadDimension;
 use tenon_relay::{Dataflow, Dim, Graph, Known, NodeId, NodeKind, Specialized, TensorType};
 use tenon_te::{Array, Bindings, Var};
@@ -22,7 +23,8 @@ use crate::{Error, Options};
 const MAX_PLANS: usize = 64;
 
 /// What runs each segment: [`Segment::run`], or something that watches it too.
-pub(crate) type Runner<'a> = &'a dyn Fn(&Segment, &[Array], &Bindings) -> Result<Vec<Array>, Error>;
+pub(crate) type Runner<'a> =
+    &'a dyn Fn(&Segment, &[Array], &Bindings, &mut Team) -> Result<Vec<Array>, Error>;
 
 /// Operator calls with no control flow between them.
 pub(crate) struct Region {
@@ -170,6 +172,7 @@ impl Region {
         frame: &mut Bindings,
         options: &Options,
         runner: Runner,
+        team: &mut Team,
     ) -> Result<Vec<Value>, Error> {
         let mut arrays = Vec::with_capacity(self.inputs.len());
         inputs.iter().for_each(|input| input.flatten_into(&mut arrays));
@@ -178,7 +181,8 @@ impl Region {
         for (input, array) in self.inputs.iter().zip(&arrays) {
             bind_shape(&input.ty.shape, array.shape(), &mut bindings);
         }
-        let mut tensors = self.run_best_plan(&arrays, &bindings, options, runner)?.into_iter();
+        let mut tensors =
+            self.run_best_plan(&arrays, &bindings, options, runner, team)?.into_iter();
         let mut values = Vec::with_capacity(self.results.len());
         for &result in &self.results {
             let node = &self.graph[result];
@@ -201,6 +205,7 @@ impl Region {
         bindings: &Bindings,
         options: &Options,
         runner: Runner,
+        team: &mut Team,
     ) -> Result<Vec<Array>, Error> {
         let as_typed = self.inputs.iter().zip(arrays).all(|(input, array)| {
             has_shape(&input.ty.shape, array.shape(), bindings)
@@ -208,7 +213,7 @@ impl Region {
         });
         if as_typed
             && let Some(Some(plan)) = self.general.get()
-            && let Outcome::Done(results) = plan.run(arrays, bindings, runner)?
+            && let Outcome::Done(results) = plan.run(arrays, bindings, runner, team)?
         {
             return Ok(results);
         }
@@ -216,12 +221,12 @@ impl Region {
             let mut inputs = self.inputs.clone();
             self.demanded.iter().for_each(|&input| inputs[input].known = Known::of(&arrays[input]));
             if let Ok(plan) = self.specialised(Key { inputs, symbols: Vec::new() }, options)
-                && let Outcome::Done(results) = plan.run(arrays, bindings, runner)?
+                && let Outcome::Done(results) = plan.run(arrays, bindings, runner, team)?
             {
                 return Ok(results);
             }
         }
-        let run_exactly = |knows: &dyn Fn(usize) -> bool| {
+        let mut run_exactly = |knows: &dyn Fn(usize) -> bool| {
             let exact = |(input, array): (usize, &Array)| Input {
                 ty: TensorType::of(array),
                 known: Known::of(array).filter(|_| knows(input)),
@@ -229,7 +234,7 @@ impl Region {
             let symbols =
                 self.symbols.iter().filter_map(|s| Some((s.clone(), bindings.get(s)?))).collect();
             let key = Key { inputs: arrays.iter().enumerate().map(exact).collect(), symbols };
-            self.specialised(key, options)?.run(arrays, &Bindings::new(), runner)
+            self.specialised(key, options)?.run(arrays, &Bindings::new(), runner, team)
         };
         let describes_shapes =
             |input: usize| self.demanded.contains(&input) || self.inputs[input].known.is_some();

@@ -8,6 +8,10 @@ use super::Value;
 /// Gives a value to each symbol without one that an extent determines, as 6 does for `2 * n`.
 pub(crate) fn bind_shape(dims: &[Dim], extents: &[usize], bindings: &mut Bindings) {
     for (dim, &extent) in dims.iter().zip(extents).filter(|(dim, _)| dim.as_const().is_none()) {
+        if let Some(symbol) = dim.as_var() {
+            bindings.bind(symbol.clone(), bindings.get(symbol).unwrap_or(extent as i64));
+            continue;
+        }
         let mut open = dim.vars();
         open.retain(|symbol| bindings.get(symbol).is_none());
         let [symbol] = &open[..] else { continue };

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tenon_codegen::Team;
 use tenon_relay::passes::{Group, Kernel};
 use tenon_relay::{Dataflow, Origin, TensorType};
 use tenon_te::{self as te, Array, Bindings, Computation, Index, Target, schedules};
 
 use super::arena::{Arena, Slot, lock};
+use super::pipeline;
 use super::slots::{self, Place};
-use super::{Threads, pipeline};
 use crate::{Error, Options};
 
 /// Why a kernel could not be compiled or run. It becomes an [`Error`] once its place is known.
@@ -37,7 +38,6 @@ pub(crate) struct Executable {
     constants: Vec<Array>,
     results: Vec<(Place, TensorType)>,
     slots: usize,
-    threads: Threads,
     /// One for each run that has been going on at the same time.
     arenas: Mutex<Vec<Arena>>,
 }
@@ -152,7 +152,6 @@ impl Executable {
             constants: plan.constants,
             results: plan.results.into_iter().zip(types).collect(),
             slots: plan.slots,
-            threads: options.threads.clone(),
             arenas: Mutex::default(),
         })
     }
@@ -168,16 +167,19 @@ impl Executable {
         &self,
         inputs: &[Array],
         bindings: &Bindings,
+        team: &mut Team,
         observe: Observer,
     ) -> Result<Vec<Array>, Error> {
         let mut arena = lock(&self.arenas).pop().unwrap_or_default();
         arena.slots.resize_with(self.slots, Slot::default);
         if arena.bindings != *bindings {
             arena.bindings.clone_from(bindings);
-            arena.launches.clear();
+            for launch in &mut arena.launches {
+                launch.take_if(|launch| !launch.fits(&|symbol| bindings.get(symbol)));
+            }
         }
         arena.launches.resize_with(self.kernels.len(), || None);
-        let results = self.run_in(&mut arena, inputs, observe);
+        let results = self.run_in(&mut arena, inputs, team, observe);
         lock(&self.arenas).push(arena);
         results
     }
@@ -186,13 +188,13 @@ impl Executable {
         &self,
         arena: &mut Arena,
         inputs: &[Array],
+        team: &mut Team,
         observe: Observer,
     ) -> Result<Vec<Array>, Error> {
-        let mut team = self.threads.team();
         for (number, step) in self.steps.iter().enumerate() {
-            let mut outputs: Vec<Slot> =
+            let mut outputs: SmallVec<[Slot; 1]> =
                 step.outputs.iter().map(|&slot| std::mem::take(&mut arena.slots[slot])).collect();
-            let done = self.launch(step, arena, inputs, &mut outputs, &mut team);
+            let done = self.launch(step, arena, inputs, &mut outputs, team);
             step.outputs.iter().zip(outputs).for_each(|(&slot, output)| arena.slots[slot] = output);
             done.map_err(|fault| {
                 let (message, operator, origin) =
@@ -229,7 +231,7 @@ impl Executable {
             Place::Constant(position) => self.constants[position].bytes(),
             Place::Slot(slot) => slots[slot].bytes(),
         };
-        let operands: Vec<&[u8]> = step.inputs.iter().map(bytes).collect();
+        let operands: SmallVec<[&[u8]; 8]> = step.inputs.iter().map(bytes).collect();
         match &self.kernels[step.kernel].code {
             Code::Machine(kernel) => {
                 let launch = match &mut launches[step.kernel] {
@@ -240,7 +242,7 @@ impl Executable {
                     .iter_mut()
                     .zip(launch.output_sizes())
                     .try_for_each(|(slot, &size)| slot.resize(size))?;
-                let mut outputs: Vec<&mut [u8]> =
+                let mut outputs: SmallVec<[&mut [u8]; 1]> =
                     outputs.iter_mut().map(|slot| &mut slot.buffer[..slot.length]).collect();
                 Ok(launch.run(&operands, &mut outputs, workspace, team)?)
             }

@@ -17,6 +17,7 @@ use interpreted::Interpreted;
 pub(crate) use pipeline::{schedule, target};
 pub use stages::Stage;
 pub(crate) use stages::scheduled_text;
+use tenon_codegen::Team;
 use tenon_relay::Dataflow;
 use tenon_relay::passes::Choice;
 use tenon_te::{Array, Bindings};
@@ -66,8 +67,13 @@ impl Segment {
 
     /// Runs it. The caller has checked that the inputs have the parameters' types under `bindings`,
     /// which give every symbol a value, and that no extent in the graph is negative or too large.
-    pub(crate) fn run(&self, inputs: &[Array], bindings: &Bindings) -> Result<Vec<Array>, Error> {
-        self.run_observed(inputs, bindings, &mut |_| Ok(()))
+    pub(crate) fn run(
+        &self,
+        inputs: &[Array],
+        bindings: &Bindings,
+        team: &mut Team,
+    ) -> Result<Vec<Array>, Error> {
+        self.run_observed(inputs, bindings, team, &mut |_| Ok(()))
     }
 
     /// As [`run`](Self::run), and tells `observe` of each kernel that has finished.
@@ -75,10 +81,11 @@ impl Segment {
         &self,
         inputs: &[Array],
         bindings: &Bindings,
+        team: &mut Team,
         observe: Observer,
     ) -> Result<Vec<Array>, Error> {
         match &self.body {
-            Body::Compiled(executable) => executable.run(inputs, bindings, observe),
+            Body::Compiled(executable) => executable.run(inputs, bindings, team, observe),
             Body::Interpreted(interpreted, threads) => {
                 threads.install(|| interpreted.run(inputs, bindings))
             }

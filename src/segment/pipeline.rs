@@ -106,11 +106,12 @@ fn fold(flow: Dataflow, most_bytes: i64, options: &Options) -> Result<Dataflow, 
     }
     let executable =
         Executable::new(&constants, &passes::fuse(&constants), options, Purpose::Folding)?;
-    let values = executable.run(&[], &Bindings::new(), &mut |finished| {
-        executable
-            .constants_read_by(finished)
-            .for_each(|weight| crate::files::release_pages(weight.bytes()));
-        Ok(())
-    })?;
+    let values =
+        executable.run(&[], &Bindings::new(), &mut options.threads.team(), &mut |finished| {
+            executable
+                .constants_read_by(finished)
+                .for_each(|weight| crate::files::release_pages(weight.bytes()));
+            Ok(())
+        })?;
     Ok(rest.with_constants(values))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
+use tenon_codegen::Team;
 use tenon_relay::text::{self, ENTRY, ItemKind, Surroundings};
 use tenon_relay::{Builder, Module, NodeKind, Registry, TensorType, Type};
 
@@ -141,10 +142,13 @@ impl Session {
     }
 
     pub(super) fn run(&self, ready: &Ready) -> Result<Value, Error> {
-        let runner = |segment: &Segment, inputs: &[Array], bindings: &_| match &ready.scheduled {
-            Some((kernel, constants)) => kernel.run(&[inputs, constants].concat()),
-            None => self.cancel.runner()(segment, inputs, bindings),
-        };
+        let runner =
+            |segment: &Segment, inputs: &[Array], bindings: &_, team: &mut Team| match &ready
+                .scheduled
+            {
+                Some((kernel, constants)) => kernel.run(&[inputs, constants].concat()),
+                None => self.cancel.runner()(segment, inputs, bindings, team),
+            };
         host::call(&ready.main, ready.arguments.clone(), &runner, &self.cancel)
             .map_err(|fault| ready.model.locate(fault))
     }

@@ -208,8 +208,8 @@ impl<'a> Search<'a> {
         let options = self.options.clone().tuning(tuning);
         let Ok(compiled) = self.model.compile(&options) else { return Ok(None) };
         let watched = |_| if (self.stops)() { Err(Error::Cancelled) } else { Ok(()) };
-        let values = compiled.run_with(self.inputs, &|segment, inputs, bindings| {
-            segment.run_observed(inputs, bindings, &mut { watched })
+        let values = compiled.run_with(self.inputs, &|segment, inputs, bindings, team| {
+            segment.run_observed(inputs, bindings, team, &mut { watched })
         })?;
         if compare(&values, &self.expected, TOLERANCE).is_err() {
             return Ok(None);
