@@ -205,3 +205,11 @@ fn sines_and_cosines_of_every_magnitude() {
         }
     }
 }
+
+#[test]
+fn a_weight_that_two_products_use_is_packed_once() {
+    let parameters = "%x: Tensor[(9, 70), float32], %w: Tensor[(70, 70), float32]";
+    let model = with_weights(parameters, "nn.dense(tanh(nn.dense(%x, %w)), %w)");
+    let fused = model.show(Stage::Fused, &Options::new()).unwrap();
+    assert_eq!(fused.matches("meta[relay.Constant][0]").count(), 2, "{fused}");
+}

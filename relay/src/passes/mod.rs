@@ -13,6 +13,7 @@ mod kernel;
 mod layout;
 mod rewrite;
 mod select;
+mod share;
 mod siblings;
 
 pub(crate) use choice::Planner;

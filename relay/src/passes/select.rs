@@ -104,5 +104,6 @@ pub fn select(
         });
     }
     let copied = |ids: &[NodeId]| ids.iter().map(|id| copies[id.index()]).collect::<Vec<_>>();
-    Ok(selection.builder.finish_dataflow(&copied(&flow.parameters), &copied(&flow.results)))
+    let flow = selection.builder.finish_dataflow(&copied(&flow.parameters), &copied(&flow.results));
+    Ok(super::share::share_equal_calls(&flow))
 }
