@@ -26,6 +26,8 @@
 //! What these pages show keeps working in every later release. Items that they hide, and the
 //! `tenon-*` crates underneath, may change.
 //!
+//! A few signatures have types of the crates `bytes` 1, `half` 2, `smallvec` 1 and `ndarray` 0.17.
+//!
 //! The features `cli` (the `tenon` command) and `ndarray` (conversions of [`Array`]) are on by
 //! default. The passes report their time as spans of the `tracing` crate.
 

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_te::{Array, Var};
 
 use crate::limits::MAX_NESTING;
+use crate::operator::check_kept;
 use crate::ops::{FillLike, FillLikeKind};
 use crate::specialize::{Inlining, specialize_with};
 use crate::{
@@ -330,7 +331,12 @@ impl<'a> Reverse<'a> {
         let call = Backward { operands: &operands, result: value(id), gradient };
         for (position, &operand) in original.iter().enumerate() {
             if self.active.contains(&operand) {
-                let found = op.gradient(&mut self.b, call, position);
+                let found = op.gradient(&mut self.b, call, position).and_then(|found| {
+                    let expected = &self.graph[operand].ty;
+                    let check = |&id: &NodeId| check_kept("its gradient", expected, self.b.ty(id));
+                    found.iter().try_for_each(check)?;
+                    Ok(found)
+                });
                 let found = found.map_err(|fault| fault.in_call(op.name(), &node.origin))?;
                 let tensors = self.b.flatten(found.as_slice())?;
                 self.add(

@@ -25,6 +25,9 @@
 //! # Ok::<(), tenon::Error>(())
 //! ```
 //!
+//! An [`Expr`] has Rust's arithmetic operators, and functions such as `exp` through
+//! [`unary`](Expr::unary). A number takes the type of the expression beside it.
+//!
 //! No kernel reaches outside its buffers. A read that cannot be proved in range is checked when the
 //! kernel is called or as it runs, and is then an error.
 

@@ -286,11 +286,13 @@ impl UnaryOp {
     };
 
     /// The operation on a scalar.
+    #[doc(hidden)]
     pub fn apply(self, x: Scalar) -> Scalar {
         with_element!(x.dtype(), T => x.get::<T>().unary(self).into())
     }
 
     /// Whether the operation is defined on `dtype`.
+    #[doc(hidden)]
     pub fn accepts(self, dtype: DType) -> bool {
         match self {
             UnaryOp::Neg | UnaryOp::Abs => dtype != DType::Bool,
@@ -308,11 +310,13 @@ impl BinaryOp {
     };
 
     /// The operation on two scalars, in the type of the first.
+    #[doc(hidden)]
     pub fn apply(self, a: Scalar, b: Scalar) -> Scalar {
         with_element!(a.dtype(), T => a.get::<T>().binary(self, b.get()).into())
     }
 
     /// Whether the operation is defined on `dtype`.
+    #[doc(hidden)]
     pub fn accepts(self, dtype: DType) -> bool {
         match self {
             BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Min | BinaryOp::Max => true,
@@ -328,6 +332,7 @@ impl BinaryOp {
 impl CompareOp {
     /// The comparison of two values.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
         match self {
             CompareOp::Eq => a == b,
@@ -340,6 +345,7 @@ impl CompareOp {
     }
 
     /// The comparison of two scalars, in the type of the first.
+    #[doc(hidden)]
     pub fn apply(self, a: Scalar, b: Scalar) -> bool {
         with_element!(a.dtype(), T => self.holds(a.get::<T>(), b.get()))
     }

@@ -1,11 +1,13 @@
 //! Kernels, rules and passes that users write.
 
-use tenon::ir::DataflowPattern as Pattern;
+use tenon::ir::{self, Builder, DataflowPattern as Pattern, NodeId, TypeError};
 use tenon::ops::{Clip, ExpandDims, NanToNum, UnaryKind};
 use tenon::rules::{Rule, Term};
 use tenon::te::{self, Computation, Index, Kernel, Reducer, Schedule};
 use tenon::testing::{self, RuleFault};
-use tenon::{Array, Compiled, DType, Error, Model, OptLevel, Options, Registry, named};
+use tenon::{
+    Array, Compiled, DType, Error, Model, OptLevel, Options, Registry, TensorType, Type, named,
+};
 
 use crate::support::{parse, tensors};
 
@@ -91,6 +93,66 @@ fn a_malformed_computation_is_an_error() {
     assert_fails(schedule(only_x, writes_input[0].clone()), "writes to `x`");
     let ones = te::compute("ones", [named("n")], DType::F32, |_| te::Expr::constant(1f32));
     assert_fails(compiled(&[], ones).run(&[]), "`n` has no value");
+}
+
+#[test]
+fn nested_splits_cannot_overflow_an_index() {
+    let x = te::placeholder("x", [named("n")], DType::I32);
+    let total = te::reduce("total", [1], DType::I32, Reducer::Sum, x.shape(), |_, r| x.at(r));
+    let mut schedule = Schedule::new(&Computation::new(&[x], &[total])).unwrap();
+    schedule.apply_text("split total r0 16777216; split total r0o 4096").unwrap();
+    assert_fails(schedule.apply_text("split total r0oo 2"), "nested splits");
+    let kernel = Kernel::compile(&schedule, &Options::new()).unwrap();
+    assert_eq!(kernel.run(&tensors("[1, 2, 3]")).unwrap(), tensors("[6]"));
+}
+
+ir::attributes! {
+    /// Has the type of its operand, which the method that is named does not keep.
+    pub struct Faulty = "faulty" {
+        /// The method.
+        method: String,
+    }
+}
+
+impl ir::Operator for Faulty {
+    fn relation(&self, solver: &mut ir::Solver) -> Result<Type, TypeError> {
+        Ok(solver.tensor(0)?.clone().into())
+    }
+
+    fn expand(&self, b: &mut Builder, x: &[NodeId]) -> Result<Option<NodeId>, ir::Error> {
+        (self.method == "expansion").then(|| b.concatenate(&[x[0], x[0]], 0)).transpose()
+    }
+
+    fn compute(&self, x: &[te::Tensor], _: &[TensorType]) -> Result<Vec<te::Tensor>, TypeError> {
+        Ok(if self.method == "compute" { Vec::new() } else { x.to_vec() })
+    }
+
+    fn gradient(
+        &self,
+        b: &mut Builder,
+        _: ir::Backward,
+        _: usize,
+    ) -> Result<Option<NodeId>, ir::Error> {
+        Ok(Some(b.scalar(1f32)))
+    }
+}
+
+#[test]
+fn an_operator_must_keep_to_its_relation() {
+    let mut registry = Registry::new();
+    registry.add(ir::Definition::new::<Faulty>("faulty(x)"));
+    let model = |method: &str| {
+        let text =
+            format!("fn (%x: Tensor[(3), float32]) {{ faulty(%x, method={method:?}) + 1f }}");
+        Model::parse_with(&text, &registry).unwrap()
+    };
+    for backend in [tenon::Backend::Jit, tenon::Backend::Interpreter] {
+        for method in ["expansion", "compute"] {
+            let compiled = model(method).compile(&Options::new().backend(backend));
+            assert_fails(compiled, &format!("its {method} must give"));
+        }
+    }
+    assert_fails(model("gradient").gradient(&["x"]), "its gradient must give");
 }
 
 const CLIPPED: &str = "fn (%x: Tensor[(3), float32]) { clip(exp(%x), a_min=-1f, a_max=inff) }";

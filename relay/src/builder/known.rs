@@ -210,7 +210,7 @@ impl Builder {
             inputs.push(input);
         }
         let results: Vec<TensorType> = results.iter().copied().cloned().collect();
-        let outputs = op.compute(&inputs, &results).ok()?;
+        let outputs = op.checked_compute(&inputs, &results).ok()?;
         let computation = te::Computation::new(&inputs, &outputs);
         computation.check().ok()?;
         for stage in computation.stages() {

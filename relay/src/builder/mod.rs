@@ -11,7 +11,7 @@ use tenon_te::{Array, DType, Scalar, Var};
 
 use crate::ir::is_unwieldy;
 use crate::limits::{MAX_DIMENSION_SIZE, MAX_NODES};
-use crate::operator::Inferred;
+use crate::operator::{Inferred, check_kept};
 use crate::ops::{Assume, Dimensions, ReadDimension};
 use crate::{
     Assumption, Condition, Dataflow, Dim, Error, Graph, Module, Node, NodeId, NodeKind, Op, Origin,
@@ -218,6 +218,7 @@ impl Builder {
                 inferred = self.relate(op, &operands)?;
             }
             if let Some(expansion) = op.expand(self, &operands)? {
+                check_kept("its expansion", &inferred.result, self.ty(expansion))?;
                 return Ok(expansion);
             }
         }

@@ -20,7 +20,7 @@ pub use solver::{Assumption, Condition, Solver};
 use tenon_te::{self as te, Var};
 
 use crate::passes::{Anchored, Selection};
-use crate::{Builder, Error, NodeId, Substitution, TensorType, Type, TypeError};
+use crate::{Builder, Dim, Error, NodeId, Substitution, TensorType, Type, TypeError, require};
 
 /// How a primitive reads its operands, which decides what it can be fused with. The member of a
 /// fused group with the highest class is its anchor.
@@ -142,6 +142,18 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
     }
 }
 
+/// Refuses what one of an operator's methods has made, if it cannot have the type `expected`.
+pub(crate) fn check_kept(method: &str, expected: &Type, found: &Type) -> Result<(), TypeError> {
+    let tensors = expected.tensors().into_iter().zip(found.tensors());
+    let mut extents = tensors.flat_map(|(expected, found)| expected.shape.iter().zip(&found.shape));
+    let may_be_equal = |(a, b): (&Dim, &Dim)| a == b || a.as_const().zip(b.as_const()).is_none();
+    require!(
+        expected == found || (expected.join(found).is_some() && extents.all(may_be_equal)),
+        "{method} must give {expected}, but gives {found}"
+    );
+    Ok(())
+}
+
 type Constructor = fn(&str, &[(String, AttributeValue)]) -> Result<Op, AttributeError>;
 
 struct Shared {
@@ -203,6 +215,19 @@ impl Op {
             |(key, value): &(String, AttributeValue)| (key.clone(), value.substitute(substitution));
         let attributes: Vec<_> = self.attributes().iter().map(replaced).collect();
         (self.0.construct)(self.name(), &attributes).unwrap_or_else(|_| self.clone())
+    }
+
+    /// [`Operator::compute`], refused unless it gives the results that the relation promised.
+    #[doc(hidden)]
+    pub fn checked_compute(
+        &self,
+        operands: &[te::Tensor],
+        results: &[TensorType],
+    ) -> Result<Vec<te::Tensor>, TypeError> {
+        let tensors = self.compute(operands, results)?;
+        let types = tensors.iter().map(|tensor| TensorType::new(tensor.shape(), tensor.dtype()));
+        check_kept("its compute", &Type::tuple(results.iter().cloned()), &Type::tuple(types))?;
+        Ok(tensors)
     }
 
     /// The result type for operands of these types. What the relation assumes is not reported.

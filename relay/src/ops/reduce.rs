@@ -85,6 +85,7 @@ impl Reduce {
     }
 
     /// The axes that it reduces in an operand of this rank, in rising order.
+    #[doc(hidden)]
     pub fn axes(&self, rank: usize) -> Result<Vec<usize>, TypeError> {
         Ok(self.reduced(rank)?.axes)
     }

@@ -144,7 +144,7 @@ impl Kernel {
                 }
             };
             let operands: Vec<te::Tensor> = member.operands.iter().map(operand).collect();
-            values.push(member.op.compute(&operands, &member.results)?);
+            values.push(member.op.checked_compute(&operands, &member.results)?);
             if self.anchor == Some(position) {
                 anchor = Some((member.op.clone(), Computation::new(&operands, &values[position])));
             }

@@ -42,5 +42,5 @@ pub fn computation_of(
         te::placeholder(&format!("x{position}"), &x.shape, x.dtype)
     };
     let inputs: Vec<_> = operands.iter().enumerate().map(placeholder).collect();
-    Ok(Computation::new(&inputs, &op.compute(&inputs, results)?))
+    Ok(Computation::new(&inputs, &op.checked_compute(&inputs, results)?))
 }

@@ -87,7 +87,7 @@ fn computation_of(flow: &Dataflow) -> Result<(Computation, Vec<Array>), Error> {
                 let results: Vec<_> = node.ty.tensors().into_iter().cloned().collect();
                 let fault =
                     |cause| tenon_relay::Error::from(cause).in_call(op.name(), &node.origin);
-                op.compute(&operands, &results).map_err(fault)?
+                op.checked_compute(&operands, &results).map_err(fault)?
             }
             _ => Vec::new(),
         });

@@ -1,10 +1,14 @@
 //! The steps that rearrange one stage's loops.
 
+use rustc_hash::FxHashMap;
+
 use super::Stage;
 use crate::{LoopKind, Var};
 
 /// Factors stay far from overflowing an index.
 const MAX_FACTOR: i64 = 1 << 24;
+/// So does the product of the factors of nested splits.
+const MAX_STRIDE: i64 = 1 << 36;
 /// Each loop is a level of recursion in lowering and code generation.
 const MAX_LOOPS: usize = 128;
 
@@ -52,9 +56,31 @@ impl Stage {
         }
     }
 
+    /// The most that one iteration of a loop moves along an axis of the stage.
+    fn stride(&self, name: &str) -> i64 {
+        let mut strides = FxHashMap::<&str, i64>::default();
+        for relation in &self.relations {
+            let of = |name: &str| strides.get(name).copied().unwrap_or(1);
+            match relation {
+                Relation::Split { whole, outer, inner, factor } => {
+                    strides.extend([(&**outer, of(whole) * factor), (inner, of(whole))]);
+                }
+                Relation::Fuse { outer, inner, whole } => {
+                    strides.insert(whole, of(outer).max(of(inner)));
+                }
+            }
+        }
+        strides.get(name).copied().unwrap_or(1)
+    }
+
     pub(super) fn split(&mut self, axis: &str, factor: i64) -> Result<(), String> {
         let position = self.find_serial_loop(axis)?;
         check_factor(factor)?;
+        if self.stride(axis) * factor > MAX_STRIDE {
+            return Err(format!(
+                "the factors of nested splits may multiply to at most {MAX_STRIDE}"
+            ));
+        }
         if self.loops.len() >= MAX_LOOPS {
             return Err(format!("a stage may have at most {MAX_LOOPS} loops"));
         }

@@ -68,6 +68,7 @@ use BinaryKind::*;
 
 impl BinaryKind {
     /// The comparison that it makes, if it is one.
+    #[doc(hidden)]
     pub fn comparison(self) -> Option<CompareOp> {
         match self {
             Equal => Some(CompareOp::Eq),
@@ -101,6 +102,7 @@ impl BinaryKind {
     }
 
     /// The function of two elements.
+    #[doc(hidden)]
     pub fn apply(self, a: &Expr, b: &Expr) -> Expr {
         let Some(operation) = self.operation() else {
             return a.compare(self.comparison().unwrap_or(CompareOp::Eq), b);

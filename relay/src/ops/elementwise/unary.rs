@@ -109,6 +109,7 @@ impl UnaryKind {
     }
 
     /// The function of one element.
+    #[doc(hidden)]
     pub fn apply(self, x: &Expr) -> Expr {
         let op = match self {
             _ if self.rounds() && !x.dtype().is_float() => return x.clone(),

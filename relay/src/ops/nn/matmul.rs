@@ -26,6 +26,7 @@ fn last_two<T>(items: &[T], transposed: bool) -> [&T; 2] {
 
 impl Matmul {
     /// The product of operands that are transposed as stated.
+    #[doc(hidden)]
     pub fn transposing(transpose_a: bool, transpose_b: bool) -> Self {
         Self { transpose_a, transpose_b, out_dtype: None }
     }

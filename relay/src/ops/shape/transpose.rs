@@ -12,6 +12,7 @@ attributes! {
 
 impl Transpose {
     /// The permutation for an operand of this rank.
+    #[doc(hidden)]
     pub fn order(&self, rank: usize) -> Result<Vec<usize>, TypeError> {
         let order = self.axes.resolve_or(rank, || (0..rank).rev().collect())?;
         require!(
