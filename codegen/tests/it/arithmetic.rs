@@ -67,11 +67,11 @@ fn check(dtype: DType, tolerance: f64, expressions: Expressions) {
 
 #[test]
 fn unary_operations() {
+    use UnaryOp::*;
     for &dtype in DType::ALL {
-        let (approximate, exact): (Vec<UnaryOp>, Vec<UnaryOp>) = (UnaryOp::ALL
-            .iter()
-            .filter(|op| op.accepts(dtype)))
-        .partition(|op| matches!(op, UnaryOp::Exp | UnaryOp::Log | UnaryOp::Tanh | UnaryOp::Erf));
+        let (approximate, exact): (Vec<UnaryOp>, Vec<UnaryOp>) =
+            (UnaryOp::ALL.iter().filter(|op| op.accepts(dtype)))
+                .partition(|op| matches!(op, Exp | Expm1 | Log | Log1p | Tanh | Erf | Sin | Cos));
         check(dtype, 0.0, &|a, _| exact.iter().map(|&op| (a.unary(op), dtype)).collect());
         let tolerance = if dtype == DType::F16 { 1e-3 } else { 1e-6 };
         check(dtype, tolerance, &|a, _| {
