@@ -57,6 +57,8 @@ struct Report {
     p99_ms: f64,
     min_ms: f64,
     runs: usize,
+    /// How often the runs needed code that was not compiled when loading.
+    recompilations: usize,
     kernels: usize,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     profile: Vec<Row>,
@@ -86,7 +88,7 @@ pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome 
     let start = Instant::now();
     let model = job.model()?;
     let compiled = model.compile(&job.options()?)?;
-    let ready = start.elapsed();
+    let (ready, compilations) = (start.elapsed(), compiled.compilations());
     let inputs = job.input_values(compiled.inputs(), true)?;
     let known = model.dimensions();
     if let Some((name, _)) = timing.vary.iter().find(|(name, _)| !known.contains(name)) {
@@ -121,6 +123,7 @@ pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome 
         p99_ms: quantile(&mut times, 0.99),
         min_ms: quantile(&mut times, 0.0),
         runs: times.len(),
+        recompilations: compiled.compilations() - compilations,
         kernels: compiled
             .segments()
             .filter_map(Segment::executable)
@@ -196,7 +199,7 @@ fn source_name(model: &Model, origin: &Origin) -> Option<String> {
 }
 
 fn print(report: &Report, out: &mut dyn Write) -> Outcome {
-    let Report { ready_ms, optimize_ms, median_ms, p99_ms, min_ms, runs, kernels, profile } =
+    let Report { ready_ms, optimize_ms, median_ms, p99_ms, min_ms, runs, kernels, profile, .. } =
         report;
     if !profile.is_empty() {
         writeln!(out, "{:>9} {:>6} {:>8}  kernel (sources)", "ms", "share", "GFLOP/s")?;

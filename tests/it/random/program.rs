@@ -149,6 +149,7 @@ impl Program {
         self.spares_full_level |=
             ["conv", "zero_for_nan=True"].iter().any(|word| text.contains(word))
                 && arrays.iter().any(rounding::has_special_values);
+        self.spares_full_level |= rounding::may_overflow(&arrays, &array);
         let value = self.node(Source::Call(text), operands, array, slack);
         self.values.push(value.clone());
         Some(value)

@@ -50,6 +50,13 @@ pub fn has_special_values(array: &Array) -> bool {
     array.dtype().is_float() && array.scalars().any(|x| !(0.0..1e9).contains(&x.to_f64().abs()))
 }
 
+/// Whether a call may have overflowed, which another grouping of its arithmetic need not.
+pub fn may_overflow(operands: &[Array], result: &Array) -> bool {
+    let root = if result.dtype() == DType::F16 { 1e2 } else { 1e15 };
+    floats(result).iter().any(|value| !value.is_finite())
+        && operands.iter().any(|operand| largest(&floats(operand)) > root)
+}
+
 fn is_same(a: f64, b: f64) -> bool {
     a == b || (a.is_nan() && b.is_nan())
 }
@@ -73,10 +80,8 @@ pub fn slack(
         return Ok(None);
     }
     // Whether a sum of huge terms ends as an infinity or as NaN depends on its order.
-    if rounding == Rounding::Regrouped
-        && exact.iter().any(|value| !value.is_finite())
-        && operands.iter().any(|x| largest(&floats(&x.array)) > 1e15)
-    {
+    let arrays: Vec<Array> = operands.iter().map(|operand| operand.array.clone()).collect();
+    if rounding == Rounding::Regrouped && may_overflow(&arrays, result) {
         return Err(IllConditioned);
     }
     let mut slack = vec![0.0; exact.len()];
