@@ -7,6 +7,8 @@ use tenon_te::{Action, Computation, Schedule, Step};
 
 /// Most changes are illegal, so several are tried.
 const ATTEMPTS: usize = 24;
+/// How many changes may follow one another, when all that is nearer has been tried.
+const MOST_CHANGES: usize = 3;
 
 /// A legal neighbour of `schedule` that `is_new` accepts.
 pub(super) fn neighbour(
@@ -15,14 +17,17 @@ pub(super) fn neighbour(
     numbers: &mut StdRng,
     is_new: &mut dyn FnMut(&[Step]) -> bool,
 ) -> Option<Vec<Step>> {
-    let is_legal = |steps: &[Step]| {
-        let Ok(mut changed) = Schedule::new(computation) else { return false };
-        steps.iter().all(|step| changed.apply(step.clone()).is_ok()) && changed.lower().is_ok()
-    };
-    (0..ATTEMPTS).find_map(|_| {
+    let mut change = |from: &Schedule| {
         let mutations = [refactor, drop_hint, swap_loops, block_loop, unroll_loop];
-        let steps = mutations.choose(numbers)?(schedule, numbers)?;
-        (steps != schedule.steps() && is_new(&steps) && is_legal(&steps)).then_some(steps)
+        let steps = mutations.choose(numbers)?(from, numbers)?;
+        let mut changed = Schedule::new(computation).ok()?;
+        steps.into_iter().all(|step| changed.apply(step).is_ok()).then_some(changed)
+    };
+    (0..ATTEMPTS * MOST_CHANGES).find_map(|attempt| {
+        let first = change(schedule)?;
+        let last = (0..attempt / ATTEMPTS).try_fold(first, |so_far, _| change(&so_far))?;
+        let steps = last.steps();
+        (steps != schedule.steps() && is_new(steps) && last.lower().is_ok()).then(|| steps.to_vec())
     })
 }
 
