@@ -99,7 +99,7 @@ impl Resampler {
             let term = |tap: i64| {
                 pixels(taps.pick(0, tap)).cast(dtype) * weights.pick(0, tap).along(axis, x.rank())
             };
-            match taps.dim(0).as_const().filter(|_| !self.antialias) {
+            match taps.dim(0).as_const().filter(|&count| count <= 4 && !self.antialias) {
                 Some(count) => (1..count).fold(term(0), |sum, tap| sum + term(tap)),
                 None => (pixels(taps).cast(dtype) * weights.along(axis, x.rank() + 1))
                     .sum(&[axis])

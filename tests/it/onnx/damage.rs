@@ -103,3 +103,11 @@ fn damaged_bytes_never_panic() {
     });
     assert!((1..bytes.len() * 3).contains(&survivors.count()));
 }
+
+#[test]
+fn a_resize_past_the_limit_is_refused_at_once() {
+    let weights = [("sizes", "[1099511625217i64, 9i64]")];
+    let body = nodes("y = Resize(x _ _ sizes) mode=cubic");
+    let huge = model(vec![input("x", DType::F32, "1 4")], &weights, body, "y");
+    assert_says(load(&huge), &["\"y\"", "limit"]);
+}
