@@ -199,8 +199,8 @@ impl Tiling {
                 let stage = schedule.stage(&self.sum).split(&step, terms / STREAMS)?;
                 stage.reorder(&[&inner, &outer])?.unroll(&outer)?;
             }
-            // With narrow vectors, a single step is too short to hide the loop's own instructions.
-            Some(terms) if target.isa == Isa::Avx2 && terms % 2 == 0 => {
+            // The loop's own instructions take turns from the multiply-adds.
+            Some(terms) if target.isa != Isa::Portable && terms % 2 == 0 => {
                 schedule.stage(&self.sum).split(&step, 2)?.unroll(&format!("{step}i"))?;
                 step.push('o');
             }

@@ -42,7 +42,7 @@ pub(super) fn tune(job: &Job, budget: Duration, path: &Path, out: &mut dyn Write
     while idle < IDLE_ROUNDS && !stops() && start.elapsed() + compiling < budget {
         let winners = search.winners;
         match search.round(start.elapsed() < budget.mul_f64(IMPLEMENTATIONS_SHARE)) {
-            Err(Error::Cancelled) => break,
+            Err(Error::Cancelled) => idle = IDLE_ROUNDS,
             tried => idle = if tried? { 0 } else { idle + 1 },
         }
         if search.winners > winners {

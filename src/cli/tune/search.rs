@@ -23,10 +23,30 @@ const WINNING: f64 = 0.98;
 const LEADING_SHARE: f64 = 0.04;
 /// An implementation's options beyond these are too unlikely to try.
 const OPTIONS_TRIED: usize = 8;
-/// How long a round compares for. Its winners are then compared for three times as long.
-const COMPARISON: Duration = Duration::from_millis(150);
+/// The first look at a round's changes, and the second at those that seemed to win.
+const GLANCE: Scrutiny = Scrutiny { time: Duration::from_millis(150), pairs: 1, deviations: 0.0 };
+const PROOF: Scrutiny = Scrutiny { time: Duration::from_millis(450), pairs: 12, deviations: 2.5 };
 /// Far more than another order of sums can change.
 const TOLERANCE: Tolerance = Tolerance::OfLargest(1e-3);
+
+/// How two models are compared, in pairs of runs.
+#[derive(Clone, Copy)]
+struct Scrutiny {
+    /// It goes on for at least this long, and for at least this many pairs.
+    time: Duration,
+    pairs: usize,
+    /// By how many standard deviations a winner must beat the tossing of a coin.
+    deviations: f64,
+}
+
+impl Scrutiny {
+    /// Whether the second of each pair of times is the faster.
+    fn favours(&self, pairs: impl ExactSizeIterator<Item = [f64; 2]>) -> bool {
+        let count = pairs.len() as f64;
+        let won = pairs.filter(|[old, new]| *new < WINNING * old).count() as f64;
+        2.0 * won > count + self.deviations * count.sqrt()
+    }
+}
 
 enum Change {
     /// An option for a choice, and the places of the calls that have that choice.
@@ -80,12 +100,13 @@ pub(super) struct Search<'a> {
     /// The best so far, and the model compiled with it.
     options: Options,
     best: Compiled,
+    first: Compiled,
     stops: &'a dyn Fn() -> bool,
     numbers: StdRng,
     tried: FxHashSet<(String, String)>,
     pub candidates: usize,
     pub winners: usize,
-    /// The product of the gains that the winners' second measurements showed.
+    /// Of the best over the model that the search began with.
     pub speed_up: f64,
 }
 
@@ -105,6 +126,7 @@ impl<'a> Search<'a> {
             target: segment::target(&options)?,
             numbers: StdRng::seed_from_u64(options.seed),
             options,
+            first: best.clone(),
             best,
             stops,
             tried: FxHashSet::default(),
@@ -129,18 +151,18 @@ impl<'a> Search<'a> {
             changes = self.other_steps(&calls);
         }
         self.candidates += changes.len();
-        let Some(first) = self.trial(&changes, COMPARISON)? else { return Ok(!changes.is_empty()) };
+        let Some(first) = self.trial(&changes, GLANCE)? else { return Ok(!changes.is_empty()) };
         let mut wins = first.wins.into_iter();
         changes.retain(|_| wins.next() == Some(true));
         // Each winner must win again, and together they must not slow their neighbours.
-        while let Some(again) = self.trial(&changes, 3 * COMPARISON)? {
+        while let Some(again) = self.trial(&changes, PROOF)? {
             let (count, mut wins) = (changes.len(), again.wins.into_iter());
             changes.retain(|_| wins.next() == Some(true));
             if changes.len() == count {
                 if again.speed_up > 1.0 {
                     (self.options, self.best) = (again.options, again.compiled);
                     self.winners += count;
-                    self.speed_up *= again.speed_up;
+                    self.speed_up = speed_up(&self.in_turn([&self.first, &self.best], PROOF)?);
                 }
                 break;
             }
@@ -199,7 +221,7 @@ impl<'a> Search<'a> {
     }
 
     /// Times the model with the changes in turn with the best one, if it compiles and is right.
-    fn trial(&self, changes: &[Change], time: Duration) -> Result<Option<Trial>, Error> {
+    fn trial(&self, changes: &[Change], scrutiny: Scrutiny) -> Result<Option<Trial>, Error> {
         if changes.is_empty() {
             return Ok(None);
         }
@@ -214,21 +236,40 @@ impl<'a> Search<'a> {
         if compare(&values, &self.expected, TOLERANCE).is_err() {
             return Ok(None);
         }
-        let (start, mut runs) = (Instant::now(), [Vec::new(), Vec::new()]);
-        while runs[0].is_empty() || start.elapsed() < time {
-            for (own, runs) in [&self.best, &compiled].into_iter().zip(&mut runs) {
-                // The first run takes the cache back from the other model.
-                timing::run(own, self.inputs, self.stops)?;
-                runs.push(timing::run(own, self.inputs, self.stops)?);
-            }
-        }
-        let (old, new) =
-            (timing::medians(&self.best, &runs[0]), timing::medians(&compiled, &runs[1]));
-        let wins =
-            changes.iter().map(|change| change.time(&new) < WINNING * change.time(&old)).collect();
-        let speed_up = total(&old) / total(&new);
+        let pairs = self.in_turn([&self.best, &compiled], scrutiny)?;
+        let wins = |change: &Change| {
+            scrutiny.favours(pairs.iter().map(|pair| pair.each_ref().map(|run| change.time(run))))
+        };
+        let (wins, speed_up) = (changes.iter().map(wins).collect(), speed_up(&pairs));
         Ok(Some(Trial { options, compiled, wins, speed_up }))
     }
+
+    fn in_turn<'c>(
+        &self,
+        models: [&'c Compiled; 2],
+        scrutiny: Scrutiny,
+    ) -> Result<Vec<Pair<'c>>, Error> {
+        let timed = |model: &'c Compiled| {
+            // The first run takes the cache back from the other model.
+            timing::run(model, self.inputs, self.stops)?;
+            Ok::<_, Error>(timing::medians(model, &[timing::run(model, self.inputs, self.stops)?]))
+        };
+        let (start, mut pairs) = (Instant::now(), Vec::new());
+        while pairs.len() < scrutiny.pairs || start.elapsed() < scrutiny.time {
+            pairs.push([timed(models[0])?, timed(models[1])?]);
+        }
+        Ok(pairs)
+    }
+}
+
+/// The calls of a run of the old model, and of the new one just after it.
+type Pair<'a> = [Vec<Call<'a>>; 2];
+
+/// The median over the pairs.
+fn speed_up(pairs: &[Pair]) -> f64 {
+    let mut ratios: Vec<f64> = pairs.iter().map(|[old, new]| total(old) / total(new)).collect();
+    ratios.sort_by(f64::total_cmp);
+    ratios[ratios.len() / 2]
 }
 
 struct Trial {
@@ -237,4 +278,18 @@ struct Trial {
     /// Whether each change made its own calls faster.
     wins: Vec<bool>,
     speed_up: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_winner_must_win_more_often_than_chance_explains() {
+        let won =
+            |count: usize| (0..12).map(move |pair| [1.0, if pair < count { 0.5 } else { 1.0 }]);
+        assert!(GLANCE.favours(won(7)) && !GLANCE.favours(won(6)));
+        assert!(PROOF.favours(won(11)) && !PROOF.favours(won(10)));
+        assert!(!PROOF.favours([[1.0, 0.99]; 100].into_iter()));
+    }
 }
