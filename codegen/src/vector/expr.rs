@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tenon_te::{BinaryOp, DType, Expr, ExprKind, Index, Isa, Reducer, UnaryOp, approx};
 
 use super::Vectorizer;
-use super::ir::{Op, Unary, Value};
+use super::ir::{Binary, Op, Unary, Value};
 use super::strips::{Lanes, Store};
 
 /// The evaluation of one store's value.
@@ -97,6 +97,11 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 let stored = self.vectorizer.load(&place, self.guard, &self.lanes.extents)?;
                 return self.vectorizer.builder.decode(stored, buffer.dtype());
             }
+            ExprKind::Cast(x) if dtype == DType::I32 => {
+                if let ExprKind::Index(index) = x.kind() {
+                    return self.positions(index);
+                }
+            }
             ExprKind::Guard(conditions, inside, outside) => {
                 return self.guarded(conditions, inside, outside);
             }
@@ -137,6 +142,17 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             ExprKind::Select(..) => Some(builder.choose(dtype, values[0], values[1], values[2])),
             _ => None,
         }
+    }
+
+    /// The low 32 bits of an index in each lane.
+    fn positions(&mut self, index: &Index) -> Option<Value> {
+        let (first, step) = self.lanes.split(index).filter(|_| !index.reads_data())?;
+        let (builder, step) = (&mut self.vectorizer.builder, step.as_const()?);
+        let first = builder.scalar(&first, &[])?;
+        let steps = (0..builder.target.lanes()).map(|lane| lane.wrapping_mul(step) as u32);
+        let [first, steps] =
+            [Op::Broadcast(first), Op::Constant(steps.collect())].map(|op| builder.pure(op));
+        Some(builder.binary(Binary::Add, first, steps))
     }
 
     fn guarded(&mut self, conditions: &[Index], inside: &Expr, outside: &Expr) -> Option<Value> {

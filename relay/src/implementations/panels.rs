@@ -40,7 +40,9 @@ pub fn depth_of_parts(target: &Target, rows: &Dim, columns: &Dim, depth: &Dim) -
 /// The register tile for a product with `depth` terms in each sum.
 pub fn choose_tile(target: &Planner, rows: &Dim, columns: &Dim, depth: &Dim) -> RegisterTile {
     let most_columns = most_panel_words(target) / estimate(depth).max(1);
-    target.choose("tile", RegisterTile::ranked(target, rows, columns, most_columns))
+    // An unknown width is taken to be large, since only then does the choice matter.
+    let columns = if columns.as_const().is_some() { columns.clone() } else { columns * 8 };
+    target.choose("tile", RegisterTile::ranked(target, rows, &columns, most_columns))
 }
 
 /// Cuts the last axis into panels, whose number becomes the axis at `position`.
@@ -135,9 +137,10 @@ impl Tiling {
 
     /// Whether to go through the rows once, because all panels fit in the cache and are the smaller part.
     fn keeps_all_panels(&self, target: &Target, depth: i64) -> bool {
-        let (last, rows) = (self.shape.len() - 1, estimate(&self.sharing_rows()));
-        let panels = depth.saturating_mul(estimate(&self.shape[last]));
-        panels <= target.l2_bytes / 8 && rows >= 2 * depth.min(estimate(&self.shape[last]))
+        let (columns, rows) = (&self.shape[self.shape.len() - 1], estimate(&self.sharing_rows()));
+        let panels = (self.terms.iter().product::<Dim>() * columns).as_const();
+        panels.is_some_and(|words| words <= target.l2_bytes / 8)
+            && rows >= 2 * depth.min(estimate(columns))
     }
 
     /// Cuts the stage into tiles, and returns the loops over them.

@@ -231,12 +231,17 @@ impl Operator for ArgReduce {
             x.at(&reduced.source(i, r))
         });
         let winner = if self.select_last_index { Reducer::Max } else { Reducer::Min };
-        Ok(vec![te::reduce(self.name(), shape, *dtype, winner, &extents, |i, r| {
+        // Vectors have no lanes for 64 bits.
+        let count = extents.iter().product::<Dim>().as_const();
+        let is_short = count.is_some_and(|count| count < i32::MAX.into());
+        let lane = if is_short && dtype.size() > 4 { DType::I32 } else { *dtype };
+        let positions = te::reduce("position", shape, lane, winner, &extents, |i, r| {
             let element = x.at(&reduced.source(i, r));
             let is_best = element.compare(CompareOp::Eq, best.at(i)) | element.is_nan();
-            let position = Expr::index(Dim::flatten(r, &extents)).cast(*dtype);
-            Expr::select(is_best, position, Expr::constant(winner.identity(*dtype)))
-        })])
+            let position = Expr::index(Dim::flatten(r, &extents)).cast(lane);
+            Expr::select(is_best, position, Expr::constant(winner.identity(lane)))
+        });
+        each(self.name(), &results[0], |i| positions.at(i).cast(*dtype))
     }
 
     fn fusion(&self) -> Fusion {

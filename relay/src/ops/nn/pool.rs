@@ -129,12 +129,12 @@ impl Sliding {
         })
     }
 
-    /// What the sum of the window at `place` is divided by.
+    /// What the sum of the window at these spatial coordinates is divided by.
     pub(super) fn divisor(&self, place: &[Index], include_padding: bool, dtype: DType) -> Expr {
-        let axes = self.windows.iter().zip(&self.extents).zip(self.spatial(place));
+        let axes = self.windows.iter().zip(&self.extents).zip(place);
         let cells = axes.map(|((window, extent), place)| match include_padding {
-            true => window.cells_within(&place, &-&window.before, &(extent + &window.after)),
-            false => window.cells_within(&place, &Index::ZERO, extent),
+            true => window.cells_within(place, &-&window.before, &(extent + &window.after)),
+            false => window.cells_within(place, &Index::ZERO, extent),
         });
         Expr::index(cells.product::<Index>().maximum(1)).cast(dtype)
     }
@@ -224,9 +224,18 @@ impl Operator for Pool {
         Ok(vec![match self.kind.is_max() {
             true if total.dtype() == out.dtype => total,
             true => te::compute("max_pool", &out.shape, out.dtype, |i| total.at(i)),
-            false => te::compute("avg_pool", &out.shape, out.dtype, |i| {
-                total.at(i) / sliding.divisor(i, self.count_include_pad, total.dtype())
-            }),
+            false => {
+                let (dtype, places) = (total.dtype(), sliding.spatial(&out.shape));
+                let divisor =
+                    |place: &[Index]| sliding.divisor(place, self.count_include_pad, dtype);
+                // Divisors that change along a row can be had in vectors only from a table.
+                let table = (sliding.axes.contains(&(out.rank() - 1)))
+                    .then(|| te::compute("cells", &places, dtype, divisor));
+                te::compute("avg_pool", &out.shape, out.dtype, |i| {
+                    let place = sliding.spatial(i);
+                    total.at(i) / table.map_or_else(|| divisor(&place), |table| table.at(&place))
+                })
+            }
         }])
     }
 

@@ -145,7 +145,11 @@ impl Operator for PoolCompanion {
                 let own = Expr::index(Index::flatten(&cells, &sizes)).cast(dtype);
                 Expr::select(winner.compare(CompareOp::Eq, own), whole, zero)
             } else {
-                let divisor = sliding.divisor(&place, self.count_include_pad, whole.dtype());
+                let divisor = sliding.divisor(
+                    &sliding.spatial(&place),
+                    self.count_include_pad,
+                    whole.dtype(),
+                );
                 whole / divisor
             }
         });
