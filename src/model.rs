@@ -116,7 +116,7 @@ impl Model {
             String::from_utf8(files::map(path)?.to_vec()).map_err(|fault| FileError::Contents {
                 path: path.to_owned(),
                 format: "Relay text",
-                reason: format!("it is not UTF-8: {}", fault.utf8_error()),
+                reason: format!("{}; save it as UTF-8", fault.utf8_error()),
             })?;
         Self::from_source(Source { name: path.display().to_string(), text }, registry)
     }

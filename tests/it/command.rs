@@ -167,8 +167,7 @@ fn a_write_that_runs_out_of_room_keeps_the_old_result() {
 #[test]
 fn names_stay_text_in_dot_json_and_info() {
     let folder = TempDir::new().unwrap();
-    let program =
-        r#"fn (%"a\"]; b\\\n\u001b[2J": Tensor[(2), float32]) { exp(%"a\"]; b\\\n\u001b[2J") }"#;
+    let program = r#"fn (%"a\"]; b\\\n\u001b[2J": Tensor[(?"\u001b"), float32]) { exp(%"a\"]; b\\\n\u001b[2J") }"#;
     fs::write(folder.path().join("m.relay"), program).unwrap();
     let printed = |line: &str| tenon(folder.path(), &line.split(' ').collect::<Vec<_>>(), "").out;
     let dot = printed("show m.relay --stage dot");

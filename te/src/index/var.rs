@@ -90,9 +90,13 @@ impl Hash for Var {
     }
 }
 
+/// The name, with control characters escaped as in JSON.
 impl fmt::Display for Var {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        self.name().chars().try_for_each(|letter| match letter.is_control() {
+            true => write!(f, "\\u{:04x}", u32::from(letter)),
+            false => write!(f, "{letter}"),
+        })
     }
 }
 
