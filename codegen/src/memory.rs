@@ -10,7 +10,7 @@ pub const ALIGNMENT: usize = 64;
 /// and goes back when it is dropped.
 const MAPPED_BYTES: usize = 128 << 10;
 /// A masked load whose idle lanes lie in an absent page takes hundreds of cycles. A window's padding
-/// reaches a row beyond its tensor, so mapped memory has this much present on either side.
+/// reaches a row beyond its tensor, so mapped memory has up to this much present on either side.
 const MARGIN: usize = 64 << 10;
 
 /// The system refused memory.
@@ -59,8 +59,9 @@ impl Buffer {
             // Large pages save faults and address translations. Where they are refused, small ones do.
             #[cfg(target_os = "linux")]
             let _ = map.advise(memmap2::Advice::HugePage);
-            map[..MARGIN].fill(0);
-            map[MARGIN + used..][..MARGIN].fill(0);
+            let reach = MARGIN.min(used / 6);
+            map[MARGIN - reach..MARGIN].fill(0);
+            map[MARGIN + used..][..reach].fill(0);
             Storage::Mapped(map)
         };
         Ok(())
