@@ -59,6 +59,7 @@ impl Buffer {
             // Large pages save faults and address translations. Where they are refused, small ones do.
             #[cfg(target_os = "linux")]
             let _ = map.advise(memmap2::Advice::HugePage);
+            // A row is at most about a sixth of an image that is large enough to be mapped.
             let reach = MARGIN.min(used / 6);
             map[MARGIN - reach..MARGIN].fill(0);
             map[MARGIN + used..][..reach].fill(0);

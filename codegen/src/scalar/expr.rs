@@ -157,7 +157,8 @@ impl Translator<'_, '_> {
     }
 }
 
-/// The same approximations as vector code uses, so that both give the same bits.
+/// The same approximations as vector code uses, so that both give the same bits. Sines and cosines
+/// are the exception: scalar code calls the library's.
 fn expansion(expr: &Expr) -> Option<Expr> {
     match expr.kind() {
         ExprKind::Binary(BinaryOp::Scale, x, exponent) if x.dtype() == DType::F32 => {

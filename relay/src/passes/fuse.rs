@@ -11,8 +11,8 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use tenon_te::Var;
 use tenon_te::schedules::is_affine_view;
+use tenon_te::{Var, placeholder};
 
 use super::computation_of;
 use crate::ops::{BroadcastTo, Concatenate, Gather, GatherNd, Take, Transpose};
@@ -266,12 +266,8 @@ impl Candidate<'_> {
             let is_linear = |operand: &NodeId| {
                 let operand = self.graph.tensor_type(*operand);
                 let at = Dim::reshape(&coordinates, &own.shape, &result.shape);
-                let pinned = |(at, extent): (&Dim, &Dim)| {
-                    if *extent == Dim::ONE { Dim::ZERO } else { at.clone() }
-                };
-                let at =
-                    at[result.rank() - operand.rank()..].iter().zip(&operand.shape).map(pinned);
-                Dim::flatten(&at.collect::<Vec<_>>(), &operand.shape).linear_in(along).is_some()
+                let read = placeholder("operand", &operand.shape, operand.dtype).at_broadcast(&at);
+                read.reads().iter().all(|(source, at)| source.offset(at).linear_in(along).is_some())
             };
             self.graph[member].as_call().is_none_or(|(op, operands)| {
                 op.fusion() != Fusion::Elementwise
