@@ -185,7 +185,6 @@ impl Tiling {
         tile_loop: &str,
         target: &Target,
     ) -> Result<(), ScheduleError> {
-        let column = axis(self.shape.len() - 1);
         sum_in_registers(
             schedule,
             &self.sum,
@@ -209,16 +208,42 @@ impl Tiling {
             }
             _ => {}
         }
-        let (panel_loop, tiles) = (format!("{column}o"), schedule.loop_names(&self.stage));
-        let position = |name: &str| tiles.iter().position(|own| own == name);
-        let is_reused = !self.is_one_tile_high()
-            && position(&panel_loop).is_some()
-            && position(&panel_loop) < position(tile_loop);
-        match self.panels.as_ref().filter(|_| is_reused) {
-            Some(panels) => {
-                schedule.stage(&self.sum).prefetch(&step, panels, &panel_loop).map(drop)
-            }
-            None => Ok(()),
-        }
+        self.prefetch(schedule, &step, target)
     }
+
+    /// Fetches during the loop `step` of a sum what later tiles need: the next panel if the rows
+    /// pass by each panel, and otherwise the next rows of whatever is large.
+    fn prefetch(
+        &self,
+        schedule: &mut Schedule,
+        step: &str,
+        target: &Target,
+    ) -> Result<(), ScheduleError> {
+        let Some(panels) = self.panels.as_ref().filter(|_| !self.is_one_tile_high()) else {
+            return Ok(());
+        };
+        let tiles = schedule.loop_names(&self.stage);
+        let over = |position: usize| {
+            let name = format!("{}o", axis(position));
+            tiles.iter().rposition(|own| own.starts_with(&name))
+        };
+        let (Some(down), Some(across)) = (over(self.row_axis), over(self.shape.len() - 1)) else {
+            return Ok(());
+        };
+        let sources = if across < down { vec![panels.clone()] } else { passing(schedule, panels, target) };
+        let ahead = &tiles[across.min(down)];
+        sources.iter().try_for_each(|source| schedule.stage(&self.sum).prefetch(step, source, ahead).map(drop))
+    }
+}
+
+/// The large operands and results beside the panels, if the kernel's do not all fit in the cache.
+fn passing(schedule: &Schedule, panels: &str, target: &Target) -> Vec<String> {
+    let bytes = |buffer: &te::Tensor| {
+        estimate(&buffer.shape().iter().product()) * buffer.dtype().size() as i64
+    };
+    let overflows = schedule.inputs_and_outputs().map(bytes).sum::<i64>() > target.l2_bytes;
+    let large = schedule.inputs_and_outputs().filter(|buffer| {
+        overflows && buffer.name() != panels && bytes(buffer) >= target.l2_bytes / 8
+    });
+    large.map(|buffer| buffer.name().to_owned()).collect()
 }

@@ -1,16 +1,15 @@
 //! Turns `prefetch` steps into statements.
 
-use super::loop_body;
 use super::nest::LoopVars;
+use super::{inner_vars, loop_body};
 use crate::schedule::Prefetch;
 use crate::{Action, Index, Schedule, ScheduleError, Step, Stmt, Tensor, Var};
 
 const CACHE_LINE: i64 = 64;
-/// When a loop reads the same slab repeatedly, at most this many of its iterations share the
-/// fetching of the next, which keeps the demand below what memory delivers.
-const MOST_ROUNDS: i64 = 8;
+/// How many iterations of a loop whose length is not known share the fetching of a slab.
+const ASSUMED_ROUNDS: i64 = 8;
 /// More prefetches than this in one iteration would cost more than they save.
-const MOST_LINES: i64 = 16;
+const MOST_STREAMS: i64 = 16;
 
 pub(super) fn insert_all(
     schedule: &Schedule,
@@ -28,7 +27,7 @@ pub(super) fn insert_all(
                 continue;
             };
             let from = around.iter().position(|var| var.name() == axis).unwrap_or_default();
-            let (inside, around) = around.split_at(from);
+            let around = &around[from..];
             let Some(to) = around.iter().skip(1).position(|var| var.name() == ahead) else {
                 let (axis, ahead) = (axis.clone(), ahead.clone());
                 let reason = format!("no loop `{ahead}` is around `{axis}`");
@@ -36,8 +35,12 @@ pub(super) fn insert_all(
                 let step = Step { stage: stage.name().to_owned(), action }.to_string();
                 return Err(ScheduleError::Step { step, reason });
             };
+            let slab = phases
+                .iter_mut()
+                .find_map(|phase| loop_body(phase, &around[to + 1]))
+                .and_then(|body| Slab::after(source, body, &around[to + 1]));
             if let Some(body) = phases.iter_mut().find_map(|phase| loop_body(phase, &around[0])) {
-                let hints = hints(source, body, inside, &around[..=to], &around[to + 1]);
+                let hints = slab.and_then(|slab| slab.hints(source, &around[..=to]));
                 body.splice(0..0, hints.unwrap_or_default());
             }
         }
@@ -45,38 +48,59 @@ pub(super) fn insert_all(
     Ok(())
 }
 
-/// There are none unless the reads of `source` advance by constant steps.
-fn hints(
-    source: &Tensor,
-    body: &[Stmt],
-    inside: &[Var],
-    between: &[Var],
-    ahead: &Var,
-) -> Option<Vec<Stmt>> {
-    let (_, at) = Stmt::reads(body).into_iter().find(|(buffer, _)| buffer == source)?;
-    let offset =
-        inside.iter().fold(source.offset(&at), |offset, var| offset.with(var, &Index::ZERO));
-    let slab = offset.linear_in(ahead)?.0.as_const().filter(|&slab| slab > 0)?;
-    let start = between.iter().fold(offset.clone(), |offset, var| offset.with(var, &Index::ZERO));
-    let progress = &offset - &start;
+/// Elements that follow one another in a buffer.
+struct Slab {
+    start: Index,
+    length: i64,
+}
 
-    let repeats = |var: &&Var| !offset.mentions(var) && var.extent() != Some(&Index::ONE);
-    let repeater = between.iter().find(repeats);
-    let most =
-        repeater.map_or(1, |var| var.extent().and_then(Index::as_const).unwrap_or(MOST_ROUNDS));
-    let rounds = (1..=most.min(MOST_ROUNDS))
-        .rev()
-        .find(|&n| slab % n == 0 && progress.exact_div(n).is_some())?;
-    let round = repeater.map_or(Index::ZERO, |var| Index::from(var).modulo(rounds));
-    let progress = progress.exact_div(rounds)?;
-    let first = start + slab + round * (slab / rounds) + &progress;
+impl Slab {
+    /// What the next iteration of `ahead` adds to the part of `source` that its `body` touches.
+    /// There is none unless the accesses advance by a constant step.
+    fn after(source: &Tensor, body: &[Stmt], ahead: &Var) -> Option<Slab> {
+        let mut accesses = Stmt::reads(body);
+        Stmt::visit_all(body, &mut |stmt| {
+            if let Stmt::Store { buffer, at, .. } = stmt {
+                accesses.push((buffer.clone(), at.clone()));
+            }
+        });
+        let inner = inner_vars(body);
+        let mut ends = accesses.iter().filter(|(buffer, _)| buffer == source).map(|(_, at)| {
+            source.offset(at).bounds(&|var| inner.contains(var)).map(|(_, last)| last + 1)
+        });
+        let first = ends.next()??;
+        let start = ends.try_fold(first, |most, end| Some(most.maximum(end?)))?;
+        let length = start.linear_in(ahead)?.0.as_const().filter(|&length| length > 0)?;
+        Some(Slab { start, length })
+    }
 
-    let line = CACHE_LINE / source.dtype().size() as i64;
-    let step = progress.linear_in(&between[0])?.0.as_const()?;
-    let hint = |number: i64| {
-        let mut at = vec![Index::ZERO; source.rank() - 1];
-        at.push(&first + number * line);
-        Stmt::Prefetch { buffer: source.clone(), at }
-    };
-    Some((0..((step + line - 1) / line).min(MOST_LINES)).map(hint).collect())
+    /// Shares the slab out among the iterations of `loops`, which are given innermost first.
+    fn hints(&self, source: &Tensor, loops: &[Var]) -> Option<Vec<Stmt>> {
+        let divide = |a: i64, b: i64| (a + b - 1) / b;
+        let known = |var: &Var| var.extent().and_then(Index::as_const).filter(|&count| count > 0);
+        let line = CACHE_LINE / source.dtype().size() as i64;
+        let mut iterations = known(&loops[0])?;
+        let mut counters = vec![(Index::from(&loops[0]), iterations)];
+        // The slab is spread thinly, to keep the demand below what memory delivers, but an outer
+        // loop starts it again rather than have every iteration advance by less than an element.
+        for var in &loops[1..] {
+            let count = known(var).unwrap_or(ASSUMED_ROUNDS).min(self.length / iterations).max(1);
+            counters.push((Index::from(var).modulo(count), count));
+            iterations *= count;
+        }
+        // Each hint goes through a part of its own: memory delivers more to several streams.
+        let streams = divide(self.length, iterations * line).min(MOST_STREAMS);
+        let part = divide(self.length, streams);
+        let (position, _) =
+            counters.iter().rev().fold((self.start.clone(), part), |(at, share), (counter, count)| {
+                let step = divide(share, *count);
+                (at + counter * step, step)
+            });
+        let hint = |stream: i64| {
+            let mut at = vec![Index::ZERO; source.rank() - 1];
+            at.push(&position + stream * part);
+            Stmt::Prefetch { buffer: source.clone(), at }
+        };
+        Some((0..streams).map(hint).collect())
+    }
 }

@@ -101,7 +101,7 @@ impl<'a> StageSchedule<'a> {
     }
 
     /// Fetches into the cache, a little in each iteration of `axis`, the slab of `source` that the
-    /// next iteration of the enclosing loop `ahead` will read. That loop may be a consumer's.
+    /// next iteration of the enclosing loop `ahead` will read or write. That loop may be a consumer's.
     pub fn prefetch(self, axis: &str, source: &str, ahead: &str) -> Chained<'a> {
         self.apply(Action::Prefetch {
             axis: axis.into(),

@@ -227,6 +227,12 @@ impl Schedule {
         self.stages.iter().map(|stage| stage.name().to_owned()).collect()
     }
 
+    /// The buffers that the computation is given, then those that it gives.
+    #[doc(hidden)]
+    pub fn inputs_and_outputs(&self) -> impl Iterator<Item = &Tensor> {
+        self.inputs.iter().chain(&self.outputs)
+    }
+
     /// The names of a stage's loops, outermost first.
     pub fn loop_names(&self, stage: &str) -> Vec<String> {
         let loops = self.find(stage).map_or(&[][..], |position| &self.stages[position].loops);
@@ -292,7 +298,10 @@ impl Schedule {
             Action::CacheWrite => self.cache_write(position),
             Action::Rfactor { axis, factor } => self.rfactor(position, axis, *factor),
             Action::Prefetch { axis, source, ahead } => {
-                let source = self.source(position, source)?;
+                let source = (self.inputs.iter().chain(self.stages.iter().flat_map(Stage::buffers)))
+                    .find(|buffer| buffer.name() == source)
+                    .ok_or_else(|| format!("there is no input or stage `{source}`"))?
+                    .clone();
                 let prefetch = Prefetch { axis: axis.clone(), source, ahead: ahead.clone() };
                 self.stages[position].prefetches.push(prefetch);
                 Ok(())
