@@ -4,7 +4,7 @@ use te::schedules::estimate;
 
 use super::depthwise::Depthwise;
 use super::words::Terms;
-use super::{direct, matmul, winograd};
+use super::{direct, matmul, panels, winograd};
 use crate::ops::prelude::*;
 use crate::ops::{Convolution, Pad, Window};
 use crate::passes::Planner;
@@ -13,6 +13,7 @@ use crate::passes::Planner;
 const FEW_CHANNELS: i64 = 8;
 
 /// A convolution's extents, whatever its layouts.
+#[derive(Clone)]
 pub(super) struct Shapes {
     pub batch: Dim,
     pub groups: i64,
@@ -161,6 +162,15 @@ fn with_channels_last<'f>(
     match may_transform.then(|| winograd::cheapest_tile(shapes, target)).flatten() {
         Some(tile) => {
             winograd::apply(x.cast(DType::F32), weight.cast(DType::F32), shapes, tile, target)
+        }
+        None if shapes.groups == 1 && terms == Terms::Floats => {
+            let rows = shapes.places.iter().product::<Dim>() * &shapes.batch;
+            let extents = [&rows, &shapes.outputs, &shapes.inputs, &shapes.cells()];
+            panels::in_parts(target, extents, |start, end| {
+                let (x, weight) = (x.slice(-1, &start, &end), weight.slice(1, &start, &end));
+                let shapes = Shapes { inputs: end - start, ..shapes.clone() };
+                direct::apply(x, weight, &shapes, false, terms, target)
+            })
         }
         None => direct::apply(x, weight, shapes, false, terms, target),
     }

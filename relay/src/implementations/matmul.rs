@@ -1,6 +1,5 @@
 //! The matrix product over packed panels.
 
-use te::schedules::estimate;
 use te::{Reducer, ScheduleError, Target};
 
 use super::panels::{self, Tiling};
@@ -52,15 +51,9 @@ pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Pla
         }
     }
     let (a, b) = (terms.words(a, a.rank() - 1), terms.words(b, b.rank() - 2));
-    let Some(part) = panels::depth_of_parts(target, &a.dim(-2), &b.dim(-1), &a.dim(-1)) else {
-        return packed_product(a, b, terms, target);
-    };
-    // Each part's product is added to those before it, in its epilogue.
-    let parts = (0..estimate(&a.dim(-1))).step_by(part as usize).map(|start| {
-        let end = a.dim(-1).minimum(start + part);
-        packed_product(a.slice(-1, start, &end), b.slice(-2, start, &end), terms, target)
-    });
-    parts.reduce(|sum, part| sum + part).expect("the depth is not 0")
+    panels::in_parts(target, [&a.dim(-2), &b.dim(-1), &a.dim(-1), &Dim::ONE], |start, end| {
+        packed_product(a.slice(-1, &start, &end), b.slice(-2, &start, &end), terms, target)
+    })
 }
 
 fn packed_product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Planner) -> Value<'f> {

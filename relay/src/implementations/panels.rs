@@ -26,15 +26,28 @@ fn most_panel_words(target: &Target) -> i64 {
     target.l2_bytes * 2 / 5 / 4
 }
 
-/// The depth of the parts to cut a product into, if panels as wide as the best tile would be too
-/// large. With narrower ones, all the rows would have to come from memory more often.
-pub fn depth_of_parts(target: &Target, rows: &Dim, columns: &Dim, depth: &Dim) -> Option<i64> {
+/// A product of `rows` by `columns` as the sum of its `part`s over ranges of `depth`, if panels as
+/// wide as the best tile would be too large. With narrower ones, all the rows would have to come
+/// from memory more often. Each step along `depth` takes `words_per_step` rows of a panel.
+pub fn in_parts<'f>(
+    target: &Target,
+    [rows, columns, depth, words_per_step]: [&Dim; 4],
+    part: impl Fn(Dim, Dim) -> Value<'f>,
+) -> Value<'f> {
     const MOST_PARTS: i64 = 16;
     let tile = RegisterTile::choose(target, rows, columns, 4 * target.lanes());
-    let (depth, most) = (depth.as_const()?, (most_panel_words(target) / tile.columns).max(1));
-    let parts = ((depth + most - 1) / most).min(MOST_PARTS);
-    (parts > 1 && estimate(rows) > 4 * tile.rows)
-        .then(|| ((depth + parts - 1) / parts + 15) / 16 * 16)
+    let most = (most_panel_words(target) / tile.columns / estimate(words_per_step).max(1)).max(1);
+    let Some(whole) =
+        depth.as_const().filter(|&whole| whole > most && estimate(rows) > 4 * tile.rows)
+    else {
+        return part(Dim::ZERO, depth.clone());
+    };
+    let parts = ((whole + most - 1) / most).min(MOST_PARTS);
+    let length = ((whole + parts - 1) / parts + 15) / 16 * 16;
+    let starts = (0..whole).step_by(length as usize);
+    // Each part's product is added to those before it, in its epilogue.
+    let products = starts.map(|start| part(start.into(), whole.min(start + length).into()));
+    products.reduce(|sum, product| sum + product).expect("the depth is not 0")
 }
 
 /// The register tile for a product with `depth` terms in each sum.
@@ -230,9 +243,12 @@ impl Tiling {
         let (Some(down), Some(across)) = (over(self.row_axis), over(self.shape.len() - 1)) else {
             return Ok(());
         };
-        let sources = if across < down { vec![panels.clone()] } else { passing(schedule, panels, target) };
+        let sources =
+            if across < down { vec![panels.clone()] } else { passing(schedule, panels, target) };
         let ahead = &tiles[across.min(down)];
-        sources.iter().try_for_each(|source| schedule.stage(&self.sum).prefetch(step, source, ahead).map(drop))
+        sources.iter().try_for_each(|source| {
+            schedule.stage(&self.sum).prefetch(step, source, ahead).map(drop)
+        })
     }
 }
 

@@ -91,11 +91,13 @@ impl Slab {
         // Each hint goes through a part of its own: memory delivers more to several streams.
         let streams = divide(self.length, iterations * line).min(MOST_STREAMS);
         let part = divide(self.length, streams);
-        let (position, _) =
-            counters.iter().rev().fold((self.start.clone(), part), |(at, share), (counter, count)| {
+        let (position, _) = counters.iter().rev().fold(
+            (self.start.clone(), part),
+            |(at, share), (counter, count)| {
                 let step = divide(share, *count);
                 (at + counter * step, step)
-            });
+            },
+        );
         let hint = |stream: i64| {
             let mut at = vec![Index::ZERO; source.rank() - 1];
             at.push(&position + stream * part);

@@ -298,10 +298,11 @@ impl Schedule {
             Action::CacheWrite => self.cache_write(position),
             Action::Rfactor { axis, factor } => self.rfactor(position, axis, *factor),
             Action::Prefetch { axis, source, ahead } => {
-                let source = (self.inputs.iter().chain(self.stages.iter().flat_map(Stage::buffers)))
-                    .find(|buffer| buffer.name() == source)
-                    .ok_or_else(|| format!("there is no input or stage `{source}`"))?
-                    .clone();
+                let source =
+                    (self.inputs.iter().chain(self.stages.iter().flat_map(Stage::buffers)))
+                        .find(|buffer| buffer.name() == source)
+                        .ok_or_else(|| format!("there is no input or stage `{source}`"))?
+                        .clone();
                 let prefetch = Prefetch { axis: axis.clone(), source, ahead: ahead.clone() };
                 self.stages[position].prefetches.push(prefetch);
                 Ok(())

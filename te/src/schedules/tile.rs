@@ -16,6 +16,11 @@ pub struct RegisterTile {
 
 /// Two multiply-add units with a latency of four need this many independent sums to stay busy.
 const SUMS_IN_FLIGHT: f64 = 8.0;
+/// The multiply-adds that it takes to hide a load when vectors are a cache line wide. A tile of 7 by
+/// 2 vectors, which has fewer, was measured an eighth slower than one of 7 by 3.
+const LOAD_OF_A_LINE: f64 = 1.75;
+/// The second-level cache delivers a line of 16 words in the time of about five multiply-adds.
+const FETCH_OF_A_WORD: f64 = 5.0 / 16.0;
 /// Rows that are a power of two apart compete for the ways of one cache set, and a row count that is
 /// known only at run time needs a copy of the tile for every remainder.
 const MOST_ROWS: i64 = 8;
@@ -45,7 +50,8 @@ impl RegisterTile {
             let tile = move |rows| RegisterTile { rows, columns: vectors * lanes };
             (1..=MOST_ROWS).map(tile).filter(|tile| tile.columns <= tile.widest(target))
         });
-        let mut timed: Vec<_> = tiles.map(|tile| (tile.time(lanes, rows, columns), tile)).collect();
+        let mut timed: Vec<_> =
+            tiles.map(|tile| (tile.time(target, rows, columns), tile)).collect();
         timed.sort_by(|a, b| a.0.total_cmp(&b.0));
         timed.into_iter().map(|(_, tile)| tile).collect()
     }
@@ -58,16 +64,15 @@ impl RegisterTile {
     }
 
     /// The time of one step of every tile, in multiply-adds.
-    fn time(self, lanes: i64, rows: &Index, columns: &Index) -> f64 {
-        let vectors = (self.columns / lanes) as f64;
+    fn time(self, target: &Target, rows: &Index, columns: &Index) -> f64 {
+        let vectors = (self.columns / target.lanes()) as f64;
+        let load = if target.isa == Isa::Avx512 { LOAD_OF_A_LINE } else { 1.0 };
         let step = |rows: i64| {
             let (sums, loads) = (rows as f64 * vectors, rows as f64 + vectors);
+            let fetching = self.columns as f64 * FETCH_OF_A_WORD;
             // Loads are mostly hidden, but those of vectors come from further away.
-            if rows == 0 {
-                0.0
-            } else {
-                sums.max(SUMS_IN_FLIGHT).max(loads) + 0.1 * loads + 0.1 * vectors
-            }
+            let busiest = sums.max(SUMS_IN_FLIGHT).max(load * loads).max(fetching);
+            if rows == 0 { 0.0 } else { busiest + 0.1 * loads + 0.1 * vectors }
         };
         let down = match rows.as_const() {
             Some(rows) => (rows / self.rows) as f64 * step(self.rows) + step(rows % self.rows),
