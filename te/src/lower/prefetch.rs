@@ -6,7 +6,7 @@ use crate::schedule::Prefetch;
 use crate::{Action, Index, Schedule, ScheduleError, Step, Stmt, Tensor, Var};
 
 const CACHE_LINE: i64 = 64;
-/// How many iterations of a loop whose length is not known share the fetching of a slab.
+/// The iterations that loops of unknown length are taken to have.
 const ASSUMED_ROUNDS: i64 = 8;
 /// More prefetches than this in one iteration would cost more than they save.
 const MOST_STREAMS: i64 = 16;
@@ -74,30 +74,23 @@ impl Slab {
         Some(Slab { start, length })
     }
 
-    /// Shares the slab out among the iterations of `loops`, which are given innermost first.
+    /// Shares the slab out among all the iterations of `loops`, which are given innermost first.
+    /// Spread so thinly, the demand stays below what memory delivers.
     fn hints(&self, source: &Tensor, loops: &[Var]) -> Option<Vec<Stmt>> {
-        let divide = |a: i64, b: i64| (a + b - 1) / b;
-        let known = |var: &Var| var.extent().and_then(Index::as_const).filter(|&count| count > 0);
+        let counts = loops.iter().map(|var| Some(var.extent()?.maximum(1)));
+        let counts: Vec<Index> = counts.collect::<Option<_>>()?;
+        let known: Vec<i64> = counts.iter().filter_map(Index::as_const).collect();
+        let unknown = if known.len() < counts.len() { ASSUMED_ROUNDS } else { 1 };
         let line = CACHE_LINE / source.dtype().size() as i64;
-        let mut iterations = known(&loops[0])?;
-        let mut counters = vec![(Index::from(&loops[0]), iterations)];
-        // The slab is spread thinly, to keep the demand below what memory delivers, but an outer
-        // loop starts it again rather than have every iteration advance by less than an element.
-        for var in &loops[1..] {
-            let count = known(var).unwrap_or(ASSUMED_ROUNDS).min(self.length / iterations).max(1);
-            counters.push((Index::from(var).modulo(count), count));
-            iterations *= count;
-        }
+        let covered = known.into_iter().fold(unknown * line, i64::saturating_mul);
         // Each hint goes through a part of its own: memory delivers more to several streams.
-        let streams = divide(self.length, iterations * line).min(MOST_STREAMS);
-        let part = divide(self.length, streams);
-        let (position, _) = counters.iter().rev().fold(
-            (self.start.clone(), part),
-            |(at, share), (counter, count)| {
-                let step = divide(share, *count);
-                (at + counter * step, step)
-            },
-        );
+        let streams = ((self.length - 1) / covered + 1).min(MOST_STREAMS);
+        let part = (self.length - 1) / streams + 1;
+        let (mut position, mut share) = (self.start.clone(), Index::from(part));
+        for (var, count) in loops.iter().zip(&counts).rev() {
+            share = share.ceil_div(count);
+            position = position + &share * Index::from(var);
+        }
         let hint = |stream: i64| {
             let mut at = vec![Index::ZERO; source.rank() - 1];
             at.push(&position + stream * part);
