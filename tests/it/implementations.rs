@@ -113,6 +113,35 @@ fn direct_convolutions() {
 }
 
 #[test]
+fn convolutions_of_bytes() {
+    for (left, right) in [("uint8", "int8"), ("int8", "int8"), ("int8", "uint8")] {
+        for (weight, groups) in [("(37, 10, 3, 3)", 1), ("(18, 5, 3, 2)", 2)] {
+            let parameters =
+                format!("%x: Tensor[(2, 10, n, n), {left}], %w: Tensor[{weight}, {right}]");
+            let body =
+                format!("qnn.conv2d(%x, %w, 17, 0, 1f, 1f, padding=[1, 2], groups={groups})");
+            check("kernel.conv", &parameters, &body, SIDES);
+            check("kernel.conv", &parameters, &body.replace("17", "0"), SIDES);
+        }
+    }
+}
+
+#[test]
+fn many_zero_points_of_0_leave_the_weight_in_bytes() {
+    let zeros = vec!["0"; 200].join(", ");
+    let parameters = "%x: Tensor[(1, 4, 5, 5), uint8], %w: Tensor[(200, 4, 3, 3), int8]";
+    let model = with_weights(parameters, &format!("qnn.conv2d(%x, %w, 9, [{zeros}], 1f, 1f)"));
+    let optimized = model.show(Stage::Optimized, &Options::new()).unwrap();
+    assert!(!optimized.contains("int16"), "{optimized}");
+}
+
+#[test]
+fn a_convolution_too_deep_for_the_cache() {
+    let parameters = "%x: Tensor[(1, 700, n, 13), float32], %w: Tensor[(64, 700, 3, 3), float32]";
+    check("kernel.conv", parameters, "nn.conv2d(%x, %w, strides=[2, 2], padding=[1, 1])", &[1, 9]);
+}
+
+#[test]
 fn convolutions_of_narrow_images() {
     for shape in ["(1, 12, n, 1)", "(9, 12, 2, 2)"] {
         let parameters =

@@ -303,7 +303,13 @@ impl<'f> Value<'f> {
 
     /// Whether every element is known to be zero.
     pub fn is_zero(self) -> bool {
-        self.to_array().is_some_and(|array| array.bytes().iter().all(|&byte| byte == 0))
+        let source = self.formula.with_builder(|b| {
+            let viewed = |&id: &NodeId| {
+                b.graph()[id].as_call().filter(|(op, _)| op.is_view()).map(|(_, source)| source[0])
+            };
+            b.value(std::iter::successors(Some(self.id), viewed).last()?)
+        });
+        source.is_some_and(|array| array.bytes().iter().all(|&byte| byte == 0))
     }
 
     /// A single integer as a dimension: a new symbol, unless its value is known.

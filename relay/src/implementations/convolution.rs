@@ -56,12 +56,9 @@ pub(crate) fn convolution(
     let (target, dtype, rank) =
         (selection.planner(), op.out_dtype.unwrap_or(x.dtype), geometry.data_shape.len());
     let Some(terms) = Terms::of([x.dtype, weight.dtype], dtype, &target) else { return Ok(None) };
-    // Padding must be zeros, which it would not be for bytes whose sign was changed.
-    let terms = if terms == Terms::Bytes && [x.dtype, weight.dtype] != [DType::U8, DType::I8] {
-        Terms::Pairs
-    } else {
-        terms
-    };
+    // A weight of the other sign would need the sum of every window as a correction.
+    let terms =
+        if terms == Terms::Bytes && weight.dtype != DType::I8 { Terms::Pairs } else { terms };
     let places = geometry
         .windows
         .iter()

@@ -6,7 +6,7 @@ use te::{Reducer, ScheduleError, Target};
 
 use super::convolution::Shapes;
 use super::panels::{self, Tiling};
-use super::words::Terms;
+use super::words::{Terms, with_other_sign};
 use crate::ops::Window;
 use crate::ops::prelude::*;
 use crate::passes::Planner;
@@ -27,6 +27,12 @@ pub(super) fn apply<'f>(
     // A copy with its borders costs little beside the product, which then needs no masks.
     let x =
         shapes.padded(if terms == Terms::Pairs { x.cast(DType::I16) } else { x }, channels_first);
+    // Signed bytes are made 128 more, borders and all, and each sum then loses what that added.
+    let is_shifted = terms == Terms::Bytes && x.dtype() == DType::I8;
+    let excess = is_shifted.then(|| {
+        weight.cast(DType::I32).sum(&(1..weight.rank()).collect::<Vec<_>>()).flatten() * 128.0
+    });
+    let x = if is_shifted { with_other_sign(x) } else { x };
     let group_axis = if channels_first { 1 } else { rank + 1 };
     let x = terms.words(
         x.split_axis(group_axis, &[shapes.groups.into(), shapes.inputs.clone()]),
@@ -59,7 +65,8 @@ pub(super) fn apply<'f>(
         tile_rows: tile.rows,
         terms,
     };
-    x.apply_with(op, &[panels::pack(weight, tile.columns, 1)]).merge_axes(rank + 1, 2)
+    let sums = x.apply_with(op, &[panels::pack(weight, tile.columns, 1)]).merge_axes(rank + 1, 2);
+    excess.map_or(sums, |excess| sums - excess)
 }
 
 attributes! {

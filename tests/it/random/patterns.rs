@@ -343,6 +343,12 @@ fn dequantized_contraction(g: &mut Generator) -> Option<Value> {
     axis ^= usize::from(g.chance(0.1));
     let weight = g.weight(right, &shape);
     let (scale, zero) = (g.number(F32, 0.02), g.pick(&[0.0, 3.0, 127.0, 128.0, 300.0]));
+    if g.chance(0.3) {
+        let zero = if g.chance(0.3) { g.input(left, &[]) } else { g.number(I16, zero) };
+        let [x, zero] = [x, zero].map(|value| call!(g, Exact, r#"cast({value}, dtype="int16")"#));
+        let (x, (name, attributes)) = (call!(g, Exact, "subtract({x}, {zero})"), text);
+        return Some(call!(g, Exact, r#"{name}({x}, {weight}, {attributes}, out_dtype="int32")"#));
+    }
     let x = call!(g, Exact, "qnn.dequantize({x}, {scale}, {})", g.number(I32, zero));
     let weight = call!(
         g,

@@ -78,6 +78,8 @@ const CASES: &[(&str, &str, &str)] = &[
     ("attention", "nn.batch_matmul(nn.softmax(nn.batch_matmul(%t * 0.5f, %u) / 3f + %v), %t)", "nn.batch_matmul(nn.softmax(nn.batch_matmul(%t, %u), axis=1), %t)"),
     ("attention", "%0 = nn.softmax(where(%keep, -inff, nn.batch_matmul(%t, %t, transpose_b=True))); nn.batch_matmul(where(isnan(%0), 0f, %0), %t)", "nn.batch_matmul(nn.softmax((nn.batch_matmul(%t, %u) + %v) * %v), %t)"),
     ("integer-contraction", "nn.conv2d(qnn.dequantize(%bytes, 0.01f, 120), qnn.dequantize(%const_bytes, [0.01f, 0.02f, 0.005f], 3, axis=0), padding=[1, 2])", "nn.conv2d(qnn.dequantize(%bytes, [0.1f, 0.2f], 120, axis=1), qnn.dequantize(%const_bytes, 0.01f, 0), padding=[1, 1])"),
+    ("zero-point-moves-out", "qnn.conv2d(%bytes, %const_bytes, 120, 0, 1f, 1f, padding=[1, 2])", "qnn.conv2d(%bytes, %const_bytes, 300, 0, 1f, 1f, padding=[1, 2])"),
+    ("zero-point-moves-out", r#"nn.conv2d(cast(%bytes, dtype="int16") - cast(max(%bytes), dtype="int16"), %const_bytes, padding=[2, 2], out_dtype="int32")"#, r#"nn.conv2d(cast(%bytes, dtype="int16") - cast(max(%const_bytes), dtype="int16"), %const_bytes, padding=[2, 2], out_dtype="int32")"#),
 ];
 
 #[test]

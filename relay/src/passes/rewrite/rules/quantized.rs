@@ -1,4 +1,4 @@
-//! A product or a convolution of dequantised operands, done on the integers instead.
+//! A product or a convolution of quantised operands, done on the bytes themselves.
 
 use tenon_te::DType;
 
@@ -10,67 +10,90 @@ use crate::ops::BinaryKind::{Multiply, Subtract};
 use crate::ops::{Cast, Convolution, Matmul, Pad, Reduce, ReduceKind};
 
 pub fn rules() -> Vec<Rule> {
-    vec![Rule::rounding("integer-contraction", integer_contraction)]
+    vec![
+        Rule::rounding("integer-contraction", integer_contraction),
+        Rule::exact("zero-point-moves-out", zero_point_moves_out),
+    ]
 }
 
 /// Sums of this many products of bytes cannot overflow 32 bits.
 const MOST_TERMS: i64 = 1 << 15;
 
-/// `(bytes - zero) * scale`
-struct Dequantized<'g> {
+/// `bytes - zero`
+#[derive(Clone, Copy)]
+struct Centred<'g> {
     bytes: Class<'g>,
-    /// Absent if it is 0.
+    /// Absent if it is 0. Its values fit in the type of the bytes.
     zero: Option<Class<'g>>,
-    scale: Class<'g>,
 }
 
-fn dequantized(x: Class) -> Option<Dequantized> {
-    fn bytes_of(x: Class) -> Option<Class> {
-        x.of::<Cast>()
-            .map(|(_, source)| source[0])
-            .find(|source| matches!(source.dtype(), DType::U8 | DType::I8))
-    }
+/// The bytes that `x` is a cast of.
+fn bytes_of(x: Class) -> Option<Class> {
+    x.of::<Cast>()
+        .map(|(_, source)| source[0])
+        .find(|source| matches!(source.dtype(), DType::U8 | DType::I8))
+}
+
+fn centred(x: Class) -> Option<Centred> {
+    let is_wide = matches!(x.dtype(), DType::I16 | DType::I32);
+    x.binary(Subtract).filter(|_| is_wide).find_map(|[wide, zero]| {
+        let bytes = bytes_of(wide).filter(|bytes| bytes.shape() == x.shape())?;
+        let fits = bytes_of(zero).is_some_and(|narrow| narrow.dtype() == bytes.dtype())
+            || (zero.elements()?.scalars())
+                .all(|value| value.cast(bytes.dtype()).cast(x.dtype()) == value);
+        fits.then(|| Centred { bytes, zero: Some(zero).filter(|zero| zero.number() != Some(0.0)) })
+    })
+}
+
+/// The steps and the constant scale that `x` is the product of.
+fn dequantized(x: Class<'_>) -> Option<(Centred<'_>, Class<'_>)> {
     x.binary(Multiply)
         .filter(|[steps, scale]| steps.shape() == x.shape() && scale.is_constant())
         .find_map(|[steps, scale]| {
-            let centred = || {
-                let differences = steps
-                    .of::<Cast>()
-                    .filter(|(_, source)| source[0].dtype() == DType::I32)
-                    .flat_map(|(_, source)| source[0].binary(Subtract));
-                differences.into_iter().find_map(|[wide, zero]| {
-                    let bytes = bytes_of(wide).filter(|bytes| bytes.shape() == x.shape())?;
-                    let fits = zero
-                        .elements()?
-                        .scalars()
-                        .all(|value| value.cast(bytes.dtype()).cast(DType::I32) == value);
-                    fits.then_some((bytes, Some(zero).filter(|zero| zero.number() != Some(0.0))))
-                })
-            };
-            let (bytes, zero) = bytes_of(steps).map(|bytes| (bytes, None)).or_else(centred)?;
-            Some(Dequantized { bytes, zero, scale })
+            let plain = bytes_of(steps).map(|bytes| Centred { bytes, zero: None });
+            let shifted = || steps.of::<Cast>().find_map(|(_, source)| centred(source[0]));
+            Some((plain.or_else(shifted)?, scale))
         })
+}
+
+fn is_single(parameter: Class) -> bool {
+    parameter.ty().size() == Dim::ONE
 }
 
 fn integer_contraction(call: &Call) -> Option<Term> {
     let (channel, row) = channel_axes(call).filter(|_| call.result.dtype() == DType::F32)?;
-    let (x, weight) = (dequantized(call.operands[0])?, dequantized(call.operands[1])?);
+    let (x, x_scale) = dequantized(call.operands[0])?;
+    let (weight, weight_scale) = dequantized(call.operands[1])?;
     let (rank, weight_rank) = (call.result.rank(), weight.bytes.rank());
     let terms = weight.bytes.ty().without_axes(&[row]).size().as_const()?;
-    let is_single = |parameter: Class| parameter.ty().size() == Dim::ONE;
-    if !is_single(x.scale)
-        || !x.zero.is_none_or(is_single)
-        || terms > MOST_TERMS
-        || (call.op.is::<Matmul>() && weight_rank != 2)
-    {
+    if !is_single(x_scale) || terms > MOST_TERMS || (call.op.is::<Matmul>() && weight_rank != 2) {
         return None;
     }
     let scale = Term::binary(
         Multiply,
-        Term::from(x.scale).reshape(&[]),
-        along(weight.scale, (row, weight_rank), (channel, rank))?,
+        Term::from(x_scale).reshape(&[]),
+        along(weight_scale, (row, weight_rank), (channel, rank))?,
     );
+    let weight = match weight.zero {
+        Some(zero) => Term::binary(
+            Subtract,
+            Term::from(weight.bytes).cast(DType::I16),
+            Term::from(zero).cast(DType::I16),
+        ),
+        None => weight.bytes.into(),
+    };
+    Some(Term::binary(Multiply, on_bytes(call, x, weight)?.cast(DType::F32), scale))
+}
 
+fn zero_point_moves_out(call: &Call) -> Option<Term> {
+    call.of::<Convolution>().filter(|_| call.result.dtype() == DType::I32)?;
+    on_bytes(call, centred(call.operands[0])?, call.operands[1].into())
+}
+
+/// The `int32` result of `call` on `x` and `weight`: that of the bytes, less the zero point's share.
+fn on_bytes(call: &Call, x: Centred, weight: Term) -> Option<Term> {
+    let (channel, row) = channel_axes(call).filter(|_| x.zero.is_none_or(is_single))?;
+    let weight_shape = call.operands[1].shape();
     let (mut data, zero) = (Term::from(x.bytes), x.zero.map(|zero| Term::from(zero).reshape(&[])));
     let op = match call.of::<Convolution>() {
         None => {
@@ -83,7 +106,7 @@ fn integer_contraction(call: &Call) -> Option<Term> {
                 zero.clone().filter(|_| padding.iter().any(|width| *width != Dim::ZERO))
             {
                 let spatial = convolution
-                    .geometry(x.bytes.shape(), weight.bytes.shape())
+                    .geometry(x.bytes.shape(), weight_shape)
                     .ok()?
                     .data
                     .spatial_positions()
@@ -98,24 +121,15 @@ fn integer_contraction(call: &Call) -> Option<Term> {
             Convolution { padding, out_dtype: Some(DType::I32), ..convolution.clone() }.into()
         }
     };
-    let centred = match weight.zero {
-        Some(zero) => Term::binary(
-            Subtract,
-            Term::from(weight.bytes).cast(DType::I16),
-            Term::from(zero).cast(DType::I16),
-        ),
-        None => weight.bytes.into(),
-    };
-    let mut sum = Term::call(op, [data, centred.clone()]);
-    if let Some(zero) = zero {
-        let others: Vec<usize> = (0..weight_rank).filter(|&axis| axis != row).collect();
-        let mut shape = vec![Dim::ONE; rank];
-        shape[channel] = weight.bytes.shape()[row].clone();
-        let totals = Term::call(
-            Reduce { axis: Axes::of(&others), ..Reduce::new(ReduceKind::Sum) },
-            [centred.cast(DType::I32)],
-        );
-        sum = Term::binary(Subtract, sum, Term::binary(Multiply, totals.reshape(&shape), zero));
-    }
-    Some(Term::binary(Multiply, sum.cast(DType::F32), scale))
+    let sum = Term::call(op, [data, weight.clone()]);
+    let Some(zero) = zero else { return Some(sum) };
+    let others: Vec<usize> = (0..weight_shape.len()).filter(|&axis| axis != row).collect();
+    let mut shape = vec![Dim::ONE; call.result.rank()];
+    shape[channel] = weight_shape[row].clone();
+    let totals = Term::call(
+        Reduce { axis: Axes::of(&others), ..Reduce::new(ReduceKind::Sum) },
+        [weight.cast(DType::I32)],
+    );
+    let share = Term::binary(Multiply, totals.reshape(&shape), zero.cast(DType::I32));
+    Some(Term::binary(Subtract, sum, share))
 }
