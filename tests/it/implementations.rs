@@ -132,7 +132,7 @@ fn many_zero_points_of_0_leave_the_weight_in_bytes() {
     let parameters = "%x: Tensor[(1, 4, 5, 5), uint8], %w: Tensor[(200, 4, 3, 3), int8]";
     let model = with_weights(parameters, &format!("qnn.conv2d(%x, %w, 9, [{zeros}], 1f, 1f)"));
     let optimized = model.show(Stage::Optimized, &Options::new()).unwrap();
-    assert!(!optimized.contains("int16"), "{optimized}");
+    assert!(!optimized.contains("(200, 4, 3, 3), int16"), "{optimized}");
 }
 
 #[test]

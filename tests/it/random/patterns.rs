@@ -1,6 +1,6 @@
 //! What the rewrite rules and fusion look for, and near misses of it.
 
-use tenon::DType::{self, F32, I8, I32, U8};
+use tenon::DType::{self, F32, I8, I16, I32, U8};
 
 use super::draw::{Generator, call};
 use super::operators::{self, chain, elementwise, quantization};
@@ -345,7 +345,8 @@ fn dequantized_contraction(g: &mut Generator) -> Option<Value> {
     let (scale, zero) = (g.number(F32, 0.02), g.pick(&[0.0, 3.0, 127.0, 128.0, 300.0]));
     if g.chance(0.3) {
         let zero = if g.chance(0.3) { g.input(left, &[]) } else { g.number(I16, zero) };
-        let [x, zero] = [x, zero].map(|value| call!(g, Exact, r#"cast({value}, dtype="int16")"#));
+        let x = call!(g, Exact, r#"cast({x}, dtype="int16")"#);
+        let zero = call!(g, Exact, r#"cast({zero}, dtype="int16")"#);
         let (x, (name, attributes)) = (call!(g, Exact, "subtract({x}, {zero})"), text);
         return Some(call!(g, Exact, r#"{name}({x}, {weight}, {attributes}, out_dtype="int32")"#));
     }

@@ -54,3 +54,19 @@ fn an_index_out_of_range_is_an_error_at_every_level() {
         }
     }
 }
+
+#[test]
+fn an_adaptive_pool_of_a_named_axis_that_is_empty_reduces_nothing() {
+    for (kind, of_nothing) in [("max", f32::NEG_INFINITY), ("avg", f32::NAN)] {
+        let pool = format!("nn.adaptive_{kind}_pool1d(%x, output_size=2)");
+        let model = Model::parse(&format!("fn (%x: Tensor[(1, 1, n), float32]) {{ {pool} }}"));
+        let (model, empty) =
+            (model.unwrap(), [Array::from_vec(&[1, 1, 0], Vec::<f32>::new()).unwrap()]);
+        let expected = [Array::from_vec(&[1, 1, 2], vec![of_nothing; 2]).unwrap()];
+        for (flags, options) in every_way() {
+            let found = model.compile(&options).unwrap().run(&empty).unwrap();
+            compare(&found, &expected, Tolerance::Rounding)
+                .unwrap_or_else(|fault| panic!("{pool} with {flags}: {fault}"));
+        }
+    }
+}

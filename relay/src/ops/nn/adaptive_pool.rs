@@ -87,8 +87,8 @@ fn pool_axis(x: Value<'_>, axis: usize, count: Dim, kind: ReduceKind) -> Value<'
     }
     // Every cell is read as wide as the widest, by repeating its last element.
     let cell = formula.iota(&count).unsqueeze(1);
-    let (start, last) = (cell * &extent / &count, ((cell + 1) * &extent - 1) / &count);
-    let positions = start + formula.iota(&(extent.ceil_div(&count) + 1));
+    let (start, last) = (cell * &extent / &count, ((cell + 1) * &extent + &count - 1) / &count - 1);
+    let positions = start + formula.iota(&(extent.ceil_div(&count) + 1).minimum(&extent));
     let elements = x.take(positions.minimum(last), axis);
     if kind == ReduceKind::Max {
         return elements.reduce(kind, &[axis + 1], false);
