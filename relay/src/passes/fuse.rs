@@ -212,7 +212,7 @@ impl Candidate<'_> {
             Fusion::Opaque => false,
             Fusion::Reduction | Fusion::Contraction => open_epilogue,
             _ if group.members.len() >= MOST_MEMBERS => false,
-            _ if read.looked_up && !self.keeps_lookups() => false,
+            _ if read.looked_up && !self.keeps_rows() => false,
             // It is better off in its own anchor's registers.
             _ if self.follows_anchor && !open_epilogue && !self.op.is_view() => false,
             Fusion::Elementwise if !self.is_view => {
@@ -278,13 +278,9 @@ impl Candidate<'_> {
         })
     }
 
-    /// Whether rows can be looked up through it. One that ignores a coordinate, as a broadcast
-    /// does, would lose that coordinate's check.
-    fn keeps_lookups(&self) -> bool {
-        self.is_view
-            && !self.op.is_view()
-            && !self.op.is::<BroadcastTo>()
-            && !turns_rows(self.graph, self.id)
+    /// Whether whole rows can be looked up through it.
+    fn keeps_rows(&self) -> bool {
+        self.is_view && !self.op.is_view() && !turns_rows(self.graph, self.id)
     }
 }
 

@@ -7,7 +7,10 @@ use rustc_hash::FxHashMap;
 use super::loops::check_factor;
 use super::{Schedule, Stage, Work};
 use crate::tensor::new_axes;
-use crate::{Compute, DType, Expr, ExprKind, Index, LoopKind, Rewriter, Tensor, Var, placeholder};
+use crate::{
+    Atom, CompareOp, Compute, DType, Expr, ExprKind, Index, LoopKind, Rewriter, Tensor, Var,
+    placeholder,
+};
 
 impl Stage {
     fn definition(&self) -> Compute {
@@ -40,6 +43,24 @@ impl Stage {
     }
 }
 
+/// `element`, made to evaluate a `coordinate` whose lookups it ignores, as a broadcast or an axis of
+/// extent 1 does. They must still fail when they are out of range.
+fn with_check_of(element: Expr, coordinate: &Index) -> Expr {
+    let mut ignored = Vec::new();
+    coordinate.visit_atoms(&mut |atom| {
+        ignored.extend(matches!(atom, Atom::Lookup(_)).then(|| atom.clone()))
+    });
+    element.visit(&mut |part| {
+        for index in part.indices() {
+            index.visit_atoms(&mut |atom| ignored.retain(|lookup| lookup != atom));
+        }
+    });
+    ignored.into_iter().fold(element, |element, lookup| {
+        let never = Expr::index(Index::from(lookup)).compare(CompareOp::Lt, 0);
+        Expr::select(never, element.literal(0.0), element)
+    })
+}
+
 impl Schedule {
     pub(super) fn inline(&mut self, position: usize) -> Result<(), String> {
         let (buffer, compute) =
@@ -53,7 +74,8 @@ impl Schedule {
         self.stages.remove(position);
         let element = |at: &[Index]| {
             let values = compute.axes.iter().cloned().zip(at.iter().cloned());
-            Rewriter::substituting(values).expr(&compute.body).cast(buffer.dtype())
+            let element = Rewriter::substituting(values).expr(&compute.body).cast(buffer.dtype());
+            at.iter().filter(|coordinate| coordinate.reads_data()).fold(element, with_check_of)
         };
         for reader in self.stages[position..].iter_mut().filter(|stage| stage.reads_from(&buffer)) {
             reader.replace_reads(&buffer, &element);

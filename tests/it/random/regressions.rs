@@ -31,6 +31,9 @@ const AGREEING: &[&str] = &[
 const OUT_OF_RANGE: &[&str] = &[
     // A fused operand that ignores a coordinate took the check with it.
     "fn (%x: Tensor[(4), float32], %i: Tensor[(3), int32]) { take(broadcast_to(%x, shape=[2, 4]), %i, axis=0, mode=\"fast\") }",
+    // So did one that reads 0 along an axis of extent 1.
+    "fn (%x: Tensor[(1, 4), int32], %i: Tensor[(2, 3), int32]) { gather_nd(round(%x), %i) }",
+    "fn (%x: Tensor[(4, 1), float32], %i: Tensor[(3), int32]) { take(strided_slice(%x, begin=[0, 0], end=[4, 1], strides=[2, 2]), %i, axis=1, mode=\"fast\") }",
 ];
 
 #[test]

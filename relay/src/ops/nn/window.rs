@@ -46,6 +46,8 @@ impl Window {
         );
         let numbers = |dims: &[Dim]| dims.iter().filter_map(Dim::as_const).collect::<Vec<_>>();
         require!(numbers(sizes).iter().all(in_range(1)), "a window cannot have size {sizes:?}");
+        let cells = numbers(sizes).into_iter().fold(1, i64::saturating_mul);
+        require!(cells <= MAX_ELEMENTS, "the window is past the limit of {MAX_ELEMENTS} elements");
         require!(numbers(&padding).iter().all(in_range(0)), "padding cannot be {padding:?}");
         let window = |axis: usize| Window {
             size: sizes[axis].clone(),
