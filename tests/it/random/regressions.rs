@@ -25,6 +25,8 @@ fn every_way() -> impl Iterator<Item = (String, Options)> {
 const AGREEING: &[&str] = &[
     // Rows of no elements cost nothing, which a schedule divided by.
     "fn (%x: Tensor[(0, 32), float32]) { transpose(%x) }",
+    // Clips were merged as if casting their bounds to `bool` kept them in order.
+    "fn (%x: Tensor[(2), float32]) { clip(clip(%x == 1f, a_min=-2f, a_max=0f), a_min=0f, a_max=inff) }",
 ];
 
 #[rustfmt::skip]

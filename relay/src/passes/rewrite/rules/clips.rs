@@ -1,6 +1,6 @@
 //! `clip`, which `nn.relu` is, and `minimum` and `maximum` with a number.
 
-use tenon_te::{Arithmetic, BinaryOp};
+use tenon_te::{Arithmetic, BinaryOp, DType};
 
 use super::{Call, Rule, Term};
 use crate::ops::{BinaryKind, Clip};
@@ -20,17 +20,19 @@ fn bound_is_clip(call: &Call) -> Option<Term> {
     let (x, clip) = below.or_else(|| {
         call.with_number(BinaryKind::Minimum).map(|(x, a_max)| (x, Clip { a_max, ..OPEN }))
     })?;
-    (is_ordered(&clip) && x.dtype() != tenon_te::DType::Bool).then(|| Term::call(clip, [x]))
+    is_ordered(&clip, x.dtype()).then(|| Term::call(clip, [x]))
 }
 
-/// With a NaN for a bound, or crossed bounds, a clip is not the nearest point of an interval.
-fn is_ordered(clip: &Clip) -> bool {
-    clip.a_min <= clip.a_max && clip.a_min.total_cmp(&clip.a_max).is_le()
+/// With a NaN for a bound, or crossed bounds, a clip is not the nearest point of an interval. Nor
+/// is it for `bool`, to which negative and positive bounds alike are cast as true.
+fn is_ordered(clip: &Clip, dtype: DType) -> bool {
+    dtype != DType::Bool && clip.a_min <= clip.a_max && clip.a_min.total_cmp(&clip.a_max).is_le()
 }
 
 fn clips_merge(call: &Call) -> Option<Term> {
-    let outer = call.of::<Clip>().filter(|clip| is_ordered(clip))?;
-    let (inner, x) = call.operands[0].of::<Clip>().find(|(clip, _)| is_ordered(clip))?;
+    let dtype = call.result.dtype();
+    let outer = call.of::<Clip>().filter(|clip| is_ordered(clip, dtype))?;
+    let (inner, x) = call.operands[0].of::<Clip>().find(|(clip, _)| is_ordered(clip, dtype))?;
     let clipped =
         |bound: f64| bound.binary(BinaryOp::Min, outer.a_max).binary(BinaryOp::Max, outer.a_min);
     Some(Term::call(Clip { a_min: clipped(inner.a_min), a_max: clipped(inner.a_max) }, x))
