@@ -97,6 +97,11 @@ fn what_is_past_a_limit_is_refused_by_name() {
         "past the limit of 32",
     );
     assert_refused("zeros(shape=[9223372036854775807, 4])", "()", "the number of elements");
+    assert_refused(
+        "nn.max_pool2d([[[[1f]]]], pool_size=[2000000, 2000000], padding=[1000000, 1000000])",
+        "()",
+        "the window is past the limit",
+    );
     assert_refused("fn (%n: int64) { arange(0i64, %n, 1i64) }", "4611686018427387904", "limit");
     assert_refused(
         "split(zeros(shape=[0]), indices_or_sections=1000000000)",

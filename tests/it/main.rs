@@ -17,6 +17,7 @@ mod random;
 mod repl;
 mod saved_files;
 mod stages;
+mod stored;
 mod support;
 mod text;
 mod tuning;

@@ -1,0 +1,27 @@
+//! Files that a release wrote, which every later one must read whole. They are never rewritten.
+
+use std::fs;
+use std::path::Path;
+
+use tenon::{Array, Isa, Model, Options, Stage, Tuning, files};
+
+/// `relu(x * weight - 300)` at columns 15, 0 and 2, where `weight[k, j]` is `k / 2 + j` for 32 `k`.
+#[test]
+fn a_layer_that_release_0_1_converted_and_tuned() {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored/0.1");
+    let weights = files::read_weights(stored.join("layer.safetensors")).unwrap();
+    let model = Model::load(stored.join("layer.relay")).unwrap().with_weights(&weights).unwrap();
+
+    let tuning = fs::read_to_string(stored.join("layer.tuning.json")).unwrap();
+    let for_host = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&for_host, tuning.replace("PROCESSOR", &tenon_codegen::host::processor_name()))
+        .unwrap();
+    let options = Options::new().isa(Isa::Portable).tuning(Tuning::load(&for_host).unwrap());
+    assert!(model.show(Stage::Fused, &options).unwrap().contains("tile_rows=2"));
+    assert!(model.show(Stage::Schedule, &options).unwrap().contains("split take i0 455"));
+
+    let ones = Array::from_vec(&[1, 32], vec![1f32; 32]).unwrap();
+    let results = model.compile(&options).unwrap().run(&[ones]).unwrap();
+    let column = |j: f32| (248.0 + 32.0 * j - 300.0).max(0.0);
+    assert_eq!(results[0].elements::<f32>().unwrap()[..], [15.0, 0.0, 2.0].map(column));
+}
