@@ -121,12 +121,21 @@ impl Kernel {
                 });
             }
         }
-        let mut scratch = Layout::REPORT_BYTES;
-        for (buffer, offset) in &self.layout.locals {
-            scratch = scratch.max(product(std::slice::from_ref(offset), 1)? + size(buffer)?);
-        }
-        let tasks =
-            self.tasks.iter().map(|extents| product(extents, 1)).collect::<Result<_, _>>()?;
+        let work = || -> Result<_, LaunchError> {
+            let mut scratch = Layout::REPORT_BYTES;
+            for (buffer, offset) in &self.layout.locals {
+                scratch = scratch.max(product(std::slice::from_ref(offset), 1)? + size(buffer)?);
+            }
+            let tasks = self.tasks.iter().map(|extents| product(extents, 1));
+            Ok((scratch, tasks.collect::<Result<_, _>>()?))
+        };
+        let (scratch, tasks) = match work() {
+            // The coordinates of an empty result may divide by 0. No phase is then run.
+            Err(_) if sizes[self.inputs..][..self.outputs].iter().all(|&size| size == 0) => {
+                (Layout::REPORT_BYTES, Vec::new())
+            }
+            work => work?,
+        };
         // Workers keep a cache line apart, or fetching ahead would take each other's.
         Ok(Launch {
             kernel: self.clone(),

@@ -25,6 +25,8 @@ fn every_way() -> impl Iterator<Item = (String, Options)> {
 const AGREEING: &[&str] = &[
     // Rows of no elements cost nothing, which a schedule divided by.
     "fn (%x: Tensor[(0, 32), float32]) { transpose(%x) }",
+    // The size of a tile divided by the extents of a result that is empty when `n` is 3.
+    "fn (%x: Tensor[(3, 9, 0, 0, 3), float32], %w: Tensor[(9, 9, n, n, n), float32]) { %x + nn.conv3d(%x, %w, padding=1) }",
     // Clips were merged as if casting their bounds to `bool` kept them in order.
     "fn (%x: Tensor[(2), float32]) { clip(clip(%x == 1f, a_min=-2f, a_max=0f), a_min=0f, a_max=inff) }",
 ];
