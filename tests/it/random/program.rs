@@ -144,6 +144,10 @@ impl Program {
                 return None;
             }
         };
+        // A score that overflows to NaN in one order and not in another would be hidden as a 0.
+        if text.contains("zero_for_nan=True") && arrays[..2].iter().any(rounding::has_huge_values) {
+            return None;
+        }
         let run = |arrays: &[Array]| compiled.run(arrays).ok()?.pop();
         let slack = rounding::slack(rounding, &operands, &array, &run).ok()?;
         self.spares_full_level |=

@@ -50,11 +50,18 @@ pub fn has_special_values(array: &Array) -> bool {
     array.dtype().is_float() && array.scalars().any(|x| !(0.0..1e9).contains(&x.to_f64().abs()))
 }
 
+/// Whether a product of its finite elements could overflow.
+pub fn has_huge_values(array: &Array) -> bool {
+    largest(&floats(array)) > 1e15
+}
+
 /// Whether a call may have overflowed, which another grouping of its arithmetic need not.
 pub fn may_overflow(operands: &[Array], result: &Array) -> bool {
-    let root = if result.dtype() == DType::F16 { 1e2 } else { 1e15 };
-    floats(result).iter().any(|value| !value.is_finite())
-        && operands.iter().any(|operand| largest(&floats(operand)) > root)
+    let is_huge = |operand: &Array| match result.dtype() {
+        DType::F16 => largest(&floats(operand)) > 1e2,
+        _ => has_huge_values(operand),
+    };
+    floats(result).iter().any(|value| !value.is_finite()) && operands.iter().any(is_huge)
 }
 
 fn is_same(a: f64, b: f64) -> bool {
