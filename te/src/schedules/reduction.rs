@@ -150,7 +150,7 @@ fn by_tiles(
             &inner(last),
         )?;
         let terms: Index = member.compute.reduce_axes.iter().map(extent).product();
-        if down.is_none() && terms.as_const().is_some_and(|terms| terms <= SMALL_WINDOW) {
+        if down.is_none() && matches!(terms.as_const(), Some(1..=SMALL_WINDOW)) {
             for axis in proper(&member.compute.reduce_axes) {
                 schedule.stage(&member.name).unroll(axis.name())?;
             }

@@ -25,6 +25,8 @@ fn every_way() -> impl Iterator<Item = (String, Options)> {
 const AGREEING: &[&str] = &[
     // Rows of no elements cost nothing, which a schedule divided by.
     "fn (%x: Tensor[(0, 32), float32]) { transpose(%x) }",
+    // A sum of no terms was unrolled as a small window, however long its other axes were.
+    "fn (%x: Tensor[(0, 2000, 40), float32]) { sum(%x, axis=[0, 1]) }",
     // The size of a tile divided by the extents of a result that is empty when `n` is 3.
     "fn (%x: Tensor[(3, 9, 0, 0, 3), float32], %w: Tensor[(9, 9, n, n, n), float32]) { %x + nn.conv3d(%x, %w, padding=1) }",
     // Clips were merged as if casting their bounds to `bool` kept them in order.
