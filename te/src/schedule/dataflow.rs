@@ -101,7 +101,7 @@ impl Schedule {
     }
 
     /// The buffer named `name` that a stage reads.
-    pub(super) fn source(&self, position: usize, name: &str) -> Result<Tensor, String> {
+    fn source(&self, position: usize, name: &str) -> Result<Tensor, String> {
         let stage = &self.stages[position];
         let read = stage
             .reads()
