@@ -5,7 +5,7 @@ use std::fmt;
 
 use rustc_hash::FxHashSet;
 use tenon_relay::ops::Measure;
-use tenon_relay::{NodeId, Value};
+use tenon_relay::{NodeId, Substitution, Value, specialize};
 use tenon_te::Array;
 
 use crate::ImportError;
@@ -60,7 +60,7 @@ impl Importer<'_> {
             let (mut pending, mut seen) = (vec![value.id()], FxHashSet::<NodeId>::default());
             let mut bound = FxHashSet::default();
             while let Some(id) = pending.pop() {
-                if !seen.insert(id) {
+                if !seen.insert(id) || self.given.contains_key(&id) {
                     continue;
                 }
                 let node = &graph[id];
@@ -109,7 +109,11 @@ impl Importer<'_> {
         if !demand.is_empty() {
             return Err(ImportError::Demand(demand).into());
         }
-        let module = self.formula.with_builder(|b| b.clone().finish(&[], value.id()));
+        let parameters: Vec<NodeId> = self.given.keys().copied().collect();
+        let mut module = self.formula.with_builder(|b| b.clone().finish(&parameters, value.id()));
+        if !parameters.is_empty() {
+            module = specialize(&module, &self.given, &Substitution::default()).module;
+        }
         self.host.evaluate(module).map_err(Fault::Here)
     }
 }

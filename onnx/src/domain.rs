@@ -9,16 +9,18 @@ pub(crate) fn domain_of(name: &str) -> &str {
     if name == "ai.onnx" { "" } else { name }
 }
 
-/// The version of a domain: a function's own if it states one, or else the model's.
+/// The version of a domain: a function's own if it states one, or else the model's. Of several in
+/// one list, the standard takes the highest.
 pub(crate) fn opset_of(
     domain: &str,
     own: &[OperatorSetIdProto],
     defaults: &[OperatorSetIdProto],
 ) -> i64 {
-    own.iter()
-        .chain(defaults)
-        .find(|opset| domain_of(&opset.domain) == domain)
-        .map_or(1, |opset| opset.version)
+    let highest = |opsets: &[OperatorSetIdProto]| {
+        let of_domain = opsets.iter().filter(|opset| domain_of(&opset.domain) == domain);
+        of_domain.map(|opset| opset.version).max()
+    };
+    highest(own).or_else(|| highest(defaults)).unwrap_or(1)
 }
 
 /// A model's own operators.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use tenon_relay::TypeError;
+use tenon_relay::{TensorType, TypeError};
 
 use crate::{Demand, TensorError};
 
@@ -23,6 +23,8 @@ pub enum ImportError {
     Node { node: String, operator: String, cause: String },
     #[error("the graph is invalid: {0}")]
     Graph(String),
+    #[error("input {name:?} must be {expected}, but is {found}")]
+    Replacement { name: String, expected: TensorType, found: TensorType },
     /// Not a fault in the model: the import can be repeated once these are known.
     #[error("{0}")]
     Demand(Demand),

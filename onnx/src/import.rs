@@ -17,6 +17,8 @@ pub(crate) struct Importer<'a> {
     pub model: &'a Model,
     /// One for each of the model's inputs.
     pub parameters: Vec<NodeId>,
+    /// The parameters whose values are given.
+    pub given: FxHashMap<NodeId, Array>,
     pub functions: Functions<'a>,
     /// Large tensors by their length and a sample of their bytes.
     weights: RefCell<FxHashMap<Vec<u8>, Vec<Array>>>,
@@ -84,6 +86,9 @@ pub(crate) fn import(
         host,
         model,
         parameters: parameters.clone(),
+        given: (model.inputs().iter().zip(&parameters))
+            .filter_map(|(input, &id)| Some((id, given.values.get(&input.name)?.clone())))
+            .collect(),
         functions: Functions::of(&model.proto),
         weights: RefCell::default(),
         widened: RefCell::default(),
@@ -91,11 +96,16 @@ pub(crate) fn import(
     };
     let mut scope = Scope::new(&importer, &model.proto.opset_import);
     for (input, &parameter) in model.inputs().iter().zip(&parameters) {
-        let value = given
-            .values
-            .get(&input.name)
-            .map_or(parameter, |value| formula.constant(value.clone()).id());
-        scope.define(&input.name, value);
+        // Floats are still read from their parameters, or their gradients would be lost.
+        let value = importer.given.get(&parameter).filter(|value| !value.dtype().is_float());
+        let constant = value.map(|value| formula.constant(value.clone()).id());
+        scope.define(&input.name, constant.unwrap_or(parameter));
+    }
+    for input in model.defaults() {
+        if let Some(value) = given.values.get(&input.name) {
+            input.admit(value)?;
+            scope.define_weight(&input.name, Ok(value.clone()))?;
+        }
     }
     let tensor = |(item, name): (Item, String)| match item {
         Item::Tensor(id) => Ok(id),

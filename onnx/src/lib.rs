@@ -9,17 +9,20 @@
 
 #![forbid(unsafe_code)]
 
+mod any_text;
 mod convert;
 mod custom;
 mod demand;
 mod domain;
 mod error;
+mod external;
 mod import;
 mod inputs;
 mod model;
 mod node;
 mod order;
 pub mod proto;
+mod prune;
 mod scope;
 mod survey;
 mod tensor;
@@ -29,4 +32,4 @@ pub use demand::Demand;
 pub use error::{ImportError, Unsupported};
 pub use inputs::Input;
 pub use model::{Host, Imported, Model, Specialization};
-pub use tensor::{TensorError, type_code};
+pub use tensor::{TensorError, decode_tensor, type_code};

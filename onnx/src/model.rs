@@ -1,7 +1,8 @@
 //! A decoded file, its interface, and the start of an import.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use prost::Message;
@@ -11,13 +12,13 @@ use tenon_te::{Array, Var};
 
 use crate::inputs::declared_inputs;
 use crate::proto::{GraphProto, ModelProto};
-use crate::{ImportError, Input, import, survey};
+use crate::{ImportError, Input, external, import, prune, survey};
 
 /// What an import needs from the program around it.
 pub trait Host {
-    /// The whole of a file beside the model. `location` is relative and has no `..` in it. An
-    /// error completes the sentence "the file ...".
-    fn external_file(&self, location: &Path) -> Result<Bytes, String>;
+    /// Exactly these bytes of a file beside the model. `location` is relative and has no `..` in it.
+    /// An error completes the sentence "the file ...".
+    fn external_data(&self, location: &Path, range: Range<u64>) -> Result<Bytes, String>;
 
     /// The result of a module whose `@main` takes nothing and gives one tensor.
     fn evaluate(&self, module: Module) -> Result<Array, String>;
@@ -27,12 +28,15 @@ pub trait Host {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Specialization {
-    /// The values of some inputs. They stay parameters of the result, but are not read.
+    /// The values of some inputs. They stay parameters of the result, which must be called with
+    /// these values. One for an input that has a [default](Model::defaults) replaces that initializer.
     pub values: BTreeMap<String, Array>,
     /// The shapes of some inputs.
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// The values of some named dimensions.
     pub dimensions: BTreeMap<String, i64>,
+    /// The named dimensions whose axes need not be equally long.
+    separate: BTreeSet<Dim>,
 }
 
 impl Specialization {
@@ -42,8 +46,34 @@ impl Specialization {
         let given = self.values.get(&input.name).map(Array::shape);
         match given.or(self.shapes.get(&input.name).map(Vec::as_slice)) {
             Some(shape) => Some(shape.iter().map(|&extent| extent.into()).collect()),
-            None => Some(input.shape.as_ref()?.iter().map(|dim| dim.substitute(&value)).collect()),
+            None => {
+                let extent = |(shared, own): (&Dim, &Dim)| {
+                    if self.separate.contains(shared) { own } else { shared }.substitute(&value)
+                };
+                Some(input.shape.as_ref()?.iter().zip(&input.own_symbols).map(extent).collect())
+            }
         }
+    }
+
+    /// Gives a symbol of its own to each axis of a named dimension that has two lengths in these
+    /// shapes, and says whether there was one. Exporters reuse a name for unrelated axes, and other
+    /// runtimes never compare them.
+    pub fn separate_conflicts<'a>(
+        &mut self,
+        shapes: impl IntoIterator<Item = (&'a Input, &'a [usize])>,
+    ) -> bool {
+        let (mut lengths, earlier) = (BTreeMap::new(), self.separate.len());
+        for (input, shape) in shapes {
+            let declared = self.shape_of(input).filter(|declared| declared.len() == shape.len());
+            for (extent, length) in declared.into_iter().flatten().zip(shape) {
+                if extent.as_var().is_some()
+                    && *lengths.entry(extent.clone()).or_insert(length) != length
+                {
+                    self.separate.insert(extent);
+                }
+            }
+        }
+        self.separate.len() > earlier
     }
 }
 
@@ -65,6 +95,7 @@ pub struct Model {
     pub(crate) graph: GraphProto,
     pub(crate) registry: Registry,
     inputs: Vec<Input>,
+    defaults: Vec<Input>,
 }
 
 impl Model {
@@ -76,20 +107,38 @@ impl Model {
                 true => ImportError::Truncated,
                 false => ImportError::NotOnnx(error.to_string()),
             })?;
-        let graph =
+        let mut graph =
             proto.graph.take().ok_or_else(|| ImportError::NotOnnx("it has no graph".into()))?;
         if proto.opset_import.is_empty() && proto.ir_version >= 3 {
             // The opsets are written after the graph.
             return Err(ImportError::NotOnnx("it names no opset, so it may be truncated".into()));
         }
+        prune::model_graph(&mut graph);
+        for function in &mut proto.functions {
+            prune::nodes(&mut function.node, function.output.iter());
+        }
         survey::check(&proto, &graph, registry)?;
-        let inputs = declared_inputs(&graph)?;
-        Ok(Self { proto, graph, registry: registry.clone(), inputs })
+        let [inputs, defaults] = declared_inputs(&graph)?;
+        Ok(Self { proto, graph, registry: registry.clone(), inputs, defaults })
     }
 
-    /// The inputs that a caller must give. Initializers are weights, even if listed as inputs.
+    /// The inputs that a caller must give.
     pub fn inputs(&self) -> &[Input] {
         &self.inputs
+    }
+
+    /// The inputs that have an initializer. Each is a weight, which [`Specialization::values`] may
+    /// replace.
+    pub fn defaults(&self) -> &[Input] {
+        &self.defaults
+    }
+
+    /// Whether two axes of the inputs have one name, so that a run may need
+    /// [`Specialization::separate_conflicts`].
+    pub fn shares_dimensions(&self) -> bool {
+        let extents = self.inputs.iter().flat_map(|input| input.shape.iter().flatten());
+        let mut seen = BTreeSet::new();
+        extents.filter_map(Dim::as_var).any(|symbol| !seen.insert(symbol))
     }
 
     /// The names of the outputs.
@@ -115,6 +164,11 @@ impl Model {
             .chain(opsets)
             .chain(own)
             .collect()
+    }
+
+    /// Everything that an import may ask of [`Host::external_data`].
+    pub fn external_data(&self) -> Vec<(PathBuf, Range<u64>)> {
+        external::all_places(&self.proto, &self.graph)
     }
 
     /// Converts the graph.

@@ -8,7 +8,7 @@ use crate::node::label;
 use crate::proto::NodeProto;
 
 /// The names that a node reads, those that its subgraphs take from outside included.
-fn names_read(node: &NodeProto) -> Vec<&str> {
+pub(crate) fn names_read(node: &NodeProto) -> Vec<&str> {
     let mut names: Vec<&str> = node.input.iter().map(String::as_str).collect();
     for graph in node.attribute.iter().filter_map(|attribute| attribute.g.as_deref()) {
         let results = graph.node.iter().flat_map(|node| &node.output);
@@ -29,6 +29,17 @@ fn names_read(node: &NodeProto) -> Vec<&str> {
     names
 }
 
+/// The positions of the nodes that give each name. In a valid graph there is just one.
+pub(crate) fn producers(nodes: &[NodeProto]) -> FxHashMap<&str, Vec<usize>> {
+    let mut producers = FxHashMap::<_, Vec<_>>::default();
+    for (position, node) in nodes.iter().enumerate() {
+        for name in node.output.iter().filter(|name| !name.is_empty()) {
+            producers.entry(name.as_str()).or_default().push(position);
+        }
+    }
+    producers
+}
+
 /// The nodes, each after those that it reads, and otherwise as the file has them.
 pub(crate) fn sorted(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>, ImportError> {
     #[derive(Clone, Copy, PartialEq)]
@@ -37,15 +48,9 @@ pub(crate) fn sorted(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>, ImportError
         Open,
         Placed,
     }
-    let mut producers = FxHashMap::default();
-    for (position, node) in nodes.iter().enumerate() {
-        for name in node.output.iter().filter(|name| !name.is_empty()) {
-            if producers.insert(name.as_str(), position).is_some() {
-                return Err(ImportError::Graph(format!(
-                    "two nodes give a result the name {name:?}"
-                )));
-            }
-        }
+    let producers = producers(nodes);
+    if let Some((name, _)) = producers.iter().find(|(_, positions)| positions.len() > 1) {
+        return Err(ImportError::Graph(format!("two nodes give a result the name {name:?}")));
     }
     let mut states = vec![State::Waiting; nodes.len()];
     let mut order = Vec::with_capacity(nodes.len());
@@ -71,7 +76,7 @@ pub(crate) fn sorted(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>, ImportError
                 pending.extend(
                     names_read(node)
                         .into_iter()
-                        .filter_map(|name| Some((*producers.get(name)?, false))),
+                        .filter_map(|name| Some((producers.get(name)?[0], false))),
                 );
             }
         }

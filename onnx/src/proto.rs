@@ -9,6 +9,7 @@ use prost::{Message, Oneof};
 
 /// A whole file.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct ModelProto {
     /// The version of the container format.
     #[prost(int64, tag = "1")]
@@ -35,6 +36,7 @@ pub struct ModelProto {
 
 /// An operator domain and its version.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct OperatorSetIdProto {
     /// Empty, or `ai.onnx`, for the standard's own operators.
     #[prost(string, tag = "1")]
@@ -46,6 +48,7 @@ pub struct OperatorSetIdProto {
 
 /// One entry of a dictionary of text.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct StringStringEntryProto {
     /// The key.
     #[prost(string, tag = "1")]
@@ -57,6 +60,7 @@ pub struct StringStringEntryProto {
 
 /// A model's computation, or the body of a control-flow operator.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct GraphProto {
     /// The operator calls.
     #[prost(message, repeated, tag = "1")]
@@ -80,6 +84,7 @@ pub struct GraphProto {
 
 /// An operator defined by other operators.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct FunctionProto {
     /// The `op_type` that calls it.
     #[prost(string, tag = "1")]
@@ -112,6 +117,7 @@ pub struct FunctionProto {
 
 /// One operator call.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct NodeProto {
     /// The names of the operands. An empty name is an absent operand.
     #[prost(string, repeated, tag = "1")]
@@ -138,6 +144,7 @@ pub struct NodeProto {
 
 /// A named attribute. One of the value fields is in use.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct AttributeProto {
     /// The attribute's name.
     #[prost(string, tag = "1")]
@@ -194,6 +201,7 @@ pub mod attribute_type {
 
 /// A tensor with its contents: in `raw_data`, in the typed list for its type, or in another file.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct TensorProto {
     /// The shape.
     #[prost(int64, repeated, tag = "1")]
@@ -246,6 +254,7 @@ pub struct SparseTensorProto {
 
 /// A name with its declared type.
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "crate::any_text")]
 pub struct ValueInfoProto {
     /// The name.
     #[prost(string, tag = "1")]
@@ -292,6 +301,7 @@ pub struct DimensionProto {
 
 /// What is known of a declared extent.
 #[derive(Clone, PartialEq, Oneof)]
+#[prost(prost_path = "crate::any_text")]
 pub enum DimensionValue {
     /// A number.
     #[prost(int64, tag = "1")]

@@ -1,6 +1,6 @@
 //! Walks graphs, subgraphs and function bodies, and hands each node to its converter.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_relay::limits::MAX_NODES;
 use tenon_relay::ops::{Measure, MeasureKind, ReadDimension};
 use tenon_relay::{Dim, NodeId, TensorType, Value};
@@ -9,6 +9,7 @@ use tenon_te::{Array, DType, Var};
 use crate::domain::{domain_of, opset_of};
 use crate::error::Fault;
 use crate::import::Importer;
+use crate::inputs::weight_names;
 use crate::node::{Node, label};
 use crate::proto::{AttributeProto, GraphProto, NodeProto, OperatorSetIdProto};
 use crate::{ImportError, TensorError, convert, custom, order, tensor};
@@ -108,10 +109,16 @@ impl<'a> Scope<'a> {
         inputs: Vec<Item>,
         iteration: Option<Value>,
     ) -> Result<Vec<Item>, Fault> {
-        if graph.input.len() != inputs.len() {
+        // Older files list a subgraph's initializers among its inputs, and nothing gives those.
+        let weights = weight_names(graph);
+        let names = graph.input.iter().map(|input| input.name.as_str());
+        let names: Vec<&str> = names
+            .filter(|name| graph.input.len() == inputs.len() || !weights.contains(name))
+            .collect();
+        if names.len() != inputs.len() {
             return Err(Fault::Here(format!(
                 "its body has {} inputs, but needs {}",
-                graph.input.len(),
+                names.len(),
                 inputs.len()
             )));
         }
@@ -122,14 +129,15 @@ impl<'a> Scope<'a> {
             inner.iteration =
                 Some(outer.map_or(iteration, |outer| outer * (1 << 24) + iteration).id());
         }
-        inner.names.extend(graph.input.iter().map(|input| input.name.as_str()).zip(inputs));
+        inner.names.extend(names.into_iter().zip(inputs));
         Ok(inner.graph(graph)?)
     }
 
-    /// The outputs of a graph whose inputs have been defined.
+    /// The outputs of a graph whose inputs have been defined. An initializer is only a default for one.
     pub fn graph(&mut self, graph: &'a GraphProto) -> Result<Vec<Item>, ImportError> {
         let host = self.importer.host;
-        for dense in &graph.initializer {
+        let given: FxHashSet<&str> = self.names.keys().copied().collect();
+        for dense in graph.initializer.iter().filter(|dense| !given.contains(&*dense.name)) {
             let id = self.define_weight(&dense.name, tensor::decode(dense, host))?;
             if tensor::is_four_bit(dense.data_type.into()) {
                 self.importer.widened.borrow_mut().insert(id);
@@ -137,12 +145,14 @@ impl<'a> Scope<'a> {
         }
         for sparse in &graph.sparse_initializer {
             let name = sparse.values.as_ref().map_or("", |values| &values.name);
-            self.define_weight(name, tensor::decode_sparse(sparse, host))?;
+            if !given.contains(name) {
+                self.define_weight(name, tensor::decode_sparse(sparse, host))?;
+            }
         }
         self.body(&graph.node, graph.output.iter().map(|output| &output.name))
     }
 
-    fn define_weight(
+    pub fn define_weight(
         &mut self,
         name: &'a str,
         value: Result<Array, TensorError>,

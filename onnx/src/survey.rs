@@ -5,6 +5,7 @@ use tenon_relay::Registry;
 
 use crate::convert::{self, NEWEST_OPSET};
 use crate::domain::{Functions, domain_of, opset_of};
+use crate::inputs::weight_names;
 use crate::node::label;
 use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto};
 use crate::tensor::{element_type, is_four_bit, type_name};
@@ -20,8 +21,11 @@ pub(crate) fn check(
     registry: &Registry,
 ) -> Result<(), ImportError> {
     let mut survey = Survey { functions: Functions::of(model), ..Survey::default() };
+    let weights = weight_names(graph);
     for (kind, values) in [("input", &graph.input), ("output", &graph.output)] {
-        for value in values.iter().filter(|value| value.r#type.is_some()) {
+        let is_weight = |name: &str| kind == "input" && weights.contains(name);
+        for value in values.iter().filter(|value| value.r#type.is_some() && !is_weight(&value.name))
+        {
             let place = || format!("{kind} {:?}", value.name);
             match value.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref()) {
                 Some(tensor) => survey.element_type(tensor.elem_type.into(), place),
@@ -109,7 +113,7 @@ impl<'m> Survey<'m> {
             return self.report(format!("operator {operator}"), place);
         };
         let opset = opset_of(domain, opsets, defaults);
-        if opset > NEWEST_OPSET {
+        if domain.is_empty() && opset > NEWEST_OPSET {
             return self
                 .report(format!("opset {opset} (the newest supported is {NEWEST_OPSET})"), place);
         }

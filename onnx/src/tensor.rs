@@ -1,12 +1,11 @@
 //! Turns a `TensorProto` into an [`Array`], wherever and however its elements are stored.
 
-use std::path::{Component, Path};
-
 use bytes::Bytes;
+use prost::Message;
 use tenon_te::{Array, DType};
 
-use crate::Host;
 use crate::proto::{SparseTensorProto, TensorProto};
+use crate::{Host, external};
 
 /// The standard's names for its element types, by code.
 const TYPE_NAMES: [&str; 29] = [
@@ -42,7 +41,6 @@ const TYPE_NAMES: [&str; 29] = [
 ];
 const UINT4: i64 = 21;
 const INT4: i64 = 22;
-const EXTERNAL: i32 = 1;
 
 /// A sparse tensor is made dense, so a few bytes of file could otherwise ask for any amount of memory.
 const LARGEST_SPARSE_BYTES: usize = 1 << 31;
@@ -114,6 +112,9 @@ pub enum TensorError {
     /// The parts of a sparse tensor do not fit together.
     #[error("the sparse tensor {0}")]
     Sparse(&'static str),
+    /// The bytes are not a `TensorProto`.
+    #[error("it is not an ONNX tensor: {0}")]
+    NotTensor(String),
 }
 
 fn shape_and_count(dims: &[i64]) -> Result<(Vec<usize>, usize), TensorError> {
@@ -126,19 +127,38 @@ fn shape_and_count(dims: &[i64]) -> Result<(Vec<usize>, usize), TensorError> {
     checked.ok_or_else(|| TensorError::Shape(dims.to_vec()))
 }
 
+/// The name, which may be empty, and the value of a serialized `TensorProto`: the contents of a `.pb`
+/// file in ONNX's test data.
+pub fn decode_tensor(bytes: Bytes, host: &dyn Host) -> Result<(String, Array), TensorError> {
+    let tensor =
+        TensorProto::decode(bytes).map_err(|fault| TensorError::NotTensor(fault.to_string()))?;
+    if tensor.data_type == 0 {
+        return Err(TensorError::NotTensor("it has no element type".into()));
+    }
+    element_type(tensor.data_type.into())?;
+    let array = decode(&tensor, host)?;
+    Ok((tensor.name, array))
+}
+
+/// The element type that a tensor is decoded to, and how many bytes its contents take in the file.
+pub(crate) fn storage(tensor: &TensorProto) -> Result<(DType, usize), TensorError> {
+    let (_, count) = shape_and_count(&tensor.dims)?;
+    Ok(match i64::from(tensor.data_type) {
+        UINT4 => (DType::U8, count.div_ceil(2)),
+        INT4 => (DType::I8, count.div_ceil(2)),
+        code => element_type(code).map(|dtype| (dtype, count * dtype.size()))?,
+    })
+}
+
 /// The value of `tensor`. Raw and external contents are shared, not copied.
 pub(crate) fn decode(tensor: &TensorProto, host: &dyn Host) -> Result<Array, TensorError> {
-    let code = i64::from(tensor.data_type);
-    let dtype = match code {
-        UINT4 => DType::U8,
-        INT4 => DType::I8,
-        _ => element_type(code)?,
-    };
+    let (code, (dtype, expected)) = (i64::from(tensor.data_type), storage(tensor)?);
     let (shape, count) = shape_and_count(&tensor.dims)?;
-    let expected = if is_four_bit(code) { count.div_ceil(2) } else { count * dtype.size() };
-    let mut data = match &tensor.raw_data {
-        _ if tensor.data_location == EXTERNAL => external(tensor, expected, host)?,
-        Some(raw) if !raw.is_empty() => raw.clone(),
+    let mut data = match (external::place(tensor)?, &tensor.raw_data) {
+        (Some((path, range)), _) => host.external_data(&path, range).map_err(|reason| {
+            TensorError::External { location: path.display().to_string(), reason }
+        })?,
+        (None, Some(raw)) if !raw.is_empty() => raw.clone(),
         _ => typed_list(tensor, dtype).into(),
     };
     if data.len() != expected {
@@ -166,27 +186,6 @@ fn typed_list(tensor: &TensorProto, dtype: DType) -> Vec<u8> {
 fn widen_nibbles(packed: &[u8], signed: bool) -> impl Iterator<Item = u8> {
     let high_nibble = move |byte: u8| if signed { (byte as i8 >> 4) as u8 } else { byte >> 4 };
     packed.iter().flat_map(move |&byte| [high_nibble(byte << 4), high_nibble(byte)])
-}
-
-fn external(tensor: &TensorProto, expected: usize, host: &dyn Host) -> Result<Bytes, TensorError> {
-    let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key);
-    let location = entry("location").map_or("", |entry| &entry.value);
-    let fault = |reason: String| TensorError::External { location: location.to_owned(), reason };
-    let number = |key: &str, default: usize| {
-        let parsed = entry(key).map_or(Ok(default), |entry| entry.value.parse());
-        parsed.map_err(|_| fault(format!("is given an invalid {key}")))
-    };
-    let path = Path::new(location);
-    if !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-        return Err(TensorError::OutsideFolder(location.to_owned()));
-    }
-    let (offset, length) = (number("offset", 0)?, number("length", expected)?);
-    let file = host.external_file(path).map_err(fault)?;
-    let end = offset.saturating_add(length);
-    if end > file.len() {
-        return Err(fault(format!("is truncated: it has {} bytes of {end}", file.len())));
-    }
-    Ok(file.slice(offset..end))
 }
 
 /// The dense value of a sparse tensor.

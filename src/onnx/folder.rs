@@ -1,5 +1,6 @@
 //! What the importer asks of its surroundings: the files beside a model, and the odd constant.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -31,7 +32,7 @@ impl Folder {
     }
 }
 
-impl tenon_onnx::Host for Folder {
+impl Folder {
     fn external_file(&self, location: &Path) -> Result<Bytes, String> {
         if self.real_paths.is_empty() {
             return Err(
@@ -54,6 +55,16 @@ impl tenon_onnx::Host for Folder {
         }
         let bytes = files::map(&path).map_err(|fault| format!("is unusable: {fault}"))?;
         Ok(mapped.entry(location.to_owned()).or_insert(bytes).clone())
+    }
+}
+
+impl tenon_onnx::Host for Folder {
+    fn external_data(&self, location: &Path, range: Range<u64>) -> Result<Bytes, String> {
+        let file = self.external_file(location)?;
+        if range.end > file.len() as u64 {
+            return Err(format!("is truncated: it has {} bytes of {}", file.len(), range.end));
+        }
+        Ok(file.slice(range.start as usize..range.end as usize))
     }
 
     fn evaluate(&self, module: Module) -> Result<Array, String> {

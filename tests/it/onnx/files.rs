@@ -152,7 +152,7 @@ fn everything_unsupported_is_listed_at_once() {
         nodes("a = StringSplit(x); b = Relu(x) slope=2; c = Cast(x) to=16; d = StringSplit(x)");
     body.push(node_with(
         "y = If(x)",
-        [("then_branch", graph("", nodes("e = acme.Blend(x)"), "e"))],
+        [("then_branch", graph("", nodes("e = acme.Blend(a b c d)"), "e"))],
     ));
     let words = [
         "operator StringSplit, in node \"a\" and 1 more",

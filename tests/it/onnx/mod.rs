@@ -5,5 +5,6 @@ mod control;
 mod converters;
 mod damage;
 mod files;
+mod interface;
 mod rows;
 mod shapes;
