@@ -70,7 +70,7 @@ pub use options::{Backend, OptLevel, Options};
 pub use segment::Stage;
 pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
 pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, f16};
-pub use tuning::Tuning;
+pub use tuning::{StaleEntry, Tuning};
 
 /// The Rust in the manual is compiled and run with the examples of these pages.
 #[cfg(doctest)]

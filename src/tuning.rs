@@ -1,13 +1,16 @@
 //! Schedules and implementations that measurements have found, and the file that keeps them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 use tenon_codegen::host;
-use tenon_te::{Isa, Step};
+use tenon_te::Isa;
 
-use crate::files::{self, FileError};
+use crate::files::{self, Draft, FileError};
 
 const FORMAT: &str = "tenon-tuning";
 const VERSION: u64 = 1;
@@ -17,13 +20,28 @@ const VERSION: u64 = 1;
 /// ```no_run
 /// use tenon::{Model, Options, Tuning};
 ///
-/// let options = Options::new().tuning(Tuning::load("model.tuning.json")?);
-/// let compiled = Model::load("model.onnx")?.compile(&options)?;
+/// let tuning = Tuning::load("model.tuning.json")?.on_stale(|entry| eprintln!("{entry}"));
+/// let compiled = Model::load("model.onnx")?.compile(&Options::new().tuning(tuning))?;
 /// # Ok::<(), tenon::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Tuning {
     entries: Vec<Entry>,
+    listener: Option<Arc<Listener>>,
+}
+
+type Listener = dyn Fn(&StaleEntry) + Send + Sync;
+
+/// An entry of a tuning file that does not fit its kernel or call, which has the default instead.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct StaleEntry {
+    /// Its position in the file, counted from 1.
+    pub number: usize,
+    /// Its `kernel` field.
+    pub kernel: String,
+    /// Why it does not fit.
+    pub reason: String,
 }
 
 /// How to compile one kernel or call on one processor.
@@ -39,6 +57,16 @@ pub(crate) struct Entry {
     /// For a kernel, its whole schedule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steps: Option<Vec<String>>,
+    /// `None` once a search has changed it.
+    #[serde(skip)]
+    stored: Option<Arc<Stored>>,
+}
+
+/// An entry's place in the file that it was read from.
+#[derive(Debug)]
+struct Stored {
+    number: usize,
+    was_reported: AtomicBool,
 }
 
 /// What every version of the file starts with.
@@ -77,18 +105,55 @@ impl Tuning {
         if version != VERSION {
             return Err(format!("it has version {version}, and this tenon reads {VERSION}").into());
         }
-        let File { entries, .. } = serde_json::from_str(text)?;
-        for (number, entry) in (1..).zip(&entries) {
-            let steps = entry.steps.as_deref().unwrap_or_default().join("\n");
-            Step::parse_all(&steps).map_err(|fault| format!("entry {number}: {fault}"))?;
+        let File { mut entries, .. } = serde_json::from_str(text)?;
+        for (number, entry) in (1..).zip(&mut entries) {
+            entry.stored = Some(Arc::new(Stored { number, was_reported: false.into() }));
         }
-        Ok(Self { entries })
+        Ok(Self { entries, listener: None })
     }
 
-    /// Replaces the file, whole or not at all.
-    pub(crate) fn save(&self, path: &Path) -> Result<(), FileError> {
-        let file = File { format: FORMAT.into(), version: VERSION, entries: self.entries.clone() };
-        files::write_atomically(path, |out| {
+    /// Calls `listener` once for each entry that compiling finds to be stale. Such an entry is also
+    /// a warning of the `tracing` crate.
+    #[must_use]
+    pub fn on_stale(self, listener: impl Fn(&StaleEntry) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Arc::new(listener)), ..self }
+    }
+
+    /// Reports an entry that does not fit. A search's candidate is an error instead, or the default
+    /// would be measured in its name.
+    pub(crate) fn set_aside(&self, entry: &Entry, reason: String) -> Result<(), String> {
+        let Some(stored) = &entry.stored else { return Err(reason) };
+        if !stored.was_reported.swap(true, Ordering::Relaxed) {
+            let stale = StaleEntry { number: stored.number, kernel: entry.kernel.clone(), reason };
+            tracing::warn!("in the tuning file, {stale}");
+            self.listener.iter().for_each(|listener| listener(&stale));
+        }
+        Ok(())
+    }
+
+    /// Starts a file with no entries, unless there is one.
+    pub(crate) fn create(path: &Path) -> Result<(), FileError> {
+        if path.exists() { Ok(()) } else { Self::default().draft(path)?.commit_if_absent() }
+    }
+
+    /// Puts the entries that a search has changed into the file as it is now, which another search
+    /// may have added to.
+    pub(crate) fn add_changes_to(&self, path: &Path) -> Result<(), FileError> {
+        Self::create(path)?;
+        let _lock = files::lock(path)?;
+        let mut merged = Self::load(path)?;
+        for changed in self.entries.iter().filter(|entry| entry.stored.is_none()) {
+            match merged.entries.iter_mut().find(|entry| entry.key() == changed.key()) {
+                Some(entry) => entry.clone_from(changed),
+                None => merged.entries.push(changed.clone()),
+            }
+        }
+        merged.draft(path)?.commit()
+    }
+
+    fn draft(self, path: &Path) -> Result<Draft, FileError> {
+        let file = File { format: FORMAT.into(), version: VERSION, entries: self.entries };
+        Draft::new(path, |out| {
             serde_json::to_writer_pretty(&mut *out, &file)?;
             writeln!(out)
         })
@@ -115,19 +180,68 @@ impl Tuning {
         Some(&self.entries[self.position(kernel, isa)?])
     }
 
-    /// The entry for this processor, which is added if there is none.
+    /// The entry for this processor, to be changed. It is added if there is none.
     pub(crate) fn entry_mut(&mut self, kernel: &str, isa: Isa) -> &mut Entry {
         let position = self.position(kernel, isa).unwrap_or_else(|| {
             let (processor, isa) = (host::processor_name(), isa.to_string());
             self.entries.push(Entry { processor, isa, kernel: kernel.into(), ..Entry::default() });
             self.entries.len() - 1
         });
+        self.entries[position].stored = None;
         &mut self.entries[position]
     }
 }
 
+impl fmt::Debug for Tuning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Tuning").field("entries", &self.entries).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for StaleEntry {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { number, kernel, reason } = self;
+        write!(f, "entry {number}, for `{kernel}`, is stale and not used: {reason}")
+    }
+}
+
 impl Entry {
+    fn key(&self) -> [&str; 3] {
+        [&self.processor, &self.isa, &self.kernel]
+    }
+
     fn is_for(&self, processor: &str, isa: Isa) -> bool {
         self.processor == processor && self.isa == isa.name()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn searches_that_share_a_file_keep_one_anothers_entries() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = &folder.path().join("t.json");
+        let search = |number: usize| {
+            Tuning::create(path).unwrap();
+            let mut own = Tuning::load(path).unwrap();
+            for round in 0..10 {
+                own.entry_mut(&format!("{number} {round}"), Isa::Portable).steps = Some(Vec::new());
+                own.add_changes_to(path).unwrap();
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|n| _ = scope.spawn(move || search(n))));
+        assert_eq!(Tuning::load(path).unwrap().entries.len(), 40);
+    }
+
+    #[test]
+    fn a_candidate_that_does_not_fit_is_an_error() {
+        let mut tuning = Tuning::default();
+        tuning.entry_mut("(Tensor[(4), float32]) exp(x0)", Isa::Portable).steps =
+            Some(vec!["split exp nowhere 3".into()]);
+        let model = crate::Model::parse("fn (%x: Tensor[(4), float32]) { exp(%x) }").unwrap();
+        let options = crate::Options::new().isa(Isa::Portable).tuning(tuning);
+        assert!(model.compile(&options).unwrap_err().to_string().contains("nowhere"));
     }
 }

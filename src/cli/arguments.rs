@@ -164,7 +164,12 @@ impl Settings {
                 path.display()
             ));
         }
-        Ok(options.tuning(tuning))
+        let name = path.display().to_string();
+        Ok(options.tuning(tuning.on_stale(move |entry| {
+            super::report::note(&super::values::plain(&format!(
+                "in the tuning file {name}, {entry}"
+            )));
+        })))
     }
 }
 

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use same_file::Handle;
 use tempfile::TempPath;
 
 use super::FileError;
@@ -48,6 +49,30 @@ impl Draft {
         let renamed = file.persist(&destination);
         renamed.map_err(|failure| FileError::Write { path: destination, source: failure.error })
     }
+
+    /// As [`commit`](Self::commit), but a file that has appeared there meanwhile stays.
+    pub(crate) fn commit_if_absent(self) -> Result<(), FileError> {
+        let Self { file, destination } = self;
+        match file.persist_noclobber(&destination) {
+            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
+                Err(FileError::Write { path: destination, source: failure.error })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Keeps others who lock the file waiting until the result is dropped.
+pub(crate) fn lock(path: &Path) -> Result<Handle, FileError> {
+    let locked = || loop {
+        let handle = Handle::from_file(File::options().read(true).write(true).open(path)?)?;
+        handle.as_file().lock()?;
+        // The last holder may have put another file in its place.
+        if handle == Handle::from_path(path)? {
+            return Ok(handle);
+        }
+    };
+    locked().map_err(|source| FileError::Write { path: path.to_owned(), source })
 }
 
 /// Replaces the file at `path` with what `fill` writes. If anything fails, the old file stays.

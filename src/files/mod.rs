@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 
 use tenon_te::Array;
 
-pub(crate) use draft::{Draft, write_atomically};
+pub(crate) use draft::{Draft, lock, write_atomically};
 pub(crate) use map::{map, release_pages};
 
 /// A file that could not be read or written.

@@ -156,13 +156,6 @@ impl Executable {
         })
     }
 
-    pub(super) fn constants_read_by(&self, step: usize) -> impl Iterator<Item = &Array> {
-        self.steps[step].inputs.iter().filter_map(|place| match place {
-            Place::Constant(position) => Some(&self.constants[*position]),
-            _ => None,
-        })
-    }
-
     pub(super) fn run(
         &self,
         inputs: &[Array],
@@ -192,17 +185,62 @@ impl Executable {
         observe: Observer,
     ) -> Result<Vec<Array>, Error> {
         for (number, step) in self.steps.iter().enumerate() {
-            let mut outputs: SmallVec<[Slot; 1]> =
-                step.outputs.iter().map(|&slot| std::mem::take(&mut arena.slots[slot])).collect();
-            let done = self.launch(step, arena, inputs, &mut outputs, team);
-            step.outputs.iter().zip(outputs).for_each(|(&slot, output)| arena.slots[slot] = output);
-            done.map_err(|fault| {
-                let (message, operator, origin) =
-                    step.blame(&self.kernels[step.kernel].kernel, &fault);
-                Error::run(message, Some(operator), origin)
-            })?;
+            self.run_step(step, arena, inputs, team)?;
             observe(number)?;
         }
+        self.results(arena, inputs)
+    }
+
+    /// Runs a graph that has no parameters, and lets go of each constant after its last use. So a
+    /// weight and its packed form need not all be in memory at once.
+    pub(super) fn run_once(mut self, team: &mut Team) -> Result<Vec<Array>, Error> {
+        let mut last_uses = FxHashMap::default();
+        let reads = self
+            .steps
+            .iter()
+            .enumerate()
+            .flat_map(|(n, step)| step.inputs.iter().map(move |x| (x, n)));
+        for (place, number) in
+            reads.chain(self.results.iter().map(|(place, _)| (place, usize::MAX)))
+        {
+            if let Place::Constant(position) = *place {
+                last_uses.insert(position, number);
+            }
+        }
+        let mut arena = Arena::default();
+        arena.slots.resize_with(self.slots, Slot::default);
+        arena.launches.resize_with(self.kernels.len(), || None);
+        for (number, step) in self.steps.iter().enumerate() {
+            self.run_step(step, &mut arena, &[], team)?;
+            for place in &step.inputs {
+                let Place::Constant(position) = *place else { continue };
+                crate::files::release_pages(self.constants[position].bytes());
+                if last_uses[&position] == number {
+                    self.constants[position] = Array::scalar(false);
+                }
+            }
+        }
+        self.results(&mut arena, &[])
+    }
+
+    fn run_step(
+        &self,
+        step: &Step,
+        arena: &mut Arena,
+        inputs: &[Array],
+        team: &mut Team,
+    ) -> Result<(), Error> {
+        let mut outputs: SmallVec<[Slot; 1]> =
+            step.outputs.iter().map(|&slot| std::mem::take(&mut arena.slots[slot])).collect();
+        let done = self.launch(step, arena, inputs, &mut outputs, team);
+        step.outputs.iter().zip(outputs).for_each(|(&slot, output)| arena.slots[slot] = output);
+        done.map_err(|fault| {
+            let (message, operator, origin) = step.blame(&self.kernels[step.kernel].kernel, &fault);
+            Error::run(message, Some(operator), origin)
+        })
+    }
+
+    fn results(&self, arena: &mut Arena, inputs: &[Array]) -> Result<Vec<Array>, Error> {
         let mut given: FxHashMap<usize, Bytes> = FxHashMap::default();
         let result = |(place, ty): &(Place, TensorType)| {
             let bytes = match *place {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use tenon_codegen::{CodegenError, host};
 use tenon_relay::passes::{self, Choice, Definition, Explanation, Group, Kernel};
 use tenon_relay::{Dataflow, Origin};
-use tenon_te::{Bindings, Schedule, Target};
+use tenon_te::{Schedule, Target};
 
 use super::executable::{Executable, Fault, Purpose};
 use crate::{Error, OptLevel, Options};
@@ -58,22 +58,22 @@ pub(crate) fn fused(flow: Dataflow, options: &Options) -> Result<Fused, Error> {
 fn selected(flow: &Dataflow, options: &Options) -> Result<(Dataflow, Vec<Choice>), Error> {
     let _span = tracing::info_span!("select").entered();
     let (target, asked) = (target(options)?, RefCell::new(Vec::new()));
-    let tuned =
-        |choice: &Choice| options.tuning.entry(&choice.call, target.isa)?.choices.get(choice.name);
+    let tuned = |choice: &Choice| {
+        let entry = options.tuning.entry(&choice.call, target.isa)?;
+        Some((entry, entry.choices.get(choice.name)?))
+    };
     let chooser = |choice: Choice| {
-        let position = choice.options.iter().position(|option| Some(option) == tuned(&choice));
+        let position = tuned(&choice)
+            .and_then(|(_, wanted)| choice.options.iter().position(|option| option == wanted));
         asked.borrow_mut().push(choice);
         position.unwrap_or(0)
     };
     let flow = passes::select(flow, &target, options.level == OptLevel::Full, &chooser)?;
     let choices = asked.into_inner();
-    for choice @ Choice { name, options, origin, .. } in &choices {
-        if let Some(wanted) = tuned(choice).filter(|wanted| !options.contains(wanted)) {
-            let message = format!(
-                "the tuning file gives this call the {name} {wanted:?}, which is not one of {}",
-                options.join(", ")
-            );
-            return Err(Error::program(message, origin));
+    for choice @ Choice { name, options: offered, origin, .. } in &choices {
+        if let Some((entry, wanted)) = tuned(choice).filter(|(_, own)| !offered.contains(own)) {
+            let reason = format!("its {name} {wanted:?} is not one of {}", offered.join(", "));
+            options.tuning.set_aside(entry, reason).map_err(|why| Error::program(why, origin))?;
         }
     }
     Ok((flow, choices))
@@ -88,14 +88,17 @@ pub(crate) fn schedule(
 ) -> Result<Schedule, Fault> {
     let entry =
         (!options.tuning.is_empty()).then(|| options.tuning.entry(&kernel.signature(), target.isa));
-    let Some(steps) = entry.flatten().and_then(|entry| entry.steps.as_ref()) else {
-        return Ok(definition.schedule(target)?);
-    };
-    let mut schedule = Schedule::new(&definition.computation)?;
-    schedule
-        .apply_text(&steps.join("\n"))
-        .map_err(|fault| format!("in the tuning file, {fault}"))?;
-    Ok(schedule)
+    if let Some(entry) = entry.flatten()
+        && let Some(steps) = &entry.steps
+    {
+        let mut schedule = Schedule::new(&definition.computation)?;
+        // Some steps are found to be illegal only once the extents of the loops are known.
+        match schedule.apply_text(&steps.join("\n")).map(drop).and_then(|()| schedule.lower()) {
+            Ok(_) => return Ok(schedule),
+            Err(fault) => options.tuning.set_aside(entry, fault.to_string())?,
+        }
+    }
+    Ok(definition.schedule(target)?)
 }
 
 fn fold(flow: Dataflow, most_bytes: i64, options: &Options) -> Result<Dataflow, Error> {
@@ -106,12 +109,6 @@ fn fold(flow: Dataflow, most_bytes: i64, options: &Options) -> Result<Dataflow, 
     }
     let executable =
         Executable::new(&constants, &passes::fuse(&constants), options, Purpose::Folding)?;
-    let values =
-        executable.run(&[], &Bindings::new(), &mut options.threads.team(), &mut |finished| {
-            executable
-                .constants_read_by(finished)
-                .for_each(|weight| crate::files::release_pages(weight.bytes()));
-            Ok(())
-        })?;
-    Ok(rest.with_constants(values))
+    drop((flow, constants));
+    Ok(rest.with_constants(executable.run_once(&mut options.threads.team())?))
 }

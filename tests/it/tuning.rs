@@ -4,8 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tenon::{Isa, Options, Tuning};
 
-use crate::support::{Finished, tenon};
+use crate::support::{Finished, parse, tenon};
 
 const PROGRAM: &str = "def @main(%x: Tensor[(4, 6), float32]) { exp(%x) }";
 
@@ -44,13 +45,73 @@ fn stored_steps_are_used_and_change_no_result() {
     assert_eq!(tuned(folder.path(), "run", &run).out, plain.out);
 }
 
+const THREE_KERNELS: &str = "def @main(%x: Tensor[(4, 6), float32], %y: Tensor[(5), float32]) {
+    (exp(%x), log(%y), tanh(%x))
+}";
+
+/// Stores an illegal step for `log`, a legal one for `exp`, and one that is no step for `tanh`.
+fn store_stale_entries(folder: &Path) {
+    fs::write(folder.join("m.relay"), THREE_KERNELS).unwrap();
+    let entries = [
+        ("(Tensor[(5), float32]) log(x0)", "split log nowhere 3"),
+        ("(Tensor[(4, 6), float32]) exp(x0)", "split exp i0 3"),
+        ("(Tensor[(4, 6), float32]) tanh(x0)", "levitate tanh"),
+    ]
+    .map(|(kernel, step)| {
+        let processor = tenon_codegen::host::processor_name();
+        json!({"processor": processor, "isa": "portable", "kernel": kernel, "steps": [step]})
+    });
+    let file = json!({"format": "tenon-tuning", "version": 1, "entries": entries});
+    fs::write(folder.join("t.json"), file.to_string()).unwrap();
+}
+
 #[test]
-fn an_illegal_stored_step_is_named() {
+fn stale_entries_are_named_and_kept_while_the_rest_apply() {
     let folder = folder();
-    store(folder.path(), &tenon_codegen::host::processor_name(), &["split exp nowhere 3"]);
-    let Finished { code, err, .. } = tuned(folder.path(), "show", SHOW);
-    assert_eq!(code, Some(1));
-    assert!(err.contains("tuning file") && err.contains("nowhere"), "{err}");
+    store_stale_entries(folder.path());
+    let Finished { code, out, err } = tuned(folder.path(), "show", SHOW);
+    assert!(code == Some(0) && out.contains("split exp i0 3"), "{out}{err}");
+    let notes: Vec<_> = err.lines().collect();
+    assert_eq!(notes.len(), 2, "{err}");
+    assert!(notes[0].contains("t.json, entry 1") && notes[0].contains("nowhere"), "{err}");
+    assert!(notes[1].contains("entry 3") && notes[1].contains("levitate"), "{err}");
+
+    // With another program, so that no winner takes a stale entry's place.
+    fs::write(folder.path().join("m.relay"), PROGRAM).unwrap();
+    assert_eq!(tuned(folder.path(), "tune", &["--budget", "1", "--isa", "portable"]).code, Some(0));
+    let file = fs::read_to_string(folder.path().join("t.json")).unwrap();
+    assert!(file.contains("nowhere") && file.contains("levitate"), "{file}");
+}
+
+#[test]
+fn the_library_tells_of_each_stale_entry_once() {
+    let (folder, (sender, told)) = (folder(), std::sync::mpsc::channel());
+    store_stale_entries(folder.path());
+    let tuning = Tuning::load(folder.path().join("t.json")).unwrap();
+    let tuning = tuning.on_stale(move |entry| sender.send(entry.number).unwrap());
+    let options = Options::new().isa(Isa::Portable).threads(1).tuning(tuning);
+    for _ in 0..2 {
+        parse(THREE_KERNELS).compile(&options).unwrap();
+    }
+    assert_eq!(told.try_iter().collect::<Vec<_>>(), [1, 3]);
+}
+
+#[test]
+fn a_stale_choice_leaves_the_default_implementation() {
+    let (folder, stored) =
+        (folder(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored/0.1"));
+    let mut file: Value =
+        serde_json::from_slice(&fs::read(stored.join("layer.tuning.json")).unwrap()).unwrap();
+    let entries = file["entries"].as_array_mut().unwrap();
+    entries.retain(|entry| entry.get("choices").is_some());
+    entries[0]["processor"] = tenon_codegen::host::processor_name().into();
+    entries[0]["choices"]["tile"] = "99x99".into();
+    fs::write(folder.path().join("t.json"), file.to_string()).unwrap();
+    fs::copy(stored.join("layer.relay"), folder.path().join("m.relay")).unwrap();
+    let weights = stored.join("layer.safetensors");
+    let flags = ["--isa", "portable", "--params", weights.to_str().unwrap()];
+    let Finished { code, err, .. } = tuned(folder.path(), "verify", &flags);
+    assert!(code == Some(0) && err.contains("entry 1") && err.contains("99x99"), "{err}");
 }
 
 #[test]

@@ -22,9 +22,7 @@ const IDLE_ROUNDS: usize = 20;
 
 pub(super) fn tune(job: &Job, budget: Duration, path: &Path, out: &mut dyn Write) -> Outcome {
     let start = Instant::now();
-    if !path.exists() {
-        Tuning::default().save(path)?;
-    }
+    Tuning::create(path)?;
     let (options, model) = (job.options()?, job.model()?);
     let inputs = job.input_values(&model.inputs(), true)?;
     let interrupted = Cancel::new().flag();
@@ -46,7 +44,7 @@ pub(super) fn tune(job: &Job, budget: Duration, path: &Path, out: &mut dyn Write
             tried => idle = if tried? { 0 } else { idle + 1 },
         }
         if search.winners > winners {
-            search.tuning().save(path)?;
+            search.tuning().add_changes_to(path)?;
         }
         bar.set_position(start.elapsed().as_millis() as u64);
         bar.set_message(summary(&search));
