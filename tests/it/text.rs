@@ -81,6 +81,62 @@ fn old_operators_keep_their_old_meaning() {
 }
 
 #[test]
+fn an_old_form_of_another_operator_does_not_transpose_a_product() {
+    let with_pad =
+        |b: &str| format!("(nn.batch_matmul([[[1f, 0f]]], {b}), nn.pad([7], pad_width=[[1, 0]]))");
+    let square = "[[[1f, 2f], [3f, 4f]]]";
+    assert_refused(&with_pad(square), "()", "ambiguous");
+    assert_gives(
+        &with_pad(&format!("{square}, transpose_b=False")),
+        "()",
+        "([[[1f, 2f]]], [0, 7])",
+    );
+    assert_gives(&format!("v0.0.4 {}", with_pad(square)), "()", "([[[1f, 3f]]], [0, 7])");
+    assert_gives(&with_pad("[[[5f], [6f]]]"), "()", "([[[5f]]], [0, 7])");
+    assert_gives(&with_pad("[[[5f, 6f]]]"), "()", "([[[5f]]], [0, 7])");
+}
+
+#[test]
+fn attributes_may_be_unset_or_boxed_as_tvm_prints_them() {
+    assert_gives("cumsum([1, 2, 3], axis=0, exclusive=None)", "()", "[1, 3, 6]");
+    let boxed = |call: &str| {
+        format!(
+            r#"{call} #[metadata] {{"root": 1, "nodes": [{{"type_key": ""}},
+            {{"type_key": "Map", "keys": ["runtime.BoxInt", "runtime.BoxBool"], "data": [2, 4]}},
+            {{"type_key": "Array", "data": [3]}}, {{"type_key": "runtime.BoxInt", "repr_str": "2"}},
+            {{"type_key": "Array", "data": [5]}}, {{"type_key": "runtime.BoxBool", "repr_str": "true"}}]}}"#
+        )
+    };
+    let split =
+        |cuts: &str| boxed(&format!("split([1, 2, 3, 4, 5, 6], indices_or_sections={cuts})"));
+    assert_gives(&split("meta[runtime.BoxInt][0]"), "()", "([1, 2, 3], [4, 5, 6])");
+    assert_gives(&split("[meta[runtime.BoxInt][0]]"), "()", "([1, 2], [3, 4, 5, 6])");
+    assert_refused(&split("meta[runtime.BoxInt][1]"), "()", "meta[runtime.BoxInt][1]");
+    assert_gives(&boxed("cumsum([1, 2], exclusive=meta[runtime.BoxBool][0])"), "()", "[0, 1]");
+}
+
+#[test]
+fn a_split_may_have_as_many_parts_as_the_limit() {
+    let last_part = |parts: usize, cuts: &str| {
+        let split = format!("split(%x, indices_or_sections={cuts})");
+        tenon::Model::parse(&format!(
+            "fn (%x: Tensor[({parts}), int8]) {{ {split}.{} }}",
+            parts - 1
+        ))
+    };
+    let positions = |parts: usize| format!("{:?}", (1..parts).collect::<Vec<_>>());
+    for cuts in ["65536".to_owned(), positions(65536)] {
+        assert_eq!(
+            last_part(65536, &cuts).unwrap().outputs()[0].ty.to_string(),
+            "Tensor[(1), int8]"
+        );
+    }
+    for cuts in ["65537".to_owned(), positions(65537)] {
+        assert!(last_part(65537, &cuts).unwrap_err().to_string().contains("limit of 65536"));
+    }
+}
+
+#[test]
 fn metadata_holds_constants_and_attributes() {
     // The record of the int32 vector [7, 8], laid out by hand from the format's description.
     let program = r#"scatter(meta[relay.Constant][0], [0], [1], meta[relay.attrs.ScatterAttrs][0])

@@ -26,6 +26,10 @@ pub(super) fn update_attributes(name: &str, attributes: &mut Pairs, hint: Option
             let hinted = hint.and_then(Type::as_tensor).filter(|ty| ty.dtype.is_int());
             attributes.extend(hinted.map(|ty| ("dtype".to_owned(), text(ty.dtype.name()))));
         }
+        // TVM's Python passes nothing where it means `False`.
+        "cumsum" | "cumprod" => {
+            attributes.retain(|(key, value)| key != "exclusive" || *value != AttributeValue::None);
+        }
         "scatter_add" => attributes.push(("reduction".to_owned(), text("add"))),
         "image.resize" => {
             for (_, method) in attributes.iter_mut().filter(|(key, _)| key == "method") {
@@ -45,9 +49,19 @@ pub(super) fn update_attributes(name: &str, attributes: &mut Pairs, hint: Option
     }
 }
 
-/// Whether only a dump from before `nn.batch_matmul` had its transposes can have this call.
-pub(super) fn dates_the_file(name: &str, operand_count: usize) -> bool {
-    name == "image.resize" || (name == "nn.pad" && operand_count == 1)
+/// Describes a call that TVM printed only before `nn.batch_matmul` had its transposes. People
+/// write them too, so they do not date a text.
+pub(super) fn old_form(name: &str, operand_count: usize) -> Option<&'static str> {
+    match (name, operand_count) {
+        ("image.resize", _) => Some("`image.resize`"),
+        ("nn.pad", 1) => Some("`nn.pad` with one operand"),
+        _ => None,
+    }
+}
+
+/// Whether leaving an attribute out meant something else in old dumps than its default of today.
+pub(super) fn default_has_changed(name: &str, key: &str) -> bool {
+    (name, key) == ("nn.batch_matmul", "transpose_b")
 }
 
 /// The attributes that the call had in old dumps, if it does not say and they differ from today's.

@@ -108,7 +108,9 @@ impl Metadata {
         let (_, references) = known.ok_or("tenon does not know how these attributes are stored")?;
         let field = |(name, text): (&String, &String)| {
             let value = match references.contains(&name.as_str()) {
-                true => text.parse().ok().and_then(|index| self.value(index, true)),
+                true => {
+                    text.parse().ok().and_then(|at: usize| self.value(self.nodes.get(at)?, true))
+                }
                 false => Some(plain_value(text)),
             };
             Ok((name.clone(), value.ok_or_else(|| format!("its field `{name}` is malformed"))?))
@@ -116,16 +118,23 @@ impl Metadata {
         entry.attrs.iter().map(field).collect::<Result<_, String>>().map(Some)
     }
 
-    fn value(&self, index: usize, may_be_list: bool) -> Option<AttributeValue> {
-        let object = self.nodes.get(index)?;
+    /// `meta[key][number]` as the value of one attribute, if the section has it and it can be one.
+    pub(super) fn attribute(&self, key: &str, number: usize) -> Option<AttributeValue> {
+        self.value(self.entry(key, number)?, true)
+    }
+
+    fn value(&self, object: &Object, may_be_list: bool) -> Option<AttributeValue> {
         match object.type_key.as_str() {
             "" => Some(AttributeValue::None),
             "IntImm" | "FloatImm" => Some(plain_value(object.attrs.get("value")?)),
+            "runtime.BoxInt" => object.repr_str.parse().ok().map(AttributeValue::Int),
+            "runtime.BoxFloat" => object.repr_str.parse().ok().map(AttributeValue::Float),
+            "runtime.BoxBool" => object.repr_str.parse().ok().map(AttributeValue::Bool),
             "runtime.String" => Some(AttributeValue::Text(object.repr_str.clone())),
             "Array" if may_be_list => object
                 .data
                 .iter()
-                .map(|&item| self.value(item, false))
+                .map(|&item| self.value(self.nodes.get(item)?, false))
                 .collect::<Option<_>>()
                 .map(AttributeValue::List),
             _ => None,

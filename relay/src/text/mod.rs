@@ -10,13 +10,15 @@ mod names;
 mod parser;
 mod print;
 
+use std::cmp::Ordering;
+
 pub use items::{ItemKind, expects_more, items};
 pub use literal::{abridged, literal};
 pub(crate) use names::{is_dimension_name, quote};
 pub use print::{call_text, with_metadata};
 
 use crate::infer::infer;
-use crate::{Error, Module, Registry, Type};
+use crate::{Error, Module, Registry, Type, TypeError};
 
 /// The version in the header.
 const VERSION: &str = "0.0.5";
@@ -62,16 +64,36 @@ pub fn is_unfinished(text: &str) -> bool {
     lexer::Lexer::new(text).leaves_open()
 }
 
-fn typed(mut parsed: parser::Parsed) -> Result<Module, Vec<Error>> {
-    let old_readings = std::mem::take(&mut parsed.old_readings);
-    let agrees = |module: &Module| {
-        let mut hints =
-            old_readings.keys().filter_map(|id| Some((id, parsed.source.hints.get(id)?)));
-        hints.all(|(&id, hint)| module.graph[id].ty.to_string() == hint.to_string())
+/// Infers the types. Calls that old dumps meant differently are read as the header or the types say.
+fn typed(parsed: parser::Parsed) -> Result<Module, Vec<Error>> {
+    let parser::Parsed { source, old_readings, is_old, old_form } = parsed;
+    let Some(&first) = old_readings.keys().min().filter(|_| !is_old) else {
+        return infer(&source, &old_readings);
     };
-    let today = (!parsed.is_old).then(|| infer(&parsed.source, &Default::default()));
-    match today {
-        Some(today) if old_readings.is_empty() || today.as_ref().is_ok_and(agrees) => today,
-        _ => infer(&parsed.source, &old_readings).or_else(|faults| today.unwrap_or(Err(faults))),
+    let fits = |reading: &Result<Module, _>| {
+        let mut hints = old_readings.keys().filter_map(|id| Some((id, source.hints.get(id)?)));
+        reading.as_ref().is_ok_and(|module| {
+            hints.all(|(&id, hint)| module.graph[id].ty.to_string() == hint.to_string())
+        })
+    };
+    let today = infer(&source, &Default::default());
+    if old_form.is_none() && fits(&today) {
+        return today;
+    }
+    let old = infer(&source, &old_readings);
+    let merit = |reading: &Result<Module, _>| (reading.is_ok(), fits(reading));
+    match (merit(&old).cmp(&merit(&today)), old_form) {
+        (Ordering::Greater, _) => old,
+        (Ordering::Equal, Some(_)) if old.is_err() => old,
+        (Ordering::Equal, Some(form)) => {
+            let message = format!(
+                "this call is ambiguous: the text has {form}, as do old dumps, in which the second \
+                 operand was transposed, and the types fit either way; write `transpose_b=True` or \
+                 `transpose_b=False`"
+            );
+            let origin = &source.module.graph[first].origin;
+            Err(vec![Error::from(TypeError::Syntax(message)).in_call("nn.batch_matmul", origin)])
+        }
+        _ => today,
     }
 }

@@ -45,7 +45,9 @@ pub fn call_text(op: &Op, operands: Vec<String>) -> String {
         return format!("{operator}({})", [operands, vec![reference.clone()]].concat().join(", "));
     }
     let attributes = op.attributes().iter().zip(op.fields());
-    let written = attributes.filter(|((_, value), field)| field.default.as_ref() != Some(value));
+    let written = attributes.filter(|((key, value), field)| {
+        field.default.as_ref() != Some(value) || super::legacy::default_has_changed(op.name(), key)
+    });
     let pairs = written.map(|((key, value), _)| format!("{key}={value}"));
     format!("{}({})", op.name(), operands.into_iter().chain(pairs).collect::<Vec<_>>().join(", "))
 }

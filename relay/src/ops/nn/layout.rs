@@ -99,6 +99,13 @@ impl Layout {
         (0..self.logical_rank).map(|axis| &stored[self.position(axis)] * self.block(axis)).collect()
     }
 
+    /// Logical extents, rounded up to whole blocks.
+    pub fn whole_blocks(&self, logical: &[Dim]) -> Vec<Dim> {
+        let whole =
+            |(axis, extent): (usize, &Dim)| extent.ceil_div(self.block(axis)) * self.block(axis);
+        logical.iter().enumerate().map(whole).collect()
+    }
+
     /// The stored extents for logical ones, which the blocks must divide.
     pub fn stored_shape(&self, logical: &[Dim]) -> Result<Vec<Dim>, TypeError> {
         let extent = |&(axis, block): &(usize, Option<i64>)| match block {

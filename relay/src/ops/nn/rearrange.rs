@@ -9,7 +9,7 @@ attributes! {
     pub struct LayoutTransform = "layout_transform" {
         /// The layout of x.
         src_layout: String,
-        /// The layout of the result.
+        /// The layout of the result. A last block that is not full is padded with zeros.
         dst_layout: String,
     }
 }
@@ -25,12 +25,18 @@ impl Operator for LayoutTransform {
     fn relation(&self, solver: &mut Solver) -> Related {
         let (x, (from, to)) = (solver.tensor(0)?, self.layouts()?);
         from.check(x)?;
-        Ok(x.with_shape(to.stored_shape(&from.logical_shape(&x.shape))?).into())
+        Ok(x.with_shape(to.stored_shape(&to.whole_blocks(&from.logical_shape(&x.shape)))?).into())
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         let (from, to) = self.layouts()?;
-        b.try_formula(operands, |_, [x]| to.to_stored(from.to_logical(x)))
+        b.try_formula(operands, |_, [x]| {
+            let x = from.to_logical(x);
+            let wholes = to.whole_blocks(&x.shape()).into_iter().enumerate();
+            to.to_stored(
+                wholes.fold(x, |x, (axis, whole)| x.pad(axis, 0, whole - x.dim(axis), 0.0)),
+            )
+        })
     }
 }
 
@@ -128,7 +134,7 @@ pub(super) fn register(registry: &mut Registry) {
                 r#"layout_transform([[1f, 2f, 3f, 4f], [5f, 6f, 7f, 8f]], src_layout="NC", dst_layout="CN2c")"#,
                 "[[[1f, 2f], [5f, 6f]], [[3f, 4f], [7f, 8f]]]",
             )
-            .fails(r#"layout_transform([1, 2, 3], src_layout="C", dst_layout="C2c")"#, "does not divide"),
+            .gives(r#"layout_transform([1f, 2f, 3f], src_layout="C", dst_layout="C2c")"#, "[[1f, 2f], [3f, 0f]]"),
     );
     registry.add(
         Definition::new::<Shuffle>("nn.depth_to_space(x)")

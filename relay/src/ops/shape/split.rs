@@ -14,6 +14,15 @@ pub enum Cuts {
     At(Vec<Dim>),
 }
 
+impl Cuts {
+    fn parts(&self) -> usize {
+        match self {
+            Self::Sections(count) => *count,
+            Self::At(positions) => positions.len() + 1,
+        }
+    }
+}
+
 impl AttributeType for Cuts {
     fn expected() -> String {
         "a number of parts, or a list of positions".to_owned()
@@ -49,7 +58,7 @@ impl Split {
     fn boundaries(&self, extent: &Dim) -> Result<Vec<Dim>, TypeError> {
         match &self.indices_or_sections {
             Cuts::Sections(0) => Err(TypeError::invalid("there must be at least one part")),
-            Cuts::Sections(MAX_RESULTS..) => {
+            cuts if cuts.parts() > MAX_RESULTS => {
                 Err(TypeError::limit("the number of parts", MAX_RESULTS))
             }
             Cuts::Sections(count) => {

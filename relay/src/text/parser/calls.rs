@@ -158,8 +158,8 @@ impl<'a> Parser<'a> {
         };
         let old: Option<Op> =
             legacy::old_reading(name, &attributes).as_ref().map(instantiate).transpose()?;
-        self.parsed.is_old |=
-            legacy::dates_the_file(name, operands.len()) || (old.is_some() && stored.is_some());
+        self.parsed.is_old |= old.is_some() && stored.is_some();
+        self.parsed.old_form = self.parsed.old_form.or(legacy::old_form(name, operands.len()));
         let call = self.push(NodeKind::Call(instantiate(&attributes)?, operands), start);
         self.parsed.old_readings.extend(old.map(|op| (call, op)));
         self.parsed.source.hints.extend(hint.map(|ty| (call, ty)));
@@ -202,7 +202,7 @@ impl<'a> Parser<'a> {
                 self.lexer = before;
                 return Ok(self.dimension()?.to_value());
             }
-            (Token::Word, "meta") => return self.verbatim(),
+            (Token::Word, "meta") => return self.stored_value(),
             (Token::Word, _) if self.lexer.peek() == "(" && !matches!(text, "min" | "max") => {
                 return self.verbatim();
             }
@@ -212,6 +212,17 @@ impl<'a> Parser<'a> {
         };
         self.lexer.advance();
         Ok(value)
+    }
+
+    /// The number, string or list that a `meta[...]` stands for. Any other object stays as written.
+    fn stored_value(&mut self) -> Parse<AttributeValue> {
+        let before = self.lexer.clone();
+        let reference = self.meta_reference().ok();
+        let value = reference.and_then(|(key, number)| self.metadata.attribute(key, number));
+        value.map(Ok).unwrap_or_else(|| {
+            self.lexer = before;
+            self.verbatim()
+        })
     }
 
     /// Takes a value as it is written: up to a comma, or a bracket that it did not open.

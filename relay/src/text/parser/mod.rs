@@ -27,8 +27,10 @@ pub(super) struct Parsed {
     pub source: Untyped,
     /// For each call that meant something else in old dumps, what it meant.
     pub old_readings: FxHashMap<NodeId, Op>,
-    /// Whether something else shows that this is such a dump.
+    /// Whether the header or the metadata shows that this is such a dump.
     pub is_old: bool,
+    /// A call that suggests it.
+    pub old_form: Option<&'static str>,
 }
 
 /// A name that may be defined later in the file.
@@ -75,6 +77,7 @@ pub(super) fn parse(
             source: around.map(|around| Untyped::after(around.module)).unwrap_or_default(),
             old_readings: FxHashMap::default(),
             is_old: false,
+            old_form: None,
         },
         faults: Vec::new(),
         depth: 0,
