@@ -2,6 +2,8 @@
 //!
 //! A scale is `float32` and a zero point is `int32`. Each is a scalar, or a vector along one axis.
 
+use super::BinaryKind::{LeftShift, RightShift};
+use super::UnaryKind;
 use super::nn::{ConvKind, Convolution, Dense, Layout, Matmul};
 use crate::ops::prelude::*;
 
@@ -32,7 +34,7 @@ pub fn per_channel<'f>(parameter: Value<'f>, x: Value<'f>, axis: i64) -> Value<'
     }
 }
 
-/// A float that is already whole, clamped to the range of an integer type and cast to it.
+/// A number that is already whole, clamped to the range of an integer type and cast to it.
 pub fn saturate(whole: Value<'_>, dtype: DType) -> Value<'_> {
     whole
         .maximum(Scalar::lowest(dtype).to_f64())
@@ -40,19 +42,25 @@ pub fn saturate(whole: Value<'_>, dtype: DType) -> Value<'_> {
         .cast(dtype)
 }
 
-fn real<'f>(q: Value<'f>, [scale, zero_point]: [Value<'f>; 2], axis: i64) -> Value<'f> {
-    (q.cast(DType::I32) - per_channel(zero_point, q, axis)).cast(DType::F32)
-        * per_channel(scale, q, axis)
+/// `q - zero_point` in `int32`.
+fn steps<'f>(q: Value<'f>, zero_point: Value<'f>, axis: i64) -> Value<'f> {
+    q.cast(DType::I32) - per_channel(zero_point, q, axis)
 }
 
-fn quantized<'f>(
-    x: Value<'f>,
-    [scale, zero_point]: [Value<'f>; 2],
-    axis: i64,
-    dtype: DType,
-) -> Value<'f> {
-    let steps = (x / per_channel(scale, x, axis)).round();
-    saturate(steps + per_channel(zero_point, x, axis).cast(DType::F32), dtype)
+/// `steps * from / to` in `int64`, rounded as TVM does: the ratio is first rounded to 31 bits.
+fn rescaled<'f>(steps: Value<'f>, [from, to]: [Value<'f>; 2], rounding: HalfRounding) -> Value<'f> {
+    const BITS: f64 = 31.0;
+    // Past these bounds, every result is 0 or saturates.
+    let ratio = (from.cast(DType::F64) / to.cast(DType::F64)).clip(-BITS.exp2(), BITS.exp2());
+    let shift = ((BITS - 1.0) - ratio.abs().unary(UnaryKind::Log2).floor()).clip(0.0, 63.0);
+    let multiplier = (ratio * ratio.like(2.0).pow(shift)).round().cast(DType::I64);
+    let (product, shift) = (steps.cast(DType::I64) * multiplier, shift.cast(DType::I64));
+    let half = shift.like(1.0).binary(LeftShift, shift - 1.0);
+    let upward = |x: Value<'f>| (x + half).binary(RightShift, shift);
+    match rounding {
+        HalfRounding::Upward => upward(product),
+        HalfRounding::AwayFromZero => upward(product.abs()) * product.unary(UnaryKind::Sign),
+    }
 }
 
 /// The `int32` matrix product of `a - a_zero` and `b - b_zero`, where each zero point is the same
@@ -101,7 +109,8 @@ impl Operator for Quantize {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         b.formula(operands, |_, [x, scale, zero]| {
-            quantized(x.cast(DType::F32), [scale, zero], self.axis, self.out_dtype)
+            let whole = (x.cast(DType::F32) / per_channel(scale, x, self.axis)).round();
+            saturate(whole + per_channel(zero, x, self.axis).cast(DType::F32), self.out_dtype)
         })
     }
 }
@@ -125,7 +134,9 @@ impl Operator for Dequantize {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         b.formula(operands, |_, [q, scale, zero]| {
-            real(q, [scale, zero], self.axis).cast(self.out_dtype.unwrap_or(DType::F32))
+            let real =
+                steps(q, zero, self.axis).cast(DType::F32) * per_channel(scale, q, self.axis);
+            real.cast(self.out_dtype.unwrap_or(DType::F32))
         })
     }
 }
@@ -142,10 +153,22 @@ attributes! {
         axis: i64 = -1,
         /// Where halves go.
         rounding: HalfRounding = HalfRounding::Upward,
-        /// Has no effect: the arithmetic is `float64`, where TVM's fixed point can differ by 1.
+        /// The arithmetic. Unset or `int64`, the ratio of the scales is rounded to 31 bits, and the
+        /// rest is exact. In `float32` or `float64`, the zero point is added before rounding.
         compute_dtype: Option<String> = None,
         /// The result's integer type. Unset, `int8`.
         out_dtype: Option<DType> = None,
+    }
+}
+
+impl Requantize {
+    /// The float type of the arithmetic, unless that is in fixed point.
+    fn float_type(&self) -> Result<Option<DType>, TypeError> {
+        match self.compute_dtype.as_deref() {
+            None | Some("None" | "int64") => Ok(None),
+            Some(name @ ("float32" | "float64")) => Ok(DType::from_name(name)),
+            Some(_) => Err(TypeError::invalid("compute_dtype must be int64, float32 or float64")),
+        }
     }
 }
 
@@ -154,21 +177,28 @@ impl Operator for Requantize {
         let q = solver.integer_tensor(0)?;
         require_parameters(solver, 1, q, self.axis)?;
         require_parameters(solver, 3, q, self.axis)?;
+        self.float_type()?;
         require!(self.out_dtype.is_none_or(DType::is_int), "out_dtype must be an integer type");
         Ok(q.with_dtype(self.out_dtype.unwrap_or(DType::I8)).into())
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        let (float_type, out_dtype) = (self.float_type()?, self.out_dtype.unwrap_or(DType::I8));
         b.formula(operands, |_, [q, scale, zero, out_scale, out_zero]| {
-            let [scale, zero, out_scale, out_zero] = [scale, zero, out_scale, out_zero]
-                .map(|parameter| per_channel(parameter, q, self.axis).cast(DType::F64));
-            let steps = (q.cast(DType::F64) - zero) * (scale / out_scale);
-            let whole = if self.rounding == HalfRounding::Upward {
-                (steps + 0.5).floor()
-            } else {
-                steps.round()
+            let [scale, out_scale, out_zero] =
+                [scale, out_scale, out_zero].map(|parameter| per_channel(parameter, q, self.axis));
+            let Some(dtype) = float_type else {
+                let whole = rescaled(steps(q, zero, self.axis), [scale, out_scale], self.rounding);
+                return saturate(whole + out_zero.cast(DType::I64), out_dtype);
             };
-            saturate(whole + out_zero, self.out_dtype.unwrap_or(DType::I8))
+            let ratio = (scale.cast(DType::F64) / out_scale.cast(DType::F64)).cast(dtype);
+            let zero = per_channel(zero, q, self.axis).cast(dtype);
+            let real = (q.cast(dtype) - zero) * ratio + out_zero.cast(dtype);
+            let whole = match self.rounding {
+                HalfRounding::Upward => (real + 0.5).floor(),
+                HalfRounding::AwayFromZero => real.round(),
+            };
+            saturate(whole, out_dtype)
         })
     }
 }
@@ -309,7 +339,8 @@ keywords! {
 
 attributes! {
     /// The operation on the real numbers that `a` and `b` stand for, which broadcast, quantised
-    /// again to the type of `a`.
+    /// again to the type of `a`. It rounds as `qnn.requantize` does by default: a product once, and
+    /// each term of a sum or a difference by itself.
     pub struct QuantizedBinary = kind: QuantizedBinaryKind {
         /// The axis of `a` that a vector of scales or zero points runs along.
         lhs_axis: i64 = -1,
@@ -330,16 +361,18 @@ impl Operator for QuantizedBinary {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         b.formula(operands, |_, [a, b, a_scale, a_zero, b_scale, b_zero, scale, zero]| {
-            let (left, right) = (
-                real(a, [a_scale, a_zero], self.lhs_axis),
-                real(b, [b_scale, b_zero], self.rhs_axis),
-            );
-            let result = match self.kind {
-                QuantizedBinaryKind::Add => left + right,
-                QuantizedBinaryKind::Subtract => left - right,
-                QuantizedBinaryKind::Multiply => left * right,
+            let (left, right) = (steps(a, a_zero, self.lhs_axis), steps(b, b_zero, self.rhs_axis));
+            let a_scale = per_channel(a_scale, a, self.lhs_axis);
+            let b_scale = per_channel(b_scale, b, self.rhs_axis);
+            let result = if a.rank() >= b.rank() { a } else { b };
+            let [scale, zero] = [scale, zero].map(|parameter| per_channel(parameter, result, -1));
+            let term = |steps, own_scale| rescaled(steps, [own_scale, scale], HalfRounding::Upward);
+            let whole = match self.kind {
+                QuantizedBinaryKind::Add => term(left, a_scale) + term(right, b_scale),
+                QuantizedBinaryKind::Subtract => term(left, a_scale) - term(right, b_scale),
+                QuantizedBinaryKind::Multiply => term(left * right, a_scale * b_scale),
             };
-            quantized(result, [scale, zero], -1, a.dtype())
+            saturate(whole + zero.cast(DType::I64), a.dtype())
         })
     }
 }
@@ -369,6 +402,14 @@ pub(super) fn register(registry: &mut Registry) {
         .gives(
             "qnn.requantize([3, -3], 1f, 0, 2f, 10, rounding=\"TONEAREST\", out_dtype=\"int32\")",
             "[12, 8]",
+        )
+        // In 31 bits a sixth is a little less than a sixth, so neither product is a half.
+        .gives("qnn.requantize([3, -3], 1f, 0, 6f, 0)", "[0i8, 0i8]")
+        .gives("qnn.requantize([3, -3], 1f, 0, 6f, 0, compute_dtype=\"float64\")", "[1i8, 0i8]")
+        .gives("qnn.requantize([9, 9, -9], [0f, 1e-30f, 1e30f], 0, 1f, 5)", "[5i8, 5i8, -128i8]")
+        .fails(
+            "qnn.requantize([3], 1f, 0, 2f, 0, compute_dtype=\"int8\")",
+            "compute_dtype must be",
         ),
     );
     registry.add(
@@ -388,14 +429,16 @@ pub(super) fn register(registry: &mut Registry) {
             "[[[[8, 20]]]]",
         ),
     );
-    for (kind, value) in QuantizedBinaryKind::ALL.iter().zip(["[21]", "[5]", "[25]"]) {
+    let values = [["[21]", "[2, 1]"], ["[5]", "[0, -1]"], ["[25]", "[1, 0]"]];
+    for (kind, [value, of_halves]) in QuantizedBinaryKind::ALL.iter().zip(values) {
         let name = kind.keyword();
         registry.add(
             Definition::new::<QuantizedBinary>(&format!(
                 "{name}(a, b, a_scale, a_zero, b_scale, b_zero, scale, zero)"
             ))
             .not_differentiable(INTEGERS)
-            .gives(&format!("{name}([4], [6], 1f, 1, 0.5f, 2, 0.25f, 1)"), value),
+            .gives(&format!("{name}([4], [6], 1f, 1, 0.5f, 2, 0.25f, 1)"), value)
+            .gives(&format!("{name}([1, -1], [1, 1], 1f, 0, 1f, 0, 2f, 0)"), of_halves),
         );
     }
 }
