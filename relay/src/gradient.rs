@@ -1,8 +1,9 @@
 //! Reverse-mode differentiation, from a module to a module.
 //!
-//! Calls are inlined, and composites that depend on a chosen input are expanded, so that only
-//! primitives need a rule. The gradient of an `if` is another `if`, whose arms compute their forward
-//! values again: sharing those with the first would move them out of the arms, to run every time.
+//! Calls are inlined, and composites that depend on a chosen input and have no rule are expanded, so
+//! that only primitives need one. The gradient of an `if` is another `if`, whose arms compute their
+//! forward values again: sharing those with the first would move them out of the arms, to run every
+//! time.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_te::{Array, Var};
@@ -12,8 +13,8 @@ use crate::operator::check_kept;
 use crate::ops::{FillLike, FillLikeKind};
 use crate::specialize::{Inlining, specialize_with};
 use crate::{
-    Backward, Builder, Error, Graph, Module, Node, NodeId, NodeKind, Origin, Scopes, Substitution,
-    Type, TypeError, specialize,
+    Backward, Builder, Error, Graph, Module, Node, NodeId, NodeKind, Op, Origin, Scopes,
+    Substitution, Type, TypeError, specialize,
 };
 
 /// The gradient of each tensor of a node, in order. `None` is zero.
@@ -143,7 +144,43 @@ fn has_floats(ty: &Type) -> bool {
     ty.tensors().iter().any(|tensor| tensor.dtype.is_float())
 }
 
-/// The copy of the program in which calls that need a gradient are primitives.
+/// Whether a call is differentiated by its own rule, though it expands to the nodes of `graph` from
+/// `first_new` on. One that expands to its canonical form leaves that to the canonical call.
+pub(crate) fn has_own_rule(
+    op: &Op,
+    operands: &[NodeId],
+    result: &Type,
+    graph: &Graph,
+    first_new: usize,
+) -> bool {
+    let mut expansion = graph.ids().rev().take(graph.len() - first_new);
+    let is_same = |id: NodeId| graph[id].as_call().is_some_and(|(own, _)| own.name() == op.name());
+    // The built-in rules are written only for the calls that do not expand.
+    if op.is_built_in() || expansion.any(is_same) {
+        return false;
+    }
+    let mut b = Builder::new();
+    let stand_in = |&id: &NodeId| {
+        b.push(
+            graph[id]
+                .as_constant()
+                .cloned()
+                .map_or(NodeKind::Variable("x".into()), NodeKind::Constant),
+            graph[id].ty.clone(),
+        )
+    };
+    let operands: Vec<NodeId> = operands.iter().map(stand_in).collect();
+    let [result, gradient] = ["result", "gradient"].map(|name| b.variable(name, result.clone()));
+    let call = Backward { operands: &operands, result, gradient };
+    (0..operands.len()).any(|operand| {
+        has_floats(b.ty(operands[operand]))
+            && !op
+                .gradient(&mut b, call, operand)
+                .is_err_and(|fault| *fault.cause == TypeError::NoGradient)
+    })
+}
+
+/// The copy of the program in which each call that needs a gradient has a rule, or is a primitive.
 #[derive(Default)]
 struct Forward {
     b: Builder,

@@ -3,15 +3,15 @@
 use tenon_relay::{Builder, Definition, Example, NodeKind, Outcome, Registry, TensorType, Type};
 use tenon_te::{Array, DType, Scalar, Var};
 
-use super::{Failure, Tolerance, check_gradient, compare, host_isas};
+use super::{Failure, Tolerance, check_gradient, compare, fusion, host_isas};
 use crate::{Backend, Error, Model, OptLevel, Options};
 
-/// Checks an operator's relation, compute, schedule and gradient on its examples.
+/// Checks an operator's relation, compute, fusion class, schedule and gradient on its examples.
 ///
 /// An example with a value is run as written, and with its literals as inputs: on the interpreter,
-/// on each instruction set that the processor has, with symbolic shapes, and in the other float
-/// types. Its gradient is compared with finite differences, unless the operator says it has none.
-/// An operator fails if it has no documentation or no example.
+/// on each instruction set that the processor has, with symbolic shapes, between other operators,
+/// and in the other float types. Its gradient is compared with finite differences, unless the
+/// operator says it has none. An operator fails if it has no documentation or no example.
 pub fn check_operator(registry: &Registry, name: &str) -> Result<(), Failure> {
     let fail = |message: &str| Err(Failure::Mismatch(message.to_owned()).during(name));
     let Some(definition) = registry.get(name) else { return fail("it is not registered") };
@@ -78,7 +78,7 @@ fn check_example(
     match &example.outcome {
         Outcome::Value(value) => {
             let expected = run(&Model::parse(value)?, &reference(), &[])?;
-            check_value(&parsed?, &expected, definition.not_differentiable.is_none(), gradients)
+            check_value(&parsed?, &expected, definition, gradients)
         }
         Outcome::Type(expected) => {
             let module = parsed?.module;
@@ -115,7 +115,7 @@ fn check_example(
 fn check_value(
     model: &Model,
     expected: &[Array],
-    has_gradient: bool,
+    definition: &Definition,
     gradients: &mut Gradients,
 ) -> Result<(), Failure> {
     let check = |model: &Model, options: &Options, inputs: &[Array], expected: &[Array]| {
@@ -130,9 +130,17 @@ fn check_value(
     let (symbolic, _) = with_literals_as_inputs(model, &|array| Some(array.clone()), true);
     check(&symbolic, &Options::new(), &inputs, expected)
         .map_err(|failure| failure.during("with symbolic shapes"))?;
+    // A call that is compiled only once its operands' values are known has no graph yet.
+    for flow in [&lifted, &symbolic].into_iter().flat_map(Model::dataflows).flatten() {
+        fusion::check_class(&flow, &definition.name)?;
+    }
+    let (surrounded, transposed) = fusion::between_neighbours(&lifted, &inputs)?;
+    check(&surrounded, &Options::new(), &transposed, expected)
+        .map_err(|failure| failure.during("between other operators, as its fusion class allows"))?;
 
     let has_floats = |arrays: &[Array]| arrays.iter().any(|array| array.dtype().is_float());
-    let has_gradient = has_gradient && has_floats(&inputs) && has_floats(expected);
+    let has_gradient =
+        definition.not_differentiable.is_none() && has_floats(&inputs) && has_floats(expected);
     gradients.are_needed |= has_gradient;
     if inputs.iter().all(|array| array.dtype() != DType::F32) {
         return Ok(());

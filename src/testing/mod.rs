@@ -11,6 +11,7 @@
 mod aarch64;
 mod compare;
 mod examples;
+mod fusion;
 mod gradient;
 
 pub use compare::{Tolerance, compare};

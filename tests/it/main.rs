@@ -1,5 +1,6 @@
 //! The tests of the public API and the command.
 
+mod checking;
 mod command;
 mod endurance;
 mod examples;

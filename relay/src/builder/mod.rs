@@ -9,6 +9,7 @@ use std::sync::Arc;
 pub use known::{Element, Known};
 use tenon_te::{Array, DType, Scalar, Var};
 
+use crate::gradient::has_own_rule;
 use crate::ir::is_unwieldy;
 use crate::limits::{MAX_DIMENSION_SIZE, MAX_NODES};
 use crate::operator::{Inferred, check_kept};
@@ -24,7 +25,7 @@ enum Mode {
     /// Records it as it is.
     #[default]
     Record,
-    /// Replaces a composite by its expansion.
+    /// Replaces a composite by its expansion, unless it has a gradient rule of its own.
     Decompose,
     /// Also folds small values and settles how dimensions are written, for the back ends.
     Expand,
@@ -217,8 +218,15 @@ impl Builder {
                 }
                 inferred = self.relate(op, &operands)?;
             }
+            let (first_new, assumed) = (self.graph.len(), self.assumptions.len());
             if let Some(expansion) = op.expand(self, &operands)? {
                 check_kept("its expansion", &inferred.result, self.ty(expansion))?;
+                if self.mode == Mode::Decompose
+                    && has_own_rule(op, &operands, &inferred.result, &self.graph, first_new)
+                {
+                    self.assumptions.truncate(assumed);
+                    return Ok(self.push(NodeKind::Call(op.clone(), operands), inferred.result));
+                }
                 return Ok(expansion);
             }
         }

@@ -6,7 +6,7 @@ mod declare;
 mod registry;
 mod solver;
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
@@ -107,7 +107,8 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
     }
 
     /// Builds the gradient with respect to the float operand at position `operand`, or gives
-    /// `None` if it is zero. A composite needs no rule: it is differentiated through its expansion.
+    /// `None` if it is zero. A composite needs no rule: without one it is differentiated through
+    /// its expansion, as is a call that expands to its own canonical form.
     fn gradient(
         &self,
         _: &mut Builder,
@@ -161,6 +162,7 @@ struct Shared {
     attributes: Vec<(String, AttributeValue)>,
     symbols: Vec<Var>,
     construct: Constructor,
+    is_built_in: bool,
 }
 
 /// A cheap handle to an [`Operator`]. Two are equal when their names and attributes are.
@@ -174,7 +176,13 @@ impl Op {
         let mut symbols = Vec::new();
         attributes.iter().for_each(|(_, value)| value.collect_symbols(&mut symbols));
         let construct = Self::construct::<T>;
-        Self(Arc::new(Shared { operator: Box::new(operator), attributes, symbols, construct }))
+        let is_built_in = type_name::<T>().starts_with(concat!(env!("CARGO_CRATE_NAME"), "::"));
+        let operator = Box::new(operator);
+        Self(Arc::new(Shared { operator, attributes, symbols, construct, is_built_in }))
+    }
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.0.is_built_in
     }
 
     pub(crate) fn construct<T: Operator>(
