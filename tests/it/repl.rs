@@ -160,3 +160,18 @@ let %x = [[1f]];
 ";
     insta::assert_snapshot!(tenon_with_one_stream(folder().path(), &["repl"], input));
 }
+
+#[test]
+fn a_schedule_follows_its_names_or_says_that_it_cannot() {
+    let entries = "let %m = ones(shape=[4, 8]);
+        :schedule exp(%m) unroll exp i1
+        let %m = ones(shape=[2, 6]);
+        def @unrelated() { 1 }
+        :show schedule exp(%m)
+        let %m = ones(shape=[3]);
+        :show schedule exp(%m)";
+    let printed = tenon_with_one_stream(folder().path(), &["repl"], entries);
+    let (before, after) = printed.split_once("%m: Tensor[(3), float32]\n").unwrap();
+    assert!(before.ends_with("unroll exp i1\n") && !before.contains("note"), "{printed}");
+    assert!(after.starts_with("note: `:schedule exp(%m) unroll exp i1` no longer"), "{printed}");
+}

@@ -7,14 +7,14 @@ use tenon_relay::{Dataflow, NodeKind, Origin, Span, text};
 use tenon_te::{self as te, Array, Computation, Schedule, ScheduleError};
 
 use super::session::Session;
-use crate::cli::{Failure, Outcome};
+use crate::cli::{Failure, Outcome, report};
 use crate::{Error, Model, Options, Source};
 
 /// The expression that `:schedule` was last given, and its steps so far.
 #[derive(Clone)]
 pub(super) struct Scheduled {
     pub expression: String,
-    /// Its printed model, which is another once a binding's type or a function has changed.
+    /// Its printed model, which is the same however the expression is spaced.
     printed: String,
     pub computation: Computation,
     pub schedule: Schedule,
@@ -118,6 +118,27 @@ impl Session {
         self.scheduled.as_ref().filter(|scheduled| scheduled.printed == model.to_text())
     }
 
+    /// Carries the schedule over to what its expression now means, or says why that cannot be done.
+    pub(super) fn renew_schedule(&mut self, out: &mut dyn Write) -> Outcome {
+        let Some(old) = self.scheduled.take() else { return Ok(()) };
+        let steps: Vec<_> = old.schedule.steps().iter().map(ToString::to_string).collect();
+        let (expression, steps) = (&old.expression, steps.join("; "));
+        let renewed = self.model(expression).and_then(|model| {
+            let mut renewed = Scheduled::new(expression, &model, &self.options)?;
+            renewed.apply(&steps, 0)?;
+            Ok(renewed)
+        });
+        match renewed {
+            Ok(renewed) => self.scheduled = Some(renewed),
+            Err(fault) => {
+                out.flush()?;
+                let entry = format!(":schedule {expression} {steps}");
+                report::note(&format!("`{}` no longer applies: {fault}", entry.trim_end()));
+            }
+        }
+        Ok(())
+    }
+
     /// The model of an expression or, if it is left out, of the one that has a schedule.
     pub(super) fn model_or_scheduled(&self, expression: &str) -> Result<Model, Failure> {
         let scheduled = self.scheduled.as_ref().filter(|_| expression.is_empty());
@@ -133,9 +154,7 @@ pub(super) fn schedule(session: &mut Session, line: &str, out: &mut dyn Write) -
     let start = start_of_steps(line);
     let expression = line[..start].trim().trim_end_matches(';');
     let mut scheduled = if expression.is_empty() {
-        let model = session.model_or_scheduled("")?;
-        let stale = || Failure::Other("the expression has changed; give it again".into());
-        session.schedule_of(&model).ok_or_else(stale)?.clone()
+        session.scheduled.clone().ok_or(Failure::Other("expected an expression".into()))?
     } else {
         Scheduled::new(expression, &session.model(expression)?, &session.options)?
     };

@@ -183,7 +183,8 @@ impl Session {
     ) -> Outcome {
         let line = format!("%{}: {ty}", values::plain(name));
         self.bindings.insert(name.to_owned(), (ty, value));
-        Ok(writeln!(out, "{line}")?)
+        writeln!(out, "{line}")?;
+        self.renew_schedule(out)
     }
 
     fn define(&mut self, text: &str, out: &mut dyn Write) -> Outcome {
@@ -201,7 +202,8 @@ impl Session {
         {
             writeln!(out, "type {name}")?;
         }
-        self.list_functions(old.graph.len(), out)
+        self.list_functions(old.graph.len(), out)?;
+        self.renew_schedule(out)
     }
 
     /// Lists the functions whose nodes come at or after `first`.
