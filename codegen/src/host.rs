@@ -9,7 +9,7 @@ pub fn supports(isa: Isa) -> bool {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::is_x86_feature_detected as has;
-        let avx2 = has!("avx2") && has!("fma") && has!("f16c");
+        let avx2 = has_fma() && has!("avx2") && has!("f16c");
         match isa {
             Isa::Avx2 => return avx2,
             Isa::Avx512 => {
@@ -37,9 +37,11 @@ pub(crate) fn has_byte_dot() -> bool {
     false
 }
 
+/// A virtual machine may list the extensions of AVX while AVX itself is off.
 pub(crate) fn has_fma() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return std::arch::is_x86_feature_detected!("fma");
+    return std::arch::is_x86_feature_detected!("avx")
+        && std::arch::is_x86_feature_detected!("fma");
     #[cfg(not(target_arch = "x86_64"))]
     true
 }

@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::{Mutex, OnceLock};
 
+use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{AbiParam, Function, Signature, types};
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
@@ -134,6 +135,9 @@ impl Compiler<'_> {
         self.module
             .define_function(id, &mut unit)
             .map_err(|error| CodegenError::Backend(format!("{error:?}")))?;
+        let mut relocations =
+            unit.compiled_code().into_iter().flat_map(|code| code.buffer.relocs());
+        debug_assert!(relocations.all(|relocation| relocation.kind == Reloc::Abs8));
         if let (Some(listing), Some(compiled)) = (&mut self.listing, unit.compiled_code()) {
             let text = compiled
                 .vcode
@@ -162,6 +166,9 @@ impl Compiler<'_> {
             let text = x86::disassemble(&code.bytes, code.first_instruction);
             listing.asm += &format!("block u0:{} ({}):\n{text}", id.as_u32(), self.target.isa);
         }
-        Ok(self.module.declare_func_in_func(id, caller))
+        let callee = self.module.declare_func_in_func(id, caller);
+        // The module gets its pages piecemeal, so they may be further apart than a relative call reaches.
+        caller.dfg.ext_funcs[callee].colocated = false;
+        Ok(callee)
     }
 }

@@ -8,14 +8,15 @@ use tenon_codegen::Team;
 
 use super::lock;
 
-/// The pool that the process shares, or one of a given size that clones share.
+/// The pool that the process shares, or one of a given size that clones share. If the system
+/// refuses threads, the caller works alone.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Threads(Option<Arc<Own>>);
 
 #[derive(Debug)]
 struct Own {
     count: usize,
-    /// Started when it is first needed. If the system refuses threads, the caller works alone.
+    /// Started when it is first needed.
     pool: OnceLock<Option<ThreadPool>>,
 }
 
@@ -35,9 +36,9 @@ impl Threads {
     /// The calling thread, with helpers up to the count.
     pub(crate) fn team(&self) -> Team<'_> {
         match self.0.as_deref() {
-            None => Team::new(rayon::current_num_threads(), None),
+            None if tenon_te::has_thread_pool() => Team::new(rayon::current_num_threads(), None),
             Some(own) if own.count > 1 && own.pool().is_some() => Team::new(own.count, own.pool()),
-            Some(_) => Team::new(1, None),
+            _ => Team::new(1, None),
         }
     }
 

@@ -24,6 +24,7 @@ mod semantics;
 mod stmt;
 mod target;
 mod tensor;
+mod threads;
 
 pub use array::{Array, ArrayError, element_count};
 pub use computation::{Computation, ComputeError};
@@ -39,3 +40,4 @@ pub use semantics::{Arithmetic, BinaryOp, CompareOp, Reducer, UnaryOp};
 pub use stmt::{LoopKind, Nest, Stmt};
 pub use target::{Isa, Target};
 pub use tensor::{Compute, Definition, Procedure, Tensor, compute, placeholder, procedure, reduce};
+pub use threads::has_thread_pool;

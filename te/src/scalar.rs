@@ -60,7 +60,7 @@ impl Scalar {
     /// The value cast to `float64`.
     pub fn to_f64(self) -> f64 {
         match self.dtype {
-            DType::F16 => f16::from_bits(self.bits as u16).to_f64(),
+            DType::F16 => f16::from_bits(self.bits as u16).to_f64_const(),
             DType::F32 => f64::from(f32::from_bits(self.bits as u32)),
             DType::F64 => f64::from_bits(self.bits),
             _ => self.integer() as f64,
@@ -87,7 +87,7 @@ impl Scalar {
                     DType::U16 => Scalar::from($value as u16),
                     DType::U32 => Scalar::from($value as u32),
                     DType::U64 => Scalar::from($value as u64),
-                    DType::F16 => Scalar::from(f16::from_f32($value as f32)),
+                    DType::F16 => Scalar::from(f16::from_f32_const($value as f32)),
                     DType::F32 => Scalar::from($value as f32),
                     DType::F64 => Scalar::from($value as f64),
                 }
@@ -123,7 +123,8 @@ impl<T: Element> From<T> for Scalar {
 /// The shortest text that reads back to the same value, without its type.
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        with_element!(self.dtype, T => write!(f, "{:?}", self.get::<T>()))
+        let shown = self.cast(self.dtype.arithmetic());
+        with_element!(shown.dtype, T => write!(f, "{:?}", shown.get::<T>()))
     }
 }
 

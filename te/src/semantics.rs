@@ -220,6 +220,8 @@ macro_rules! float_arithmetic {
                     UnaryOp::Acos => Math::acos(self),
                     UnaryOp::Atan => Math::atan(self),
                     UnaryOp::Asinh => Math::asinh(self),
+                    // `libm` takes the magnitude of some large negative numbers.
+                    UnaryOp::Acosh if self < 1.0 => Self::NAN,
                     UnaryOp::Acosh => Math::acosh(self),
                     UnaryOp::Atanh => Math::atanh(self),
                 }
@@ -250,11 +252,11 @@ float_arithmetic!(f32, f64);
 
 impl Arithmetic for f16 {
     fn unary(self, op: UnaryOp) -> Self {
-        f16::from_f32(self.to_f32().unary(op))
+        f16::from_f32_const(self.to_f32_const().unary(op))
     }
 
     fn binary(self, op: BinaryOp, other: Self) -> Self {
-        f16::from_f32(self.to_f32().binary(op, other.to_f32()))
+        f16::from_f32_const(self.to_f32_const().binary(op, other.to_f32_const()))
     }
 }
 

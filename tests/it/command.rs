@@ -184,3 +184,21 @@ fn names_stay_text_in_dot_json_and_info() {
     let json = printed("bench m.relay --seconds 0 --json --profile");
     assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()["kernels"], 1);
 }
+
+#[test]
+fn the_caller_works_alone_if_the_system_refuses_threads() {
+    let folder = TempDir::new().unwrap();
+    let program =
+        "fn (%x: Tensor[(600, 600), float32]) { sum(exp(%x * 0f)) + sum(ones(shape=[9, 9])) }";
+    fs::write(folder.path().join("m.relay"), program).unwrap();
+    for flags in
+        ["", "--threads 1", "--threads 3", "--backend interp", "--backend interp --threads 3"]
+    {
+        let line = format!("run m.relay --random-inputs {flags}");
+        let arguments: Vec<_> = line.split_whitespace().collect();
+        let mut run = command(folder.path(), &arguments, "");
+        let output = run.env("RUST_MIN_STACK", "1000000000000000").output().unwrap();
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(printed, "out0: float32 = 360081f\n", "{flags}");
+    }
+}

@@ -66,6 +66,9 @@ pub(super) fn run_compute(
     };
     let failure = match task_length * dtype.size() {
         task_bytes if task_bytes >= bytes.len() => run_task((0, &mut bytes)),
+        task_bytes if !crate::has_thread_pool() => {
+            bytes.chunks_mut(task_bytes).enumerate().find_map(run_task)
+        }
         task_bytes => bytes.par_chunks_mut(task_bytes).enumerate().find_map_first(run_task),
     };
     if let Some(error) = failure {

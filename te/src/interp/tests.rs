@@ -78,7 +78,7 @@ fn half_precision_is_summed_in_single_precision() {
     let array = Array::vector(vec![f16::ONE; 4096]);
     let x = input(&array);
     let sum = reduce("y", &[], DType::F16, Reducer::Sum, x.shape(), |_, r| x.at(r));
-    assert_eq!(try_one::<f16>(&[(&x, &array)], sum).unwrap(), [f16::from_f32(4096.0)]);
+    assert_eq!(try_one::<f16>(&[(&x, &array)], sum).unwrap(), [f16::from_f32_const(4096.0)]);
 }
 
 #[test]

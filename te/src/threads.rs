@@ -1,0 +1,15 @@
+//! Whether there are threads to share work with.
+
+use std::error::Error;
+use std::sync::LazyLock;
+
+/// Whether `rayon` may be used from this thread. It panics if it has to start the process's pool and
+/// the system refuses, so this starts that pool first.
+pub fn has_thread_pool() -> bool {
+    // An error with no cause says that the pool is already there.
+    static STARTED: LazyLock<bool> = LazyLock::new(|| {
+        let outcome = rayon::ThreadPoolBuilder::new().build_global();
+        !outcome.is_err_and(|fault| fault.source().is_some())
+    });
+    rayon::current_thread_index().is_some() || *STARTED
+}
