@@ -36,11 +36,10 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub(crate) fn new(model: &Model, options: &Options) -> Result<Self, Error> {
+    pub(crate) fn new(model: Model, options: &Options) -> Result<Self, Error> {
         let program = Program::new(&model.specialized(), options)?;
-        program.compile_regions()?;
         let parameters = model.module.main().into_iter().flat_map(|main| &main.parameters);
-        Ok(Self {
+        let compiled = Self {
             program: Arc::new(program),
             parameter_types: parameters.map(|&id| model.module.graph[id].ty.clone()).collect(),
             inputs: model.inputs(),
@@ -49,8 +48,13 @@ impl Compiled {
             forms: model
                 .deferred
                 .clone()
+                .filter(|deferred| deferred.depends_on_inputs())
                 .map(|deferred| Arc::new(DemandCache::new(deferred, options))),
-        })
+        };
+        // It may be the last holder of weights that are about to be packed.
+        drop(model);
+        compiled.program.compile_regions()?;
+        Ok(compiled)
     }
 
     /// The tensors that it takes, in order.

@@ -1,6 +1,7 @@
 //! Everything that can go wrong.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tenon_relay::{self as relay, Origin, TensorType, TypeError};
@@ -147,6 +148,8 @@ pub enum InputError {
     Buffer { position: usize, ty: TensorType, length: usize, dtype: DType },
     #[error("input {name:?} is given twice")]
     Repeated { name: String },
+    #[error("{} and {} give different values for {name:?}", first.display(), second.display())]
+    Conflict { name: String, first: PathBuf, second: PathBuf },
     #[error(
         "input {name:?} must hold {expected}, but holds {found}; in NumPy, convert it with `.astype(\"{expected}\")`"
     )]
@@ -166,7 +169,7 @@ pub enum InputError {
 }
 
 /// Quoted names, of which only the first few are shown.
-fn listed(names: &[String]) -> String {
+pub(crate) fn listed(names: &[String]) -> String {
     const SHOWN: usize = 12;
     let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
     match names.len() {

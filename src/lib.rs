@@ -58,6 +58,7 @@ mod segment;
 pub mod te;
 pub mod testing;
 mod tuning;
+mod weights;
 
 pub use buffer::Buffer;
 pub use cancel::Cancel;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_relay::{
-    Builder, Dataflow, Module, NodeId, Origin, Registry, Specialized, Substitution, TensorType,
-    Type, text,
+    Builder, Dataflow, Graph, Module, NodeId, NodeKind, Origin, Registry, Specialized,
+    Substitution, TensorType, Type, text,
 };
 use tenon_te::{Array, Bindings, Var};
 
-use crate::files::{self, FileError};
+use crate::files::{self, Access, FileError};
 use crate::host::{Program, bind_shape, has_shape};
 use crate::onnx::{self, Deferred};
 use crate::{Compiled, Error, InputError, Options, Source};
@@ -101,22 +101,39 @@ pub struct Model {
 }
 
 impl Model {
-    /// Reads an `.onnx` file, or Relay text from a file with any other name.
+    /// Reads an `.onnx` file, or Relay text from a file with any other name. The model does not
+    /// depend on its files afterwards.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::load_with(path, &Registry::new())
     }
 
     /// As [`load`](Self::load), with the operators of `registry`.
     pub fn load_with(path: impl AsRef<Path>, registry: &Registry) -> Result<Self, Error> {
-        let path = path.as_ref();
+        Self::open(path.as_ref(), registry, Access::Read)
+    }
+
+    /// As [`load_with`](Self::load_with), but the weights of an ONNX file are the pages of that file
+    /// or of its external data, which processes share and the system can take back.
+    ///
+    /// # Safety
+    /// Those files must not be modified or truncated while the model, or anything made from it, is
+    /// alive. They may be deleted, or replaced by renaming.
+    #[allow(unsafe_code)]
+    pub unsafe fn load_mapped(path: impl AsRef<Path>, registry: &Registry) -> Result<Self, Error> {
+        Self::open(path.as_ref(), registry, Access::Map)
+    }
+
+    pub(crate) fn open(path: &Path, registry: &Registry, access: Access) -> Result<Self, Error> {
         if onnx::is_onnx(path) {
-            return onnx::load(path, registry);
+            return onnx::load(path, registry, access);
         }
         let text =
-            String::from_utf8(files::map(path)?.to_vec()).map_err(|fault| FileError::Contents {
-                path: path.to_owned(),
-                format: "Relay text",
-                reason: format!("{}; save it as UTF-8", fault.utf8_error()),
+            String::from_utf8(files::contents(path, Access::Read)?.into()).map_err(|fault| {
+                FileError::Contents {
+                    path: path.to_owned(),
+                    format: "Relay text",
+                    reason: format!("{}; save it as UTF-8", fault.utf8_error()),
+                }
             })?;
         Self::from_source(Source { name: path.display().to_string(), text }, registry)
     }
@@ -150,7 +167,7 @@ impl Model {
         &self.metadata
     }
 
-    fn parameters(&self) -> &[NodeId] {
+    pub(crate) fn parameters(&self) -> &[NodeId] {
         self.module.main().map_or(&[], |main| &main.parameters)
     }
 
@@ -182,46 +199,6 @@ impl Model {
         names.sort();
         names.dedup();
         names
-    }
-
-    /// The model with inputs replaced by constants, so that they are folded and packed when it is
-    /// compiled. Weights that match no input are left out, but at least one must match.
-    ///
-    /// ```
-    /// use tenon::{Array, Model, Options};
-    ///
-    /// let model = Model::parse("fn (%x: int32, %w: int32) { %x * %w }")?;
-    /// // `tenon::files::read_weights` gives such a list.
-    /// let tripled = model.with_weights(&[("w".to_owned(), Array::scalar(3))])?;
-    /// assert_eq!(tripled.compile(&Options::new())?.run(&[Array::scalar(5)])?, [Array::scalar(15)]);
-    /// # Ok::<(), tenon::Error>(())
-    /// ```
-    pub fn with_weights(&self, weights: &[(String, Array)]) -> Result<Self, Error> {
-        if weights.is_empty() {
-            return Ok(self.clone());
-        }
-        if let Some(deferred) = &self.deferred {
-            return deferred
-                .with_weights(weights)?
-                .ok_or_else(|| self.unknown_input(&weights[0].0).into());
-        }
-        let mut by_name: FxHashMap<String, &Array> = FxHashMap::default();
-        by_name
-            .extend(weights.iter().filter_map(|(name, array)| Some((printed_name(name)?, array))));
-        by_name.extend(weights.iter().map(|(name, array)| (name.clone(), array)));
-        let (mut constants, mut bindings) = (FxHashMap::default(), Bindings::new());
-        for &id in self.parameters() {
-            let node = &self.module.graph[id];
-            let name = node.variable_name().unwrap_or_default();
-            if let (Some(&array), Some(ty)) = (by_name.get(name), node.ty.as_tensor()) {
-                Port { name: name.to_owned(), ty: ty.clone() }.accept(array, &mut bindings)?;
-                constants.insert(id, array.clone());
-            }
-        }
-        if let (true, Some((name, _))) = (constants.is_empty(), weights.first()) {
-            return Err(self.unknown_input(name).into());
-        }
-        Ok(self.specialized_to(&constants, &bindings))
     }
 
     pub(crate) fn unknown_input(&self, name: &str) -> InputError {
@@ -282,7 +259,11 @@ impl Model {
         Ok(Self { module: Arc::new(module), deferred: None, ..self.clone() })
     }
 
-    fn specialized_to(&self, constants: &FxHashMap<NodeId, Array>, bindings: &Bindings) -> Self {
+    pub(crate) fn specialized_to(
+        &self,
+        constants: &FxHashMap<NodeId, Array>,
+        bindings: &Bindings,
+    ) -> Self {
         let mut dimensions = Substitution::default();
         bindings.iter().for_each(|(symbol, value)| dimensions.insert(symbol.clone(), value.into()));
         let module = tenon_relay::specialize(&self.module, constants, &dimensions).module;
@@ -292,7 +273,10 @@ impl Model {
     /// The module with its calls inlined, as the evaluator takes it.
     pub(crate) fn specialized(&self) -> Specialized {
         let _span = tracing::info_span!("specialize").entered();
-        tenon_relay::specialize(&self.module, &FxHashMap::default(), &Substitution::default())
+        let mut specialized =
+            tenon_relay::specialize(&self.module, &FxHashMap::default(), &Substitution::default());
+        specialized.module.graph = with_constants_apart(&specialized.module.graph);
+        specialized
     }
 
     /// Gives an error the text that its places refer to.
@@ -327,9 +311,17 @@ impl Model {
 
     /// Compiles it, once for every value of its symbolic dimensions.
     pub fn compile(&self, options: &Options) -> Result<Compiled, Error> {
+        self.clone().into_compiled(options)
+    }
+
+    /// As [`compile`](Self::compile), with less memory: if no clone of the model is left, a weight
+    /// can be freed as soon as it has been packed.
+    pub fn into_compiled(self, options: &Options) -> Result<Compiled, Error> {
         self.check_entry()?;
         let _span = tracing::info_span!("compile").entered();
-        Compiled::new(&self.seeded(options), options).map_err(|fault| self.locate(fault))
+        let (seeded, source) = (self.seeded(options), self.source.clone());
+        drop(self);
+        Compiled::new(seeded, options).map_err(|fault| fault.in_source(source.as_ref()))
     }
 
     /// The model whose random operators have the seed of `options`.
@@ -368,9 +360,19 @@ impl Model {
     }
 }
 
-/// TVM prints a name that does not start with a letter with a `v` before it.
-pub(crate) fn printed_name(name: &str) -> Option<String> {
-    (!name.starts_with(char::is_alphabetic)).then(|| format!("v{name}"))
+/// The same graph, in which no constant keeps the rest of its file's contents in memory.
+fn with_constants_apart(graph: &Graph) -> Graph {
+    let (mut copy, mut by_storage) = (Graph::default(), FxHashMap::default());
+    for (_, node) in graph.iter() {
+        let apart = node.as_constant().and_then(|array| {
+            let bytes = by_storage.entry(array.bytes().as_ptr_range());
+            let bytes = bytes.or_insert_with(|| files::apart(array.bytes())).clone()?;
+            Array::from_bytes(array.dtype(), array.shape(), bytes).ok()
+        });
+        let kind = apart.map_or_else(|| node.kind.clone(), NodeKind::Constant);
+        copy.push(kind, node.ty.clone(), node.origin.clone());
+    }
+    copy
 }
 
 impl From<Module> for Model {

@@ -48,7 +48,8 @@ fn code_and_bits(dtype: DType) -> (u8, u8) {
     }
 }
 
-/// Takes one record from the front of `bytes`. The result shares their storage.
+/// Takes one record from the front of `bytes`, even if its element type is unsupported. The result
+/// shares their storage.
 pub fn read(bytes: &mut Bytes) -> Result<Array, RecordError> {
     if bytes.try_get_u64_le()? != MAGIC {
         return Err(RecordError::Signature);
@@ -57,18 +58,18 @@ pub fn read(bytes: &mut Bytes) -> Result<Array, RecordError> {
     let _device_and_its_id = bytes.try_get_u64_le()?;
     let rank = bytes.try_get_u32_le()?;
     let (code, bits, lanes) = (bytes.try_get_u8()?, bytes.try_get_u8()?, bytes.try_get_u16_le()?);
-    let dtype = DType::ALL
-        .iter()
-        .copied()
-        .find(|&dtype| code_and_bits(dtype) == (code, bits) && lanes == 1)
-        .ok_or(RecordError::ElementType { code, bits, lanes })?;
     let shape = (0..rank).map(|_| size(bytes)).collect::<Result<Vec<_>, _>>()?;
     let length = size(bytes)?;
     if length > bytes.len() {
         return Err(RecordError::Truncated);
     }
-    Array::from_bytes(dtype, &shape, bytes.split_to(length))
-        .map_err(|fault| RecordError::Shape(fault.to_string()))
+    let data = bytes.split_to(length);
+    let dtype = DType::ALL
+        .iter()
+        .copied()
+        .find(|&dtype| code_and_bits(dtype) == (code, bits) && lanes == 1)
+        .ok_or(RecordError::ElementType { code, bits, lanes })?;
+    Array::from_bytes(dtype, &shape, data).map_err(|fault| RecordError::Shape(fault.to_string()))
 }
 
 fn size(bytes: &mut Bytes) -> Result<usize, RecordError> {

@@ -1,5 +1,7 @@
 //! The command line, and the model, options and inputs that it describes.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -9,8 +11,10 @@ use tenon_te::{Array, Bindings, Isa};
 use super::bench::Timing;
 use crate::Stage;
 use crate::compiled::{all_given, by_position};
-use crate::model::printed_name;
-use crate::{Backend, Error, Model, OptLevel, Options, Port, Tuning, files, random};
+use crate::files::Access;
+use crate::{
+    Backend, Error, InputError, Model, OptLevel, Options, Port, Registry, Tuning, files, random,
+};
 
 /// A tensor compiler for Relay text and ONNX models.
 #[derive(Parser)]
@@ -42,6 +46,9 @@ pub(super) enum Command {
         /// The text. The weights go to the same name with the extension .safetensors, for --params
         #[arg(value_name = "OUT.relay")]
         output: PathBuf,
+        /// Write the weights to this file instead, and replace it if it is there
+        #[arg(long, value_name = "FILE.safetensors")]
+        weights: Option<PathBuf>,
     },
     /// Time whole runs of a model, after a warm-up
     Bench {
@@ -99,12 +106,15 @@ pub(super) struct Job {
     /// A Relay text file or an .onnx file
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
-    /// One input, by its name without `%`
+    /// One input, by its name without `%`: a .npy file, or an ONNX tensor in a .pb file
     #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = named::<PathBuf>)]
     pub inputs: Vec<(String, PathBuf)>,
     /// Weights to bind by name as constants: .safetensors, .npz or TVM's .params
     #[arg(long, value_name = "FILE")]
     pub params: Vec<PathBuf>,
+    /// Map the weights instead of reading them. Their files must not change meanwhile
+    #[arg(long)]
+    pub map: bool,
     /// Fill the inputs that are not given with seeded values
     #[arg(long)]
     pub random_inputs: bool,
@@ -116,6 +126,9 @@ pub(super) struct Job {
     pub gradients: Vec<String>,
     #[command(flatten)]
     pub settings: Settings,
+    /// The `inputs` that have replaced initializers, and so are not among the model's ports.
+    #[arg(skip)]
+    bound_inputs: RefCell<Vec<String>>,
 }
 
 /// The flags that become [`Options`].
@@ -178,22 +191,52 @@ impl Job {
         self.settings.options()
     }
 
+    fn access(&self) -> Access {
+        if self.map { Access::Map } else { Access::Read }
+    }
+
+    fn load(&self) -> Result<Model, Error> {
+        Model::open(&self.path, &Registry::new(), self.access())
+    }
+
+    /// What `--params` binds, and what `--input` gives to inputs that have an initializer.
+    fn weights(&self, model: &Model) -> Result<Vec<(String, Array)>, Error> {
+        let mut found: BTreeMap<String, (&PathBuf, Array)> = BTreeMap::new();
+        let mut add = |path, (name, array): (String, Array)| match found
+            .insert(name.clone(), (path, array.clone()))
+        {
+            Some((first, other)) if other != array => {
+                Err(InputError::Conflict { name, first: first.clone(), second: path.clone() })
+            }
+            _ => Ok(()),
+        };
+        for path in &self.params {
+            model
+                .weights_in(path, self.access())?
+                .into_iter()
+                .try_for_each(|own| add(path, own))?;
+        }
+        for (name, path) in
+            self.inputs.iter().filter(|(name, _)| model.defaults().any(|own| own == name))
+        {
+            add(path, (name.clone(), files::read_tensor(path)?))?;
+            self.bound_inputs.borrow_mut().push(name.clone());
+        }
+        Ok(found.into_iter().map(|(name, (_, array))| (name, array)).collect())
+    }
+
     /// The model, with its weights and dimensions bound.
     pub(super) fn model(&self) -> Result<Model, Error> {
-        let mut model = Model::load(&self.path)?;
+        let mut model = self.load()?;
         for (name, value) in &self.dimensions {
             model = model.with_dimension(name, *value)?;
         }
         // A weight whose gradient is wanted stays an input until that gradient has been built.
-        let mut differentiated = Vec::new();
-        for path in &self.params {
-            let mut weights = files::read_weights(path)?;
-            differentiated.extend(weights.extract_if(.., |(name, _)| {
-                let is_wanted = |name: &String| self.gradients.contains(name);
-                is_wanted(name) || printed_name(name).as_ref().is_some_and(is_wanted)
-            }));
-            model = model.with_weights(&weights)?;
-        }
+        let (differentiated, weights): (Vec<_>, Vec<_>) =
+            self.weights(&model)?.into_iter().partition(|(name, _)| {
+                self.gradients.contains(name) && model.defaults().all(|own| own != name)
+            });
+        model = model.with_weights(&weights)?;
         if model.waits_for_inputs() {
             let inputs = self.given_inputs(&model.inputs())?;
             model = model.resolved_for(&inputs)?;
@@ -208,24 +251,26 @@ impl Job {
     pub(super) fn described_model(&self) -> Result<Model, Error> {
         let is_bare =
             self.inputs.is_empty() && self.params.is_empty() && self.dimensions.is_empty();
-        if is_bare && self.gradients.is_empty() { Model::load(&self.path) } else { self.model() }
+        if is_bare && self.gradients.is_empty() { self.load() } else { self.model() }
     }
 
     /// The inputs that were given, in the order of `ports`.
     pub(super) fn given_inputs(&self, ports: &[Port]) -> Result<Vec<Option<Array>>, Error> {
-        let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), files::read_npy(path)?));
-        by_position(ports, self.inputs.iter().map(read).collect::<Result<Vec<_>, Error>>()?)
+        let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), files::read_tensor(path)?));
+        let unbound =
+            self.inputs.iter().filter(|(name, _)| !self.bound_inputs.borrow().contains(name));
+        by_position(ports, unbound.map(read).collect::<Result<Vec<_>, Error>>()?)
     }
 
     /// A value for each port. Those not given are random if that was asked for, or if `always`,
     /// which is then said.
     pub(super) fn input_values(&self, ports: &[Port], always: bool) -> Result<Vec<Array>, Error> {
         let given = self.given_inputs(ports)?;
-        if !always && !self.random_inputs {
+        let missing = given.iter().filter(|value| value.is_none()).count();
+        if missing == 0 || !(always || self.random_inputs) {
             return all_given(ports, given);
         }
-        let missing = given.iter().filter(|value| value.is_none()).count();
-        if missing > 0 && !self.random_inputs {
+        if !self.random_inputs {
             super::report::note(&format!(
                 "{missing} input(s) not given are filled with random values"
             ));

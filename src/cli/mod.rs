@@ -60,7 +60,9 @@ pub fn main() -> ExitCode {
 fn execute(command: Command, out: &mut dyn Write) -> Outcome {
     match command {
         Command::Run { job, output } => run::run(&job, output.as_deref(), out),
-        Command::Convert { job, output } => convert::convert(&job.model()?, &output),
+        Command::Convert { job, output, weights } => {
+            convert::convert(&job.model()?, &output, weights.as_deref())
+        }
         Command::Info { job } => info::info(&job.described_model()?, out),
         Command::Verify { job } => verify::verify(&job, out),
         Command::Ops { onnx } => info::operators(onnx, out),

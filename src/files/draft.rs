@@ -74,11 +74,3 @@ pub(crate) fn lock(path: &Path) -> Result<Handle, FileError> {
     };
     locked().map_err(|source| FileError::Write { path: path.to_owned(), source })
 }
-
-/// Replaces the file at `path` with what `fill` writes. If anything fails, the old file stays.
-pub(crate) fn write_atomically(
-    path: &Path,
-    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<(), FileError> {
-    Draft::new(path, fill)?.commit()
-}

@@ -1,44 +1,18 @@
-//! Maps a file into memory.
+//! Maps a file into memory, for those who ask for that.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
-use memmap2::Mmap;
-
-use super::FileError;
-
-/// Smaller files are read. That is as fast, and leaves them free to be rewritten while in use.
-const SMALLEST_MAPPED: u64 = 1 << 20;
-
-const LFS_POINTER_START: &[u8] = b"version https://git-lfs.github.com/spec/";
-
-/// The contents of a file. A large one is mapped, and must not be modified in place while any
-/// slice of the result is alive.
-pub fn map(path: &Path) -> Result<Bytes, FileError> {
-    let bytes =
-        contents(path).map_err(|source| FileError::Read { path: path.to_owned(), source })?;
-    if bytes.starts_with(LFS_POINTER_START) {
-        return Err(FileError::LfsPointer { path: path.to_owned() });
-    }
-    Ok(bytes)
-}
+use memmap2::{Mmap, MmapOptions};
 
 #[allow(unsafe_code)]
-fn contents(path: &Path) -> io::Result<Bytes> {
-    let mut file = File::open(path)?;
-    let metadata = file.metadata()?;
-    if !metadata.is_file() || metadata.len() < SMALLEST_MAPPED {
-        let mut contents = Vec::new();
-        file.read_to_end(&mut contents)?;
-        return Ok(contents.into());
-    }
+pub(super) fn mapped(file: &File, offset: u64, length: usize) -> io::Result<Bytes> {
     // SAFETY: the mapping is read-only and lives as long as any `Bytes` cut from it. It is sound
     // while nobody modifies the file in place. tenon never does (it replaces files by renaming),
-    // and `map` documents the same duty for everyone else, which no program can enforce.
-    let mapping = Arc::new(unsafe { Mmap::map(&file) }?);
+    // and whoever chose `Access::Map` has undertaken that nobody else will.
+    let mapping = Arc::new(unsafe { MmapOptions::new().offset(offset).len(length).map(file) }?);
     let mut mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
     mappings.retain(|mapping| mapping.strong_count() > 0);
     mappings.push(Arc::downgrade(&mapping));

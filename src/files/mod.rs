@@ -1,6 +1,6 @@
-//! Tensors on disk: NumPy's `.npy` and `.npz`, `.safetensors`, and TVM's `.params`.
+//! Tensors on disk: NumPy's `.npy` and `.npz`, `.safetensors`, ONNX's `.pb` and TVM's `.params`.
 //!
-//! Files are mapped, so a tensor whose stored form is also its form in memory is never copied.
+//! What has been read does not depend on its file, unless [`map_weights`] gave it.
 //! Every write goes to a temporary file that replaces its destination only once it is complete.
 //!
 //! ```
@@ -13,21 +13,29 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod contents;
 mod draft;
 mod map;
 mod npy;
+mod pages;
 mod params;
 mod safetensors;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use tenon_te::Array;
 
-pub(crate) use draft::{Draft, lock, write_atomically};
-pub(crate) use map::{map, release_pages};
+pub(crate) use contents::{Access, Opened, contents};
+pub(crate) use draft::{Draft, lock};
+pub(crate) use map::release_pages;
+pub(crate) use pages::apart;
+pub(crate) use safetensors::Notes;
+pub(crate) use weights::Weights;
+pub use weights::{map_weights, read_weights};
 
 /// A file that could not be read or written.
 #[derive(Debug, thiserror::Error)]
@@ -86,6 +94,9 @@ enum Malformed {
     Other(String),
 }
 
+/// A tensor of a weights file, or why there is none under that name.
+type Entry = (String, Result<Array, Malformed>);
+
 impl Malformed {
     fn other(reason: impl ToString) -> Self {
         Self::Other(reason.to_string())
@@ -112,7 +123,17 @@ impl From<io::Error> for Malformed {
 /// Reads a NumPy `.npy` file of any header version, byte order and axis order.
 pub fn read_npy(path: impl AsRef<Path>) -> Result<Array, FileError> {
     let path = path.as_ref();
-    npy::decode(map(path)?).map_err(|fault| fault.in_file(path, ".npy"))
+    npy::decode(contents(path, Access::Read)?).map_err(|fault| fault.in_file(path, ".npy"))
+}
+
+/// Reads a `.pb` file that holds one ONNX tensor, or a `.npy` file under any other name.
+pub fn read_tensor(path: impl AsRef<Path>) -> Result<Array, FileError> {
+    let path = path.as_ref();
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pb")) {
+        return read_npy(path);
+    }
+    let decoded = crate::onnx::decode_tensor(contents(path, Access::Read)?);
+    decoded.map_err(|fault| Malformed::other(fault).in_file(path, "an ONNX tensor"))
 }
 
 /// Writes a NumPy `.npy` file.
@@ -124,25 +145,18 @@ pub(crate) fn draft_npy(path: &Path, array: &Array) -> Result<Draft, FileError> 
     Draft::new(path, |out| npy::encode(array, out))
 }
 
-/// Reads named tensors from a `.safetensors`, `.npz` or `.params` file, sorted by name.
-pub fn read_weights(path: impl AsRef<Path>) -> Result<Vec<(String, Array)>, FileError> {
-    let path = path.as_ref();
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let (format, weights) = match extension.as_str() {
-        "safetensors" => (".safetensors", safetensors::decode(map(path)?)),
-        "npz" => (".npz", npy::decode_archive(map(path)?)),
-        "params" => ("TVM's .params", params::decode(map(path)?)),
-        _ => return Err(FileError::UnknownFormat { path: path.to_owned() }),
-    };
-    let mut weights = weights.map_err(|fault| fault.in_file(path, format))?;
-    weights.sort_by(|(left, _), (right, _)| left.cmp(right));
-    Ok(weights)
-}
-
 /// Writes named tensors to a `.safetensors` file.
 pub fn write_safetensors(
     path: impl AsRef<Path>,
     weights: &[(String, Array)],
 ) -> Result<(), FileError> {
-    write_atomically(path.as_ref(), |out| safetensors::encode(weights, out))
+    draft_safetensors(path.as_ref(), weights, None)?.commit()
+}
+
+pub(crate) fn draft_safetensors(
+    path: &Path,
+    weights: &[(String, Array)],
+    notes: Option<Notes>,
+) -> Result<Draft, FileError> {
+    Draft::new(path, |out| safetensors::encode(weights, notes, out))
 }

@@ -1,14 +1,13 @@
 //! The file that TVM's `save_param_dict` writes: a list of names, then a list of tensor records.
 
 use bytes::{Buf, Bytes};
-use tenon_relay::tensor_record;
-use tenon_te::Array;
+use tenon_relay::tensor_record::{self, RecordError};
 
-use super::Malformed;
+use super::{Entry, Malformed};
 
 const MAGIC: u64 = 0xF7E5_8D4F_0504_9CB7;
 
-pub(super) fn decode(mut file: Bytes) -> Result<Vec<(String, Array)>, Malformed> {
+pub(super) fn decode(mut file: Bytes) -> Result<Vec<Entry>, Malformed> {
     if word(&mut file)? != MAGIC {
         return Err(Malformed::other("it does not start with TVM's signature"));
     }
@@ -27,7 +26,11 @@ pub(super) fn decode(mut file: Bytes) -> Result<Vec<(String, Array)>, Malformed>
         return Err(Malformed::other(format!("it has {} names for {count} tensors", names.len())));
     }
     let with_tensor = |name: String| match tensor_record::read(&mut file) {
-        Ok(array) => Ok((name, array)),
+        Ok(array) => Ok((name, Ok(array))),
+        Err(RecordError::ElementType { code, bits, lanes }) => {
+            let described = format!("(code {code}, {bits} bits, {lanes} lanes)");
+            Ok((name, Err(Malformed::ElementType(described))))
+        }
         Err(fault) => Err(Malformed::other(fault).in_entry(&name)),
     };
     names.into_iter().map(with_tensor).collect()

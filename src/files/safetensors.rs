@@ -1,5 +1,6 @@
 //! The `.safetensors` format.
 
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
 use bytes::Bytes;
@@ -7,7 +8,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use tenon_te::{Array, DType};
 
-use super::Malformed;
+use super::{Entry, Malformed};
 
 const STORED_TYPES: [(DType, Dtype); 12] = [
     (DType::Bool, Dtype::BOOL),
@@ -24,26 +25,35 @@ const STORED_TYPES: [(DType, Dtype); 12] = [
     (DType::F64, Dtype::F64),
 ];
 
-pub(super) fn decode(file: Bytes) -> Result<Vec<(String, Array)>, Malformed> {
-    let tensors = SafeTensors::deserialize(&file).map_err(Malformed::other)?;
-    let mut arrays = Vec::new();
-    for (name, view) in tensors.iter() {
-        let array = STORED_TYPES
-            .iter()
-            .find(|(_, stored)| *stored == view.dtype())
-            .ok_or_else(|| Malformed::ElementType(view.dtype().to_string()))
-            .and_then(|&(dtype, _)| {
-                Array::from_bytes(dtype, view.shape(), file.slice_ref(view.data()))
-                    .map_err(Malformed::other)
-            });
-        arrays.push((name.to_owned(), array.map_err(|fault| fault.in_entry(name))?));
-    }
-    Ok(arrays)
+/// The texts that a file's writer attached to it.
+pub(crate) type Notes = HashMap<String, String>;
+
+/// The key of the notes, which no tensor can have.
+const NOTES_KEY: &str = "__metadata__";
+
+pub(super) fn decode(file: Bytes) -> Result<(Vec<Entry>, Notes), Malformed> {
+    let (header_length, header) = SafeTensors::read_metadata(&file).map_err(Malformed::other)?;
+    let data = file.slice(size_of::<u64>() + header_length..);
+    let array = |TensorInfo { dtype, shape, data_offsets: (start, end) }: &TensorInfo| {
+        let known = STORED_TYPES.iter().find(|(_, stored)| stored == dtype);
+        let &(dtype, _) = known.ok_or_else(|| Malformed::ElementType(dtype.to_string()))?;
+        Array::from_bytes(dtype, shape, data.slice(*start..*end)).map_err(Malformed::other)
+    };
+    let entries = header.tensors().into_iter().map(|(name, info)| (name, array(info)));
+    Ok((entries.collect(), header.metadata().clone().unwrap_or_default()))
 }
 
 /// Streams the tensors out. The library's own writers build the whole file in memory, or want a path.
-pub(super) fn encode(weights: &[(String, Array)], out: &mut dyn Write) -> io::Result<()> {
-    // Wide elements first, so that every tensor is aligned in the mapped file.
+pub(super) fn encode(
+    weights: &[(String, Array)],
+    notes: Option<Notes>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut taken = HashSet::from([NOTES_KEY]);
+    if let Some((name, _)) = weights.iter().find(|(name, _)| !taken.insert(name)) {
+        return Err(io::Error::other(format!("the name {name:?} is given twice, or is reserved")));
+    }
+    // Wide elements first, so that every tensor is aligned.
     let mut weights: Vec<_> = weights.iter().collect();
     weights.sort_by_key(|(_, array)| std::cmp::Reverse(array.dtype().size()));
     let mut end = 0;
@@ -55,7 +65,7 @@ pub(super) fn encode(weights: &[(String, Array)], out: &mut dyn Write) -> io::Re
         Some((name.clone(), TensorInfo { dtype, shape, data_offsets: (start, end) }))
     });
     let entries = entries.collect::<Option<_>>().ok_or(io::ErrorKind::Unsupported)?;
-    let metadata = Metadata::new(None, entries).map_err(io::Error::other)?;
+    let metadata = Metadata::new(notes, entries).map_err(io::Error::other)?;
     let mut header = serde_json::to_vec(&metadata)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     out.write_all(&(header.len() as u64).to_le_bytes())?;

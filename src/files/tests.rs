@@ -43,6 +43,64 @@ fn npy_reads_every_header_version() {
 }
 
 #[test]
+fn npy_reads_the_headers_of_python_2_and_of_other_writers() {
+    let data = [1f32, 2.0].map(f32::to_le_bytes);
+    for (description, shape) in
+        [("<f4", "(2L,)"), ("=f4", "(2,)"), ("f4", "(2, )"), ("|f4", "[2]"), ("float32", "(2,)")]
+    {
+        let file = npy_file(1, description, "False", shape, data.as_flattened());
+        assert_eq!(npy::decode(file.into()).unwrap(), Array::vector(vec![1f32, 2.0]));
+    }
+    assert!(refusal(npy_file(1, "<f4", "False", "(-2,)", &[])).contains("'shape'"));
+}
+
+#[test]
+fn an_entry_of_an_unknown_type_matters_only_to_a_model_that_takes_it() {
+    let (folder, byte) = (tempfile::tempdir().unwrap(), Array::vector(vec![7u8]));
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, description, data) in [("odd.npy", "<U1", &[0; 4][..]), ("w.npy", "|u1", &[7])] {
+        archive.start_file(name, FileOptions::default()).unwrap();
+        archive.write_all(&npy_file(1, description, "False", "(1,)", data)).unwrap();
+    }
+    let header = r#"{"odd": {"dtype": "BF16", "shape": [1], "data_offsets": [0, 2]},
+        "w": {"dtype": "U8", "shape": [1], "data_offsets": [2, 3]}}"#;
+    let words =
+        |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let mut records = Vec::new();
+    (0..2).for_each(|_| tensor_record::write(&byte, &mut records));
+    // The first record's type code.
+    records[28] = 4;
+    let names =
+        [&words(&[0xF7E5_8D4F_0504_9CB7, 0, 2, 3])[..], b"odd", &words(&[1]), b"w"].concat();
+    for (name, contents) in [
+        ("w.npz", archive.finish().unwrap().into_inner()),
+        ("w.safetensors", [&words(&[header.len() as u64]), header.as_bytes(), &[0, 0, 7]].concat()),
+        ("w.params", [names, words(&[2]), records].concat()),
+    ] {
+        let path = folder.path().join(name);
+        std::fs::write(&path, contents).unwrap();
+        assert_eq!(read_weights(&path).unwrap(), [("w".to_owned(), byte.clone())]);
+        let bound = |parameters: &str| {
+            let model = crate::Model::parse(&format!("fn ({parameters}) {{ %w }}")).unwrap();
+            model.with_weights_from(&path)
+        };
+        assert!(bound("%w: Tensor[(1), uint8]").unwrap().inputs().is_empty());
+        let message = bound("%w: Tensor[(1), uint8], %odd: int8").unwrap_err().to_string();
+        assert!(message.contains("\"odd\"") && message.contains("does not support"), "{message}");
+    }
+}
+
+#[test]
+fn safetensors_are_not_written_under_a_name_that_would_lose_one() {
+    let folder = tempfile::tempdir().unwrap();
+    for names in [["w", "w"], ["w", "__metadata__"]] {
+        let weights = names.map(|name| (name.to_owned(), Array::scalar(1)));
+        let fault = write_safetensors(folder.path().join("w.safetensors"), &weights).unwrap_err();
+        assert!(fault.to_string().contains(&format!("{:?}", names[1])), "{fault}");
+    }
+}
+
+#[test]
 fn npy_reads_big_endian_fortran_order() {
     let columns = [1i16, 4, 2, 5, 3, 6].map(i16::to_be_bytes);
     let file = npy_file(1, ">i2", "True", "(2, 3)", columns.as_flattened());
@@ -71,7 +129,7 @@ fn every_element_type_survives_a_round_trip() {
             write_npy(&path, &array).unwrap();
             assert_eq!(read_npy(&path).unwrap(), array);
             let decoded = params::decode(params_file("w", &array).into()).unwrap();
-            assert_eq!(decoded, [("w".to_owned(), array.clone())]);
+            assert!(matches!(&decoded[..], [(name, Ok(own))] if name == "w" && *own == array));
             weights.push((format!("{dtype} \"{shape:?}\"\n"), array));
         }
     }
@@ -89,7 +147,7 @@ fn npz_is_read_stored_or_compressed() {
         archive.write_all(&npy_file(1, "|u1", "False", "(2,)", &[7, 9])).unwrap();
         let arrays = npy::decode_archive(archive.finish().unwrap().into_inner().into()).unwrap();
         assert_eq!(arrays[0].0, "bias");
-        assert_eq!(*arrays[0].1.elements::<u8>().unwrap(), [7, 9]);
+        assert_eq!(*arrays[0].1.as_ref().unwrap().elements::<u8>().unwrap(), [7, 9]);
     }
 }
 
@@ -98,11 +156,11 @@ fn a_failed_write_keeps_the_old_file_and_leaves_no_draft() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("kept");
     std::fs::write(&path, "old").unwrap();
-    let result = write_atomically(&path, |out| {
+    let result = Draft::new(&path, |out| {
         out.write_all(b"half")?;
         Err(io::Error::other("the disk is full"))
     });
-    assert!(result.unwrap_err().to_string().contains("the disk is full"));
+    assert!(result.err().unwrap().to_string().contains("the disk is full"));
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "old");
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
 }
@@ -117,7 +175,7 @@ fn a_write_keeps_links_and_permissions() {
     std::fs::write(&file, "old").unwrap();
     std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o600)).unwrap();
     symlink(&file, &link).unwrap();
-    write_atomically(&link, |out| out.write_all(b"new")).unwrap();
+    Draft::new(&link, |out| out.write_all(b"new")).unwrap().commit().unwrap();
     assert!(link.is_symlink());
     assert_eq!(std::fs::read_to_string(&file).unwrap(), "new");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -128,7 +186,7 @@ fn a_git_lfs_pointer_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.onnx");
     std::fs::write(&path, "version https://git-lfs.github.com/spec/v1\noid sha256:0\n").unwrap();
-    assert!(matches!(map(&path), Err(FileError::LfsPointer { .. })));
+    assert!(matches!(contents(&path, Access::Read), Err(FileError::LfsPointer { .. })));
 }
 
 #[test]
@@ -152,7 +210,7 @@ proptest! {
         let mut file = params_file("weight", &sample(DType::F32, &[2, 3]));
         file[position] = byte;
         for (_, array) in params::decode(file.into()).unwrap_or_default() {
-            prop_assert!(array.bytes().len() <= 24);
+            prop_assert!(array.iter().all(|array| array.bytes().len() <= 24));
         }
     }
 }

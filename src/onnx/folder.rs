@@ -1,70 +1,97 @@
 //! What the importer asks of its surroundings: the files beside a model, and the odd constant.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
-use rustc_hash::FxHashMap;
 use tenon_relay::Module;
 use tenon_te::Array;
 
-use crate::{Backend, Model, Options, files};
+use crate::files::{Access, FileError, Opened};
+use crate::{Backend, Model, Options};
 
-/// By default there is none, as for a model that is only in memory.
+/// Tensors that are at most this far apart are read as one part.
+const LONGEST_GAP: u64 = 64 << 10;
+/// A part starts at a multiple of this, so that its tensors are as aligned as they are in the file.
+const ALIGNMENT: u64 = 64;
+
+/// A model's external data. It is all read when the model is loaded, since an import may be
+/// repeated much later. By default there is none, as for a model that is only in memory.
 #[derive(Debug, Default)]
 pub(super) struct Folder {
-    path: PathBuf,
-    /// Where a file may really be once links are followed: in the folder or, as in a download cache
-    /// whose entries are all links, beside the model's own target.
-    real_paths: Vec<PathBuf>,
-    mapped: Mutex<FxHashMap<PathBuf, Bytes>>,
+    /// An error completes the sentence "the file ...".
+    files: BTreeMap<PathBuf, Result<ExternalFile, String>>,
+}
+
+#[derive(Debug)]
+struct ExternalFile {
+    length: u64,
+    /// By their offsets.
+    parts: BTreeMap<u64, Bytes>,
 }
 
 impl Folder {
-    pub fn of(model: &Path) -> Self {
-        let path = model.parent().unwrap_or(Path::new("")).to_owned();
+    /// Reads these places in the files beside `model`.
+    pub fn read(model: &Path, places: Vec<(PathBuf, Range<u64>)>, access: Access) -> Self {
+        let folder = model.parent().unwrap_or(Path::new(""));
+        // Where a file may really be once links are followed: in the folder or, as in a download
+        // cache whose entries are all links, beside the model's own target.
         let beside_target =
             model.canonicalize().ok().and_then(|target| Some(target.parent()?.to_owned()));
-        let real_paths =
-            path.join(".").canonicalize().ok().into_iter().chain(beside_target).collect();
-        Self { path, real_paths, mapped: Mutex::default() }
+        let real_folders: Vec<_> =
+            folder.join(".").canonicalize().ok().into_iter().chain(beside_target).collect();
+        let mut by_file: BTreeMap<PathBuf, Vec<Range<u64>>> = BTreeMap::new();
+        places
+            .into_iter()
+            .for_each(|(location, range)| by_file.entry(location).or_default().push(range));
+        let read = |path: PathBuf, ranges| {
+            let real = path
+                .canonicalize()
+                .map_err(|fault| format!("is missing ({}: {fault})", path.display()))?;
+            if !real_folders.iter().any(|folder| real.starts_with(folder)) {
+                return Err("is a link that points outside the model's folder".to_owned());
+            }
+            if !real.is_file() {
+                return Err("is not a regular file".to_owned());
+            }
+            ExternalFile::read(&path, ranges, access)
+                .map_err(|fault| format!("is unusable: {fault}"))
+        };
+        let files = by_file
+            .into_iter()
+            .map(|(name, ranges)| (name.clone(), read(folder.join(name), ranges)));
+        Self { files: files.collect() }
     }
 }
 
-impl Folder {
-    fn external_file(&self, location: &Path) -> Result<Bytes, String> {
-        if self.real_paths.is_empty() {
-            return Err(
-                "cannot be found, because the model was not loaded from a folder".to_owned()
-            );
+impl ExternalFile {
+    fn read(path: &Path, mut ranges: Vec<Range<u64>>, access: Access) -> Result<Self, FileError> {
+        let mut file = Opened::new(path)?;
+        ranges.retain(|range| range.end <= file.length);
+        ranges.sort_by_key(|range| range.start);
+        let mut merged: Vec<Range<u64>> = Vec::new();
+        for Range { start, end } in ranges {
+            match merged.last_mut() {
+                Some(last) if start <= last.end + LONGEST_GAP => last.end = last.end.max(end),
+                _ => merged.push(start - start % ALIGNMENT..end),
+            }
         }
-        let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(bytes) = mapped.get(location) {
-            return Ok(bytes.clone());
-        }
-        let path = self.path.join(location);
-        let real = path
-            .canonicalize()
-            .map_err(|fault| format!("is missing ({}: {fault})", path.display()))?;
-        if !self.real_paths.iter().any(|folder| real.starts_with(folder)) {
-            return Err("is a link that points outside the model's folder".to_owned());
-        }
-        if !real.is_file() {
-            return Err("is not a regular file".to_owned());
-        }
-        let bytes = files::map(&path).map_err(|fault| format!("is unusable: {fault}"))?;
-        Ok(mapped.entry(location.to_owned()).or_insert(bytes).clone())
+        let parts = merged.into_iter().map(|range| Ok((range.start, file.part(range, access)?)));
+        Ok(Self { parts: parts.collect::<Result<_, FileError>>()?, length: file.length })
     }
 }
 
 impl tenon_onnx::Host for Folder {
     fn external_data(&self, location: &Path, range: Range<u64>) -> Result<Bytes, String> {
-        let file = self.external_file(location)?;
-        if range.end > file.len() as u64 {
-            return Err(format!("is truncated: it has {} bytes of {}", file.len(), range.end));
-        }
-        Ok(file.slice(range.start as usize..range.end as usize))
+        let file = self.files.get(location);
+        let file = file.ok_or("cannot be found, because the model was not loaded from a folder")?;
+        let ExternalFile { length, parts } = file.as_ref().map_err(String::clone)?;
+        let wanted = parts.range(..=range.start).next_back().and_then(|(start, part)| {
+            let wanted = part.get((range.start - start) as usize..(range.end - start) as usize)?;
+            Some(part.slice_ref(wanted))
+        });
+        wanted.ok_or_else(|| format!("is truncated: it has {length} bytes of {}", range.end))
     }
 
     fn evaluate(&self, module: Module) -> Result<Array, String> {

@@ -2,7 +2,8 @@
 //!
 //! Most import at once. One in which an input decides an axis or a rank is *deferred*: it has inputs
 //! but no body yet, and is imported when those inputs arrive. A body that takes two dimensions to be
-//! equal is imported again, in the same way, for inputs in which they are not.
+//! equal is imported again, in the same way, for inputs in which they are not. So is one whose file
+//! gives two axes one name.
 
 mod cache;
 mod folder;
@@ -13,11 +14,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub(crate) use cache::DemandCache;
 use folder::Folder;
+use rustc_hash::FxHashMap;
 use tenon_onnx::{Demand, ImportError, Imported, Input, Specialization};
 use tenon_relay::{Builder, Dim, Registry, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
-use crate::{Error, Model, Port, files};
+use crate::files::{self, Access};
+use crate::{Error, Model, Port};
 
 /// A decoded file, and the folder that its external data is in.
 #[derive(Debug)]
@@ -36,7 +39,7 @@ pub(crate) struct Import {
     weights: Vec<(String, Array)>,
 }
 
-/// An import that may have to be repeated once the model's inputs are known.
+/// An import that may have to be repeated, once the model's inputs are known or for other weights.
 #[derive(Debug)]
 pub(crate) struct Deferred {
     import: Import,
@@ -68,15 +71,26 @@ pub(crate) fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
-pub(crate) fn load(path: &Path, registry: &Registry) -> Result<Model, Error> {
-    decode(path.display().to_string(), files::map(path)?, Folder::of(path), registry)
+pub(crate) fn load(path: &Path, registry: &Registry, access: Access) -> Result<Model, Error> {
+    let read_folder = |model: &tenon_onnx::Model| Folder::read(path, model.external_data(), access);
+    decode(path.display().to_string(), files::contents(path, access)?, read_folder, registry)
 }
 
-fn decode(name: String, bytes: Bytes, folder: Folder, registry: &Registry) -> Result<Model, Error> {
+fn decode(
+    name: String,
+    bytes: Bytes,
+    read_folder: impl FnOnce(&tenon_onnx::Model) -> Folder,
+    registry: &Registry,
+) -> Result<Model, Error> {
     let model =
         tenon_onnx::Model::decode(bytes, registry).map_err(|cause| in_file(&name, cause))?;
-    let file = Arc::new(File { name, model, folder });
+    let file = Arc::new(File { name, folder: read_folder(&model), model });
     Import { file, given: Specialization::default(), weights: Vec::new() }.run()
+}
+
+/// The value of a serialized `TensorProto`.
+pub(crate) fn decode_tensor(bytes: Bytes) -> Result<Array, tenon_onnx::TensorError> {
+    tenon_onnx::decode_tensor(bytes, &Folder::default()).map(|(_, array)| array)
 }
 
 impl Import {
@@ -85,7 +99,10 @@ impl Import {
         let metadata = model.metadata();
         let (imported, reason) = match model.import(&self.given, folder) {
             Ok(Imported { module, assumed_equal, .. }) => {
-                let reason = (!assumed_equal.is_empty()).then_some(Reason::Assumes(assumed_equal));
+                let may_repeat = !assumed_equal.is_empty()
+                    || model.shares_dimensions()
+                    || !model.defaults().is_empty();
+                let reason = may_repeat.then_some(Reason::Assumes(assumed_equal));
                 (Model::from(module).with_weights(&self.weights)?, reason)
             }
             Err(ImportError::Demand(demand)) => (self.interface(), Some(Reason::Waits(demand))),
@@ -132,6 +149,9 @@ impl Deferred {
         let present = || {
             self.import.inputs().zip(inputs).filter_map(|(input, array)| Some((input, (*array)?)))
         };
+        if given.separate_conflicts(present().map(|(input, array)| (input, array.shape()))) {
+            return Ok(Some(given));
+        }
         present().try_for_each(|(input, array)| self.import.accept(input, array, &mut bindings))?;
         let named = |symbol: Var| Some((symbol.name().to_owned(), bindings.get(&symbol)?));
         match &self.reason {
@@ -176,6 +196,17 @@ impl Deferred {
         }
     }
 
+    /// Whether some inputs need another import.
+    pub(crate) fn depends_on_inputs(&self) -> bool {
+        self.import.file.model.shares_dimensions()
+            || !matches!(&self.reason, Reason::Assumes(pairs) if pairs.is_empty())
+    }
+
+    /// The inputs that need no value, because they have an initializer.
+    pub(crate) fn defaults(&self) -> impl Iterator<Item = &str> {
+        self.import.file.model.defaults().iter().map(|input| &*input.name)
+    }
+
     fn resume(&self, given: Specialization) -> Result<Model, Error> {
         Import { given, ..self.import.clone() }.run()
     }
@@ -186,17 +217,21 @@ impl Deferred {
         self.resume(given)
     }
 
-    /// The model with these inputs as constants, or nothing if it has none of them.
-    pub(crate) fn with_weights(&self, weights: &[(String, Array)]) -> Result<Option<Model>, Error> {
+    /// The model with some of its inputs, or of their defaults, replaced by constants.
+    pub(crate) fn with_weights(&self, weights: &FxHashMap<&str, &Array>) -> Result<Model, Error> {
         let (mut import, mut bindings) = (self.import.clone(), Bindings::new());
-        for input in self.import.inputs() {
-            if let Some((name, array)) = weights.iter().find(|(name, _)| *name == input.name) {
-                self.import.accept(input, array, &mut bindings)?;
-                import.given.values.insert(name.clone(), array.clone());
-                import.weights.push((name.clone(), array.clone()));
-            }
+        let bound =
+            || self.import.inputs().filter_map(|input| Some((input, *weights.get(&*input.name)?)));
+        import.given.separate_conflicts(bound().map(|(input, array)| (input, array.shape())));
+        for (input, array) in bound() {
+            import.accept(input, array, &mut bindings)?;
+            import.weights.push((input.name.clone(), array.clone()));
         }
-        (import.weights.len() > self.import.weights.len()).then(|| import.run()).transpose()
+        import
+            .given
+            .values
+            .extend(weights.iter().map(|(&name, &array)| (name.to_owned(), array.clone())));
+        import.run()
     }
 }
 
@@ -217,7 +252,12 @@ impl Model {
         contents: impl AsRef<[u8]> + Send + 'static,
         registry: &Registry,
     ) -> Result<Self, Error> {
-        decode("<ONNX model>".to_owned(), Bytes::from_owner(contents), Folder::default(), registry)
+        decode(
+            "<ONNX model>".to_owned(),
+            Bytes::from_owner(contents),
+            |_| Folder::default(),
+            registry,
+        )
     }
 
     /// Whether it has no body until some of its inputs are known.

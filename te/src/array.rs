@@ -23,7 +23,7 @@ use crate::{DType, Element, Scalar, with_element};
 pub struct Array {
     dtype: DType,
     shape: Vec<usize>,
-    /// May be a part of a mapped file, and so unaligned.
+    /// May be a part of a file's contents, and so unaligned.
     bytes: Bytes,
 }
 

@@ -161,3 +161,12 @@ fn layers_agree_with_finite_differences() {
         check_gradient(&model, &inputs).unwrap_or_else(|failure| panic!("{body}: {failure}"));
     }
 }
+
+#[test]
+fn a_running_product_has_a_gradient_at_the_highest_rank() {
+    let shape = format!("[{}3]", "1, ".repeat(31));
+    let program = format!(
+        "fn (%x: Tensor[(3), float32]) {{ sum(cumprod(reshape(%x, newshape={shape}), axis=-1)) }}"
+    );
+    assert_model_gives(&gradient(&program, &["x"]), "[2f, 3f, 4f]", "(32f, [16f, 10f, 6f])");
+}

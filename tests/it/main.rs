@@ -22,3 +22,4 @@ mod stored;
 mod support;
 mod text;
 mod tuning;
+mod user_files;

@@ -42,7 +42,12 @@ pub(super) const COMMANDS: &[Command] = &[
         schedule,
     ),
     command(":grad", "EXPR %name", "the gradient of the sum of its float elements", gradient),
-    command(":load", "[%name] FILE", "a model's functions, or a .npy file as a binding", load),
+    command(
+        ":load",
+        "[%name] FILE",
+        "a model's functions, or a .npy or .pb file as a binding",
+        load,
+    ),
     command(":save", "%name FILE.npy", "writes a tensor", save),
     command(":set", "opt|isa|threads VALUE", "changes how expressions are compiled", set),
     command(":help", "[OPERATOR]", "this list, or an operator's reference", help),
@@ -157,7 +162,7 @@ fn gradient(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outc
 
 fn load(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outcome {
     if let Some((name, file)) = arguments.strip_prefix('%').map(first_word) {
-        let array = files::read_npy(path(file))?;
+        let array = files::read_tensor(path(file))?;
         return session.remember(name, TensorType::of(&array).into(), Value::Tensor(array), out);
     }
     let model = Model::load_with(path(arguments), &session.registry)?.resolved_for(&[])?;

@@ -111,6 +111,13 @@ impl Operator for Scan {
             if self.kind == ScanKind::Sum {
                 return Ok(gradient.flip(axis).apply(sum).flip(axis));
             }
+            // The other axes are merged, since one more might be past the limit on rank.
+            let shape = x.shape();
+            let size =
+                |extents: &[Dim]| extents.iter().fold(Dim::ONE, |size, extent| size * extent);
+            let lines = [size(&shape[..axis]), shape[axis].clone(), size(&shape[axis + 1..])];
+            let ([x, result, gradient], axis) =
+                ([x, result, gradient].map(|v| v.reshape(&lines)), 1);
             // Axis `axis` is the element, and the next one the total. The derivatives are formed
             // for each pair, because dividing a total by an element fails at 0.
             let steps = x.formula().iota(&x.dim(axis));
@@ -125,7 +132,7 @@ impl Operator for Scan {
             Ok(includes
                 .select(derivatives * gradient.unsqueeze(axis), 0.0)
                 .sum(&[axis + 1])
-                .squeeze(axis + 1))
+                .reshape(&shape))
         })
     }
 }
