@@ -39,7 +39,7 @@ impl Compiled {
     pub(crate) fn new(model: Model, options: &Options) -> Result<Self, Error> {
         let program = Program::new(&model.specialized(), options)?;
         let parameters = model.module.main().into_iter().flat_map(|main| &main.parameters);
-        let compiled = Self {
+        let mut compiled = Self {
             program: Arc::new(program),
             parameter_types: parameters.map(|&id| model.module.graph[id].ty.clone()).collect(),
             inputs: model.inputs(),
@@ -53,7 +53,7 @@ impl Compiled {
         };
         // It may be the last holder of weights that are about to be packed.
         drop(model);
-        compiled.program.compile_regions()?;
+        Arc::get_mut(&mut compiled.program).expect("it is not shared yet").compile_regions()?;
         Ok(compiled)
     }
 

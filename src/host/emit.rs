@@ -49,13 +49,28 @@ impl Program {
         Ok(program)
     }
 
+    /// Whether all it does is hand its arguments, whose types the caller checks, to a single region.
+    fn feeds_one_region(&self) -> bool {
+        let is_plain = |instruction: &Instruction| match instruction {
+            Instruction::Region { .. } => true,
+            Instruction::Step { step, .. } => matches!(step, Step::Tuple(_) | Step::Field(..)),
+        };
+        matches!(&self.blocks[..], [only] if only.instructions.iter().all(is_plain))
+            && self.regions().count() == 1
+    }
+
     /// Compiles each region for its symbolic types. A fault in one that `@main` always reaches is
     /// reported now, and any other if that region runs.
-    pub(crate) fn compile_regions(&self) -> Result<(), Error> {
+    pub(crate) fn compile_regions(&mut self) -> Result<(), Error> {
         let entry = self.globals.get("main").map(|&main| self.functions[main].body);
-        for (index, block) in self.blocks.iter().enumerate() {
-            for instruction in &block.instructions {
+        let is_direct = self.feeds_one_region();
+        for (index, block) in self.blocks.iter_mut().enumerate() {
+            for instruction in &mut block.instructions {
                 if let Instruction::Region { region, .. } = instruction {
+                    if is_direct && region.is_fixed() {
+                        region.prepare_for_good(&self.options)?;
+                        continue;
+                    }
                     region
                         .prepare(&self.options)
                         .or_else(|fault| if Some(index) == entry { Err(fault) } else { Ok(()) })?;

@@ -258,6 +258,11 @@ impl Expansion {
 }
 
 impl Plan<Dataflow> {
+    /// Whether no run can end as [`Outcome::Violated`].
+    pub(super) fn assumes_nothing(&self) -> bool {
+        self.stages.iter().all(|stage| stage.checks.is_empty() && stage.reads.is_empty())
+    }
+
     pub(super) fn dataflows(self) -> Vec<Dataflow> {
         self.stages.into_iter().filter_map(|stage| stage.segment).collect()
     }

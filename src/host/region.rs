@@ -152,6 +152,32 @@ impl Region {
         Ok(())
     }
 
+    /// Whether nothing about its inputs is left open until it runs.
+    pub(super) fn is_fixed(&self) -> bool {
+        self.symbols.is_empty() && self.demanded.is_empty()
+    }
+
+    /// As [`prepare`](Self::prepare), when its inputs are sure to be as typed. If the plan then serves
+    /// every run, the region forgets its constants, so that each is freed once it is packed.
+    pub(super) fn prepare_for_good(&mut self, options: &Options) -> Result<(), Error> {
+        let plan = self.expand(&self.inputs, &[])?;
+        if plan.assumes_nothing() {
+            let mut graph = Graph::default();
+            for (_, node) in self.graph.iter() {
+                let forgotten = node.as_constant().map(|_| NodeKind::Variable("constant".into()));
+                graph.push(
+                    forgotten.unwrap_or_else(|| node.kind.clone()),
+                    node.ty.clone(),
+                    node.origin.clone(),
+                );
+            }
+            self.graph = graph;
+        }
+        *self.compilations.get_mut() += 1;
+        self.general = Some(plan.compile(options)?).into();
+        Ok(())
+    }
+
     fn specialised(&self, key: Key, options: &Options) -> Result<Arc<Plan>, Error> {
         let mut plans = self.specialised.lock().unwrap_or_else(PoisonError::into_inner);
         let kept =

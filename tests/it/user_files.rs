@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use prost::Message;
 use tempfile::TempDir;
@@ -246,6 +247,20 @@ fn a_loaded_model_does_not_depend_on_its_files() {
         let compiled = model.unwrap().into_compiled(&Options::new()).unwrap();
         assert_eq!(compiled.run(&tensors("2f")).unwrap(), [Array::scalar(2.0 * LARGE as f32)]);
     }
+}
+
+#[test]
+fn a_model_of_fixed_shapes_lets_go_of_a_weight_that_it_has_packed() {
+    let storage: Arc<[u8]> = 1f32.to_le_bytes().repeat(64 * 64).into();
+    let weight =
+        Array::from_bytes(F32, &[64, 64], bytes::Bytes::from_owner(storage.clone())).unwrap();
+    let text =
+        "fn (%x: Tensor[(8, 64), float32], %w: Tensor[(64, 64), float32]) { nn.dense(%x, %w) }";
+    let model = Model::parse(text).unwrap().with_weights(&[("w".into(), weight)]).unwrap();
+    let compiled = model.into_compiled(&Options::new()).unwrap();
+    assert_eq!(Arc::strong_count(&storage), 1);
+    let rows = |value: f32| filled(value, 8 * 64).reshaped(&[8, 64]).unwrap();
+    assert_eq!(compiled.run(&[rows(1.0)]).unwrap(), [rows(64.0)]);
 }
 
 #[test]

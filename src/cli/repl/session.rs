@@ -124,7 +124,7 @@ impl Session {
         // The segment that a schedule replaces needs no machine code.
         let backend = if scheduled.is_some() { Backend::Interpreter } else { self.options.backend };
         let options = self.options.clone().backend(backend);
-        let program = Program::new(&model.seeded(&options).specialized(), &options)
+        let mut program = Program::new(&model.seeded(&options).specialized(), &options)
             .map_err(|fault| model.locate(fault))?;
         program.compile_regions().map_err(|fault| model.locate(fault))?;
         let module = model.module();
