@@ -135,6 +135,13 @@ impl Builder {
         self.push(NodeKind::Constant(array), ty)
     }
 
+    pub(crate) fn anonymous_constant(&mut self, array: Array) -> NodeId {
+        let origin = std::mem::take(&mut self.origin);
+        let id = self.constant(array);
+        self.origin = origin;
+        id
+    }
+
     /// A constant of rank 0.
     pub fn scalar(&mut self, value: impl Into<Scalar>) -> NodeId {
         self.constant(Array::scalar(value))

@@ -142,9 +142,11 @@ impl Formula {
         self.value(self.with_builder(|b| b.constant(array)))
     }
 
-    /// A constant of rank 0.
+    /// A constant of rank 0. It has no origin, since a name would make it a weight that a gradient
+    /// can be asked for.
     pub fn scalar(&self, dtype: DType, value: f64) -> Value<'_> {
-        self.constant(Array::scalar(Scalar::from_f64(dtype, value)))
+        let array = Array::scalar(Scalar::from_f64(dtype, value));
+        self.value(self.with_builder(|b| b.anonymous_constant(array)))
     }
 
     /// A tensor with one value throughout.

@@ -1,6 +1,7 @@
 //! The ways to rearrange a [`Value`] and to pick from it.
 
 use super::{Axis, Value};
+use crate::limits::MAX_RANK;
 use crate::ops::{ExpandDims, Gather, IndexMode, Pad, Reverse, Squeeze, Take};
 use crate::{Axes, Dim};
 
@@ -65,12 +66,30 @@ impl Value<'_> {
 
     /// Repeats each slice along an axis `count` times in place.
     pub fn repeat(self, axis: impl Axis, count: impl Into<Dim>) -> Self {
-        let (axis, count) = (self.axis(axis), count.into());
+        let axis = self.axis(axis);
+        self.copied(axis, axis + 1, count.into())
+    }
+
+    /// Lays `count` copies of it end to end along an axis.
+    pub fn tile(self, axis: impl Axis, count: impl Into<Dim>) -> Self {
+        let axis = self.axis(axis);
+        self.copied(axis, axis, count.into())
+    }
+
+    /// Repeats each block of the axes from `first` on, and gives the copies to `axis`.
+    fn copied(self, axis: usize, first: usize, count: Dim) -> Self {
         if count == Dim::ONE {
             return self;
         }
-        let copies = [self.dims_to(axis + 1), vec![count], self.dims_from(axis + 1)].concat();
-        self.unsqueeze(axis + 1).broadcast_to(&copies).merge_axes(axis, 2)
+        let (mut outer, mut inner) = (self.dims_to(first), self.dims_from(first));
+        if self.rank() == MAX_RANK {
+            [outer, inner] = [outer, inner].map(|extents| vec![extents.iter().product()]);
+        }
+        let [single, copies] =
+            [Dim::ONE, count.clone()].map(|n| [&outer, &[n][..], &inner].concat());
+        let longer = |(own, extent)| if own == axis { extent * &count } else { extent };
+        let shape: Vec<Dim> = self.shape().into_iter().enumerate().map(longer).collect();
+        self.reshape(&single).broadcast_to(&copies).reshape(&shape)
     }
 
     /// Reverses one axis.

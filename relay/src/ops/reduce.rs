@@ -1,6 +1,6 @@
 //! Reductions over some axes.
 
-use te::{CompareOp, Reducer};
+use te::{BinaryOp, CompareOp, Reducer};
 
 use crate::ops::prelude::*;
 use crate::ops::{BinaryKind, BroadcastToLike};
@@ -57,7 +57,7 @@ keywords! {
         Max = "max",
         /// The least element, or NaN if there is one. Ties share the gradient equally.
         Min = "min",
-        /// The sum divided by the count. Integers truncate.
+        /// The sum divided by the count. Integers truncate, and their sum does not wrap.
         Mean = "mean",
         /// Whether every element is `True`.
         All = "all",
@@ -89,6 +89,12 @@ impl Reduce {
     pub fn axes(&self, rank: usize) -> Result<Vec<usize>, TypeError> {
         Ok(self.reduced(rank)?.axes)
     }
+}
+
+/// `whole` plus a fraction that has the sign of `rest`, truncated.
+fn toward_zero(whole: Expr, rest: Expr) -> Expr {
+    let step = |own, other| (whole.compare(own, 0) & rest.compare(other, 0)).cast(whole.dtype());
+    &whole + step(CompareOp::Lt, CompareOp::Gt) - step(CompareOp::Gt, CompareOp::Lt)
 }
 
 impl Operator for Reduce {
@@ -126,15 +132,24 @@ impl Operator for Reduce {
             ReduceKind::Max => Reducer::Max,
             ReduceKind::Min => Reducer::Min,
             ReduceKind::Mean => {
-                let sum = total("sum", result.dtype.arithmetic(), Reducer::Sum);
-                // A narrow integer type may not hold the count.
-                let wide = if result.dtype.is_int() && result.dtype.size() < 8 {
-                    DType::I64
-                } else {
-                    sum.dtype()
-                };
+                // A narrow integer type may hold neither the sum nor the count.
+                let is_narrow = result.dtype.is_int() && result.dtype.size() < 8;
+                let wide = if is_narrow { DType::I64 } else { result.dtype.arithmetic() };
                 let count = Expr::index(extents.iter().product::<Dim>()).cast(wide);
-                return each(self.name(), result, |i| sum.at(i).cast(wide) / count);
+                if is_narrow || wide.is_float() {
+                    let sum = total("sum", wide, Reducer::Sum);
+                    return each(self.name(), result, |i| sum.at(i) / count);
+                }
+                // No type is wider than 64 bits, so each term is divided first.
+                let [shares, rests] =
+                    [("shares", BinaryOp::Div), ("rests", BinaryOp::Rem)].map(|(name, op)| {
+                        te::reduce(name, &result.shape, wide, Reducer::Sum, &extents, |i, r| {
+                            x.at(&reduced.source(i, r)).binary(op, &count)
+                        })
+                    });
+                return each(self.name(), result, |i| {
+                    toward_zero(shares.at(i) + rests.at(i) / &count, rests.at(i) % &count)
+                });
             }
         };
         Ok(vec![total(self.name(), result.dtype, reducer)])
@@ -319,6 +334,13 @@ pub(super) fn register(registry: &mut Registry) {
             ReduceKind::Mean => definition
                 .gives(&last_axis, "[3f, 1f]")
                 .gives("mean([-1, -2])", "-1")
+                .gives("mean([100i8, 103i8])", "101i8")
+                .gives("mean([2147483647, 2147483645])", "2147483646")
+                .gives("mean([[-1i64, 4i64], [1i64, -4i64]], axis=1)", "[1i64, -1i64]")
+                .gives(
+                    "mean([9223372036854775807i64, 9223372036854775804i64])",
+                    "9223372036854775805i64",
+                )
                 .gives("mean([60000f16, 60000f16])", "60000f16"),
             ReduceKind::All => {
                 definition.gives("all([[True, True], [True, False]], axis=1)", "[True, False]")

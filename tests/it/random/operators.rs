@@ -101,6 +101,10 @@ pub fn cast(g: &mut Generator, x: Value) -> Option<Value> {
 }
 
 pub fn clip(g: &mut Generator, x: Value) -> Option<Value> {
+    if g.chance(0.2) {
+        let [low, high] = [(); 2].map(|()| g.notable(x.dtype()));
+        return Some(call!(g, Exact, "dyn.clip({x}, {low}, {high})"));
+    }
     let (low, high) =
         (g.word("-inff -1000f -1.5f -0f 0f 0.5f 3f"), g.word("-1f -0f 0f 1f 6f 300f inff"));
     Some(call!(g, Exact, "clip({x}, a_min={low}, a_max={high})"))

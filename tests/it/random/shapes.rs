@@ -179,6 +179,9 @@ fn gather(g: &mut Generator, x: Value) -> Option<Value> {
                 g.indices(&[&[axis + 1], &picked[..]].concat(), *shape[..=axis].iter().min()?);
             call!(g, Exact, "gather_nd({x}, {indices})")
         }
+        2 if g.chance(0.2) => {
+            call!(g, Exact, "check_index({}, extent={extent})", g.indices(&picked, extent))
+        }
         2 => call!(g, Exact, "adv_index(({x}, {}))", g.indices(&picked, shape[0])),
         _ => call!(
             g,

@@ -1,4 +1,4 @@
-//! `clip`, and `nn.relu`, which is a clip from 0 to infinity.
+//! `clip`, its form with operands for bounds, and `nn.relu`, which is a clip from 0 to infinity.
 
 use crate::ops::BinaryKind;
 use crate::ops::prelude::*;
@@ -41,6 +41,31 @@ impl Operator for Clip {
 }
 
 attributes! {
+    /// `minimum(maximum(x, a_min), a_max)`, where the bounds are scalars. With constant bounds that
+    /// are in order and need no gradient, it is `clip`.
+    pub struct DynClip = "dyn.clip" {}
+}
+
+impl Operator for DynClip {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let x = solver.tensor_like_result(0)?;
+        (1..3).try_for_each(|bound| solver.require_type(bound, &TensorType::scalar(x.dtype)))?;
+        Ok(x.into())
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        b.formula(operands, |_, [x, least, greatest]| {
+            match [least, greatest].map(|bound| Some(bound.to_array()?.get(0).to_f64())) {
+                [Some(least), Some(greatest)] if x.dtype().is_float() && least <= greatest => {
+                    x.clip(least, greatest)
+                }
+                _ => x.maximum(least).minimum(greatest),
+            }
+        })
+    }
+}
+
+attributes! {
     /// `maximum(x, 0)`: exactly `clip` from 0 to infinity, forwards and backwards.
     pub struct Relu = "nn.relu" {}
 }
@@ -62,6 +87,11 @@ pub(super) fn register(registry: &mut Registry) {
             .gives("clip([-inff, nanf, inff], a_min=-1f, a_max=1f)", "[-1f, nanf, 1f]")
             .gives("clip([-9, 16777217], a_min=-3f, a_max=1e30f)", "[-3, 16777217]")
             .gives("clip([0, 9], a_min=5f, a_max=2f)", "[5, 5]"),
+    );
+    registry.add(
+        Definition::new::<DynClip>("dyn.clip(x, a_min, a_max)")
+            .gives("dyn.clip([-2f, 0.5f, 3f], 0f, 2f)", "[0f, 0.5f, 2f]")
+            .gives("dyn.clip([0, 9], 5, 2)", "[2, 2]"),
     );
     registry.add(
         Definition::new::<Relu>("nn.relu(x)")

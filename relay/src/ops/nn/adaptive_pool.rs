@@ -71,11 +71,21 @@ impl Operator for AdaptivePool {
             let (whole, divided): (Vec<_>, Vec<_>) =
                 cells.into_iter().partition(|(_, count)| *count == Dim::ONE);
             let whole: Vec<usize> = whole.into_iter().map(|(axis, _)| axis).collect();
-            let pool = |x, (axis, count)| pool_axis(x, axis, count, kind);
-            // The sum of a cell need not fit a narrow integer type.
-            let is_narrow = kind == ReduceKind::Mean && x.dtype().is_int() && x.dtype().size() < 4;
-            let wide = if is_narrow { x.cast(DType::I32) } else { x };
-            divided.into_iter().fold(wide.reduce(kind, &whole, true), pool).cast(x.dtype())
+            let pool = |x, kind| {
+                let along =
+                    |x, (axis, count): &(usize, Dim)| pool_axis(x, *axis, count.clone(), kind);
+                divided.iter().fold(Value::reduce(x, kind, &whole, true), along)
+            };
+            if self.is_max() || divided.is_empty() {
+                pool(x, kind)
+            } else if x.dtype().is_float() {
+                pool(x.widen(), kind).cast(x.dtype())
+            } else {
+                // A mean of integers truncates once, and its sum need not fit their type.
+                let wide = if x.dtype().size() < 8 { x.cast(DType::I64) } else { x };
+                let ones = wide.like(1.0).broadcast_to(&x.shape());
+                (pool(wide, ReduceKind::Sum) / pool(ones, ReduceKind::Sum)).cast(x.dtype())
+            }
         })
     }
 }
@@ -93,9 +103,12 @@ fn pool_axis(x: Value<'_>, axis: usize, count: Dim, kind: ReduceKind) -> Value<'
     if kind == ReduceKind::Max {
         return elements.reduce(kind, &[axis + 1], false);
     }
-    let own = positions.le(last).along(axis, x.rank() + 1).select(elements.widen(), 0.0);
+    let own = positions.le(last).along(axis, x.rank() + 1).select(elements, 0.0);
     let total = own.reduce(ReduceKind::Sum, &[axis + 1], false);
-    (total / (last - start + 1).flatten().along(axis, x.rank()).cast(total.dtype())).cast(x.dtype())
+    if kind == ReduceKind::Sum {
+        return total;
+    }
+    total / (last - start + 1).flatten().along(axis, x.rank()).cast(total.dtype())
 }
 
 pub(super) fn register(registry: &mut Registry) {
@@ -119,6 +132,10 @@ pub(super) fn register(registry: &mut Registry) {
             GlobalAverage2d => {
                 definition.gives(&format!("{name}([[[[99i8, 102i8]]]])"), "[[[[100i8]]]]")
             }
+            Average2d => definition.gives(
+                &format!("{name}([[[[2147483647, 2147483646], [2147483647, 2147483644]]]], output_size=[1, 3])"),
+                "[[[[2147483647, 2147483646, 2147483645]]]]",
+            ),
             _ => definition,
         });
     }

@@ -19,7 +19,9 @@ impl Operator for LeakyRelu {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x]| x.binary(BinaryKind::Greater, 0.0).select(x, x * self.alpha))
+        b.formula(operands, |_, [x]| {
+            x.binary(BinaryKind::Greater, 0.0).select(x, (x.widen() * self.alpha).cast(x.dtype()))
+        })
     }
 }
 

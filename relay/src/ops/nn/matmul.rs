@@ -2,6 +2,7 @@
 
 use te::{Index, Reducer};
 
+use crate::limits::MAX_RANK;
 use crate::ops::prelude::*;
 
 attributes! {
@@ -70,6 +71,10 @@ impl Operator for Matmul {
     }
 
     fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
+        // Packing gives an operand two more axes for a while.
+        if operands.iter().any(|&operand| selection.tensor_type(operand).rank() + 2 > MAX_RANK) {
+            return Ok(None);
+        }
         crate::implementations::matmul(self, selection, operands)
     }
 

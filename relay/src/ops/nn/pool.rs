@@ -117,10 +117,11 @@ impl Sliding {
     fn reduce(&self, x: &te::Tensor, shape: &[Dim], reducer: Reducer) -> te::Tensor {
         let dtype = x.dtype().arithmetic();
         // A sum of narrow integers would wrap before it is divided.
-        let dtype = if reducer == Reducer::Sum && dtype.is_int() && dtype.size() < 4 {
-            DType::I32
-        } else {
-            dtype
+        let dtype = match dtype.size() {
+            _ if reducer != Reducer::Sum || !dtype.is_int() => dtype,
+            1 => DType::I32,
+            2 | 4 => DType::I64,
+            _ => dtype,
         };
         te::reduce("pool", shape, dtype, reducer, &self.sizes(), |i, r| {
             self.cell(i, r, Expr::constant(reducer.identity(dtype)), |source| {
@@ -282,6 +283,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.add(
         pool(PoolKind::Average1d)
             .gives("nn.avg_pool1d([[[2f, 4f]]], pool_size=2, padding=1)", "[[[2f, 3f, 4f]]]")
+            .gives("nn.avg_pool1d([[[2147483647, 2147483645]]], pool_size=2)", "[[[2147483646]]]")
             .gives(
                 "nn.avg_pool1d([[[2f, 4f]]], pool_size=2, strides=2, padding=[1, 0], ceil_mode=True, count_include_pad=True)",
                 "[[[1f, 4f]]]",

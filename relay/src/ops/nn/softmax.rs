@@ -145,8 +145,10 @@ impl Operator for CrossEntropy {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         b.formula(operands, |_, [x, targets]| {
-            let logarithms = if self.kind == CrossEntropyKind::Probabilities { x.log() } else { x };
-            -(logarithms * targets).sum(&[0, 1]).reshape(&[]) / &x.dim(0)
+            let wide = x.widen();
+            let logarithms =
+                if self.kind == CrossEntropyKind::Probabilities { wide.log() } else { wide };
+            (-(logarithms * targets.widen()).sum(&[0, 1]).reshape(&[]) / &x.dim(0)).cast(x.dtype())
         })
     }
 }
@@ -176,6 +178,10 @@ pub(super) fn register(registry: &mut Registry) {
     );
     registry.add(
         loss(CrossEntropyKind::Logarithms)
-            .gives("nn.cross_entropy_with_logits([[-1f], [-2f]], [[1f], [1f]])", "1.5f"),
+            .gives("nn.cross_entropy_with_logits([[-1f], [-2f]], [[1f], [1f]])", "1.5f")
+            .gives(
+                "nn.cross_entropy_with_logits([[-60000f16], [-60000f16]], [[1f16], [1f16]])",
+                "60000f16",
+            ),
     );
 }

@@ -2,6 +2,7 @@
 
 use te::{Index, Nest};
 
+use crate::Op;
 use crate::ops::prelude::*;
 use crate::ops::{GatherNd, IndexMode};
 
@@ -20,6 +21,17 @@ keywords! {
 }
 
 impl ScatterMode {
+    /// The call in `float32`, if its element type would round after every update.
+    fn widened(self, op: impl Into<Op>, b: &mut Builder, operands: &[NodeId]) -> Built {
+        let dtype = b.tensor(operands[0])?.dtype;
+        if dtype == dtype.arithmetic() || !matches!(self, Self::Add | Self::Multiply) {
+            return Ok(None);
+        }
+        b.formula(operands, |_, [x, indices, updates]| {
+            x.widen().apply_with(op, &[indices, updates.widen()]).cast(dtype)
+        })
+    }
+
     /// Copies `x`, then combines each of `updates` into the element at `target(its coordinates)`.
     fn scatter(
         self,
@@ -113,10 +125,11 @@ impl Operator for ScatterElements {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         let axis = resolve_axis(self.axis, b.tensor(operands[0])?.rank())? as i64;
+        if axis != self.axis {
+            return b.call(Self { axis, ..*self }, operands).map(Some);
+        }
         if self.reduction != ScatterMode::Mean {
-            return (axis != self.axis)
-                .then(|| b.call(Self { axis, ..*self }, operands))
-                .transpose();
+            return self.reduction.widened(self.clone(), b, operands);
         }
         b.formula(operands, |formula, [x, indices, updates]| {
             let add = Self { axis, reduction: ScatterMode::Add };
@@ -189,6 +202,10 @@ impl Operator for ScatterNd {
         Ok(x.clone().into())
     }
 
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        self.mode.widened(self.clone(), b, operands)
+    }
+
     fn compute(&self, operands: &[te::Tensor], _: &[TensorType]) -> Computed {
         let (x, indices, updates) = (&operands[0], &operands[1], &operands[2]);
         let addressed = addressed_axes(indices.shape(), x.rank())?;
@@ -221,6 +238,11 @@ pub(super) fn register(registry: &mut Registry) {
             .gives("scatter_elements([[1, 2, 3]], [[-1, 0]], [[7, 8]], axis=1)", "[[8, 2, 7]]")
             .gives("scatter_elements([1, 2], [0, 0], [3, 4], reduction=\"mul\")", "[12, 2]")
             .gives("scatter_elements([1, 2], [0, 0], [-3, -2], reduction=\"mean\")", "[-2, 2]")
+            .gives(
+                "scatter_elements([2048f16], [0, 0], [1f16, 1f16], reduction=\"add\")",
+                "[2050f16]",
+            )
+            .gives("scatter_elements([1f, 2f], [0, 0], [3f, 4f], reduction=\"add\")", "[8f, 2f]")
             .fails("scatter_elements([1, 2], [2], [3])", "out of range"),
     );
     registry.add(

@@ -1,7 +1,6 @@
 //! Evenly spaced numbers.
 
 use crate::ops::prelude::*;
-use crate::ops::{BinaryKind, UnaryKind};
 use crate::{Element, Known};
 
 attributes! {
@@ -28,7 +27,7 @@ impl Operator for Iota {
 
 attributes! {
     /// `start, start + step, ...` up to but not including `stop`. The operands are scalars. A range
-    /// that leads away from `stop` is empty.
+    /// that leads away from `stop` is empty, and a step of 0 is an error.
     pub struct Arange = "arange" {
         /// Has no effect.
         start: AttributeValue = AttributeValue::None,
@@ -43,19 +42,38 @@ attributes! {
 
 /// The length of the range, if enough is known of its start, stop and step.
 fn known_length(bounds: [Option<&Known>; 3]) -> Result<Option<Dim>, TypeError> {
-    let [Some(start), Some(stop), Some(Element::Number(step))] =
-        bounds.map(|known| known?.elements().first())
-    else {
-        return Ok(None);
-    };
+    let [start, stop, step] = bounds.map(|known| known?.elements().first());
+    let Some(Element::Number(step)) = step else { return Ok(None) };
     require!(step.to_f64() != 0.0, "the step must not be 0");
+    let (Some(start), Some(stop)) = (start, stop) else { return Ok(None) };
     if let (Some(start), Some(stop), true) = (start.dim(), stop.dim(), step.dtype().is_int()) {
-        let distance = (stop - start) * step.to_i64().signum();
-        return Ok(Some(distance.maximum(0).ceil_div(step.to_i64().saturating_abs())));
+        let step = step.to_i64();
+        if let (Some(start), Some(stop)) = (start.as_const(), stop.as_const()) {
+            let distance = if stop.cmp(&start) == step.cmp(&0) { stop.abs_diff(start) } else { 0 };
+            let count = distance.div_ceil(step.unsigned_abs());
+            return Ok(Some(i64::try_from(count).unwrap_or(i64::MAX).into()));
+        }
+        let distance = (stop - start) * step.signum();
+        return Ok(Some(distance.maximum(0).ceil_div(step.saturating_abs())));
     }
     let (Element::Number(start), Element::Number(stop)) = (start, stop) else { return Ok(None) };
     let steps = ((stop.to_f64() - start.to_f64()) / step.to_f64()).ceil();
+    require!(!steps.is_nan(), "the number of steps from {start} to {stop} by {step} is NaN");
     Ok(Some(Dim::from((steps as i64).max(0))))
+}
+
+/// The length of a range of `int64` or `float64`. It is -1 if there is none, which fails the run. The
+/// call is then typed again with the actual values, and that gives the reason.
+fn length_of<'f>(start: Value<'f>, stop: Value<'f>, step: Value<'f>) -> Value<'f> {
+    let is_valid = step.ne(0.0);
+    if step.dtype().is_float() {
+        let steps = ((stop - start) / step).ceil();
+        return (is_valid & steps.eq(steps)).select(steps.cast(DType::I64).maximum(0), -1);
+    }
+    let (low, high) = (step.gt(0).select(start, stop), step.gt(0).select(stop, start));
+    // The distance between two `int64` fits only an unsigned one.
+    let steps = (high - low - 1).cast(DType::U64) / step.abs().cast(DType::U64) + 1;
+    is_valid.select(low.lt(high).select(steps.minimum(i64::MAX).cast(DType::I64), 0), -1)
 }
 
 impl Operator for Arange {
@@ -79,12 +97,9 @@ impl Operator for Arange {
             Some(length) => length,
             None => {
                 let bounds = all_as(b, if integers { DType::I64 } else { DType::F64 })?;
-                let back = b.subtract(bounds[0], bounds[1])?;
-                let fewer = b.binary(BinaryKind::FloorDivide, back, bounds[2])?;
-                let steps =
-                    b.unary(UnaryKind::Negative, fewer).and_then(|n| b.cast(n, DType::I64))?;
-                let steps = b.binary_scalar(BinaryKind::Maximum, steps, 0.0)?;
-                b.read_dimension(steps)?
+                let length =
+                    b.formula(&bounds, |_, [start, stop, step]| length_of(start, stop, step))?;
+                b.read_dimension(length.expect("a formula has a result"))?
             }
         };
         let working = match dtype {
@@ -106,6 +121,7 @@ pub(super) fn register(registry: &mut Registry) {
             .gives("arange(1, 8, 3)", "[1, 4, 7]")
             .gives("arange(1f, -0.25f, -0.5f)", "[1f, 0.5f, 0f]")
             .gives(r#"arange(5, 1, -2, dtype="float32")"#, "[5f, 3f]")
+            .fails("arange(1, 8, 0)", "step must not be 0")
             .has_type("%n: int32", "arange(0, %n, 1)", "Tensor[(?), int32]"),
     );
 }

@@ -305,12 +305,15 @@ impl Operator for AdvIndex {
         let sum = indices[1..]
             .iter()
             .try_fold(indices[0], |sum, &i| b.binary(BinaryKind::Add, sum, i))?;
-        let shape = [&[Dim::ONE], &b.tensor(sum)?.shape[..]].concat();
+        let picked = b.tensor(sum)?;
         for index in &mut indices {
-            *index = b.broadcast_to(*index, &shape)?;
+            let all = b.broadcast_to(*index, &picked.shape)?;
+            *index = b.reshape(all, &[Dim::ONE, picked.size()])?;
         }
         let coordinates = b.concatenate(&indices, 0)?;
-        b.call(GatherNd::new(), &[tensors[0], coordinates]).map(Some)
+        let slices = b.call(GatherNd::new(), &[tensors[0], coordinates])?;
+        let shape = [&picked.shape[..], &b.tensor(slices)?.shape[1..]].concat();
+        b.reshape(slices, &shape).map(Some)
     }
 }
 

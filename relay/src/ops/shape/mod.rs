@@ -2,6 +2,7 @@
 
 mod arange;
 mod broadcast;
+mod check_index;
 mod concatenate;
 mod dimensions;
 mod eye_like;
@@ -19,6 +20,7 @@ mod transpose;
 operators! {
     arange,
     broadcast,
+    check_index,
     concatenate,
     dimensions,
     eye_like,

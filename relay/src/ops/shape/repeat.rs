@@ -1,5 +1,6 @@
 //! Copies of a tensor or of its elements. Each is a broadcast between two reshapes.
 
+use crate::limits::MAX_RANK;
 use crate::ops::prelude::*;
 
 attributes! {
@@ -41,7 +42,14 @@ impl Operator for Tile {
                 copies.push(extent);
             }
         }
-        b.formula(operands, |_, [x]| x.reshape(&single).broadcast_to(&copies).reshape(&shape))
+        b.formula(operands, |_, [x]| {
+            if copies.len() <= MAX_RANK {
+                return x.reshape(&single).broadcast_to(&copies).reshape(&shape);
+            }
+            let (counts, extents): (Vec<_>, Vec<_>) = self.axes(&x.ty()).into_iter().unzip();
+            let counts = counts.into_iter().enumerate();
+            counts.fold(x.reshape(&extents), |x, (axis, count)| x.tile(axis, count))
+        })
     }
 }
 

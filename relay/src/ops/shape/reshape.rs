@@ -227,6 +227,14 @@ attributes! {
 impl Operator for DynReshape {
     fn relation(&self, solver: &mut Solver) -> Related {
         let (x, codes) = (solver.tensor(0)?, solver.integer_list(1)?);
+        // A symbolic code is taken for an extent, but would be a copy if it turned out to be 0.
+        for (code, old) in codes.iter().zip(&x.shape).filter(|_| !self.allowzero) {
+            if let Some(code) = code.as_ref().filter(|code| code.as_const().is_none())
+                && old.exact_div(code).is_none()
+            {
+                solver.require_non_negative(&(code - old.minimum(1)), "")?;
+            }
+        }
         if let Some(newshape) = codes.iter().cloned().collect() {
             return Reshape { newshape, allowzero: self.allowzero }.relation(solver);
         }

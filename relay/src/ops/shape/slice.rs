@@ -119,9 +119,11 @@ impl Operator for Slice {
             if stride.abs() > 1 {
                 // Follows each element with the zeros of the positions that the stride skipped.
                 let shape = b.tensor(g)?.with_extent(axis, &spread).shape;
-                let mut gaps = vec![[Dim::ZERO; 2]; x.rank() + 1];
-                gaps[axis + 1][1] = (stride.abs() - 1).into();
-                g = b.call(super::ExpandDims::new(axis as i64 + 1), &[g])?;
+                let [outer, inner] =
+                    [&shape[..axis], &shape[axis + 1..]].map(|dims| dims.iter().product::<Dim>());
+                g = b.reshape(g, &[outer, size.clone(), Dim::ONE, inner])?;
+                let mut gaps = vec![[Dim::ZERO; 2]; 4];
+                gaps[2][1] = (stride.abs() - 1).into();
                 g = b.pad_zeros(g, gaps).and_then(|spaced| b.reshape(spaced, &shape))?;
             }
             widths.push([first.clone(), extent - first - spread]);
