@@ -7,6 +7,7 @@ use tenon_relay::{Builder, Condition, Dim, Formula, NodeId, Origin, TensorType, 
 use tenon_te::{Array, Var};
 
 use crate::domain::Functions;
+use crate::proto::TensorProto;
 use crate::scope::{Item, Scope};
 use crate::{Demand, Host, ImportError, Imported, Input, Model, Specialization};
 
@@ -22,6 +23,8 @@ pub(crate) struct Importer<'a> {
     pub functions: Functions<'a>,
     /// Large tensors by their length and a sample of their bytes.
     weights: RefCell<FxHashMap<Vec<u8>, Vec<Array>>>,
+    /// The node of each initializer so far. A body that is unrolled meets its own many times.
+    pub initializers: RefCell<FxHashMap<*const TensorProto, NodeId>>,
     /// The initializers that the file stores as 4-bit integers.
     pub widened: RefCell<FxHashSet<NodeId>>,
     /// How many nodes have been converted.
@@ -91,6 +94,7 @@ pub(crate) fn import(
             .collect(),
         functions: Functions::of(&model.proto),
         weights: RefCell::default(),
+        initializers: RefCell::default(),
         widened: RefCell::default(),
         converted: Cell::new(0),
     };

@@ -5,6 +5,8 @@
 
 use std::cell::Cell;
 
+use tenon_relay::limits::MAX_ELEMENTS;
+use tenon_relay::ops::CheckIndex;
 use tenon_relay::{Dim, Formula, TypeError, Value};
 use tenon_te::{Array, DType};
 
@@ -126,6 +128,27 @@ impl<'f> Node<'f> {
     /// The one integer in such an operand.
     pub fn demand_integer(&self, value: Value) -> Result<i64, Fault> {
         Ok(self.demand(value.reshape(&[]))?.get(0).to_i64())
+    }
+
+    /// Integers as `int64`, of which one outside `0..end` is an error. It names them as `what`.
+    pub fn below(&self, what: &str, values: Value<'f>, end: &Dim) -> Value<'f> {
+        self.scope.importer.set_origin(&format!("{what} of {}", self.label()));
+        let checked = values.apply(CheckIndex { extent: end.clone() });
+        self.scope.importer.set_origin(self.label());
+        checked
+    }
+
+    /// The length that an operand states, which cannot be 0.
+    pub fn positive_length(&self, what: &str, stated: Value<'f>) -> Dim {
+        let stated = stated.cast(DType::I64);
+        let Some(known) = stated.known().and_then(|known| known.dims()?.pop()) else {
+            return (self.below(&format!("{what} - 1"), stated - 1, &MAX_ELEMENTS.into()) + 1)
+                .to_dim();
+        };
+        if known.as_const().is_some_and(|length| length < 1) {
+            self.fail(format!("{what} must be positive, but is {known}"));
+        }
+        stated.to_dim()
     }
 
     /// A list whose length is a number, as it must be to decide a rank.

@@ -1,5 +1,7 @@
 //! Walks graphs, subgraphs and function bodies, and hands each node to its converter.
 
+use std::ptr;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_relay::limits::MAX_NODES;
 use tenon_relay::ops::{Measure, MeasureKind, ReadDimension};
@@ -138,7 +140,13 @@ impl<'a> Scope<'a> {
         let host = self.importer.host;
         let given: FxHashSet<&str> = self.names.keys().copied().collect();
         for dense in graph.initializer.iter().filter(|dense| !given.contains(&*dense.name)) {
+            let earlier = self.importer.initializers.borrow().get(&ptr::from_ref(dense)).copied();
+            if let Some(id) = earlier {
+                self.define(&dense.name, id);
+                continue;
+            }
             let id = self.define_weight(&dense.name, tensor::decode(dense, host))?;
+            self.importer.initializers.borrow_mut().insert(dense, id);
             if tensor::is_four_bit(dense.data_type.into()) {
                 self.importer.widened.borrow_mut().insert(id);
             }

@@ -6,7 +6,7 @@ use super::elementwise::through_floats;
 use super::prelude::*;
 
 /// An activation of the first input, in which `float16` rounds only once.
-fn activate<'f>(n: &Node<'f>, function: impl FnOnce(Value<'f>) -> Value<'f>) -> One<'f> {
+pub(super) fn activate<'f>(n: &Node<'f>, function: impl FnOnce(Value<'f>) -> Value<'f>) -> One<'f> {
     Ok(through_floats(n.input(0), function))
 }
 
@@ -20,6 +20,22 @@ pub(super) fn leaky_relu(x: Value<'_>, alpha: f64) -> Value<'_> {
 
 pub(super) fn elu(x: Value<'_>, alpha: f64) -> Value<'_> {
     x.lt(0.0).select(x.minimum(0.0).expm1() * alpha, x)
+}
+
+pub(super) fn celu(x: Value<'_>, alpha: f64) -> Value<'_> {
+    x.maximum(0.0) + ((x.minimum(0.0) / alpha).expm1() * alpha).minimum(0.0)
+}
+
+pub(super) fn scaled_tanh(x: Value<'_>, alpha: f64, beta: f64) -> Value<'_> {
+    (x * beta).tanh() * alpha
+}
+
+pub(super) fn parametric_softplus(x: Value<'_>, alpha: f64, beta: f64) -> Value<'_> {
+    softplus(x * beta) * alpha
+}
+
+pub(super) fn hard_swish(x: Value<'_>) -> Value<'_> {
+    x * hard_sigmoid(x, 1.0 / 6.0, 0.5)
 }
 
 pub(super) fn hard_sigmoid(x: Value<'_>, alpha: f64, beta: f64) -> Value<'_> {
@@ -47,17 +63,15 @@ fn gelu<'f>(n: &Node<'f>, x: Value<'f>) -> Value<'f> {
     x.unary(n.choice("approximate", &[("none", UnaryKind::Gelu), ("tanh", UnaryKind::GeluTanh)]))
 }
 
-fn celu<'f>(n: &Node<'f>) -> One<'f> {
-    let alpha = n.float_or("alpha", 1.0);
-    activate(n, |x| x.maximum(0.0) + ((x.minimum(0.0) / alpha).expm1() * alpha).minimum(0.0))
-}
-
 fn selu<'f>(n: &Node<'f>) -> One<'f> {
-    activate(n, |x| elu(x, n.float_or("alpha", 1.673_263_2)) * n.float_or("gamma", 1.050_701))
+    let (alpha, gamma) = if n.opset < 6 { (1.6732, 1.0507) } else { (1.673_263_2, 1.050_701) };
+    activate(n, |x| elu(x, n.float_or("alpha", alpha)) * n.float_or("gamma", gamma))
 }
 
 fn prelu<'f>(n: &Node<'f>) -> One<'f> {
     let [x, slope] = n.inputs();
+    // Before opset 7, a vector has a slope for each channel.
+    let slope = if n.opset < 7 && slope.rank() == 1 { slope.along(1, x.rank()) } else { slope };
     Ok(x.lt(0).select(x * slope, x))
 }
 
@@ -68,22 +82,22 @@ fn shrink<'f>(n: &Node<'f>) -> One<'f> {
 
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
-    one("Celu", 12, "alpha", celu),
+    one("Celu", 12, "alpha", |n| activate(n, |x| celu(x, n.float_or("alpha", 1.0)))),
     one("Elu", 1, "alpha", |n| activate(n, |x| elu(x, n.float_or("alpha", 1.0)))),
     one("GeGLU", 29, "approximate", |n| activate(n, |x| gelu(n, x) * n.input(1).widen())),
     one("Gelu", 20, "approximate", |n| Ok(gelu(n, n.input(0)))),
     one("HardSigmoid", 1, "alpha beta", |n| activate(n, |x| hard_sigmoid(x, n.float_or("alpha", 0.2), n.float_or("beta", 0.5)))),
-    one("HardSwish", 14, "", |n| activate(n, |x| x * hard_sigmoid(x, 1.0 / 6.0, 0.5))),
+    one("HardSwish", 14, "", |n| activate(n, hard_swish)),
     one("LeakyRelu", 1, "alpha", |n| activate(n, |x| leaky_relu(x, n.float_or("alpha", 0.01)))),
     one("Mish", 18, "", |n| activate(n, |x| x * softplus(x).tanh())),
-    one("PRelu", 7, "", prelu),
+    one("PRelu", 1, "", prelu),
     one("Relu", 1, "", |n| Ok(relu(n.input(0)))),
-    one("Selu", 6, "alpha gamma", selu),
+    one("Selu", 1, "alpha gamma", selu),
     one("Shrink", 9, "bias lambd", shrink),
     one("Sigmoid", 1, "", |n| Ok(n.input(0).sigmoid())),
     one("Softplus", 1, "", |n| activate(n, softplus)),
     one("Softsign", 1, "", |n| activate(n, softsign)),
     one("SwiGLU", 28, "alpha", |n| activate(n, |x| swish(x, n.float_or("alpha", 1.0)) * n.input(1).widen())),
     one("Swish", 24, "alpha", |n| activate(n, |x| swish(x, n.float_or("alpha", 1.0)))),
-    one("ThresholdedRelu", 10, "alpha", |n| activate(n, |x| thresholded_relu(x, n.float_or("alpha", 1.0)))),
+    one("ThresholdedRelu", 1, "alpha", |n| activate(n, |x| thresholded_relu(x, n.float_or("alpha", 1.0)))),
 ];

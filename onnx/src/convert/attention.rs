@@ -1,5 +1,6 @@
 //! Attention and rotary position embeddings. Heads are laid out (batch, head, position, feature).
 
+use super::index::rows_at;
 use super::linear::biased;
 use super::loops::{Loop, Pass};
 use super::norm::softmax;
@@ -28,7 +29,7 @@ pub(super) fn mask_bias<'f>(is_allowed: Value<'f>, like: Value<'f>, filler: f64)
 
 /// Adds `more` to a bias that may not exist yet.
 pub(super) fn add_bias<'f>(bias: &mut Option<Value<'f>>, more: Value<'f>) {
-    *bias = Some(biased(more.widen(), *bias));
+    *bias = Some(biased(more, *bias));
 }
 
 /// How queries weigh keys.
@@ -101,7 +102,9 @@ fn standard_bias<'f>(n: &Node<'f>, query: Value<'f>, keys: &Dim) -> (Option<Valu
         };
         mask.pad(-1, 0, keys - mask.dim(-1), f64::NEG_INFINITY)
     });
-    let (key, lengths) = (n.formula.iota(keys), n.optional(6).map(|lengths| lengths.along(0, 4)));
+    let key = n.formula.iota(keys);
+    let lengths =
+        n.optional(6).map(|lengths| n.below("nonpad_kv_seqlen", lengths, &(keys + 1)).along(0, 4));
     let first = match (n.optional(4), lengths) {
         (Some(past), _) => n.formula.dim(&past.dim(2)),
         (None, Some(lengths)) => lengths - &query.dim(2),
@@ -191,7 +194,7 @@ fn rotary_embedding<'f>(n: &Node<'f>) -> One<'f> {
         .floor_div(2);
     let [cos, sin] = [1, 2].map(|input| {
         n.optional(3)
-            .map_or(n.input(input), |positions| n.input(input).take(positions, 0))
+            .map_or(n.input(input), |positions| rows_at(n.input(input), positions))
             .slice(-1, 0, &pairs)
     });
     let turned = rotate(heads, cos, sin, n.flag("interleaved"));

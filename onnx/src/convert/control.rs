@@ -67,6 +67,17 @@ fn if_else(n: &Node) -> Result<Vec<Item>, Fault> {
 /// The most passes of a loop over sequences, which is unrolled because they exist only when importing.
 const MOST_UNROLLED: i64 = 1 << 12;
 
+/// The counter and the condition of a pass. Each is a vector where the body declares one.
+fn pass_inputs<'f>(n: &Node<'f>, scalars: [Value<'f>; 2]) -> [Value<'f>; 2] {
+    [0, 1].map(|position| {
+        let declared =
+            || n.graph("body")?.input.get(position)?.r#type.as_ref()?.tensor_type.as_ref();
+        let is_vector =
+            declared().and_then(|ty| ty.shape.as_ref()).is_some_and(|shape| !shape.dim.is_empty());
+        if is_vector { scalars[position].flatten() } else { scalars[position].reshape(&[]) }
+    })
+}
+
 fn unrolled_loop(n: &Node) -> Result<Vec<Item>, Fault> {
     let limit = n.optional(0).map_or(Ok(i64::MAX), |limit| n.demand_integer(limit))?;
     let mut carried: Vec<Item> = (2..n.input_count()).map(|position| n.item(position)).collect();
@@ -80,8 +91,8 @@ fn unrolled_loop(n: &Node) -> Result<Vec<Item>, Fault> {
             pass < MOST_UNROLLED,
             "a loop over sequences is past the limit of {MOST_UNROLLED} passes"
         );
-        let inputs =
-            [vec![n.formula.dim(&pass.into()).into(), condition.into()], carried.clone()].concat();
+        let own = pass_inputs(n, [n.formula.dim(&pass.into()), condition]).map(Item::from);
+        let inputs = [&own[..], &carried].concat();
         let mut outputs = subgraph(n, "body", inputs, None)?;
         require!(outputs.len() > carried.len(), "its body has too few outputs");
         let slices = tensors(n, outputs.split_off(1 + carried.len()))?;
@@ -109,7 +120,8 @@ fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
     let passes = Loop { limit, condition: Some(condition), initial: n.inputs_from(2) };
     let (last, stacks) = passes.run(|pass, carried| {
         let goes_on = n.formula.scalar(DType::Bool, 1.0);
-        let mut outputs = body(n, &[&[pass, goes_on], carried].concat(), Some(pass))?;
+        let mut outputs =
+            body(n, &[&pass_inputs(n, [pass, goes_on]), carried].concat(), Some(pass))?;
         require!(outputs.len() > carried.len(), "its body has too few outputs");
         let stacked = outputs.split_off(1 + carried.len());
         Ok(Pass {
@@ -158,10 +170,22 @@ fn scan<'f>(n: &Node<'f>) -> Many<'f> {
     if n.opset > 8 {
         return scan_over(n, &n.inputs_from(0));
     }
-    let inputs = n.inputs_from(1);
-    let samples = Loop::times(n.formula.dim(&n.input(1).dim(0)), Vec::new()).run(|sample, _| {
-        let stacked =
-            scan_over(n, &inputs.iter().map(|input| input.take(sample, 0)).collect::<Vec<_>>())?;
+    let (inputs, scanned) = (n.inputs_from(1), n.required("num_scan_inputs", Node::count)?);
+    let states = inputs.len().saturating_sub(scanned as usize);
+    let [batch, longest] = [0, 1].map(|axis| n.input(1 + states).dim(axis));
+    let lengths = n.optional(0).map(|lengths| {
+        n.below("sequence_lens", lengths, &(&longest + 1)).reshape(std::slice::from_ref(&batch))
+    });
+    let samples = Loop::times(n.formula.dim(&batch), Vec::new()).run(|sample, _| {
+        let length = lengths.map_or(longest.clone(), |all| all.take(sample, 0).to_dim());
+        let mut own: Vec<Value> = inputs.iter().map(|input| input.take(sample, 0)).collect();
+        for sequence in own[states..].iter_mut().filter(|_| lengths.is_some()) {
+            *sequence = sequence.slice(0, 0, &length);
+        }
+        let mut stacked = scan_over(n, &own)?;
+        for sequence in stacked.iter_mut().skip(states) {
+            *sequence = sequence.pad(0, 0, &longest - &length, 0.0);
+        }
         Ok(Pass { condition: None, carried: Vec::new(), stacked })
     })?;
     Ok(samples.1)

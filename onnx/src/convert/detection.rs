@@ -2,6 +2,7 @@
 
 use ops::{Interpolation, ReduceKind};
 
+use super::index::rows_at;
 use super::prelude::*;
 use super::sampling::{Outside, interpolate};
 
@@ -85,7 +86,7 @@ fn roi_align<'f>(n: &Node<'f>) -> One<'f> {
     let (by_row, by_column) =
         (|value: Value<'f>| value.along(0, 5), |value: Value<'f>| value.unsqueeze(1).unsqueeze(1));
     let shape = [rows.points.shape(), columns.points.dims_from(1)].concat();
-    let checked_owners = n.formula.iota(&batch).take(owners, 0).cast(regions.dtype());
+    let checked_owners = n.below("batch_indices", owners, &batch).cast(regions.dtype());
     let points = [
         (by_row(checked_owners), Interpolation::Nearest),
         (by_row(rows.points), Interpolation::Linear),
@@ -118,7 +119,7 @@ fn max_roi_pool<'f>(n: &Node<'f>) -> One<'f> {
     let edge = |column: usize| {
         (regions.pick(1, column) * n.float_or("spatial_scale", 1.0)).round().along(0, 5)
     };
-    let mut pooled = x.take(regions.pick(1, 0).cast(DType::I64), 0);
+    let mut pooled = rows_at(x, regions.pick(1, 0).cast(DType::I64));
     for (axis, first, bins) in [(3, 1, bins[1]), (2, 2, bins[0])] {
         let (start, size) =
             (edge(first), (edge(first + 2) - edge(first) + 1.0).maximum(1.0) / bins);

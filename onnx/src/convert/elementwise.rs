@@ -10,11 +10,28 @@ fn unary<'f>(n: &Node<'f>, kind: U) -> One<'f> {
 }
 
 fn binary<'f>(n: &Node<'f>, kind: B) -> One<'f> {
-    Ok(n.input(0).binary(kind, n.input(1)))
+    let [a, b] = operands(n);
+    Ok(a.binary(kind, b))
+}
+
+/// The two operands. Before opset 7, `axis` could say where the axes of the second begin.
+fn operands<'f>(n: &Node<'f>) -> [Value<'f>; 2] {
+    let [a, b] = n.inputs();
+    let axis = n.int("axis").filter(|_| n.flag("broadcast") && b.size() != Dim::ONE);
+    [a, axis.map_or(b, |axis| b.along(a.axis(axis), a.rank()))]
 }
 
 fn variadic<'f>(n: &Node<'f>, kind: B) -> One<'f> {
     Ok(n.inputs_from(1).into_iter().fold(n.input(0), |total, next| total.binary(kind, next)))
+}
+
+/// The sum of all the inputs, before it is rounded.
+fn total<'f>(n: &Node<'f>) -> Value<'f> {
+    let first = n.input(0);
+    if n.inputs_from(1).iter().any(|next| next.dtype() != first.dtype()) {
+        n.fail("its inputs must have one element type".into());
+    }
+    n.inputs_from(1).into_iter().fold(first.widen(), |total, next| total + next.widen())
 }
 
 /// A function of floats, which some opsets define for integers too.
@@ -26,7 +43,7 @@ pub(super) fn through_floats<'f>(
 }
 
 fn pow<'f>(n: &Node<'f>) -> One<'f> {
-    let [base, exponent] = n.inputs();
+    let [base, exponent] = operands(n);
     Ok(match (base.dtype(), exponent.dtype()) {
         (own, other) if own == other => base.pow(exponent),
         (own, other) if own.is_int() && other.is_int() => {
@@ -60,12 +77,7 @@ fn clip<'f>(n: &Node<'f>) -> One<'f> {
             n.optional(input)
                 .map_or(x.like(n.float(name).unwrap_or(default)), |bound| bound.reshape(&[]))
         });
-    Ok(match [least, greatest].map(|bound| Some(bound.to_array()?.scalars().next()?.to_f64())) {
-        [Some(least), Some(greatest)] if x.dtype().is_float() && least <= greatest => {
-            x.clip(least, greatest)
-        }
-        _ => x.maximum(least).minimum(greatest),
-    })
+    Ok(x.apply_with(ops::DynClip {}, &[least, greatest]))
 }
 
 fn is_inf<'f>(n: &Node<'f>) -> One<'f> {
@@ -87,15 +99,14 @@ fn identity(n: &Node) -> Result<Vec<Item>, Fault> {
     Ok(vec![n.item(0)])
 }
 
-/// `saturate` and `round_mode` concern only 8-bit floats, which the survey refuses. Before opset 7
-/// `broadcast` allowed a part of what is now always allowed.
+/// `saturate` and `round_mode` concern only 8-bit floats, which the survey refuses.
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("Abs", 1, "", |n| unary(n, U::Abs)),
     one("Acos", 7, "", |n| unary(n, U::Acos)),
     one("Acosh", 9, "", |n| unary(n, U::Acosh)),
-    one("Add", 1, "broadcast", |n| binary(n, B::Add)),
-    one("And", 1, "broadcast", |n| binary(n, B::LogicalAnd)),
+    one("Add", 1, "axis broadcast", |n| binary(n, B::Add)),
+    one("And", 1, "axis broadcast", |n| binary(n, B::LogicalAnd)),
     one("Asin", 7, "", |n| unary(n, U::Asin)),
     one("Asinh", 9, "", |n| unary(n, U::Asinh)),
     one("Atan", 7, "", |n| unary(n, U::Atan)),
@@ -112,40 +123,40 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("Clip", 1, "min max", clip),
     one("Cos", 7, "", |n| unary(n, U::Cos)),
     one("Cosh", 9, "", |n| unary(n, U::Cosh)),
-    one("Div", 1, "broadcast", |n| binary(n, B::Divide)),
-    one("Equal", 1, "broadcast", |n| binary(n, B::Equal)),
+    one("Div", 1, "axis broadcast", |n| binary(n, B::Divide)),
+    one("Equal", 1, "axis broadcast", |n| binary(n, B::Equal)),
     one("Erf", 9, "", |n| Ok(through_floats(n.input(0), |x| x.unary(U::Erf)))),
     one("Exp", 1, "", |n| unary(n, U::Exp)),
     one("Expm1", 29, "", |n| unary(n, U::Expm1)),
     one("Floor", 1, "", |n| unary(n, U::Floor)),
-    one("Greater", 1, "broadcast", |n| binary(n, B::Greater)),
+    one("Greater", 1, "axis broadcast", |n| binary(n, B::Greater)),
     one("GreaterOrEqual", 12, "", |n| binary(n, B::GreaterEqual)),
     super::items("Identity", 1, "", identity),
     one("IsInf", 10, "detect_negative detect_positive", is_inf),
     one("IsNaN", 9, "", |n| unary(n, U::IsNan)),
-    one("Less", 1, "broadcast", |n| binary(n, B::Less)),
+    one("Less", 1, "axis broadcast", |n| binary(n, B::Less)),
     one("LessOrEqual", 12, "", |n| binary(n, B::LessEqual)),
     one("Log", 1, "", |n| unary(n, U::Log)),
     one("Log1p", 29, "", |n| unary(n, U::Log1p)),
     one("Max", 1, "", |n| variadic(n, B::Maximum)),
-    one("Mean", 1, "", |n| Ok(variadic(n, B::Add)? / n.input_count() as f64)),
+    one("Mean", 1, "", |n| Ok((total(n) / n.input_count() as f64).cast(n.input(0).dtype()))),
     one("Min", 1, "", |n| variadic(n, B::Minimum)),
     one("Mod", 10, "fmod", modulo),
-    one("Mul", 1, "broadcast", |n| binary(n, B::Multiply)),
+    one("Mul", 1, "axis broadcast", |n| binary(n, B::Multiply)),
     one("Neg", 1, "", |n| unary(n, U::Negative)),
     one("Not", 1, "", |n| unary(n, U::LogicalNot)),
-    one("Or", 1, "broadcast", |n| binary(n, B::LogicalOr)),
-    one("Pow", 1, "broadcast", pow),
+    one("Or", 1, "axis broadcast", |n| binary(n, B::LogicalOr)),
+    one("Pow", 1, "axis broadcast", pow),
     one("Reciprocal", 1, "", |n| Ok(1.0 / n.input(0))),
     one("Round", 11, "", |n| unary(n, U::RoundEven)),
     one("Sign", 9, "", |n| unary(n, U::Sign)),
     one("Sin", 7, "", |n| unary(n, U::Sin)),
     one("Sinh", 9, "", |n| unary(n, U::Sinh)),
     one("Sqrt", 1, "", |n| unary(n, U::Sqrt)),
-    one("Sub", 1, "broadcast", |n| binary(n, B::Subtract)),
-    one("Sum", 1, "", |n| variadic(n, B::Add)),
+    one("Sub", 1, "axis broadcast", |n| binary(n, B::Subtract)),
+    one("Sum", 1, "", |n| Ok(total(n).cast(n.input(0).dtype()))),
     one("Tan", 7, "", |n| unary(n, U::Tan)),
     one("Tanh", 1, "", |n| unary(n, U::Tanh)),
     one("Where", 9, "", |n| Ok(n.input(0).select(n.input(1), n.input(2)))),
-    one("Xor", 1, "broadcast", |n| binary(n, B::LogicalXor)),
+    one("Xor", 1, "axis broadcast", |n| binary(n, B::LogicalXor)),
 ];

@@ -26,7 +26,7 @@ fn constant_of_shape<'f>(n: &Node<'f>) -> One<'f> {
 
 fn one_hot<'f>(n: &Node<'f>) -> One<'f> {
     let [indices, depth, values] = n.inputs();
-    let (depth, indices) = (depth.cast(DType::I64).to_dim(), indices.cast(DType::I64));
+    let (depth, indices) = (n.positive_length("depth", depth), indices.cast(DType::I64));
     let indices =
         if n.opset < 11 { indices } else { indices.lt(0).select(indices + &depth, indices) };
     let is_hot =
@@ -107,6 +107,9 @@ fn dropout<'f>(n: &Node<'f>) -> Many<'f> {
     let wide = x.widen();
     let ratio =
         is_training.select(ratio.map_or(wide.like(0.5), |ratio| ratio.cast(wide.dtype())), 0.0);
+    // The whole part of a valid ratio is 0.
+    let whole = n.below("the ratio", ratio.floor().cast(DType::I64), &Dim::ONE);
+    let ratio = ratio + whole.cast(ratio.dtype());
     let kept = draw(
         n,
         Distribution::Uniform,

@@ -1,6 +1,7 @@
 //! Operators that read, write or find positions.
 
 use ops::{ScatterMode, TruePositions};
+use tenon_relay::limits::MAX_ELEMENTS;
 
 use super::loops::{Loop, Pass};
 use super::prelude::*;
@@ -67,7 +68,9 @@ fn tensor_scatter<'f>(n: &Node<'f>) -> One<'f> {
     let [cache, update] = n.inputs();
     let axis = cache.axis(n.int("axis").unwrap_or(-2));
     let steps = n.formula.iota(&update.dim(axis)).along(axis, cache.rank());
-    let mut positions = n.optional(2).map_or(steps, |starts| starts.along(0, cache.rank()) + steps);
+    let mut positions = n.optional(2).map_or(steps, |starts| {
+        n.below("write_indices", starts, &MAX_ELEMENTS.into()).along(0, cache.rank()) + steps
+    });
     if n.choice("mode", &[("linear", false), ("circular", true)]) {
         positions = positions.floor_mod(&cache.dim(axis));
     }

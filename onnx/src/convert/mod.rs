@@ -6,6 +6,8 @@ mod control;
 mod detection;
 mod einsum;
 mod elementwise;
+mod experimental;
+mod fourier;
 mod generate;
 mod index;
 mod linear;
@@ -124,6 +126,7 @@ static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::ne
         detection::CONVERTERS,
         einsum::CONVERTERS,
         elementwise::CONVERTERS,
+        experimental::CONVERTERS,
         generate::CONVERTERS,
         index::CONVERTERS,
         linear::CONVERTERS,

@@ -33,15 +33,24 @@ fn hardmax(x: Value<'_>, axis: i64) -> Value<'_> {
         dtype: DType::I64,
         ..ops::ArgReduce::new(ops::ArgKind::Max)
     };
-    x.apply(first).eq(x.formula().iota(&x.dim(axis)).along(x.axis(axis), x.rank())).cast(x.dtype())
+    // An empty axis has no greatest element, but needs none.
+    let filler = (Dim::ONE - x.dim(axis)).maximum(0);
+    x.pad(axis, 0, filler, 0.0)
+        .apply(first)
+        .eq(x.formula().iota(&x.dim(axis)).along(x.axis(axis), x.rank()))
+        .cast(x.dtype())
 }
 
 fn batch_normalization<'f>(n: &Node<'f>) -> Many<'f> {
     let x = n.input(0);
-    require!(n.int("spatial") != Some(0), "only spatial=1 is supported");
-    let wide = if x.rank() == 1 { x.widen().unsqueeze(1) } else { x.widen() };
+    // With `spatial=0`, each element of a sample has statistics of its own.
+    let wide = match x.widen() {
+        wide if x.rank() == 1 => wide.unsqueeze(1),
+        wide if n.int("spatial") == Some(0) => flattened_at(wide, 1),
+        wide => wide,
+    };
     let [scale, bias, stored_mean, stored_variance] =
-        [1, 2, 3, 4].map(|input| n.input(input).cast(wide.dtype()));
+        [1, 2, 3, 4].map(|input| n.input(input).cast(wide.dtype()).flatten());
     let normalize = |mean, variance| {
         let norm = ops::BatchNorm { epsilon: epsilon(n), ..ops::BatchNorm::new() };
         wide.apply_with(norm, &[scale, bias, mean, variance])
@@ -49,7 +58,9 @@ fn batch_normalization<'f>(n: &Node<'f>) -> Many<'f> {
             .reshape(&x.shape())
             .cast(x.dtype())
     };
-    if !n.flag("training_mode") {
+    // Before opset 14, a node trains if it gives its statistics.
+    let gives_statistics = n.opset < 14 && (1..n.output_count()).any(|output| n.wants(output));
+    if !n.flag("training_mode") && (!gives_statistics || n.flag("is_test")) {
         return Ok(vec![normalize(stored_mean, stored_variance)]);
     }
     let others: Vec<usize> = (0..wide.rank()).filter(|&axis| axis != 1).collect();
@@ -57,14 +68,13 @@ fn batch_normalization<'f>(n: &Node<'f>) -> Many<'f> {
     let (mean, variance) =
         (wide.mean(&others).flatten(), (deviation * deviation).mean(&others).flatten());
     let momentum = n.float_or("momentum", 0.9);
-    let running = |stored: Value<'f>, current: Value<'f>| {
-        (stored * momentum + current * (1.0 - momentum)).cast(n.input(3).dtype())
-    };
-    Ok(vec![
-        normalize(mean, variance),
-        running(stored_mean, mean),
-        running(stored_variance, variance),
-    ])
+    let running = |stored: Value<'f>, current| stored * momentum + current * (1.0 - momentum);
+    // The last two, which only the old opsets have, are as ONNX Runtime gives them.
+    let inverse_deviation = 1.0 / (variance + epsilon(n)).sqrt();
+    let statistics =
+        [running(stored_mean, mean), running(stored_variance, variance), mean, inverse_deviation];
+    let stored = statistics.map(|each| each.reshape(&n.input(3).shape()).cast(n.input(3).dtype()));
+    Ok([normalize(mean, variance)].into_iter().chain(stored).collect())
 }
 
 /// A normalisation of all the axes from `axis` on, and the statistics that it used.
@@ -79,7 +89,9 @@ pub(super) struct RowNorm<'f> {
 impl<'f> RowNorm<'f> {
     pub fn apply(&self, scale: Value<'f>, bias: Option<Value<'f>>) -> Value<'f> {
         let Self { x, axis, epsilon, centres } = *self;
-        let x = if scale.dtype() == x.dtype() { x } else { x.widen() };
+        let is_per_row = |vector: Value| vector.rank() + axis > x.rank();
+        let scales_apart = is_per_row(scale) || bias.is_some_and(is_per_row);
+        let x = if scale.dtype() == x.dtype() && !scales_apart { x } else { x.widen() };
         let (rows, row) = (x.merge_axes(axis, x.rank().saturating_sub(axis)), x.dims_from(axis));
         let normalize = |scale: Value<'f>, bias: Value<'f>| {
             let [scale, bias] =
@@ -93,8 +105,7 @@ impl<'f> RowNorm<'f> {
             };
             normal.reshape(&x.shape())
         };
-        let is_per_row = |vector: Value| vector.rank() > row.len();
-        let result = if is_per_row(scale) || bias.is_some_and(is_per_row) {
+        let result = if scales_apart {
             biased(
                 normalize(x.like(1.0), x.like(0.0)) * scale.cast(x.dtype()),
                 bias.map(|bias| bias.cast(x.dtype())),
@@ -161,11 +172,13 @@ fn lp_normalization<'f>(n: &Node<'f>) -> One<'f> {
 
 fn mean_variance_normalization<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0).widen();
-    let axes = super::shape::axes_or_all(
-        x,
-        Some(n.ints("axes").unwrap_or(vec![0, 2, 3])).filter(|axes| !axes.is_empty()),
-    )?;
+    let default = if n.flag("across_channels") { vec![0, 1, 2, 3] } else { vec![0, 2, 3] };
+    let listed = Some(n.ints("axes").unwrap_or(default)).filter(|axes| !axes.is_empty());
+    let axes = super::shape::axes_or_all(x, listed)?;
     let deviation = x - x.mean(&axes);
+    if n.int("normalize_variance") == Some(0) {
+        return Ok(deviation.cast(n.input(0).dtype()));
+    }
     Ok((deviation / ((deviation * deviation).mean(&axes).sqrt() + n.float_or("epsilon", 1e-9)))
         .cast(n.input(0).dtype()))
 }
@@ -176,7 +189,7 @@ fn likelihood_loss<'f>(n: &Node<'f>, log_probabilities: Value<'f>) -> Value<'f> 
     let counts = n
         .int("ignore_index")
         .map_or(n.formula.full(&targets.shape(), DType::Bool, 1.0), |ignored| targets.ne(ignored));
-    let classes = counts.select(targets, 0);
+    let classes = n.below("the target", counts.select(targets, 0), &wide.dim(1));
     let weights = counts.select(
         n.optional(2).map_or(wide.like(1.0), |weights| weights.widen().take(classes, 0)),
         0.0,
@@ -212,7 +225,7 @@ pub(super) const CONVERTERS: &[Converter] = &[
     many("LayerNormalization", 1, "axis epsilon stash_type", |n| row_normalization(n, true)),
     one("LogSoftmax", 1, "axis", |n| along_rows(n, |x, axis| x.apply(ops::Softmax { kind: SoftmaxKind::LogSoftmax, axis }))),
     one("LpNormalization", 1, "axis p", lp_normalization),
-    one("MeanVarianceNormalization", 9, "axes epsilon", mean_variance_normalization),
+    one("MeanVarianceNormalization", 1, "across_channels axes epsilon normalize_variance", mean_variance_normalization),
     one("NegativeLogLikelihoodLoss", 12, "ignore_index reduction", |n| Ok(likelihood_loss(n, n.input(0)))),
     many("RMSNormalization", 23, "axis epsilon stash_type", |n| row_normalization(n, false)),
     SIMPLIFIED_LAYER_NORMALIZATION,

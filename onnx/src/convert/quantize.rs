@@ -1,6 +1,7 @@
 //! Quantisation, and the products of quantised tensors.
 
 use ops::{centred, per_channel, quantized_matmul, saturate};
+use tenon_te::Scalar;
 
 use super::linear::with_vectors;
 use super::prelude::*;
@@ -9,7 +10,13 @@ use super::window::{CONVOLUTION, convolution, with_channel_bias};
 /// `x / scale` rounded to even, plus the zero point, in the type of the zero point.
 pub(super) fn quantized<'f>(x: Value<'f>, scale: Value<'f>, zero_point: Value<'f>) -> Value<'f> {
     let steps = (x / scale).widen().round_even();
-    saturate(steps + zero_point.cast(steps.dtype()), zero_point.dtype())
+    let codes = steps + zero_point.cast(steps.dtype());
+    // NaN becomes the lowest code, as in ONNX Runtime and the standard's evaluator.
+    let lowest = Scalar::lowest(zero_point.dtype()).to_f64();
+    saturate(
+        if lowest == 0.0 { codes } else { codes.gt(lowest).select(codes, lowest) },
+        zero_point.dtype(),
+    )
 }
 
 /// `(q - zero_point) * scale` in `float32`.
@@ -86,7 +93,7 @@ pub(super) fn integer_product<'f>(
     )
 }
 
-/// The real product of two quantised matrices, each given with its scale and its zero point.
+/// The `float32` product of two quantised matrices, each given with its scale and its zero point.
 pub(super) fn real_product<'f>(
     [a, a_scale]: [Value<'f>; 2],
     a_zero: Option<Value<'f>>,
@@ -96,7 +103,6 @@ pub(super) fn real_product<'f>(
     with_vectors(a, b, |a, b| {
         integer_product(a, a_zero, b, b_zero).cast(DType::F32) * (a_scale.widen() * b_scale.widen())
     })
-    .cast(b_scale.dtype())
 }
 
 /// The product of `x`, quantised over its own range, and a quantised matrix with its scale.

@@ -1,7 +1,7 @@
 //! `RNN`, `GRU` and `LSTM`. The input is projected for all steps at once, and a loop does the rest.
 
 use super::activation::{
-    elu, hard_sigmoid, leaky_relu, relu, softplus, softsign, thresholded_relu,
+    elu, hard_sigmoid, leaky_relu, relu, scaled_tanh, softplus, softsign, thresholded_relu,
 };
 use super::linear::biased;
 use super::loops::{Loop, Pass};
@@ -17,7 +17,7 @@ const ACTIVATIONS: [(&str, &[f32], Function); 11] = [
     ("HardSigmoid", &[0.2, 0.5], hard_sigmoid),
     ("LeakyRelu", &[0.01], |x, alpha, _| leaky_relu(x, alpha)),
     ("Relu", &[], |x, _, _| relu(x)),
-    ("ScaledTanh", &[1.0, 1.0], |x, alpha, beta| (x * beta).tanh() * alpha),
+    ("ScaledTanh", &[1.0, 1.0], scaled_tanh),
     ("Sigmoid", &[], |x, _, _| x.sigmoid()),
     ("Softplus", &[], |x, _, _| softplus(x)),
     ("Softsign", &[], |x, _, _| softsign(x)),
@@ -191,9 +191,18 @@ fn recurrent<'f>(
         n.int("hidden_size").is_none_or(|stated| width.as_const().is_none_or(|own| own == stated)),
         "hidden_size does not match its weights"
     );
+    require!(
+        matrices
+            .iter()
+            .all(|all| all.dim(0).as_const().is_none_or(|own| own == backwards.len() as i64)),
+        "its weights must be for {} direction(s)",
+        backwards.len()
+    );
     let activations =
         Activation::list(n, default_activations, default_activations.len() * backwards.len())?;
-    let lengths = n.optional(4).map(|lengths| lengths.cast(DType::I64).unsqueeze(1));
+    let lengths = n.optional(4).map(|lengths| {
+        n.below("sequence_lens", lengths, &(&steps + 1)).reshape(&[batch.clone(), Dim::ONE])
+    });
     let together = steps_in_a_pass(&steps, &(&gate_rows * &width));
 
     let mut directions: Vec<Vec<Value>> = Vec::new();
@@ -281,7 +290,7 @@ pub(super) fn lstm<'f>(n: &Node<'f>, is_quantized: bool) -> Many<'f> {
 
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
-    many("GRU", 3, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset output_sequence", |n| recurrent(n, gru_step, 1, &["Sigmoid", "Tanh"], false)),
+    many("GRU", 1, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset output_sequence", |n| recurrent(n, gru_step, 1, &["Sigmoid", "Tanh"], false)),
     many("LSTM", 1, "activation_alpha activation_beta activations clip direction hidden_size input_forget layout output_sequence", |n| lstm(n, false)),
     many("RNN", 1, "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence", |n| recurrent(n, rnn_step, 1, &["Tanh"], false)),
 ];

@@ -4,6 +4,7 @@ use ops::{ArgKind, ReduceKind, ScanKind, UnaryKind};
 
 use super::elementwise::through_floats;
 use super::prelude::*;
+use super::shape::distinct_axes;
 
 /// The axes that a node reduces, and whether they stay.
 struct Reduction {
@@ -15,7 +16,7 @@ impl Reduction {
     fn of(n: &Node) -> Result<Self, Fault> {
         let rank = n.input(0).rank();
         let axes = match n.demand_list("axes", 1)?.filter(|axes| !axes.is_empty()) {
-            Some(axes) => Axes::List(axes).resolve(rank)?,
+            Some(axes) => distinct_axes(n.input(0), axes),
             None if n.flag("noop_with_empty_axes") => Vec::new(),
             None => (0..rank).collect(),
         };

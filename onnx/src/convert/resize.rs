@@ -41,18 +41,30 @@ fn resampler(n: &Node) -> Resampler {
 fn scaled(extent: &Dim, scale: Value) -> Dim {
     let known = scale.to_array().filter(|_| extent.as_const().is_none());
     let symbolic = known.and_then(|scale| ops::scaled_extent(extent, scale.get(0).to_f64(), 0.0));
-    symbolic.unwrap_or_else(|| (scale * extent).cast(DType::I64).to_dim())
+    // The negative extent makes an invalid scale fail the run.
+    symbolic.unwrap_or_else(|| scale.gt(0.0).select((scale * extent).cast(DType::I64), -1).to_dim())
 }
 
 /// The new extent of each of `axes`, with its scale unless that is just the ratio of the extents.
 fn targets<'f>(n: &Node<'f>, axes: &[usize]) -> Result<Vec<(Dim, Option<Value<'f>>)>, Fault> {
     let present = |input| n.optional(input).filter(|list| list.size() != Dim::ZERO);
     let extents: Vec<Dim> = axes.iter().map(|&axis| n.input(0).dim(axis)).collect();
-    let listed = n.floats("scales").map(|scales| n.formula.constant(Array::vector(scales)));
+    let first_opset = n.float("height_scale").zip(n.float("width_scale"));
+    let listed = n
+        .floats("scales")
+        .or(first_opset.map(|(height, width)| vec![1.0, 1.0, height as f32, width as f32]))
+        .map(|scales| n.formula.constant(Array::vector(scales)));
     let (scales, sizes) =
         (listed.or_else(|| present(if n.opset < 11 { 1 } else { 2 })), present(3));
+    require!(sizes.is_none() || scales.is_none(), "it has both scales and sizes");
+    if let Some(scales) = scales.and_then(Value::to_array) {
+        require!(
+            scales.scalars().all(|scale| scale.to_f64() > 0.0),
+            "the scales {scales:?} must be positive"
+        );
+    }
     let list = sizes
-        .or(scales)
+        .or(scales.map(Value::widen))
         .ok_or(TypeError::invalid("it has neither scales nor sizes"))?
         .reshape(&[axes.len().into()]);
     n.formula.check()?;
@@ -115,5 +127,5 @@ fn resize<'f>(n: &Node<'f>) -> One<'f> {
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("Resize", 10, "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value keep_aspect_ratio_policy mode nearest_mode", resize),
-    one("Upsample", 7, "mode scales", resize),
+    one("Upsample", 1, "height_scale mode scales width_scale", resize),
 ];

@@ -150,6 +150,7 @@ fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
 fn affine_grid<'f>(n: &Node<'f>) -> One<'f> {
     let (theta, size) = (n.input(0).widen(), n.shape_in(1)?);
     let extents = size.get(2..).unwrap_or_default();
+    let theta = theta.split_axis(0, size.get(..1).unwrap_or_default());
     let ramp = |(axis, extent): (usize, &Dim)| {
         let doubled = n.formula.iota(extent).cast(theta.dtype()) * 2.0;
         let from_edge = if n.flag("align_corners") {
@@ -201,7 +202,7 @@ fn deform_conv<'f>(n: &Node<'f>) -> One<'f> {
         .matmul(samples.reshape(&[x.dim(0), groups, depth, count]))
         .merge_axes(1, 2)
         .split_axis(2, &places);
-    Ok(with_channel_bias(sums, n.optional(3).map(Value::widen)).cast(n.input(0).dtype()))
+    Ok(with_channel_bias(sums, n.optional(3)).cast(n.input(0).dtype()))
 }
 
 #[rustfmt::skip]

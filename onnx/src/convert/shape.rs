@@ -1,12 +1,21 @@
 //! Operators that measure or rearrange a tensor.
 
+use std::collections::BTreeSet;
+
 use ops::MeasureKind;
+use tenon_relay::limits::MAX_ELEMENTS;
 
 use super::prelude::*;
 
 /// The positions of the listed axes of `x`, or of all of them.
 pub(super) fn axes_or_all(x: Value, listed: Option<Vec<i64>>) -> Result<Vec<usize>, TypeError> {
     listed.map_or(Axes::All, Axes::List).resolve(x.rank())
+}
+
+/// The positions of the listed axes of `x` in order, each once however often it is listed.
+pub(super) fn distinct_axes(x: Value, listed: Vec<i64>) -> Vec<usize> {
+    let axes: BTreeSet<usize> = listed.into_iter().map(|axis| x.axis(axis)).collect();
+    axes.into_iter().collect()
 }
 
 fn measure(x: Value<'_>, kind: MeasureKind) -> Value<'_> {
@@ -29,11 +38,16 @@ fn shape<'f>(n: &Node<'f>) -> One<'f> {
 
 fn reshape<'f>(n: &Node<'f>) -> One<'f> {
     let (x, allowzero) = (n.input(0), n.flag("allowzero"));
-    let codes = n.with_known_length(n.list("shape", 1).unwrap_or_else(|| n.input(1)))?;
+    let mut codes = n.with_known_length(n.list("shape", 1).unwrap_or_else(|| n.input(1)))?;
+    // Relay gives meanings to -2 and below, which the standard does not have.
     let Some(newshape) = codes.to_array() else {
+        if codes.known().is_none() {
+            let (wide, is_open) = (codes.cast(DType::I64), codes.eq(-1));
+            let extents = is_open.select(wide.like(0.0), wide);
+            codes = is_open.select(wide, n.below("the shape", extents, &(MAX_ELEMENTS + 1).into()));
+        }
         return Ok(x.apply_with(ops::DynReshape { allowzero, ..ops::DynReshape::new() }, &[codes]));
     };
-    // Relay gives meanings to -2 and below, which the standard does not have.
     require!(
         newshape.scalars().all(|code| code.to_i64() >= -1),
         "the shape {newshape:?} has an extent below -1"
@@ -57,7 +71,9 @@ fn flatten<'f>(n: &Node<'f>) -> One<'f> {
 fn squeeze<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0);
     let axes = match n.demand_list("axes", 1)?.filter(|axes| !axes.is_empty()) {
-        Some(axes) => axes,
+        Some(axes) => {
+            distinct_axes(x, axes).into_iter().map(|axis| axis as i64).collect::<Vec<_>>()
+        }
         None => {
             let is_unit = n.demand_integers(n.formula.dims(&x.shape()).eq(1))?;
             (0..).zip(is_unit).filter(|&(_, is_unit)| is_unit == 1).map(|(axis, _)| axis).collect()
@@ -91,6 +107,12 @@ fn expand<'f>(n: &Node<'f>) -> One<'f> {
     })
 }
 
+fn concat<'f>(n: &Node<'f>) -> One<'f> {
+    let axis =
+        if n.opset < 4 { n.int("axis").unwrap_or(1) } else { n.required("axis", Node::int)? };
+    Ok(n.formula.concatenate(&n.inputs_from(0), axis))
+}
+
 fn tile<'f>(n: &Node<'f>) -> One<'f> {
     let (x, repeats) = (n.input(0), n.shape_in(1)?);
     require!(
@@ -100,9 +122,7 @@ fn tile<'f>(n: &Node<'f>) -> One<'f> {
         x.rank(),
         repeats.len()
     );
-    let repeated = repeats.into_iter().enumerate().filter(|(_, count)| *count != Dim::ONE);
-    Ok(repeated
-        .fold(x, |x, (axis, count)| x.unsqueeze(axis).repeat(axis, count).merge_axes(axis, 2)))
+    Ok(repeats.into_iter().enumerate().fold(x, |x, (axis, count)| x.tile(axis, count)))
 }
 
 /// Whether the depth is ordered block first, and the side of a block.
@@ -153,6 +173,7 @@ fn reverse_sequence<'f>(n: &Node<'f>) -> One<'f> {
     let (batch, time) =
         (x.axis(n.int("batch_axis").unwrap_or(1)), x.axis(n.int("time_axis").unwrap_or(0)));
     require!(batch != time, "its batch axis and its time axis must differ");
+    let lengths = n.below("sequence_lens", lengths, &(x.dim(time) + 1)).reshape(&[x.dim(batch)]);
     let (steps, lengths) =
         (n.formula.iota(&x.dim(time)).along(time, x.rank()), lengths.along(batch, x.rank()));
     Ok(x.gather(
@@ -163,7 +184,7 @@ fn reverse_sequence<'f>(n: &Node<'f>) -> One<'f> {
 
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
-    one("Concat", 4, "axis", |n| Ok(n.formula.concatenate(&n.inputs_from(0), n.required("axis", Node::int)?))),
+    one("Concat", 1, "axis", concat),
     one("DepthToSpace", 1, "blocksize mode", depth_to_space),
     one("Expand", 8, "", expand),
     one("Flatten", 1, "axis", flatten),

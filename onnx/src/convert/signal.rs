@@ -1,60 +1,16 @@
-//! Fourier transforms, window functions and the mel filter bank.
+//! `DFT`, `STFT`, window functions and the mel filter bank.
 
 use std::f64::consts::{LN_10, TAU};
 
+use super::fourier::{Transform, fourier};
 use super::prelude::*;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Transform {
-    Forward,
-    /// Gives only the bins up to half the length, which decide the rest when the signal is real.
-    ForwardToHalf,
-    Inverse,
-    /// Takes only those bins, and gives a real signal.
-    InverseFromHalf,
-}
-
-/// The transform of `length` points along the axis before the last, which holds the real part and
-/// perhaps the imaginary one. It is a product with a matrix of roots of unity.
-fn fourier<'f>(n: &Node<'f>, signal: Value<'f>, length: &Dim, transform: Transform) -> One<'f> {
-    let formula = n.formula;
-    let parts = Dim::from(n.demand_integer(formula.dim(&signal.dim(-1)))?);
-    require!(
-        parts == 1.into() || parts == 2.into(),
-        "the last axis of {} must have extent 1 or 2",
-        signal.ty()
-    );
-    let half = length.floor_div(2) + 1;
-    let inputs = signal.dim(-2).minimum(if transform == Transform::InverseFromHalf {
-        &half
-    } else {
-        length
-    });
-    let outputs = if transform == Transform::ForwardToHalf { &half } else { length };
-    let input = formula.iota(&inputs).unsqueeze(1);
-    let angles = (input * formula.iota(outputs) % length).cast(DType::F64) * TAU / length;
-    let one = angles.like(1.0);
-    let (weight, sign) = match transform {
-        Transform::Forward | Transform::ForwardToHalf => (one, -1.0),
-        Transform::Inverse => (one / length, 1.0),
-        // Each bin also stands for its mirror image, unless it is its own.
-        Transform::InverseFromHalf => ((input * 2 % length).eq(0).select(one, 2.0) / length, 1.0),
-    };
-    // Exact zeros keep a real signal's highest bin real, so that its phase does not flip at random.
-    let [cos, sin] = [angles.cos(), angles.sin() * sign]
-        .map(|part| part.abs().gt(1e-14).select(part, 0.0) * weight);
-    let out_parts = Dim::from(if transform == Transform::InverseFromHalf { 1 } else { 2 });
-    let roots = formula.stack(&[formula.stack(&[cos, sin], 2), formula.stack(&[-sin, cos], 2)], 1);
-    let roots = roots.slice(1, 0, parts).slice(3, 0, &out_parts).merge_axes(2, 2).merge_axes(0, 2);
-    let rows = signal.widen().slice(-2, 0, inputs).merge_axes(-2, 2).unsqueeze(0);
-    let spectrum = rows.matmul(roots.cast(rows.dtype())).squeeze(0);
-    Ok(spectrum.split_axis(-1, &[outputs.clone(), out_parts]).cast(signal.dtype()))
-}
 
 fn dft<'f>(n: &Node<'f>) -> One<'f> {
     let stated = n.optional(2).map(|axis| n.demand_integer(axis)).transpose()?.or(n.int("axis"));
     let axis = stated.unwrap_or(if n.opset < 20 { 1 } else { -2 });
-    let signal = n.input(0).move_axis(axis, -2);
+    let signal = n.input(0);
+    require!(signal.axis(axis) + 1 < signal.rank(), "the last axis holds parts, and not points");
+    let signal = signal.move_axis(axis, -2);
     let transform = match (n.flag("inverse"), n.flag("onesided")) {
         (false, false) => Transform::Forward,
         (false, true) => Transform::ForwardToHalf,
@@ -66,27 +22,26 @@ fn dft<'f>(n: &Node<'f>) -> One<'f> {
     } else {
         signal.dim(-2)
     };
-    Ok(fourier(n, signal, &n.optional(1).map_or(whole, Value::to_dim), transform)?
-        .move_axis(-2, axis))
+    let length = n.optional(1).map_or(whole, |stated| n.positive_length("dft_length", stated));
+    Ok(fourier(n, signal, &length, transform)?.move_axis(-2, axis))
 }
 
 fn stft<'f>(n: &Node<'f>) -> One<'f> {
     let (signal, step, window) = (n.input(0), n.demand_integer(n.input(1))?, n.optional(2));
     let signal = if signal.rank() == 2 { signal.unsqueeze(2) } else { signal };
-    let stated = n.optional(3);
-    let length =
-        window.map(Value::size).or_else(|| stated.map(Value::to_dim)).unwrap_or(signal.dim(1));
+    let stated = n.optional(3).map(|stated| n.positive_length("frame_length", stated));
+    let length = window.map(Value::size).or(stated.clone()).unwrap_or(signal.dim(1));
     let count = ops::Window::for_each_axis(std::slice::from_ref(&length), &[step], &[], &[])?[0]
         .count(&signal.dim(1), false);
-    let frames =
-        signal.take(n.formula.iota(&count).unsqueeze(1) * step + n.formula.iota(&length), 1);
-    let frames = window.map_or(frames, |window| frames * window.unsqueeze(1));
-    fourier(
-        n,
-        frames,
-        &length,
-        if n.int("onesided") == Some(0) { Transform::Forward } else { Transform::ForwardToHalf },
-    )
+    let places = n.formula.iota(&count).unsqueeze(1) * step + n.formula.iota(&length);
+    let mut frames = signal.widen().take(places, 1);
+    if let Some(window) = window {
+        let window = window.reshape(&[stated.unwrap_or(length.clone())]);
+        frames = frames * window.widen().reshape(&[length.clone(), Dim::ONE]);
+    }
+    let transform =
+        if n.int("onesided") == Some(0) { Transform::Forward } else { Transform::ForwardToHalf };
+    Ok(fourier(n, frames, &length, transform)?.cast(signal.dtype()))
 }
 
 /// The window whose terms are `coefficients[k] * cos(k * angle)`.

@@ -36,7 +36,7 @@ fn split<'f>(n: &Node<'f>) -> Many<'f> {
     );
     let extent = x.dim(axis);
     let extents = match n.list("split", 1).filter(|list| list.size() != Dim::ZERO) {
-        Some(list) => extents(n.with_known_length(list)?)?,
+        Some(list) => extents(n.with_known_length(list.cast(DType::I64))?)?,
         None if n.opset < 18 => vec![extent.floor_div(count); count],
         None => {
             let start = |part: usize| (extent.ceil_div(count) * part).minimum(&extent);
@@ -106,32 +106,41 @@ fn slice<'f>(n: &Node<'f>) -> One<'f> {
     Ok(x.apply_with(slice, &[starts, ends, n.formula.constant(Array::vector(steps))]))
 }
 
-/// A list of integers that may be negative, as dimensions. Symbols are never negative, so one that
-/// is read from data is the difference of two.
-fn signed_dims(list: Value) -> Vec<Dim> {
-    list.known().and_then(|known| known.dims()).unwrap_or_else(|| {
-        let [above, below] = [list, -list].map(|part| part.maximum(0).to_shape());
-        above.iter().zip(below).map(|(above, below)| above - below).collect()
-    })
+/// The widths of the border of an axis of this extent, from their values. For those that are read
+/// from data the new extent is a single symbol, since a tensor's size multiplies the extents out.
+fn border(extent: &Dim, [before, after]: [Value; 2]) -> [Dim; 2] {
+    let known = |width: Value| width.known()?.dims()?.pop();
+    // Symbols are never negative, so a width that may be is the difference of two.
+    let first =
+        known(before).unwrap_or_else(|| before.maximum(0).to_dim() - (-before).maximum(0).to_dim());
+    let last = known(before).and(known(after));
+    let last = last.unwrap_or_else(|| (before + after + extent).to_dim() - extent - &first);
+    [first, last]
 }
 
 fn pad<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0);
-    let widths = signed_dims(n.with_known_length(n.list("pads", 1).unwrap_or_else(|| n.input(1)))?);
+    let listed = n.list(if n.opset < 2 { "paddings" } else { "pads" }, 1);
+    let widths = n.with_known_length(listed.unwrap_or_else(|| n.input(1)))?;
     let value = n.optional(2).filter(|value| value.size() != Dim::ZERO);
     let value = value.unwrap_or_else(|| x.like(n.float_or("value", 0.0)));
     let axes = axes_or_all(x, n.optional(3).map(|axes| n.demand_integers(axes)).transpose()?)?;
     require!(
-        widths.len() == 2 * axes.len(),
+        widths.size() == (2 * axes.len()).into(),
         "{} axes need {} pads, but there are {}",
         axes.len(),
         2 * axes.len(),
-        widths.len()
+        widths.size()
     );
-    let mut pad_width = vec![[Dim::ZERO; 2]; x.rank()];
-    for (nth, &axis) in axes.iter().enumerate() {
-        pad_width[axis] = [widths[nth].clone(), widths[axes.len() + nth].clone()];
-    }
+    let widths = widths.flatten().cast(DType::I64);
+    let padded = |x: Value<'f>, widths: Value<'f>, pad_mode| {
+        let mut pad_width = vec![[Dim::ZERO; 2]; x.rank()];
+        for (nth, &axis) in axes.iter().enumerate() {
+            let ends = [nth, axes.len() + nth].map(|end| widths.pick(0, end));
+            pad_width[axis] = border(&x.dim(axis), ends);
+        }
+        x.apply_with(ops::Pad { pad_mode, ..ops::Pad::new(pad_width) }, &[value])
+    };
     let modes = [
         ("constant", PadMode::Constant),
         ("reflect", PadMode::Reflect),
@@ -139,17 +148,13 @@ fn pad<'f>(n: &Node<'f>) -> One<'f> {
         ("wrap", PadMode::Wrap),
     ];
     let pad_mode = n.choice("mode", &modes);
-    let padded = |x: Value<'f>, widths| {
-        x.apply_with(ops::Pad { pad_mode, ..ops::Pad::new(widths) }, &[value])
-    };
-    if pad_mode == PadMode::Constant || widths.iter().all(Dim::is_nonnegative) {
-        return Ok(padded(x, pad_width));
+    let known = widths.known().and_then(|known| known.dims());
+    if pad_mode == PadMode::Constant || known.is_some_and(|all| all.iter().all(Dim::is_nonnegative))
+    {
+        return Ok(padded(x, widths, pad_mode));
     }
     // A border repeats what is left after cropping.
-    let each =
-        |part: fn(&Dim) -> Dim| pad_width.iter().map(|ends| ends.each_ref().map(part)).collect();
-    let cropped = x.apply_with(ops::Pad::new(each(|width| width.minimum(0))), &[value]);
-    Ok(padded(cropped, each(|width| width.maximum(0))))
+    Ok(padded(padded(x, widths.minimum(0), PadMode::Constant), widths.maximum(0), pad_mode))
 }
 
 fn center_crop_pad<'f>(n: &Node<'f>) -> One<'f> {
@@ -171,7 +176,8 @@ fn center_crop_pad<'f>(n: &Node<'f>) -> One<'f> {
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("CenterCropPad", 18, "axes", center_crop_pad),
-    one("Pad", 2, "mode pads value", pad),
+    one("DynamicSlice", 1, "", slice),
+    one("Pad", 1, "mode paddings pads value", pad),
     one("Slice", 1, "starts ends axes", slice),
-    many("Split", 2, "axis split num_outputs", split),
+    many("Split", 1, "axis split num_outputs", split),
 ];

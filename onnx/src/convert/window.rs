@@ -3,6 +3,7 @@
 use ops::{Pool, PoolKind, ReduceKind, ScatterMode, Window};
 
 use super::activation::swish;
+use super::linear::wide_type;
 use super::prelude::*;
 
 fn dims(n: &Node, name: &str) -> Option<Vec<Dim>> {
@@ -36,10 +37,13 @@ pub(super) fn stated_windows(n: &Node, sizes: &[Dim]) -> Result<Vec<Window>, Typ
         sizes.len(),
         pads.len()
     );
-    require!(
-        dims(n, "kernel_shape").is_none_or(|stated| stated.len() == sizes.len()),
-        "kernel_shape has the wrong length"
-    );
+    if let Some(stated) = dims(n, "kernel_shape") {
+        let agrees = |(stated, size): (&Dim, &Dim)| stated == size || size.as_const().is_none();
+        require!(
+            stated.len() == sizes.len() && stated.iter().zip(sizes).all(agrees),
+            "kernel_shape is {stated:?}, but its weights have {sizes:?}"
+        );
+    }
     Window::for_each_axis(sizes, &strides, &dilations, &pads)
 }
 
@@ -69,14 +73,17 @@ pub(super) fn convolution(
     ops::Convolution::sliding(&windows(n, x, &weight.dims_from(2))?, n.count("group").unwrap_or(1))
 }
 
-/// `x` plus one number for each channel, if there are any.
+/// `x` plus one number for each channel, if there are any. `x` is not `float16`.
 pub(super) fn with_channel_bias<'f>(x: Value<'f>, bias: Option<Value<'f>>) -> Value<'f> {
-    bias.map_or(x, |bias| x.apply_with(ops::BiasAdd::new(), &[bias]))
+    bias.map_or(x, |bias| x.apply_with(ops::BiasAdd::new(), &[bias.widen()]))
 }
 
+/// The result of a `Conv`, before it is rounded.
 pub(super) fn conv<'f>(n: &Node<'f>) -> One<'f> {
     let [x, weight] = n.inputs();
-    Ok(with_channel_bias(x.apply_with(convolution(n, x, weight)?, &[weight]), n.optional(2)))
+    let sliding =
+        ops::Convolution { out_dtype: wide_type(x, weight), ..convolution(n, x, weight)? };
+    Ok(with_channel_bias(x.apply_with(sliding, &[weight]), n.optional(2)))
 }
 
 fn conv_transpose<'f>(n: &Node<'f>) -> One<'f> {
@@ -104,7 +111,8 @@ fn conv_transpose<'f>(n: &Node<'f>) -> One<'f> {
         }
     }
     let spread = ops::ConvTranspose::spreading(&windows, &extra, n.count("group").unwrap_or(1))?;
-    Ok(with_channel_bias(x.apply_with(spread, &[weight]), n.optional(2)))
+    let spread = ops::ConvTranspose { out_dtype: wide_type(x, weight), ..spread };
+    Ok(with_channel_bias(x.apply_with(spread, &[weight]), n.optional(2)).cast(x.dtype()))
 }
 
 fn causal_conv<'f>(n: &Node<'f>) -> Many<'f> {
@@ -118,7 +126,7 @@ fn causal_conv<'f>(n: &Node<'f>) -> Many<'f> {
     let groups = n.demand_integer(n.formula.dim(&channels))?.max(1);
     let sums =
         joined.widen().apply_with(ops::Convolution::sliding(&windows, groups)?, &[weight.widen()]);
-    let sums = with_channel_bias(sums, n.optional(2).map(Value::widen));
+    let sums = with_channel_bias(sums, n.optional(2));
     let activates = n.choice("activation", &[("none", false), ("silu", true), ("swish", true)]);
     Ok(vec![
         (if activates { swish(sums, 1.0) } else { sums }).cast(x.dtype()),
@@ -206,6 +214,7 @@ fn max_unpool<'f>(n: &Node<'f>) -> One<'f> {
         None => x.dims_to(2).into_iter().chain(spread).collect(),
     };
     let zeros = n.formula.full(&[shape.iter().product()], x.dtype(), 0.0);
+    let positions = n.below("the indices", positions, &zeros.size());
     Ok(zeros
         .apply_with(ops::ScatterElements::new(), &[positions.flatten(), x.flatten()])
         .reshape(&shape))
@@ -263,7 +272,7 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", |n| average_pool(n, n.input(0))),
     many("CausalConvWithState", 27, "activation dilation", causal_conv),
     one("Col2Im", 18, "dilations pads strides", col2im),
-    one("Conv", 1, CONVOLUTION, conv),
+    one("Conv", 1, CONVOLUTION, |n| Ok(conv(n)?.cast(n.input(0).dtype()))),
     one("ConvTranspose", 1, "auto_pad dilations group kernel_shape output_padding output_shape pads strides", conv_transpose),
     one("GlobalAveragePool", 1, "", |n| Ok(over_space(n.input(0), ReduceKind::Mean))),
     one("GlobalLpPool", 2, "p", |n| Ok(norm(n, |powers| over_space(powers, ReduceKind::Sum)))),

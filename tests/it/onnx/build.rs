@@ -53,8 +53,12 @@ fn attribute(text: &str) -> AttributeProto {
     if let Some(other) = value.strip_prefix('@') {
         AttributeProto { ref_attr_name: other.into(), ..named }
     } else if let Some(list) = value.strip_prefix('[') {
-        let ints =
-            list.trim_end_matches(']').split(',').map(|item| item.parse().unwrap()).collect();
+        let items = list.trim_end_matches(']').split(',');
+        if list.contains('.') {
+            let floats = items.map(|item| item.parse().unwrap()).collect();
+            return AttributeProto { r#type: attribute_type::FLOATS, floats, ..named };
+        }
+        let ints = items.map(|item| item.parse().unwrap()).collect();
         AttributeProto { r#type: attribute_type::INTS, ints, ..named }
     } else if let Ok(i) = value.parse() {
         AttributeProto { r#type: attribute_type::INT, i, ..named }

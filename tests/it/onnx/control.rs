@@ -230,3 +230,28 @@ fn each_random_node_and_each_pass_draws_other_numbers() {
     values.dedup();
     assert_eq!(values.len(), 6);
 }
+
+#[test]
+fn a_loop_may_declare_its_counter_as_a_vector() {
+    let mut body = graph("i go", nodes("row = Gather(x i)"), "go row");
+    body.input = vec![input("i", I64, "1"), input("go", Bool, "1")];
+    let repeat = node_with("y = Loop(count yes)", [("body", body)]);
+    let weights = [("count", "[2i64]"), ("yes", "[True]")];
+    let compiled = compile(&model(vec![input("x", I32, "2 2")], &weights, vec![repeat], "y"));
+    assert_gives(&compiled, "[[1, 2], [3, 4]]", "[[[1, 2]], [[3, 4]]]");
+}
+
+#[test]
+fn the_first_scan_stops_each_sample_at_its_length() {
+    let body = graph("total item", nodes("next = Add(total item)"), "next next");
+    let scan = node_with(
+        "last all = Scan(lengths first x) num_scan_inputs=1 directions=[1]",
+        [("body", body)],
+    );
+    let inputs = vec![input("lengths", I64, "2"), input("x", I32, "2 3")];
+    let mut model = model(inputs, &[("first", "[0, 100]")], vec![scan], "last all");
+    model.opset_import[0].version = 8;
+    let (compiled, x) = (compile(&model), "[[1, 2, 3], [4, 5, 6]]");
+    assert_gives(&compiled, &format!("[3i64, 2i64]; {x}"), "[6, 109]; [[3, 5, 6], [105, 109, 0]]");
+    assert_says(compiled.run(&arrays(&format!("[3i64, 4i64]; {x}"))), &["sequence_lens"]);
+}

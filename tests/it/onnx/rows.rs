@@ -137,6 +137,8 @@ pub const SHAPES: &[Row] = &[
     ("TopK", "[3f, 1f, 3f, 2f]; [3i64]", "", "[3f, 3f, 2f]; [0i64, 2i64, 3i64]"),
     ("Unique", "[2f, 1f, 2f, 0f]", "sorted=0", "[2f, 1f, 0f]; [0i64, 1i64, 3i64]; [0i64, 1i64, 0i64, 2i64]; [2i64, 1i64, 1i64]"),
     ("Unique", "[[1f, 2f], [0f, 5f], [1f, 2f], [0f, 4f]]", "axis=0", "[[0f, 4f], [0f, 5f], [1f, 2f]]; [3i64, 1i64, 0i64]; [2i64, 1i64, 2i64, 0i64]; [1i64, 1i64, 2i64]"),
+    ("Range", "-9223372036854775807i64; 9223372036854775807i64; 9223372036854775807i64", "", "[-9223372036854775807i64, 0i64]"),
+    ("Pad", "[1f, 2f, 3f]; [-1i64, 3i64]", "mode=wrap", "[2f, 3f, 2f, 3f, 2f]"),
 ];
 
 #[rustfmt::skip]
@@ -181,6 +183,9 @@ pub const REDUCTIONS: &[Row] = &[
     ("MeanVarianceNormalization-13", "[[1f, -2f, 3f], [4f, 5f, -6f]]", "axes=[1]", "[[0.162221f, -1.29777f, 1.13555f], [0.60404f, 0.805387f, -1.40943f]]"),
     ("NegativeLogLikelihoodLoss", "[[1f, -2f, 3f], [4f, 5f, -6f]]; [2i64, 1i64]; [1f, 2f, 3f]", "", "-3.8f"),
     ("SoftmaxCrossEntropyLoss", "[[1f, -2f, 3f], [4f, 5f, -6f]]; [2i64, 1i64]", "ignore_index=1", "0.132845f; [[-2.13285f, -5.13285f, -0.132845f], [-1.31327f, -0.313274f, -11.3133f]]"),
+    ("Hardmax", "zeros(shape=[2, 0])", "", "zeros(shape=[2, 0])"),
+    ("ReduceSum", "[[-1f, 0.75f], [0.25f, -0.25f]]; [0i64, -2i64]", "", "[[-0.75f, 0.5f]]"),
+    ("ReduceMean", "[2147483647, 2147483645]", "", "[2147483646]"),
 ];
 
 #[rustfmt::skip]
@@ -248,6 +253,7 @@ pub const QUANTIZED: &[Row] = &[
     ("Pack", "[1u8, 2u8, 3u8]", "bits=5", "[65u8, 12u8]"),
     ("Unpack", "[102u8]; 5i64", "radix=3 group_size=5", "[0u8, 1u8, 2u8, 0u8, 1u8]"),
     ("DequantizePacked", "[0u8, 60u8, 0u8, 37u8, 74u8, 111u8, 148u8, 185u8, 222u8, 8u8, 45u8, 82u8, 119u8, 156u8, 193u8, 230u8, 16u8, 53u8]", "format=gguf:q4_0 shape=[32]", "[-8f, -3f, 2f, 7f, -4f, 1f, 6f, 0f, 5f, -6f, -1f, 4f, -7f, -2f, -8f, -3f, -8f, -6f, -4f, -2f, 1f, 3f, 5f, -8f, -6f, -3f, -1f, 1f, 4f, 6f, -7f, -5f]"),
+    ("QuantizeLinear-21", "[nanf]; 0.5f; 1i8", "", "[-128i8]"),
 ];
 
 #[rustfmt::skip]
@@ -285,4 +291,44 @@ pub const MICROSOFT: &[Row] = &[
     ("com.microsoft.QLinearConcat", "0.037f; 100u8; [[[0u8, 37u8], [74u8, 111u8]]]; 0.021f; 40u8; [[[0u8, 37u8], [74u8, 111u8]]]; 0.021f; 40u8", "axis=1", "[[[77u8, 98u8], [119u8, 140u8], [77u8, 98u8], [119u8, 140u8]]]"),
     ("com.microsoft.QLinearSoftmax", "[[[0u8, 37u8], [74u8, 111u8]]]; 0.021f; 40u8; 0.00390625f; 0u8", "opset=13", "[[[81u8, 175u8], [81u8, 175u8]]]"),
     ("com.microsoft.QEmbedLayerNormalization", "[[1, 0]]; _; [[0u8, 37u8, 74u8], [111u8, 148u8, 185u8]]; [[0u8, 11u8, 22u8], [33u8, 44u8, 55u8]]; _; [0u8, 37u8, 74u8]; [0u8, 5u8, 10u8]; [[1, 0]]; 0.1f; 0.2f; _; 0.01f; 0.5f; 1u8; 2u8; _; 3u8; 4u8", "", "[[[-1.96326f, 0.5f, 3.86957f], [-1.96326f, 0.5f, 3.86957f]]]; [1]"),
+    ("com.microsoft.FusedGemm", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]; [-1f, 0.75f]", "activation=Celu activation_alpha=0.25 activation_beta=0.5 activation_gamma=2.0", "[[0.1875f, -0.131908f], [-0.248688f, 1f]]"),
+    ("com.microsoft.FusedGemm", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]; [-1f, 0.75f]", "activation=Elu activation_alpha=0.25 activation_beta=0.5 activation_gamma=2.0", "[[0.1875f, -0.0427427f], [-0.182713f, 1f]]"),
+    ("com.microsoft.FusedGemm", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]; [-1f, 0.75f]", "activation=ParametricSoftplus activation_alpha=0.25 activation_beta=0.5 activation_gamma=2.0", "[[0.18528f, 0.161843f], [0.104479f, 0.243519f]]"),
+    ("com.microsoft.FusedGemm", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]; [-1f, 0.75f]", "activation=ScaledTanh activation_alpha=0.25 activation_beta=0.5 activation_gamma=2.0", "[[0.0233691f, -0.0233691f], [-0.143966f, 0.115529f]]"),
+    ("com.microsoft.FusedGemm", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]; [-1f, 0.75f]", "activation=Selu activation_alpha=0.25 activation_beta=0.5 activation_gamma=2.0", "[[0.375f, -0.0854854f], [-0.365427f, 2f]]"),
+    ("com.microsoft.FusedGemm", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]; [-1f, 0.75f]", "activation=Softplus activation_alpha=0.25 activation_beta=0.5 activation_gamma=2.0", "[[0.791285f, 0.603785f], [0.238345f, 1.31326f]]"),
+    ("com.microsoft.FusedGemm", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]; [-1f, 0.75f]", "activation=Softsign activation_alpha=0.25 activation_beta=0.5 activation_gamma=2.0", "[[0.157895f, -0.157895f], [-0.567568f, 0.5f]]"),
+    ("com.microsoft.FusedGemm", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]; [-1f, 0.75f]", "activation=ThresholdedRelu activation_alpha=0.25 activation_beta=0.5 activation_gamma=2.0", "[[0f, 0f], [0f, 1f]]"),
+    ("com.microsoft.FusedConv", "[[[-1f, 0.75f, 0.25f]]]; [[[-1f, 0.75f]]]; [-1f]", "activation=HardSwish", "[[[0.333984f, -0.374349f]]]"),
+    ("com.microsoft.TransposeMatMul", "[[-1f, 0.75f], [0.25f, -0.25f]]; [[-1f, 0.75f], [0.25f, -0.25f]]", "transA=1", "[[1.0625f, -0.8125f], [-0.8125f, 0.625f]]"),
+    ("com.microsoft.MultiHeadAttention", "[[[-1f, 0.75f], [0.25f, -0.25f]]]; [[[-1f, -0.5f], [0f, 0.5f], [1f, -0.75f]]]; [[[-1f, 0f], [1f, -0.25f], [0.75f, -0.5f]]]; [-1f, 0.75f, 0.25f, -0.25f, -0.75f, 1f]", "num_heads=1 unidirectional=1", "[[[-1.75f, 1f], [-0.714885f, 0.829245f]]]"),
+    ("com.microsoft.RotaryEmbedding", "[[[-1f, 0.75f, 0.25f, -0.25f]]]; [[0i64]]; [[-1f, 0.75f]]; [[-1f, -0.5f]]", "num_heads=1 rotary_embedding_dim=2", "[[[1.75f, 0.25f, 0.25f, -0.25f]]]"),
+    ("com.microsoft.GroupQueryAttention", "[[[-1f, 0.75f, 0.25f, -0.25f, -0.75f, 1f, 0.5f, 0f]]]; zeros(shape=[1, 0, 8]); zeros(shape=[1, 0, 8]); [[[[-1f, -0.5f, 0f, 0.5f, 1f, -0.75f, -0.25f, 0.25f], [0.75f, -1f, -0.5f, 0f, 0.5f, 1f, -0.75f, -0.25f]]]]; [[[[-1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f, -0.75f], [0.25f, -1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f]]]]; [1]; 2", "num_heads=1 kv_num_heads=1 kv_cache_bit_width=0", "[[[-0.402603f, -0.477917f, 0.522083f, 0.347397f, 0.272083f, 0.0973966f, 0.0220827f, -0.152603f]]]; [[[[-1f, -0.5f, 0f, 0.5f, 1f, -0.75f, -0.25f, 0.25f], [0.75f, -1f, -0.5f, 0f, 0.5f, 1f, -0.75f, -0.25f]]]]; [[[[-1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f, -0.75f], [0.25f, -1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f]]]]"),
+    ("com.microsoft.GroupQueryAttention", "[[[-1f, 0.75f, 0.25f, -0.25f, -0.75f, 1f, 0.5f, 0f], [-0.5f, -1f, 0.75f, 0.25f, -0.25f, -0.75f, 1f, 0.5f]]]; [[[-1f, -0.5f, 0f, 0.5f, 1f, -0.75f, -0.25f, 0.25f], [0.75f, -1f, -0.5f, 0f, 0.5f, 1f, -0.75f, -0.25f]]]; [[[-1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f, -0.75f], [0.25f, -1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f]]]; _; _; [1]; 2", "num_heads=1 kv_num_heads=1 local_window_size=1 qk_output=1", "[[[-1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f, -0.75f], [0.25f, -1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f]]]; [[[[-1f, -0.5f, 0f, 0.5f, 1f, -0.75f, -0.25f, 0.25f], [0.75f, -1f, -0.5f, 0f, 0.5f, 1f, -0.75f, -0.25f]]]]; [[[[-1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f, -0.75f], [0.25f, -1f, 0f, 1f, -0.25f, 0.75f, -0.5f, 0.5f]]]]; [[[[-0.397748f, 0f], [0f, -0.53033f]]]]"),
+    ("com.microsoft.MatMulNBits", "[[-1f, 0.75f, 0.25f, -0.25f, -0.75f, 1f, 0.5f, 0f, -0.5f, -1f, 0.75f, 0.25f, -0.25f, -0.75f, 1f, 0.5f, 0f, -0.5f, -1f, 0.75f, 0.25f, -0.25f, -0.75f, 1f, 0.5f, 0f, -0.5f, -1f, 0.75f, 0.25f, -0.25f, -0.75f]]; [[[0u8, 37u8, 74u8, 111u8, 148u8, 185u8, 222u8, 3u8], [40u8, 77u8, 114u8, 151u8, 188u8, 225u8, 6u8, 43u8]]]; [[0.5f, 2f]]; _; [0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1]; [-1f]", "K=32 N=1 block_size=16", "[[-37f]]"),
+    ("com.microsoft.GatherBlockQuantized", "[[0u8, 37u8, 74u8, 111u8, 148u8, 185u8, 222u8, 3u8]]; [3i64]; [[0.5f]]", "block_size=16", "[[0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f, 0f]]"),
+    ("com.microsoft.QLinearGlobalAveragePool", "[[[[0u8, 37u8], [74u8, 111u8], [148u8, 185u8]]]]; 0.021f; 40u8; 0.037f; 100u8", "channels_last=1", "[[[[119u8, 140u8]]]]"),
+    ("com.microsoft.SkipSimplifiedLayerNormalization", "[[[-1f, 0.75f]]]; [[[-1f, -0.5f]]]; [-1f, 0.75f]; [-1f, 0f]", "", "[[[1.40933f, 0.088083f]]]; [[[0f]]]; [[[0.469776f]]]; [[[-3f, 0.25f]]]"),
+];
+
+/// ONNX Runtime has no opset below 7, so the values of those were worked out from the standard.
+#[rustfmt::skip]
+pub const OLDER: &[Row] = &[
+    ("Affine-7", "[[-1f, 0.75f], [0.25f, -0.25f]]", "alpha=2.0 beta=0.5", "[[-1.5f, 2f], [1f, 0f]]"),
+    ("Scale-7", "[[-1f, 0.75f], [0.25f, -0.25f]]", "scale=2.0", "[[-2f, 1.5f], [0.5f, -0.5f]]"),
+    ("ScaledTanh-7", "[[-1f, 0.75f], [0.25f, -0.25f]]", "alpha=2.0 beta=0.5", "[[-0.924234f, 0.716715f], [0.248706f, -0.248706f]]"),
+    ("ParametricSoftplus-7", "[[-1f, 0.75f], [0.25f, -0.25f]]", "alpha=2.0 beta=0.5", "[[0.948154f, 1.79625f], [1.5152f, 1.2652f]]"),
+    ("ThresholdedRelu-7", "[[-1f, 0.75f], [0.25f, -0.25f]]", "alpha=0.5", "[[0f, 0.75f], [0f, 0f]]"),
+    ("ImageScaler-7", "[[[[-1f, 0.75f], [0.25f, -0.25f]], [[-0.75f, 1f], [0.5f, 0f]]]]", "scale=2.0 bias=[1.0,2.0]", "[[[[-1f, 2.5f], [1.5f, 0.5f]], [[0.5f, 4f], [3f, 2f]]]]"),
+    ("Crop-7", "[[[[-1f, 0.75f], [0.25f, -0.25f]], [[-0.75f, 1f], [0.5f, 0f]]]]", "border=[1,0,0,1]", "[[[[0.75f]], [[1f]]]]"),
+    ("Crop-7", "[[[[-1f, 0.75f], [0.25f, -0.25f]], [[-0.75f, 1f], [0.5f, 0f]]]]", "border=[0,1,0,0] scale=[1,2]", "[[[[0.25f, -0.25f]], [[0.5f, 0f]]]]"),
+    ("DynamicSlice-9", "[[-1f, 0.75f], [0.25f, -0.25f]]; [1i64]; [2i64]", "", "[[0.25f, -0.25f]]"),
+    ("MeanVarianceNormalization-7", "[[[[-1f, 0.75f], [0.25f, -0.25f]], [[-0.75f, 1f], [0.5f, 0f]]]]", "across_channels=1 normalize_variance=0", "[[[[-1.0625f, 0.6875f], [0.1875f, -0.3125f]], [[-0.8125f, 0.9375f], [0.4375f, -0.0625f]]]]"),
+    ("BatchNormalization-7", "[[[-1f, 0.75f], [0.25f, -0.25f]]]; [[1.5f, 1.25f], [1f, 0.75f]]; [[1.5f, 1f], [0.5f, 1f]]; [[1.5f, 0.5f], [1.5f, 0.75f]]; [[1.5f, 0.75f], [1.25f, 1f]]", "spatial=0", "[[[-1.56185f, 1.36084f], [-0.61803f, 0.250004f]]]"),
+    ("BatchNormalization-9", "[[-1f, 0.75f], [0.25f, -0.25f]]; [1.5f, 1.25f]; [1.5f, 1f]; [1.5f, 0.5f]; [1.5f, 0.75f]", "", "[[1.93119e-05f, 2.24997f], [2.99998f, -0.249975f]]; [1.3125f, 0.475f]; [1.38906f, 0.7f]; [-0.375f, 0.25f]; [1.59998f, 1.99996f]"),
+    ("Add-6", "[[1f, 2f], [3f, 4f]]; [10f, 20f]", "broadcast=1 axis=0", "[[11f, 12f], [23f, 24f]]"),
+    ("PRelu-6", "[[[-1f, -2f], [-3f, 4f]]]; [2f, 10f]", "", "[[[-2f, -4f], [-30f, 4f]]]"),
+    ("Concat-1", "[[1f]]; [[2f]]", "", "[[1f, 2f]]"),
+    ("Pad-1", "[1f]", "paddings=[1,0]", "[0f, 1f]"),
+    ("Upsample-1", "[[[[1f]]]]", "height_scale=1.0 width_scale=2.0", "[[[[1f, 1f]]]]"),
 ];

@@ -213,3 +213,15 @@ fn a_loop_carries_an_extent_that_is_a_formula() {
     );
     assert_gives(&model.compile(&Options::new()).unwrap(), "[1f, 2f]", "[[4f], [8f]]");
 }
+
+#[test]
+fn a_named_extent_that_is_0_copies_in_a_reshape() {
+    let body = nodes(
+        "first = Shape(empty) end=1; shape = Concat(first rest) axis=0; y = Reshape(x shape)",
+    );
+    let inputs = vec![input("x", F32, "2 3"), input("empty", F32, "n")];
+    let compiled = compile(&model(inputs, &[("rest", "[-1i64]")], body, "y"));
+    for (length, shape) in [(3, [3, 2]), (0, [2, 3])] {
+        assert_eq!(compiled.run(&[ones(&[2, 3]), ones(&[length])]).unwrap(), [ones(&shape)]);
+    }
+}

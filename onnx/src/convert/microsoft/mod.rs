@@ -2,7 +2,8 @@
 
 mod attention;
 mod fused;
+mod group_query;
 mod quantized;
 
 pub(super) const FAMILIES: &[&[super::Converter]] =
-    &[attention::CONVERTERS, fused::CONVERTERS, quantized::CONVERTERS];
+    &[attention::CONVERTERS, fused::CONVERTERS, group_query::CONVERTERS, quantized::CONVERTERS];

@@ -1,9 +1,10 @@
 //! Products with weights of a few bits, and operators on quantised tensors.
 
-use super::attention::self_attention;
+use super::attention::{rounded, self_attention};
 use super::fused::embed_layer_normalization;
 use crate::convert::activation::leaky_relu;
-use crate::convert::linear::biased;
+use crate::convert::index::rows_at;
+use crate::convert::linear::{biased, with_vectors};
 use crate::convert::norm::softmax;
 use crate::convert::packing::bit_fields;
 use crate::convert::prelude::*;
@@ -32,6 +33,14 @@ fn matmul_n_bits<'f>(n: &Node<'f>) -> One<'f> {
         block % 8 == 0 && !n.flag("weight_prepacked"),
         "its blocks must be multiples of 8, and not prepacked"
     );
+    let (dtype, bias) = (x.dtype(), n.optional(5));
+    let x = x.split_axis(-1, &[depth.into()]).widen();
+    if packed.size() == Dim::ZERO {
+        // Empty weights stand for a projection that the model leaves out.
+        (3..5).for_each(|unused| drop(n.item(unused)));
+        let shape = x.ty().with_extent(x.axis(-1), columns).shape;
+        return Ok(biased(x.like(0.0).broadcast_to(&shape), bias).cast(dtype));
+    }
     let blocks = Dim::from(depth).ceil_div(block);
     let per_column =
         |table: Value<'f>| table.reshape(&[columns.into(), table.size().floor_div(columns)]);
@@ -39,18 +48,28 @@ fn matmul_n_bits<'f>(n: &Node<'f>) -> One<'f> {
         Some(zeros) if zeros.dtype() == DType::U8 => {
             bit_fields(per_column(zeros), bits).slice(1, 0, &blocks).cast(x.dtype())
         }
-        Some(zeros) => per_column(zeros),
+        Some(zeros) => per_column(zeros).widen(),
         None => x.like(f64::from(1 << (bits - 1))).broadcast_to(&[columns.into(), blocks.clone()]),
     };
-    let packed = packed
-        .reshape(&[columns.into(), blocks.clone(), (block * i64::from(bits) / 8).into()])
-        .move_axis(0, 2);
-    let [scales, zeros] = [per_column(scales), zeros].map(|table| table.move_axis(0, 1));
-    let rows = x.split_axis(-1, &[depth.into()]).pad(-1, 0, blocks * block - depth, 0.0);
-    Ok(biased(
-        rows.apply_with(ops::BlockMatmul::new(bits.into()), &[packed, scales, zeros]),
-        n.optional(5),
-    ))
+    let packed =
+        packed.reshape(&[columns.into(), blocks.clone(), (block * i64::from(bits) / 8).into()]);
+    let [scales, zeros] = [per_column(scales).widen(), zeros].map(|table| table.move_axis(0, 1));
+    let product = match n.optional(4) {
+        // Each row names its own block, so the weights cannot stay packed.
+        Some(groups) => {
+            let groups = n.below("g_idx", groups.slice(0, 0, depth), &blocks);
+            let codes =
+                bit_fields(packed.merge_axes(1, 2), bits).slice(1, 0, depth).move_axis(0, 1);
+            let weights =
+                (codes.cast(x.dtype()) - rows_at(zeros, groups)) * rows_at(scales, groups);
+            with_vectors(x, weights, Value::matmul)
+        }
+        None => x.pad(-1, 0, blocks * block - depth, 0.0).apply_with(
+            ops::BlockMatmul::new(bits.into()),
+            &[packed.move_axis(0, 2), scales, zeros],
+        ),
+    };
+    Ok(biased(product, bias).cast(dtype))
 }
 
 fn gather_block_quantized<'f>(n: &Node<'f>) -> One<'f> {
@@ -66,6 +85,10 @@ fn gather_block_quantized<'f>(n: &Node<'f>) -> One<'f> {
     let block = n.count("block_size").unwrap_or(128);
     // A table of 4-bit integers was widened when it was read. One of bytes holds packed fields.
     let is_packed = !n.scope.importer.widened.borrow().contains(&table.id());
+    // Unlike in `Gather`, an index out of range gives zeros.
+    let (indices, extent) = (indices.cast(DType::I64), table.dim(gathered));
+    let is_inside = indices.lt(&extent) & indices.ge(&-extent);
+    let indices = is_inside.select(indices, 0);
     let rows = |table: Value<'f>| {
         if is_packed {
             bit_fields(table.take(indices, gathered), bits)
@@ -77,26 +100,29 @@ fn gather_block_quantized<'f>(n: &Node<'f>) -> One<'f> {
     let spread = |parameter: Value<'f>| parameter.repeat(-1, block).slice(-1, 0, codes.dim(-1));
     let middle = is_packed.then(|| codes.like(f64::from(1 << (bits - 1))));
     let zeros = n.optional(3).map(|zeros| spread(rows(zeros))).or(middle);
-    Ok(dequantized(codes, spread(scales.take(indices, gathered)), zeros).cast(scales.dtype()))
+    let values = dequantized(codes, spread(scales.take(indices, gathered)), zeros);
+    Ok(is_inside.along(gathered, values.rank()).select(values, 0.0).cast(scales.dtype()))
 }
 
 fn dynamic_quantize_matmul<'f>(n: &Node<'f>) -> One<'f> {
-    Ok(biased(dynamic_product(n.input(0), [n.input(1), n.input(2)], n.optional(3)), n.optional(4)))
+    let [x, matrix, scale] = n.inputs();
+    let product = dynamic_product(x.widen(), [matrix, scale], n.optional(3));
+    Ok(biased(product, n.optional(4)).cast(x.dtype()))
 }
 
 fn matmul_integer_to_float<'f>(n: &Node<'f>) -> One<'f> {
     let [a, b, a_scale, b_scale] = n.inputs();
-    Ok(biased(
-        real_product([a, a_scale], n.optional(4), [b, b_scale], n.optional(5)),
-        n.optional(6),
-    ))
+    let product = real_product([a, a_scale], n.optional(4), [b, b_scale], n.optional(5));
+    Ok(biased(product, n.optional(6)).cast(b_scale.dtype()))
 }
 
 fn quantized_attention<'f>(n: &Node<'f>) -> Many<'f> {
     let [x, weight, bias, x_scale, weight_scale] = n.inputs();
-    let all =
-        real_product([x, x_scale], n.optional(6), [weight, weight_scale], n.optional(7)) + bias;
-    self_attention(n, |nth, widths| parts(all, 2, widths)[nth], n.optional(5), n.optional(8), None)
+    let all = real_product([x, x_scale], n.optional(6), [weight, weight_scale], n.optional(7))
+        + bias.widen();
+    let project = |nth: usize, widths: &[Dim]| parts(all, 2, widths)[nth];
+    let results = self_attention(n, project, n.optional(5), n.optional(8), None)?;
+    Ok(rounded(results, bias.dtype()))
 }
 
 /// The scales of the five tables follow the mask, and then their zero points.
@@ -139,8 +165,8 @@ fn stored<'f>(n: &Node<'f>, x: Value<'f>, first: usize, like: usize) -> One<'f> 
 }
 
 fn qlinear_pool<'f>(n: &Node<'f>, pool: impl FnOnce(Value<'f>) -> One<'f>) -> One<'f> {
-    require!(!n.flag("channels_last"), "channels_last is not supported");
-    stored(n, pool(real(n, 0))?, 3, 0)
+    let channels = if n.flag("channels_last") { -1 } else { 1 };
+    stored(n, pool(real(n, 0).move_axis(channels, 1))?.move_axis(1, channels), 3, 0)
 }
 
 fn qlinear_concat<'f>(n: &Node<'f>) -> One<'f> {
