@@ -9,7 +9,7 @@ use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
-use tenon_te::Target;
+use tenon_te::{Index, Target};
 
 use crate::layout::{Layout, Phase};
 use crate::{CodegenError, host, scalar, vector, x86};
@@ -31,6 +31,8 @@ pub struct Code {
     /// Never locked: the mutex only lets a module that is not `Sync` be shared.
     module: ManuallyDrop<Mutex<JITModule>>,
     entries: Vec<Entry>,
+    /// The indices that must fit 64 bits for the code to be right.
+    pub exact: Vec<Index>,
 }
 
 pub(crate) fn flags() -> settings::Flags {
@@ -70,9 +72,13 @@ impl Code {
             return Err(CodegenError::Unsupported(target.isa));
         }
         let module = JITModule::new(JITBuilder::with_isa(native()?, default_libcall_names()));
-        let mut code = Code { module: ManuallyDrop::new(Mutex::new(module)), entries: Vec::new() };
+        let mut code = Code {
+            module: ManuallyDrop::new(Mutex::new(module)),
+            entries: Vec::new(),
+            exact: Vec::new(),
+        };
         let module = code.module.get_mut().expect("it is never locked");
-        let mut compiler = Compiler { module, layout, target, listing };
+        let mut compiler = Compiler { module, layout, target, listing, exact: &mut code.exact };
         let ids =
             phases.iter().map(|phase| compiler.phase(phase)).collect::<Result<Vec<_>, _>>()?;
         module.finalize_definitions().map_err(CodegenError::backend)?;
@@ -108,6 +114,7 @@ struct Compiler<'a> {
     layout: &'a Layout,
     target: &'a Target,
     listing: Option<&'a mut Listing>,
+    exact: &'a mut Vec<Index>,
 }
 
 impl Compiler<'_> {
@@ -125,9 +132,10 @@ impl Compiler<'_> {
             config,
             has_fma: host::has_fma(),
         };
-        scalar::translate(&mut unit.func, phase, &context, &mut |block, caller| {
+        let exact = scalar::translate(&mut unit.func, phase, &context, &mut |block, caller| {
             self.wide_block(block, caller)
         })?;
+        self.exact.extend(exact);
         if let Some(listing) = &mut self.listing {
             listing.clif += &unit.func.display().to_string();
             unit.set_disasm(!cfg!(target_arch = "x86_64"));

@@ -35,8 +35,10 @@ pub enum LaunchError {
     Count { role: &'static str, expected: usize, found: usize },
     #[error("`{buffer}` must have {expected} bytes, but has {found}")]
     Size { buffer: String, expected: usize, found: usize },
-    #[error("with these dimensions, `{stage}` would read outside `{buffer}`")]
-    OutOfBounds { stage: String, buffer: String },
+    #[error("with these dimensions, {fault}")]
+    Unmet { fault: String },
+    #[error("with these dimensions, the index {index} overflows 64 bits")]
+    Overflow { index: String },
     #[error("index {index} is out of range for an axis of extent {extent}")]
     Index { index: i64, extent: i64 },
     #[error(transparent)]
@@ -98,9 +100,8 @@ impl Kernel {
                 .ok_or_else(|| LaunchError::Unbound { name: var.name().into() })
         };
         let symbols = self.layout.symbols.iter().map(symbol).collect::<Result<Vec<_>, _>>()?;
-        let value = |index: &Index| {
-            index.eval_with(&|var| Some(symbols[self.layout.symbols.binary_search(var).ok()?]))
-        };
+        let known = |var: &Var| Some(symbols[self.layout.symbols.binary_search(var).ok()?]);
+        let value = |index: &Index| index.eval_with(&known);
         let product = |extents: &[Index], unit: usize| {
             let refused = || LaunchError::Extent { extent: format!("{extents:?}") };
             let values: Option<Vec<usize>> =
@@ -111,17 +112,17 @@ impl Kernel {
         };
         let size = |buffer: &Tensor| product(buffer.shape(), buffer.dtype().size());
         let sizes = self.layout.buffers.iter().map(size).collect::<Result<Vec<_>, _>>()?;
-        for Requirement { stage, buffer, domain, margin } in &self.requirements {
+        for Requirement { fault, domain, margin } in &self.requirements {
             let is_idle =
                 domain.iter().any(|extent| value(extent).is_some_and(|extent| extent <= 0));
             if !is_idle && value(margin).is_none_or(|margin| margin < 0) {
-                return Err(LaunchError::OutOfBounds {
-                    stage: stage.clone(),
-                    buffer: buffer.clone(),
-                });
+                return Err(LaunchError::Unmet { fault: fault.clone() });
             }
         }
         let work = || -> Result<_, LaunchError> {
+            if let Some(index) = self.code.exact.iter().find(|index| !index.fits_64_bits(&known)) {
+                return Err(LaunchError::Overflow { index: index.to_string() });
+            }
             let mut scratch = Layout::REPORT_BYTES;
             for (buffer, offset) in &self.layout.locals {
                 scratch = scratch.max(product(std::slice::from_ref(offset), 1)? + size(buffer)?);
@@ -250,7 +251,8 @@ impl Launch {
                 let scratch = addresses.scratch.wrapping_add(worker * self.scratch);
                 // SAFETY: the code was compiled for this processor, and `kernel` keeps it mapped.
                 // A `LoopProgram` stays in bounds, never writes an input, and has tasks that write
-                // disjoint elements, given that `bind` checked its requirements. The caller
+                // disjoint elements, given that `bind` checked its requirements and that the indices
+                // which the code compares or divides do not wrap. The caller
                 // answers for the buffers, and no other running task has this worker's scratch.
                 let status = unsafe {
                     entry(

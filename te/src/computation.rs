@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::{DType, Definition, Expr, ExprKind, Index, Stmt, Tensor, Var};
+use crate::{Atom, DType, Definition, Expr, ExprKind, Index, Procedure, Stmt, Tensor, Var};
 
 /// What a kernel computes: `outputs`, from `inputs`.
 #[derive(Clone, Debug)]
@@ -54,63 +54,90 @@ impl Computation {
             let checked = match stage.definition() {
                 Definition::Placeholder => Err("is a placeholder, but not an input".to_owned()),
                 Definition::Compute(compute) => {
-                    check_expr(&compute.body, &[&compute.axes[..], &compute.reduce_axes].concat())
+                    let axes = [&compute.axes[..], &compute.reduce_axes].concat();
+                    check_extents(compute.reduce_axes.iter().filter_map(Var::extent))
+                        .and_then(|()| check_expr(&compute.body, &axes))
                 }
-                Definition::Procedure(procedure, _) => {
-                    let mut scope = Scope { axes: Vec::new(), buffers: procedure.outputs.clone() };
-                    procedure.body.iter().try_for_each(|stmt| scope.check(stmt))
-                }
+                Definition::Procedure(procedure, _) => self.check_procedure(procedure),
             };
             checked
-                .and_then(|()| check_shape(&stage))
+                .and_then(|()| check_extents(stage.shape()))
                 .map_err(|problem| ComputeError { stage: stage.name().to_owned(), problem })?;
         }
         self.inputs.iter().try_for_each(|input| {
-            check_shape(input)
+            check_extents(input.shape())
                 .map_err(|problem| ComputeError { stage: input.name().into(), problem })
         })
     }
-}
 
-fn check_shape(tensor: &Tensor) -> Result<(), String> {
-    let over_symbols = |extent: &Index| {
-        !extent.reads_data() && extent.vars().iter().all(|var| var.extent().is_none())
-    };
-    match tensor.shape().iter().find(|extent| !over_symbols(extent)) {
-        Some(extent) => {
-            Err(format!("has the extent {extent}, which depends on an axis or on data"))
+    fn check_procedure(&self, procedure: &Procedure) -> Result<(), String> {
+        let own = procedure.own_buffers();
+        if let Some(buffer) = own.iter().find(|buffer| self.inputs.contains(buffer)) {
+            return Err(format!("writes to `{}`, which is an input", buffer.name()));
         }
-        None => Ok(()),
+        let mut scope = Scope { own, axes: Vec::new(), buffers: procedure.outputs.clone() };
+        procedure.body.iter().try_for_each(|stmt| scope.check(stmt))
     }
 }
 
+fn check_extents<'a>(extents: impl IntoIterator<Item = &'a Index>) -> Result<(), String> {
+    extents.into_iter().try_for_each(|extent| match extent.varies() {
+        true => Err(format!("has the extent {extent}, which depends on an axis or on data")),
+        false => check_index(extent),
+    })
+}
+
+fn check_index(index: &Index) -> Result<(), String> {
+    let mut fits = true;
+    index.visit_atoms(&mut |atom| match atom {
+        Atom::Lookup(lookup) => fits &= check_index(lookup.extent()).is_ok(),
+        atom => fits &= *atom != Atom::Overflow,
+    });
+    if fits { Ok(()) } else { Err("has an index that overflows 64 bits".to_owned()) }
+}
+
 struct Scope {
+    /// All the buffers of the procedure.
+    own: Vec<Tensor>,
     axes: Vec<Var>,
+    /// Those that exist at this point.
     buffers: Vec<Tensor>,
 }
 
 impl Scope {
     fn check(&mut self, stmt: &Stmt) -> Result<(), String> {
-        stmt.exprs().iter().try_for_each(|expr| check_expr(expr, &self.axes))?;
+        for expr in stmt.exprs() {
+            check_expr(&expr, &self.axes)?;
+            expr.reads().iter().try_for_each(|(buffer, _)| self.check_exists(buffer))?;
+        }
         let depths = (self.axes.len(), self.buffers.len());
         match stmt {
             Stmt::For { var, .. } => self.axes.push(var.clone()),
             Stmt::Allocate { buffer, .. } => {
-                check_shape(buffer)?;
+                check_extents(buffer.shape())?;
                 self.buffers.push(buffer.clone());
             }
             Stmt::While { condition, .. } | Stmt::If { condition, .. } => {
                 expect(condition, DType::Bool)?
             }
-            Stmt::Store { buffer, .. } if !self.buffers.contains(buffer) => {
+            Stmt::Store { buffer, .. } if !self.own.contains(buffer) => {
                 return Err(format!("writes to `{}`, which is not its own", buffer.name()));
             }
-            Stmt::Store { buffer, at, .. } => check_rank(buffer, at)?,
+            Stmt::Store { buffer, at, .. } => {
+                self.check_exists(buffer).and(check_rank(buffer, at))?
+            }
             Stmt::Guard { .. } | Stmt::Prefetch { .. } => {}
         }
         stmt.children().try_for_each(|child| self.check(child))?;
         self.axes.truncate(depths.0);
         self.buffers.truncate(depths.1);
+        Ok(())
+    }
+
+    fn check_exists(&self, buffer: &Tensor) -> Result<(), String> {
+        if self.own.contains(buffer) && !self.buffers.contains(buffer) {
+            return Err(format!("uses `{}` outside the block that made it", buffer.name()));
+        }
         Ok(())
     }
 }
@@ -129,6 +156,7 @@ fn check_expr(expr: &Expr, axes: &[Var]) -> Result<(), String> {
 }
 
 fn check_operation(expr: &Expr) -> Result<(), String> {
+    expr.indices().iter().try_for_each(check_index)?;
     let dtype = expr.dtype();
     match expr.kind() {
         ExprKind::Read(tensor, at) => check_rank(tensor, at),

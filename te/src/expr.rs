@@ -238,13 +238,7 @@ impl Expr {
         if !seen.insert(self.identity()) {
             return;
         }
-        for index in self.indices() {
-            index.visit_atoms(&mut |atom| {
-                if let Atom::Lookup(lookup) = atom {
-                    lookup.value().visit_unseen(seen, visit);
-                }
-            });
-        }
+        self.indices().iter().for_each(|index| visit_lookups(index, seen, visit));
         for operand in self.operands() {
             operand.visit_unseen(seen, visit);
         }
@@ -272,7 +266,7 @@ impl Expr {
                 index.visit_atoms(&mut |atom| match atom {
                     Atom::Var(var) => vars.push(var.clone()),
                     Atom::Lookup(lookup) => vars.extend(lookup.extent().vars()),
-                    Atom::Apply(..) => {}
+                    Atom::Apply(..) | Atom::Overflow => {}
                 });
             }
         });
@@ -286,6 +280,18 @@ impl Expr {
     pub fn mentions(&self, var: &Var) -> bool {
         self.vars().contains(var)
     }
+}
+
+fn visit_lookups(index: &Index, seen: &mut FxHashSet<usize>, visit: &mut dyn FnMut(&Expr)) {
+    if !index.varies() {
+        return;
+    }
+    index.visit_atoms(&mut |atom| {
+        if let Atom::Lookup(lookup) = atom {
+            lookup.value().visit_unseen(seen, visit);
+            visit_lookups(lookup.extent(), seen, visit);
+        }
+    });
 }
 
 /// The conditions that are not known to hold, or nothing if one is known to fail.

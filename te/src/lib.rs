@@ -31,7 +31,7 @@ pub use computation::{Computation, ComputeError};
 pub use dtype::{DType, Element};
 pub use expr::{Expr, ExprKind, Operand};
 pub use half::f16;
-pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Term, Var};
+pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Operands, Term, Var};
 pub use lower::{LoopProgram, Requirement, unroll};
 pub use rewrite::Rewriter;
 pub use scalar::Scalar;

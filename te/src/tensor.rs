@@ -51,6 +51,19 @@ pub struct Procedure {
     pub body: Vec<Stmt>,
 }
 
+impl Procedure {
+    /// Its outputs, and the buffers that its blocks make.
+    pub(crate) fn own_buffers(&self) -> Vec<Tensor> {
+        let mut own = self.outputs.clone();
+        Stmt::visit_all(&self.body, &mut |stmt| {
+            if let Stmt::Allocate { buffer, .. } = stmt {
+                own.push(buffer.clone());
+            }
+        });
+        own
+    }
+}
+
 impl Tensor {
     pub(crate) fn new(name: &str, shape: &[Index], dtype: DType, definition: Definition) -> Tensor {
         Tensor(Arc::new(Stage { name: name.to_owned(), shape: shape.to_vec(), dtype, definition }))
@@ -135,11 +148,8 @@ impl Tensor {
             Definition::Placeholder => {}
             Definition::Compute(compute) => compute.body.visit(&mut note),
             Definition::Procedure(procedure, _) => {
-                let mut own = procedure.outputs.clone();
+                let own = procedure.own_buffers();
                 Stmt::visit_all(&procedure.body, &mut |stmt| {
-                    if let Stmt::Allocate { buffer, .. } = stmt {
-                        own.push(buffer.clone());
-                    }
                     stmt.exprs().iter().for_each(|expr| expr.visit(&mut note));
                 });
                 operands.retain(|tensor| !own.contains(tensor));

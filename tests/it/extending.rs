@@ -225,3 +225,27 @@ fn arrays_convert_without_needless_copies() {
     assert_eq!((borrowed.as_ptr(), owned.elements().unwrap().as_ptr()), (address, address));
     assert_eq!(Array::from(borrowed.t()).to_vec::<f32>().unwrap(), [1., 4., 2., 5., 3., 6.]);
 }
+
+#[test]
+fn the_automatic_schedule_completes_a_few_steps() {
+    let [a, b] = ["a", "b"].map(|name| te::placeholder(name, [256, 256], DType::I32));
+    let product = te::reduce("c", [256, 256], DType::I32, Reducer::Sum, [256], |i, r| {
+        a.read([&i[0], &r[0]]) * b.read([&r[0], &i[1]])
+    });
+    let computation = Computation::new(&[a, b], &[product]);
+    let filled = |value: i32| Array::from_vec(&[256, 256], vec![value; 256 * 256]).unwrap();
+    for steps in ["parallel c i0", "split c i0 32", "vectorize c i1", "split c r0 4; unroll c r0i"]
+    {
+        let mut schedule = Schedule::new(&computation).unwrap();
+        schedule.apply_text(steps).unwrap();
+        let own = schedule.to_string();
+        te::automatic(&mut schedule, &Options::new().target().unwrap()).unwrap();
+        let all = schedule.to_string();
+        assert!(
+            all.starts_with(&own) && all.contains("vectorize") && all.contains("parallel"),
+            "{all}"
+        );
+        let kernel = Kernel::compile(&schedule, &Options::new()).unwrap();
+        assert_eq!(kernel.run(&[filled(2), filled(3)]).unwrap(), [filled(6 * 256)]);
+    }
+}

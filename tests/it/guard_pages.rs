@@ -11,3 +11,8 @@ fn the_operators_stay_inside_their_buffers() {
 fn the_random_programs_stay_inside_their_buffers() {
     rerun("machine_code_agrees_with_the_interpreter", "TENON_GUARD_PAGES");
 }
+
+#[test]
+fn the_random_computes_stay_inside_their_buffers() {
+    rerun("a_random_compute_is_right_or_refused", "TENON_GUARD_PAGES");
+}

@@ -27,14 +27,35 @@ impl Translator<'_, '_> {
         sum
     }
 
+    /// An index whose value must not have wrapped.
+    pub(super) fn exact_index(&mut self, index: &Index) -> Value {
+        self.require_exact(index);
+        self.index(index)
+    }
+
+    pub(super) fn require_exact(&mut self, index: &Index) {
+        if !index.fits_64_bits(&|_| None) {
+            self.exact.insert(index.clone());
+        }
+    }
+
     fn atom(&mut self, atom: &Atom) -> Value {
         if let Some(&done) = self.atoms.get(atom) {
             return done;
         }
         let value = match atom {
             Atom::Var(var) => return self.vars[var],
+            // It never fits, so this code never runs.
+            Atom::Overflow => {
+                self.require_exact(&atom.clone().into());
+                self.index(&Index::ZERO)
+            }
             Atom::Lookup(lookup) => {
-                let (value, extent) = (self.expr(lookup.value()), self.index(lookup.extent()));
+                if let ExprKind::Index(index) = lookup.value().kind() {
+                    self.require_exact(index);
+                }
+                let (value, extent) =
+                    (self.expr(lookup.value()), self.exact_index(lookup.extent()));
                 let zero = self.b.ins().iconst(I64, 0);
                 let limit = self.b.ins().smax(extent, zero);
                 let (inside, next) = (
@@ -52,7 +73,7 @@ impl Translator<'_, '_> {
                 value
             }
             Atom::Apply(op, args) => {
-                let (a, b) = (self.index(&args.0), self.index(&args.1));
+                let (a, b) = (self.exact_index(&args.0), self.exact_index(&args.1));
                 match op {
                     IndexOp::Min => self.b.ins().smin(a, b),
                     IndexOp::Max => self.b.ins().smax(a, b),
@@ -83,7 +104,7 @@ impl Translator<'_, '_> {
     pub(super) fn all_hold(&mut self, conditions: &[Index]) -> Value {
         let mut signs = self.b.ins().iconst(I64, 0);
         for condition in conditions {
-            let value = self.index(condition);
+            let value = self.exact_index(condition);
             signs = self.b.ins().bor(signs, value);
         }
         self.b.ins().icmp_imm_s(IntCC::SignedGreaterThanOrEqual, signs, 0)

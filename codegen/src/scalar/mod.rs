@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::ir::{StackSlotData, StackSlotKind, Value};
 use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_te::{Atom, Expr, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
 
 use crate::CodegenError;
@@ -43,12 +43,15 @@ pub struct Context<'a> {
 }
 
 /// Fills `function`, which has the kernel [`signature`], with one phase.
+///
+/// Index arithmetic wraps. That does no harm to a sum or a product whose true value is in range, such
+/// as an address. The indices that are compared or divided are returned, and must fit 64 bits.
 pub fn translate(
     function: &mut Function,
     phase: &Phase,
     context: &Context,
     install: Install,
-) -> Result<(), CodegenError> {
+) -> Result<FxHashSet<Index>, CodegenError> {
     let mut frontend = FunctionBuilderContext::new();
     let mut b = FunctionBuilder::new(function, &mut frontend);
     let (entry, failure) = (b.create_block(), b.create_block());
@@ -71,9 +74,9 @@ pub fn translate(
         .enumerate()
         .map(|(n, symbol)| (symbol.clone(), word(symbols, n)))
         .collect();
-    let (exprs, atoms) = Default::default();
+    let (exprs, atoms, exact) = Default::default();
     let mut this =
-        Translator { b, context, install, scratch, failure, addresses, vars, exprs, atoms };
+        Translator { b, context, install, scratch, failure, addresses, vars, exprs, atoms, exact };
     this.counted_loop(first, end, &mut |this, task| this.task(task, &phase.tasks, &phase.body))?;
 
     let mut b = this.b;
@@ -88,7 +91,7 @@ pub fn translate(
     b.ins().return_(&[failed]);
     b.seal_all_blocks();
     b.finalize(context.config);
-    Ok(())
+    Ok(this.exact)
 }
 
 struct Translator<'a, 'i> {
@@ -103,6 +106,7 @@ struct Translator<'a, 'i> {
     /// What the present statement has evaluated. The expression is kept to keep its identity.
     exprs: FxHashMap<usize, (Expr, Value)>,
     atoms: FxHashMap<Atom, Value>,
+    exact: FxHashSet<Index>,
 }
 
 type Translated = Result<(), CodegenError>;
@@ -187,7 +191,7 @@ impl Translator<'_, '_> {
                 {
                     return self.stmts(&tenon_te::unroll(var, extent, body));
                 }
-                let (zero, end) = (self.index(&Index::ZERO), self.index(extent));
+                let (zero, end) = (self.index(&Index::ZERO), self.exact_index(extent));
                 self.counted_loop(zero, end, &mut |this, counter| {
                     this.vars.insert(var.clone(), counter);
                     this.stmts(body)
@@ -229,6 +233,7 @@ impl Translator<'_, '_> {
     }
 
     fn vector_block(&mut self, block: ir::Block) -> Translated {
+        block.exact.iter().for_each(|index| self.require_exact(index));
         let mut arguments = Vec::new();
         for ir::Argument { base, value } in &block.arguments {
             let scalar = self.expr(value);

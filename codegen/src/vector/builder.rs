@@ -191,6 +191,12 @@ impl<'a> Builder<'a> {
         self.stream(None, index, extents)
     }
 
+    /// As [`scalar`](Self::scalar), for an index that is compared.
+    pub fn exact_scalar(&mut self, index: &Index, extents: &[Index]) -> Option<Value> {
+        self.block.exact.push(index.clone());
+        self.scalar(index, extents)
+    }
+
     pub fn address(
         &mut self,
         buffer: &Tensor,
@@ -211,7 +217,7 @@ impl<'a> Builder<'a> {
         let first = match first.as_const() {
             Some(first) => self.splat(first.clamp(-MAX_DISPLACEMENT, MAX_DISPLACEMENT) as u32),
             None => {
-                let first = self.scalar(first, extents)?;
+                let first = self.exact_scalar(first, extents)?;
                 let first = self.pure(Op::Saturate(first));
                 self.pure(Op::Broadcast(first))
             }

@@ -4,7 +4,7 @@
 //! elements are extended when they are loaded.
 
 use smallvec::{SmallVec, smallvec};
-use tenon_te::{DType, Expr, Tensor};
+use tenon_te::{DType, Expr, Index, Tensor};
 
 /// A value, by its position in [`Block::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,6 +24,8 @@ pub struct Block {
     pub arguments: Vec<Argument>,
     pub values: Vec<(Op, Class)>,
     pub body: Vec<Inst>,
+    /// The counts of its loops and the conditions of its masks, which must not wrap.
+    pub exact: Vec<Index>,
 }
 
 /// What the calling code computes for a block.

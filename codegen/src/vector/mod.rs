@@ -115,7 +115,7 @@ impl Vectorizer<'_> {
 
     fn counted_loop(&mut self, var: &Var, count: &Index, body: &[Item]) -> Option<()> {
         let runs = (count - 1).is_nonnegative();
-        let count = self.builder.scalar(count, &[])?;
+        let count = self.builder.exact_scalar(count, &[])?;
         let written = written(body);
         let places = self.places_to_carry(var, body, runs, &written);
         let initial =

@@ -201,7 +201,7 @@ fn extents_that_would_read_outside_are_refused() {
     assert_eq!((bind(5, 3), bind(0, 0)), (Ok(()), Ok(())));
     assert_eq!(
         bind(4, 3),
-        Err(LaunchError::OutOfBounds { stage: "out".into(), buffer: "x".into() })
+        Err(LaunchError::Unmet { fault: "`out` would read outside `x`".into() })
     );
 }
 

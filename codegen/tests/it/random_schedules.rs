@@ -34,7 +34,7 @@ fn step(
             computation.inputs[d % computation.inputs.len()].name()
         ),
         14 => format!("cache_write {stage}"),
-        _ => format!("rfactor {stage} r0 {factor}"),
+        _ => format!("rfactor {stage} r0 {factor} {}", ["", "0"][d % 2]),
     };
     Some(text.parse().unwrap())
 }
@@ -64,6 +64,9 @@ proptest! {
         prop_assert_eq!(replayed.steps(), schedule.steps());
         for target in targets() {
             let context = || format!("{}\n{schedule}{}", target.isa, schedule.lower().unwrap());
+            let mut completed = replayed.clone();
+            schedules::automatic(&mut completed, &target).unwrap();
+            assert_matches(&compile(&completed, &target), &computation, &inputs(&computation, &bindings), &bindings, 0.0, &|| format!("{}\n{completed}", target.isa));
             assert_matches(&compile(&replayed, &target), &computation, &inputs(&computation, &bindings), &bindings, 0.0, &context);
         }
     }

@@ -43,9 +43,9 @@ impl Element {
     }
 
     fn of_dim(dim: Option<Dim>, dtype: DType) -> Self {
-        let Some(dim) = dim else { return Self::Unknown };
+        let Some(dim) = dim.filter(|dim| !dim.has_overflowed()) else { return Self::Unknown };
         let atoms = crate::ir::formula_size(&dim);
-        // Dimension arithmetic saturates and never wraps, so it stands only for modest numbers.
+        // Dimension arithmetic never wraps, so it stands only for modest numbers.
         let coefficients = dim.terms().iter().map(|term| term.coefficient);
         let modest = coefficients.chain([dim.constant_term()]).all(|n| i32::try_from(n).is_ok());
         match dim.as_const() {
@@ -280,6 +280,7 @@ impl Evaluator {
         match atom {
             Atom::Var(var) => Some(self.axes.get(var).map_or_else(|| var.into(), Dim::from)),
             Atom::Apply(op, args) => Some(op.apply(&self.index(&args.0)?, &self.index(&args.1)?)),
+            Atom::Overflow => None,
             Atom::Lookup(lookup) => {
                 let value = self.expr(lookup.value()).dim()?.as_const()?;
                 let extent = self.index(lookup.extent())?.as_const()?;

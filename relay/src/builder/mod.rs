@@ -10,7 +10,7 @@ pub use known::{Element, Known};
 use tenon_te::{Array, DType, Scalar, Var};
 
 use crate::gradient::has_own_rule;
-use crate::ir::is_unwieldy;
+use crate::ir::{has_unwieldy_size, is_unwieldy};
 use crate::limits::{MAX_DIMENSION_SIZE, MAX_NODES};
 use crate::operator::{Inferred, check_kept};
 use crate::ops::{Assume, Dimensions, ReadDimension};
@@ -237,9 +237,16 @@ impl Builder {
                 return Ok(expansion);
             }
         }
-        if inferred.result.tensors().iter().flat_map(|x| &x.shape).any(is_unwieldy) {
-            let limit = TypeError::limit("the size of a dimension's formula", MAX_DIMENSION_SIZE);
-            require!(self.mode != Mode::Expand, "{limit}");
+        let tensors = inferred.result.tensors();
+        let has_long_formula = tensors.iter().flat_map(|x| &x.shape).any(is_unwieldy);
+        if self.mode == Mode::Expand
+            && (has_long_formula || tensors.into_iter().any(has_unwieldy_size))
+        {
+            return Err(
+                TypeError::limit("the size of a dimension's formula", MAX_DIMENSION_SIZE).into()
+            );
+        }
+        if has_long_formula {
             inferred.result = inferred.result.reopened(is_unwieldy);
         }
         let known = self.evaluate(op, &operands, &inferred.result);

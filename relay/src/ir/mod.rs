@@ -12,4 +12,4 @@ pub use graph::{Arm, Function, Graph, Node, NodeId, NodeKind, Origin, Pattern, S
 pub use module::{Constructor, DataType, Module};
 pub use scopes::{Scope, Scopes};
 pub use types::{Dim, FunctionType, Substitution, TensorType, Type};
-pub(crate) use types::{ShownDim, formula_size, is_unwieldy, shape_text};
+pub(crate) use types::{ShownDim, formula_size, has_unwieldy_size, is_unwieldy, shape_text};

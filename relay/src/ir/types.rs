@@ -23,6 +23,12 @@ pub(crate) fn is_unwieldy(dim: &Dim) -> bool {
     formula_size(dim) > crate::limits::MAX_DIMENSION_SIZE
 }
 
+/// Whether a tensor's extents, multiplied out as its addresses are, make too long a formula.
+pub(crate) fn has_unwieldy_size(x: &TensorType) -> bool {
+    let terms = |dim: &Dim| (dim.terms().len() + usize::from(dim.constant_term() != 0)).max(1);
+    x.shape.iter().map(terms).fold(1, usize::saturating_mul) > 4 * crate::limits::MAX_DIMENSION_SIZE
+}
+
 /// Replacements for dimension symbols.
 #[derive(Clone, Debug, Default)]
 pub struct Substitution(FxHashMap<Var, Dim>);

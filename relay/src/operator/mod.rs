@@ -88,7 +88,7 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
         Ok(None)
     }
 
-    /// Schedules a kernel whose anchor is this call. The stages that it leaves untouched get the
+    /// Schedules a kernel whose anchor is this call. What it leaves open is filled in by the
     /// [default](te::schedules::automatic).
     fn schedule(&self, _: &mut Anchored, _: &te::Target) -> Result<(), te::ScheduleError> {
         Ok(())

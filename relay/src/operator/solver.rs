@@ -321,7 +321,7 @@ impl TensorType {
             require!(extent >= 0, "{self} has a negative extent");
             elements = elements.saturating_mul(extent.max(1));
         }
-        if elements > MAX_ELEMENTS {
+        if elements > MAX_ELEMENTS || self.shape.iter().any(Dim::has_overflowed) {
             let what = format!("the number of elements in {self}");
             return Err(TypeError::Limit { what, limit: MAX_ELEMENTS as u64 });
         }

@@ -25,7 +25,7 @@ impl Index {
             }
             (low, high) = (low + least * term.coefficient, high + most * term.coefficient);
         }
-        Some((low, high))
+        (!low.has_overflowed() && !high.has_overflowed()).then_some((low, high))
     }
 
     /// Whether it rises or falls with each axis, all of which are independent.
@@ -37,7 +37,7 @@ impl Index {
                 tight &= !axes.contains(var);
                 axes.push(var.clone());
             }
-            Atom::Lookup(_) | Atom::Apply(IndexOp::Mod, _) => tight = false,
+            Atom::Lookup(_) | Atom::Apply(IndexOp::Mod, _) => tight &= !atom.varies(),
             _ => {}
         });
         tight
@@ -53,6 +53,8 @@ impl Atom {
             Atom::Var(var) if varying(var) => {
                 Some((Index::ZERO, var.extent()?.bounds(varying)?.1 - 1))
             }
+            Atom::Overflow => None,
+            Atom::Apply(..) if !self.varies() => Some((itself.clone(), itself)),
             Atom::Var(_) => Some((itself.clone(), itself)),
             Atom::Apply(op, args) => {
                 let (a, b) = (args.0.bounds(varying)?, args.1.bounds(varying)?);

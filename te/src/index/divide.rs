@@ -29,7 +29,7 @@ impl Index {
     /// The quotient, rounded down. The divisor must be positive.
     pub fn floor_div(&self, divisor: impl Into<Index>) -> Index {
         let divisor = divisor.into();
-        if divisor.as_const().is_some_and(|divisor| divisor <= 0) {
+        if !self.can_divide_by(&divisor) {
             return IndexOp::FloorDiv.atom(self.clone(), divisor);
         }
         let (quotient, rest) = self.long_division(&divisor);
@@ -41,7 +41,10 @@ impl Index {
         }
         // (a / b + c) / d is (a + b * c) / (b * d).
         if let Some(Atom::Apply(IndexOp::FloorDiv, args)) = (&rest - rest.constant).as_atom() {
-            return quotient + (&args.0 + &args.1 * rest.constant).floor_div(&args.1 * divisor);
+            let merged = (&args.0 + &args.1 * rest.constant).floor_div(&args.1 * &divisor);
+            if !merged.has_overflowed() {
+                return quotient + merged;
+            }
         }
         quotient + IndexOp::FloorDiv.atom(rest, divisor)
     }
@@ -55,7 +58,7 @@ impl Index {
     /// The remainder of [`floor_div`](Self::floor_div), in `0..divisor`.
     pub fn modulo(&self, divisor: impl Into<Index>) -> Index {
         let divisor = divisor.into();
-        if divisor.as_const().is_some_and(|divisor| divisor <= 0) {
+        if !self.can_divide_by(&divisor) {
             return IndexOp::Mod.atom(self.clone(), divisor);
         }
         let (_, rest) = self.long_division(&divisor);
@@ -76,36 +79,48 @@ impl Index {
     /// The quotient, if the division leaves nothing whatever the variables are.
     pub fn exact_div(&self, divisor: impl Into<Index>) -> Option<Index> {
         let divisor = divisor.into();
-        if divisor == Index::ZERO {
+        if divisor == Index::ZERO || self.has_overflowed() || divisor.has_overflowed() {
             return None;
         }
         let (quotient, rest) = self.long_division(&divisor);
         (rest == Index::ZERO).then_some(quotient)
     }
 
+    fn can_divide_by(&self, divisor: &Index) -> bool {
+        divisor.as_const().is_none_or(|divisor| divisor > 0)
+            && !self.has_overflowed()
+            && !divisor.has_overflowed()
+    }
+
     /// Writes this as `quotient * divisor + rest`, taking every term that divides evenly.
     fn long_division(&self, divisor: &Index) -> (Index, Index) {
         if let Some(divisor) = divisor.as_const() {
-            let (even, rest): (Vec<_>, Vec<_>) = (self.terms().iter().cloned())
-                .partition(|term| term.coefficient.wrapping_rem(divisor) == 0);
-            let scaled =
-                |term: Term| Term { coefficient: term.coefficient.wrapping_div(divisor), ..term };
+            // The one division of numbers that can overflow.
+            if divisor == -1 {
+                return (-self, Index::ZERO);
+            }
+            let (even, rest): (Vec<_>, Vec<_>) =
+                (self.terms().iter().cloned()).partition(|term| term.coefficient % divisor == 0);
+            let scaled = |term: Term| Term { coefficient: term.coefficient / divisor, ..term };
             let quotient = even.into_iter().map(scaled).collect();
             return (
-                Index::from_terms(quotient, self.constant.wrapping_div_euclid(divisor)),
-                Index::from_terms(rest, self.constant.wrapping_rem_euclid(divisor)),
+                Index::from_terms(quotient, self.constant.div_euclid(divisor)),
+                Index::from_terms(rest, self.constant.rem_euclid(divisor)),
             );
         }
         // Each step removes a term and adds only lower ones in this order, so the division ends.
-        let order = |term: &&Term| (term.factors.len(), term.factors.clone());
-        let leading = divisor.terms().iter().max_by_key(order).expect("it is no constant");
+        let leading =
+            divisor.terms().iter().max_by_key(|&term| (term.factors.len(), &term.factors));
+        let leading = leading.expect("it is no constant");
         let (mut quotient, mut rest) = (Index::ZERO, self.clone());
         for _ in 0..MAX_DIVISION_STEPS {
             let Some(step) = rest.terms().iter().find_map(|term| term.divided_by(leading)) else {
                 break;
             };
-            rest = rest - &step * divisor;
-            quotient = quotient + step;
+            (rest, quotient) = (rest - &step * divisor, quotient + step);
+            if rest.has_overflowed() || quotient.has_overflowed() {
+                return (Index::ZERO, self.clone());
+            }
         }
         (quotient, rest)
     }
@@ -136,7 +151,7 @@ impl Index {
     }
 }
 
-/// Saturated coefficients could otherwise keep a term from cancelling for ever.
+/// A long divisor adds terms at each step. The division is right wherever it stops.
 const MAX_DIVISION_STEPS: usize = 256;
 
 /// A dividend as `coarse * unit + fine`, and its divisor in that unit.

@@ -13,9 +13,11 @@ impl Index {
     pub fn unflatten(&self, shape: &[Index]) -> Vec<Index> {
         let mut coordinates = vec![Index::ZERO; shape.len()];
         let mut outer = self.clone();
-        for (axis, extent) in shape.iter().enumerate().rev() {
-            if axis == 0 {
-                coordinates[0] = outer.clone();
+        // Its coordinate needs no remainder, so flattening undoes this whatever can be proved.
+        let outermost = shape.iter().position(|extent| *extent != Index::ONE).unwrap_or(0);
+        for (axis, extent) in shape.iter().enumerate().skip(outermost).rev() {
+            if axis == outermost {
+                coordinates[axis] = outer.clone();
             } else if *extent != Index::ZERO {
                 coordinates[axis] = outer.modulo(extent);
                 outer = outer.floor_div(extent);
@@ -58,7 +60,7 @@ impl Index {
         fn compound_count(index: &Index) -> usize {
             let mut count = 0;
             index.visit_atoms(&mut |atom| count += usize::from(matches!(atom, Atom::Apply(..))));
-            count
+            if index.has_overflowed() { usize::MAX } else { count }
         }
         if compound_count(&self) > 2 {
             // The parts of nested remainders cancel only when all of them are written out.

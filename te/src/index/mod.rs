@@ -3,35 +3,40 @@
 //! An [`Index`] is a polynomial in canonical form, so `(n + 1) * 2` and `2 + n + n` are the same
 //! value. What is not polynomial (division, minimum, an index read from data) is an [`Atom`].
 
+mod atom;
 mod bound;
 mod divide;
 mod layout;
 mod operators;
 mod print;
 mod prove;
+mod range;
+mod samples;
 #[cfg(test)]
 mod tests;
 mod var;
 
-use std::cmp::Ordering;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use crate::Expr;
+pub use atom::{Atom, IndexOp, Lookup, Operands};
 pub(crate) use divide::gcd;
 pub(crate) use var::unique_id;
 pub use var::{Bindings, Var};
 
-/// An integer expression over numbers and variables. Arithmetic saturates, so an absurd size stays
-/// absurd until a limit refuses it.
+/// An integer expression over numbers and variables. Arithmetic is exact: once a number in it does
+/// not fit 64 bits, it has no value, and whatever uses it is refused.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Index {
     /// Sorted by their factors, which differ. Never empty.
     terms: Option<Arc<[Term]>>,
     constant: i64,
 }
+
+/// A product of sums has exponentially many terms. With more than this it counts as an overflow.
+const MAX_TERMS: usize = 1 << 12;
 
 /// A multiple of a product of atoms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -40,98 +45,6 @@ pub struct Term {
     pub factors: SmallVec<[Atom; 2]>,
     /// Never 0.
     pub coefficient: i64,
-}
-
-/// What a polynomial is made of.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Atom {
-    /// A symbol or an axis.
-    Var(Var),
-    /// An index read from data.
-    Lookup(Lookup),
-    /// An operation that is not polynomial, on two operands.
-    Apply(IndexOp, Arc<(Index, Index)>),
-}
-
-/// The operations of [`Atom::Apply`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum IndexOp {
-    /// Division by a positive number, rounding down.
-    FloorDiv,
-    /// The remainder of that division, which is never negative.
-    Mod,
-    /// The lesser operand.
-    Min,
-    /// The greater operand.
-    Max,
-}
-
-/// An index read from data, and the extent that it is checked against at run time.
-#[derive(Clone, Debug)]
-pub struct Lookup(Arc<(u64, Expr, Index)>);
-
-impl Lookup {
-    /// The `int64` expression that gives the index.
-    pub fn value(&self) -> &Expr {
-        &self.0.1
-    }
-
-    /// A value outside `0..extent` stops the kernel with an error.
-    pub fn extent(&self) -> &Index {
-        &self.0.2
-    }
-}
-
-impl PartialEq for Lookup {
-    fn eq(&self, other: &Lookup) -> bool {
-        self.0.0 == other.0.0
-    }
-}
-
-impl Eq for Lookup {}
-
-impl PartialOrd for Lookup {
-    fn partial_cmp(&self, other: &Lookup) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Lookup {
-    fn cmp(&self, other: &Lookup) -> Ordering {
-        self.0.0.cmp(&other.0.0)
-    }
-}
-
-impl Hash for Lookup {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.0.hash(state);
-    }
-}
-
-impl IndexOp {
-    /// The operation on numbers. Division by a number that is not positive has no value.
-    pub fn eval(self, a: i64, b: i64) -> Option<i64> {
-        match self {
-            IndexOp::FloorDiv => (b > 0).then(|| a.div_euclid(b)),
-            IndexOp::Mod => (b > 0).then(|| a.rem_euclid(b)),
-            IndexOp::Min => Some(a.min(b)),
-            IndexOp::Max => Some(a.max(b)),
-        }
-    }
-
-    /// The operation on expressions, simplified.
-    pub fn apply(self, a: &Index, b: &Index) -> Index {
-        match self {
-            IndexOp::FloorDiv => a.floor_div(b),
-            IndexOp::Mod => a.modulo(b),
-            IndexOp::Min => a.minimum(b),
-            IndexOp::Max => a.maximum(b),
-        }
-    }
-
-    fn atom(self, a: Index, b: Index) -> Index {
-        Atom::Apply(self, Arc::new((a, b))).into()
-    }
 }
 
 impl Index {
@@ -147,16 +60,33 @@ impl Index {
     }
 
     pub(crate) fn from_terms(mut terms: Vec<Term>, constant: i64) -> Index {
-        terms.sort_unstable_by(|a, b| a.factors.cmp(&b.factors));
+        let mut fits = true;
+        // Usually these are two sorted runs, which a stable sort only has to merge.
+        terms.sort_by(|a, b| a.factors.cmp(&b.factors));
         terms.dedup_by(|next, kept| {
             let alike = next.factors == kept.factors;
             if alike {
-                kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
+                let (sum, wrapped) = kept.coefficient.overflowing_add(next.coefficient);
+                (kept.coefficient, fits) = (sum, fits && !wrapped);
             }
             alike
         });
+        if !fits || terms.iter().any(|term| matches!(term.factors[..], [.., Atom::Overflow])) {
+            return Atom::Overflow.into();
+        }
         terms.retain(|term| term.coefficient != 0);
         Index { terms: (!terms.is_empty()).then(|| terms.into()), constant }
+    }
+
+    /// Whether a number in it did not fit 64 bits. All that is computed from it has overflowed too.
+    #[doc(hidden)]
+    pub fn has_overflowed(&self) -> bool {
+        matches!(self.terms(), [only] if matches!(only.factors[0], Atom::Overflow))
+    }
+
+    /// Whether it depends on an axis or on data.
+    pub(crate) fn varies(&self) -> bool {
+        self.terms().iter().flat_map(|term| &term.factors).any(Atom::varies)
     }
 
     /// The terms beside the constant one.
@@ -230,7 +160,7 @@ impl Index {
             let product = term.factors.iter().try_fold(term.coefficient, |product, atom| {
                 product.checked_mul(match atom {
                     Atom::Var(var) => value_of(var)?,
-                    Atom::Lookup(_) => return None,
+                    Atom::Lookup(_) | Atom::Overflow => return None,
                     Atom::Apply(op, args) => {
                         op.eval(args.0.eval_with(value_of)?, args.1.eval_with(value_of)?)?
                     }
@@ -256,25 +186,32 @@ impl Index {
         &self,
         replace: &mut dyn FnMut(&Atom) -> Option<Index>,
     ) -> Option<Index> {
-        let mut changed = false;
-        let mut terms = Vec::new();
-        let mut constant = self.constant;
-        for term in self.terms() {
+        self.map_atoms(&mut |atom| atom.map_leaves(replace))
+    }
+
+    /// As [`map_leaves`](Self::map_leaves), for the factors of its terms alone.
+    pub(crate) fn map_atoms(
+        &self,
+        replace: &mut dyn FnMut(&Atom) -> Option<Index>,
+    ) -> Option<Index> {
+        let (mut changed, mut constant) = (None, Some(self.constant));
+        for (position, term) in self.terms().iter().enumerate() {
             let replaced: SmallVec<[Option<Index>; 2]> =
-                term.factors.iter().map(|atom| atom.map_leaves(replace)).collect();
+                term.factors.iter().map(&mut *replace).collect();
             if replaced.iter().all(Option::is_none) {
-                terms.push(term.clone());
+                changed.iter_mut().for_each(|terms: &mut Vec<Term>| terms.push(term.clone()));
                 continue;
             }
-            changed = true;
+            let terms = changed.get_or_insert_with(|| self.terms()[..position].to_vec());
             let mut product = Index::from(term.coefficient);
             for (new, old) in replaced.into_iter().zip(&term.factors) {
                 product = product * new.unwrap_or_else(|| old.clone().into());
             }
             terms.extend_from_slice(product.terms());
-            constant = constant.saturating_add(product.constant);
+            constant = constant.and_then(|sum| sum.checked_add(product.constant));
         }
-        changed.then(|| Index::from_terms(terms, constant))
+        changed
+            .map(|terms| or_overflow(constant.map(|constant| Index::from_terms(terms, constant))))
     }
 
     /// Calls `visit` on every atom, those inside divisions and extremes included. It does not enter
@@ -299,7 +236,7 @@ impl Index {
             Atom::Lookup(lookup) => {
                 vars.extend(lookup.value().vars().into_iter().chain(lookup.extent().vars()));
             }
-            Atom::Apply(..) => {}
+            Atom::Apply(..) | Atom::Overflow => {}
         });
         vars.sort();
         vars.dedup();
@@ -350,63 +287,49 @@ impl Index {
         (Index::from_terms(with, alone), Index::from_terms(without, self.constant))
     }
 
-    fn plus(&self, other: &Index) -> Index {
-        let constant = self.constant.saturating_add(other.constant);
-        match (&self.terms, &other.terms) {
+    fn plus(&self, other: &Index) -> Option<Index> {
+        let constant = self.constant.checked_add(other.constant)?;
+        Some(match (&self.terms, &other.terms) {
+            _ if self.has_overflowed() || other.has_overflowed() => return None,
             (None, terms) | (terms, None) => Index { terms: terms.clone(), constant },
             (Some(a), Some(b)) => Index::from_terms([&a[..], &b[..]].concat(), constant),
-        }
+        })
     }
 
-    fn minus(&self, other: &Index) -> Index {
-        let mut negated = other.times(&Index::from(-1));
-        negated.constant = 0;
-        Index { constant: self.constant.saturating_sub(other.constant), ..self.plus(&negated) }
+    fn minus(&self, other: &Index) -> Option<Index> {
+        let negated = Index { constant: 0, ..other.clone() }.times(&Index::from(-1))?;
+        Index { constant: self.constant.checked_sub(other.constant)?, ..self.clone() }
+            .plus(&negated)
     }
 
-    fn times(&self, other: &Index) -> Index {
+    fn times(&self, other: &Index) -> Option<Index> {
         match (self.as_const(), other.as_const()) {
-            (Some(1), _) => return other.clone(),
-            (_, Some(1)) => return self.clone(),
+            (Some(1), _) => return Some(other.clone()),
+            (_, Some(1)) => return Some(self.clone()),
+            _ if self.has_overflowed() || other.has_overflowed() => return None,
+            _ if self.terms().len() * other.terms().len() > MAX_TERMS => return None,
             _ => {}
         }
-        let scaled = |term: &Term, by: i64| Term {
-            factors: term.factors.clone(),
-            coefficient: term.coefficient.saturating_mul(by),
-        };
         let mut terms = Vec::new();
-        terms.extend(other.terms().iter().map(|b| scaled(b, self.constant)));
-        for a in self.terms() {
-            terms.push(scaled(a, other.constant));
-            for b in other.terms() {
-                let mut product = scaled(a, b.coefficient);
-                product.factors.extend(b.factors.iter().cloned());
-                product.factors.sort_unstable();
-                terms.push(product);
+        for (index, by) in [(other, self.constant), (self, other.constant)] {
+            for term in index.terms().iter().filter(|_| by != 0) {
+                let coefficient = term.coefficient.checked_mul(by)?;
+                terms.push(Term { factors: term.factors.clone(), coefficient });
             }
         }
-        Index::from_terms(terms, self.constant.saturating_mul(other.constant))
+        for a in self.terms() {
+            for b in other.terms() {
+                let mut factors: SmallVec<_> =
+                    a.factors.iter().chain(&b.factors).cloned().collect();
+                factors.sort_unstable();
+                terms
+                    .push(Term { factors, coefficient: a.coefficient.checked_mul(b.coefficient)? });
+            }
+        }
+        Some(Index::from_terms(terms, self.constant.checked_mul(other.constant)?))
     }
 }
 
-impl Atom {
-    fn map_leaves(&self, replace: &mut dyn FnMut(&Atom) -> Option<Index>) -> Option<Index> {
-        if let Some(replaced) = replace(self) {
-            return Some(replaced);
-        }
-        let Atom::Apply(op, args) = self else { return None };
-        match (args.0.map_leaves(replace), args.1.map_leaves(replace)) {
-            (None, None) => None,
-            (a, b) => Some(op.apply(a.as_ref().unwrap_or(&args.0), b.as_ref().unwrap_or(&args.1))),
-        }
-    }
-
-    /// Whether its value may depend on `var`.
-    pub fn mentions(&self, var: &Var) -> bool {
-        match self {
-            Atom::Var(own) => own == var,
-            Atom::Lookup(lookup) => lookup.value().mentions(var) || lookup.extent().mentions(var),
-            Atom::Apply(_, args) => args.0.mentions(var) || args.1.mentions(var),
-        }
-    }
+fn or_overflow(result: Option<Index>) -> Index {
+    result.unwrap_or_else(|| Atom::Overflow.into())
 }

@@ -4,7 +4,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 
 use smallvec::smallvec;
 
-use super::{Atom, Index, Term, Var};
+use super::{Atom, Index, Term, Var, or_overflow};
 
 impl From<i64> for Index {
     fn from(constant: i64) -> Index {
@@ -20,7 +20,7 @@ impl From<i32> for Index {
 
 impl From<usize> for Index {
     fn from(constant: usize) -> Index {
-        i64::try_from(constant).unwrap_or(i64::MAX).into()
+        or_overflow(i64::try_from(constant).ok().map(Index::from))
     }
 }
 
@@ -62,13 +62,13 @@ macro_rules! operators {
         impl<T: Into<Index>> $trait<T> for Index {
             type Output = Index;
             fn $method(self, other: T) -> Index {
-                self.$body(&other.into())
+                or_overflow(self.$body(&other.into()))
             }
         }
         impl<T: Into<Index>> $trait<T> for &Index {
             type Output = Index;
             fn $method(self, other: T) -> Index {
-                self.$body(&other.into())
+                or_overflow(self.$body(&other.into()))
             }
         }
     )*};

@@ -57,6 +57,7 @@ impl fmt::Display for Atom {
         match self {
             Atom::Var(var) => write!(f, "{var}"),
             Atom::Lookup(lookup) => write!(f, "checked({}, {})", lookup.value(), lookup.extent()),
+            Atom::Overflow => f.write_str("overflow"),
             Atom::Apply(op, args) => match op {
                 IndexOp::FloorDiv => write!(f, "{} / {}", operand(&args.0), operand(&args.1)),
                 IndexOp::Mod => write!(f, "{} % {}", operand(&args.0), operand(&args.1)),

@@ -52,30 +52,64 @@ enum Tree {
     Apply(u8, Box<Tree>, Box<Tree>),
 }
 
+/// Small numbers, and those at which arithmetic in 64 bits goes wrong.
+fn number() -> impl Strategy<Value = i64> {
+    let large =
+        (0u32..33, -2i64..3).prop_map(|(shift, off)| (i64::MAX >> shift).saturating_add(off));
+    prop_oneof![6 => 0i64..17, 1 => large]
+}
+
 fn tree() -> impl Strategy<Value = Tree> {
-    let leaf = prop_oneof![(-8i64..17).prop_map(Tree::Number), (0usize..4).prop_map(Tree::Var)];
+    let leaf = prop_oneof![
+        2 => number().prop_map(Tree::Number),
+        1 => number().prop_map(|number| Tree::Number(-1 - number)),
+        4 => (0usize..6).prop_map(Tree::Var),
+    ];
     leaf.prop_recursive(4, 16, 2, |inner| {
         (0u8..7, inner.clone(), inner).prop_map(|(op, a, b)| Tree::Apply(op, a.into(), b.into()))
     })
 }
 
-/// The simplified index, and the value by plain arithmetic.
-fn build(tree: &Tree, vars: &[(Var, i64)]) -> (Index, i64) {
+/// The simplified index, and its value by plain arithmetic if it has one.
+fn build(tree: &Tree, vars: &[(Var, i64)]) -> (Index, Option<i128>) {
     match tree {
-        Tree::Number(value) => ((*value).into(), *value),
-        Tree::Var(which) => ((&vars[*which].0).into(), vars[*which].1),
+        Tree::Number(value) => ((*value).into(), Some((*value).into())),
+        Tree::Var(which) => ((&vars[*which].0).into(), Some(vars[*which].1.into())),
         Tree::Apply(op, a, b) => {
             let ((a, x), (b, y)) = (build(a, vars), build(b, vars));
+            let by = |op: fn(i128, i128) -> Option<i128>| op(x?, y?);
             match op {
-                0 => (a + b, x + y),
-                1 => (a - b, x - y),
-                2 => (a * b, x * y),
-                3 if y > 0 && b.is_nonnegative() => (a.floor_div(b), x.div_euclid(y)),
-                4 if y > 0 && b.is_nonnegative() => (a.modulo(b), x.rem_euclid(y)),
-                5 => (a.minimum(b), x.min(y)),
-                _ => (a.maximum(b), x.max(y)),
+                0 => (a + b, by(i128::checked_add)),
+                1 => (a - b, by(i128::checked_sub)),
+                2 => (a * b, by(i128::checked_mul)),
+                3 => (a.floor_div(b), by(|x, y| (y > 0).then(|| x.div_euclid(y)))),
+                4 => (a.modulo(b), by(|x, y| (y > 0).then(|| x.rem_euclid(y)))),
+                5 => (a.minimum(b), by(|x, y| Some(x.min(y)))),
+                _ => (a.maximum(b), by(|x, y| Some(x.max(y)))),
             }
         }
+    }
+}
+
+/// The value that code gets.
+fn wrapping(index: &Index, values: &Bindings) -> i64 {
+    let atom = |atom: &Atom| match atom {
+        Atom::Var(var) => values.get(var).unwrap(),
+        Atom::Apply(op, args) => {
+            op.eval(wrapping(&args.0, values), wrapping(&args.1, values)).unwrap()
+        }
+        Atom::Lookup(_) | Atom::Overflow => unreachable!(),
+    };
+    let term =
+        |term: &Term| term.factors.iter().map(atom).fold(term.coefficient, i64::wrapping_mul);
+    index.terms().iter().map(term).fold(index.constant_term(), i64::wrapping_add)
+}
+
+#[test]
+fn an_overflow_never_cancels() {
+    let (n, huge) = (symbol("n"), Index::from(i64::MAX));
+    for index in [&huge + 1 - 1, &n * &huge * 2 - &n * &huge * 2, (&huge * 2).minimum(0) * 0] {
+        assert!(index.has_overflowed() && !index.is_nonnegative(), "{index}");
     }
 }
 
@@ -101,19 +135,54 @@ fn a_position_among_tiles_is_proved_to_lie_inside_them() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 40_000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn simplification_and_proofs_agree_with_arithmetic(
-        tree in tree(), n in 1i64..7, a in 0i64..4, b in 0i64..16, c in 0i64..7,
+        tree in tree(), n in number(), m in number(), a in 0i64..4, b in 0i64..16, c in number(),
     ) {
-        let symbol = Var::named("n");
+        let (n, symbol) = (n.max(1), Var::named("n"));
         let vars = [
             (Var::axis("a", 4), a), (Var::axis("b", 16), b), (Var::axis("c", &symbol), c % n), (symbol, n),
+            (Var::named("m"), m),
+            (Var::axis("d", Index::from(Var::named("n")) - Var::named("m")), c % (n - m).max(1)),
         ];
-        let (index, value) = build(&tree, &vars);
-        prop_assert_eq!(index.eval(&vars.iter().cloned().collect()), Some(value), "{}", index);
+        let ((index, value), values) = (build(&tree, &vars), vars.iter().cloned().collect::<Bindings>());
+        let Some(value) = value.filter(|_| n > m || !uses(&tree, 5)) else { return Ok(()) };
+        prop_assert!(index.eval(&values).is_none_or(|found| i128::from(found) == value), "{}", index);
         prop_assert!(value >= 0 || !index.is_nonnegative(), "{}", index);
-        prop_assert!(index.upper_bound().is_none_or(|bound| value <= bound), "{}", index);
+        prop_assert!(index.upper_bound().is_none_or(|bound| value <= bound.into()), "{}", index);
+        if index.fits_64_bits(&|symbol| values.get(symbol)) {
+            prop_assert_eq!(i128::from(wrapping(&index, &values)), value, "{}", index);
+        } else {
+            prop_assert!(n.max(m) > 16 || has_large_number(&tree), "{}", index);
+        }
     }
+}
+
+fn uses(tree: &Tree, var: usize) -> bool {
+    match tree {
+        Tree::Number(_) => false,
+        Tree::Var(which) => *which == var,
+        Tree::Apply(_, a, b) => uses(a, var) || uses(b, var),
+    }
+}
+
+fn has_large_number(tree: &Tree) -> bool {
+    match tree {
+        Tree::Number(value) => value.unsigned_abs() > 17,
+        Tree::Var(_) => false,
+        Tree::Apply(_, a, b) => has_large_number(a) || has_large_number(b),
+    }
+}
+
+#[test]
+fn extents_that_are_differences_are_positive_where_they_are_used() {
+    let shape = ["a", "b", "c"].map(|name| symbol(name) + symbol("before") - symbol("after"));
+    let at = shape.each_ref().map(|extent| axis("i", extent));
+    let (position, size) = (Index::flatten(&at, &shape), shape.iter().product::<Index>());
+    assert!(position.is_nonnegative() && (&size - 1 - &position).is_nonnegative());
+    assert!(!(&size - 2 - &position).is_nonnegative());
+    let row = &at[0] * &shape[1];
+    assert!(!row.is_nonnegative() && row.is_nonnegative_within(&shape));
 }

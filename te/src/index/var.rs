@@ -2,13 +2,14 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Index;
+use super::samples::{self, Samples};
 
 /// A non-negative integer variable: a *symbol* that stands for a dimension, or an *axis* that runs
 /// from 0 up to its extent.
@@ -20,6 +21,7 @@ struct Info {
     id: u64,
     name: Box<str>,
     extent: Option<Index>,
+    samples: Samples,
 }
 
 /// A number that no other call returns. Later calls return greater ones.
@@ -29,19 +31,31 @@ pub(crate) fn unique_id() -> u64 {
 }
 
 impl Var {
+    fn new(id: u64, name: &str, extent: Option<Index>) -> Var {
+        let seed = if id == 0 { FxBuildHasher.hash_one(name) } else { id };
+        let samples = extent
+            .as_ref()
+            .map_or_else(|| samples::of_symbol(seed), |extent| samples::below(extent, seed));
+        Var(Arc::new(Info { id, name: name.into(), extent, samples }))
+    }
+
     /// The symbol with this name. Equal names are one symbol.
     pub fn named(name: &str) -> Var {
-        Var(Arc::new(Info { id: 0, name: name.into(), extent: None }))
+        Var::new(0, name, None)
     }
 
     /// A symbol unlike any other, which prints as `?`.
     pub fn fresh() -> Var {
-        Var(Arc::new(Info { id: unique_id(), name: "?".into(), extent: None }))
+        Var::new(unique_id(), "?", None)
     }
 
     /// A new axis over `0..extent`.
     pub fn axis(name: &str, extent: impl Into<Index>) -> Var {
-        Var(Arc::new(Info { id: unique_id(), name: name.into(), extent: Some(extent.into()) }))
+        Var::new(unique_id(), name, Some(extent.into()))
+    }
+
+    pub(super) fn samples(&self) -> Samples {
+        self.0.samples
     }
 
     /// The name that it prints as.
@@ -78,6 +92,7 @@ impl PartialOrd for Var {
 impl Ord for Var {
     fn cmp(&self, other: &Var) -> Ordering {
         match (self.0.id, other.0.id) {
+            _ if Arc::ptr_eq(&self.0, &other.0) => Ordering::Equal,
             (0, 0) => self.0.name.cmp(&other.0.name),
             (a, b) => a.cmp(&b),
         }

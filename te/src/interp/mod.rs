@@ -50,6 +50,9 @@ pub enum InterpError {
     /// An index is divided by a number that is not positive.
     #[error("an index is divided by {0}")]
     Divisor(i64),
+    /// An index can get too large for the arithmetic that computes it.
+    #[error("with these dimensions, the index {0} overflows 64 bits")]
+    Overflow(String),
     /// An extent is negative, or mentions a symbol that has no value.
     #[error("the dimension {0} has no valid value")]
     Dimension(String),

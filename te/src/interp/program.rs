@@ -165,6 +165,7 @@ impl<'a> Translator<'a> {
     fn stmt(&mut self, stmt: &Stmt) -> Translated<()> {
         let step = match stmt {
             Stmt::For { var, extent, body, .. } => {
+                self.require_exact(extent)?;
                 let extent = self.head(|this| this.uniform(extent))?;
                 let counter = self.new_slot(Atom::Var(var.clone()));
                 Step::For { counter, extent, body: self.body(body)? }
@@ -228,7 +229,10 @@ impl<'a> Translator<'a> {
             return Ok(*register);
         }
         let operands = match expr.kind() {
-            ExprKind::Guard(..) => Vec::new(),
+            ExprKind::Guard(conditions, ..) => {
+                conditions.iter().try_for_each(|condition| self.require_exact(condition))?;
+                Vec::new()
+            }
             _ => expr
                 .operands()
                 .iter()
@@ -238,7 +242,10 @@ impl<'a> Translator<'a> {
         let dtype = expr.dtype();
         let register = match (expr.kind(), &operands[..]) {
             (ExprKind::Constant(value), _) => self.fill(dtype, Operation::Constant(*value)),
-            (ExprKind::Index(index), _) => self.index_row(index)?,
+            (ExprKind::Index(index), _) => {
+                self.require_exact(index)?;
+                self.index_row(index)?
+            }
             (ExprKind::Read(tensor, at), _) => {
                 let place = self.place(tensor, at)?;
                 let stored = self.fill(tensor.dtype(), Operation::Read(place));
@@ -270,6 +277,18 @@ impl<'a> Translator<'a> {
         Ok(register)
     }
 
+    /// Steps wrap round, and indices do not.
+    fn require_exact(&self, index: &Index) -> Translated<()> {
+        let unbound = |var: &Var| var.extent().is_none() && self.known.bindings.get(var).is_none();
+        if index.fits_64_bits(&|symbol| self.known.bindings.get(symbol)) {
+            return Ok(());
+        }
+        Err(match index.vars().into_iter().find(unbound) {
+            Some(symbol) => InterpError::Dimension(symbol.to_string()),
+            None => InterpError::Overflow(index.to_string()),
+        })
+    }
+
     fn place(&mut self, tensor: &Tensor, at: &[Index]) -> Translated<Place<'a>> {
         let storage = match self.buffers.iter().position(|buffer| buffer == tensor) {
             Some(number) => Storage::Buffer(number),
@@ -277,6 +296,7 @@ impl<'a> Translator<'a> {
         };
         let mut axes = Vec::new();
         for (index, extent) in at.iter().zip(self.known.shape(tensor.shape())?) {
+            self.require_exact(index)?;
             axes.push((self.coordinate(index)?, extent as i64));
         }
         Ok(Place { tensor: tensor.clone(), storage, axes })
@@ -317,6 +337,7 @@ impl<'a> Translator<'a> {
     fn atom_row(&mut self, atom: &Atom) -> Translated<Register> {
         match atom {
             Atom::Var(var) => self.index_row(&var.into()),
+            Atom::Overflow => unreachable!("`check` refuses an index that has overflowed"),
             Atom::Apply(op, operands) => {
                 let (a, b) = (self.index_row(&operands.0)?, self.index_row(&operands.1)?);
                 Ok(self.fill(DType::I64, Operation::Index(*op, a, b)))
@@ -360,7 +381,7 @@ impl<'a> Translator<'a> {
                 let (a, b) = (self.uniform(&operands.0)?, self.uniform(&operands.1)?);
                 Step::Apply(self.slot_count, *op, a, b)
             }
-            Atom::Lookup(_) => {
+            Atom::Lookup(_) | Atom::Overflow => {
                 let indices = self.atom_row(atom)?;
                 Step::Pick(self.slot_count, indices)
             }

@@ -15,6 +15,9 @@ const TERMS_PER_TASK: usize = 1 << 16;
 /// How many partial totals a reduction along the row keeps.
 const PARTIAL_TOTALS: usize = 32;
 
+/// How many terms a total takes before it is set aside and another is begun.
+const TERMS_PER_BLOCK: usize = 1024;
+
 pub(super) fn run_procedure(
     procedure: &Procedure,
     known: &Known,
@@ -233,27 +236,47 @@ impl Walk<'_> {
 /// The running totals of a reduction.
 struct Totals {
     words: Vec<u64>,
+    /// The totals of the finished blocks of a long sum of floats, which would drift in one chain.
+    settled: Vec<u8>,
+    taken: usize,
     dtype: DType,
     length: usize,
 }
 
 impl Totals {
     fn new(dtype: DType, capacity: usize) -> Totals {
-        Totals { words: vec![0; capacity], dtype, length: 0 }
+        Totals { words: vec![0; capacity], settled: Vec::new(), taken: 0, dtype, length: 0 }
     }
 
-    fn bytes(&mut self) -> &mut [u8] {
+    fn running(&mut self) -> &mut [u8] {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.length * self.dtype.size()]
     }
 
+    fn bytes(&mut self) -> &mut [u8] {
+        let settled = std::mem::take(&mut self.settled);
+        self.combine(Reducer::Sum, &settled);
+        self.running()
+    }
+
     fn reset(&mut self, reducer: Reducer, length: usize) {
-        self.length = length;
+        (self.length, self.taken) = (length, 0);
         let (identity, size) =
             (reducer.identity(self.dtype).bits().to_le_bytes(), self.dtype.size());
-        rows::copy_strided(self.bytes(), &identity, size, 0, 0);
+        rows::copy_strided(self.running(), &identity, size, 0, 0);
     }
 
     fn take(&mut self, reducer: Reducer, terms: &[u8]) {
-        with_element!(self.dtype, T => rows::accumulate::<T>(self.bytes(), reducer, terms));
+        self.combine(reducer, terms);
+        self.taken += terms.len();
+        if reducer == Reducer::Sum && self.taken >= TERMS_PER_BLOCK * self.running().len() {
+            self.settled = self.bytes().to_vec();
+            self.reset(reducer, self.length);
+        }
+    }
+
+    fn combine(&mut self, reducer: Reducer, terms: &[u8]) {
+        if !terms.is_empty() {
+            with_element!(self.dtype, T => rows::accumulate::<T>(self.running(), reducer, terms));
+        }
     }
 }

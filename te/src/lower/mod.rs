@@ -1,6 +1,7 @@
 //! From a schedule to loop nests.
 
 mod attach;
+mod branch;
 mod implied;
 mod interior;
 mod nest;
@@ -13,12 +14,13 @@ use std::fmt;
 use crate::print::{declaration, write_stmts};
 use crate::schedule::Work;
 use crate::{Expr, Index, Nest, Schedule, ScheduleError, Stmt, Tensor, Var};
+pub(crate) use nest::over_loops;
 use nest::{LoopVars, Region};
 pub use tails::unroll;
 
 /// A lowered schedule. Only [`Schedule::lower`] makes one, so all its accesses are in bounds, given
-/// buffers of the declared sizes and symbols that meet the requirements, and the iterations of its
-/// parallel loops write different elements.
+/// buffers of the declared sizes, symbols that meet the requirements and indices that
+/// [fit](Index::fits_64_bits), and the iterations of its parallel loops write different elements.
 #[derive(Clone, Debug)]
 pub struct LoopProgram {
     inputs: Vec<Tensor>,
@@ -28,14 +30,12 @@ pub struct LoopProgram {
     phases: Vec<Vec<Stmt>>,
 }
 
-/// A condition on the symbols, without which a stage would read outside a buffer.
-#[derive(Clone, Debug)]
+/// A condition on the symbols, without which a stage would leave a buffer or divide by 0.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Requirement {
-    /// The stage that reads.
-    pub stage: String,
-    /// The buffer that it reads.
-    pub buffer: String,
-    /// Nothing is read, and so nothing is required, if one of these extents is 0.
+    /// What would happen otherwise.
+    pub fault: String,
+    /// Nothing is evaluated, and so nothing is required, if one of these extents is 0.
     pub domain: Vec<Index>,
     /// Must be at least 0.
     pub margin: Index,
@@ -134,17 +134,18 @@ impl Schedule {
                 interior::specialize(body);
             }
         }
+        let roots = self.stages.iter().filter(|stage| stage.attachment.is_none());
+        for (phase, _) in phases.iter_mut().zip(roots).filter(|(_, root)| root.compute().is_some())
+        {
+            let body = implied::drop_guards(std::mem::take(phase));
+            *phase = partition::split_loops(branch::hoist(body));
+        }
         Ok(LoopProgram {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             temporaries,
-            requirements: self.requirements.clone(),
-            phases: phases
-                .into_iter()
-                .map(implied::drop_guards)
-                .map(partition::split_loops)
-                .map(tails::specialize)
-                .collect::<Result<_, _>>()?,
+            requirements: self.unproved.requirements.clone(),
+            phases: phases.into_iter().map(tails::specialize).collect::<Result<_, _>>()?,
         })
     }
 }

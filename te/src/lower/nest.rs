@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::expr::undecided;
 use crate::schedule::{Loop, Relation, Stage};
-use crate::{Compute, Expr, Index, LoopKind, Rewriter, Stmt, Tensor, Var};
+use crate::{Compute, Expr, ExprKind, Index, LoopKind, Rewriter, Scalar, Stmt, Tensor, Var};
 
 /// The variable of each loop, by the names of its stage and of itself.
 pub(super) type LoopVars = FxHashMap<(String, String), Var>;
@@ -84,21 +84,67 @@ impl Domain {
         }
         Domain { vars, positions, conditions }
     }
+
+    /// The element, or one term of it, at the point that the loops are at.
+    fn value(&self, compute: &Compute, region: &Region) -> Expr {
+        let origins = region.origin.iter().chain(std::iter::repeat(&Index::ZERO));
+        let coordinates = self.positions.iter().zip(origins).map(|(at, origin)| origin + at);
+        let axes = compute.axes.iter().chain(&compute.reduce_axes).cloned();
+        Rewriter::substituting(axes.zip(coordinates)).expr(&compute.body)
+    }
+}
+
+/// The variable of each of a stage's loops and, in terms of those, the offset that it writes and the
+/// value.
+pub(crate) fn over_loops(stage: &Stage) -> (Vec<Var>, Index, Expr) {
+    let compute = stage.compute().expect("a procedure has its own loops");
+    let region = Region::whole(&stage.buffer);
+    let domain = Domain::new(stage, compute, &region);
+    let offset = stage.buffer.offset(&domain.positions[..compute.axes.len()]);
+    let value = domain.value(compute, &region);
+    (domain.vars, offset, value)
+}
+
+/// A term without the guards that only end a reduction loop early, as the last part of an `rfactor`
+/// has. Their conditions join those of the loops.
+fn unguarded(
+    mut term: Expr,
+    identity: Scalar,
+    loops: &[(&Loop, Var)],
+    conditions: &mut Vec<Index>,
+) -> Expr {
+    let ends_loop = |condition: &Index| {
+        let mut moving = loops.iter().rev().filter(|(_, var)| condition.mentions(var));
+        let Some((last, var)) = moving.next() else { return false };
+        let falls = condition.linear_in(var).is_some_and(|(step, _)| step.as_const() == Some(-1));
+        let is_rolled = |axis: &Loop| matches!(axis.kind, LoopKind::Serial | LoopKind::Parallel);
+        falls
+            && last.reduces
+            && last.kind != LoopKind::Unrolled
+            && moving.all(|(axis, _)| is_rolled(axis))
+            && !condition.reads_data()
+    };
+    while let ExprKind::Guard(own, inside, outside) = term.kind()
+        && outside.as_constant() == Some(identity)
+        && own.iter().all(ends_loop)
+    {
+        conditions.extend_from_slice(own);
+        term = inside.clone();
+    }
+    term
 }
 
 /// The statements that fill `region`.
 pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) -> Vec<Stmt> {
     let compute = stage.compute().expect("a procedure has its own loops");
-    let Domain { vars, positions, conditions } = Domain::new(stage, compute, region);
+    let domain = Domain::new(stage, compute, region);
+    let value = domain.value(compute, region);
+    let Domain { vars, positions, mut conditions } = domain;
     loop_vars.extend(
         vars.iter().map(|var| ((stage.name().to_owned(), var.name().to_owned()), var.clone())),
     );
     let loops: Vec<(&Loop, Var)> = stage.loops.iter().zip(vars).collect();
 
-    let origins = region.origin.iter().chain(std::iter::repeat(&Index::ZERO));
-    let coordinates = positions.iter().zip(origins).map(|(position, origin)| origin + position);
-    let axes = compute.axes.iter().chain(&compute.reduce_axes).cloned();
-    let value = Rewriter::substituting(axes.zip(coordinates)).expr(&compute.body);
     let at = positions[..compute.axes.len()].to_vec();
     let store = |value, combine| {
         vec![Stmt::Store { buffer: region.buffer.clone(), at: at.clone(), value, combine }]
@@ -106,6 +152,9 @@ pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) ->
     let Some(reducer) = compute.reducer else {
         return Open::new(store(value, None), conditions).inside(&loops).closed();
     };
+
+    let identity = reducer.identity(region.buffer.dtype());
+    let value = unguarded(value, identity, &loops, &mut conditions);
 
     // The elements start as the identity just outside the first reduction loop, in a twin of the
     // loops that come after it.
@@ -122,7 +171,7 @@ pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) ->
     let originals = spatial().map(|(_, var)| var.clone());
     let mut to_twins =
         Rewriter::substituting(originals.zip(twins.iter().map(|(_, twin)| twin.into())));
-    let identity = store(Expr::constant(reducer.identity(region.buffer.dtype())), None);
+    let identity = store(Expr::constant(identity), None);
     let mut nest =
         Open::new(to_twins.stmts(&identity), to_twins.indices(&on_elements)).inside(&twins);
     // What the update leaves open is on elements, and so is open for the start too.

@@ -11,38 +11,32 @@ pub(super) fn split_loops(body: Vec<Stmt>) -> Vec<Stmt> {
 
 fn split(mut stmt: Stmt) -> Vec<Stmt> {
     if let Stmt::For { var, extent, kind, body } = &stmt
-        && let Some(condition) = choice(body)
-        && !inner_vars(body).iter().any(|inner| condition.mentions(inner))
+        && let Some(condition) = outer_choice(body)
     {
-        let [holds, fails] = [true, false].map(|outcome| decided(body, &condition, outcome));
+        let step = condition.linear_in(var).and_then(|(step, _)| step.as_const());
+        let outcomes = || [true, false].map(|outcome| decided(body, &condition, outcome));
         let looping =
-            |extent: Index, body| split(Stmt::For { var: var.clone(), extent, kind: *kind, body });
-        match (condition.linear_in(var).map(|(stride, rest)| (stride.as_const(), rest)), kind) {
-            (Some((Some(stride @ (1 | -1)), rest)), LoopKind::Serial | LoopKind::Vectorized) => {
-                let (cut, first, second) =
-                    if stride == 1 { (-rest, fails, holds) } else { (rest + 1, holds, fails) };
-                let cut = cut.maximum(0);
-                let later =
-                    Var::axis(var.name(), (var.extent().unwrap_or(extent) - &cut).maximum(0));
-                let body = Rewriter::substituting([(var.clone(), &cut + &later)]).stmts(&second);
-                let second = Stmt::For { var: later, extent: extent - &cut, kind: *kind, body };
-                return [looping(extent.minimum(cut), first), split(second)]
-                    .into_iter()
-                    .flatten()
-                    .collect();
+            |body| split(Stmt::For { var: var.clone(), extent: extent.clone(), kind: *kind, body });
+        match (step, kind) {
+            (Some(1 | -1), LoopKind::Serial | LoopKind::Vectorized) => {
+                let whole = Part {
+                    var,
+                    kind: *kind,
+                    starts: vec![Index::ZERO],
+                    ends: vec![extent.clone()],
+                };
+                return whole.cut(body);
             }
             // Nothing may stand between parallel loops, so the innermost of them chooses.
             (_, LoopKind::Parallel)
                 if !matches!(body[..], [Stmt::For { kind: LoopKind::Parallel, .. }]) =>
             {
-                return looping(extent.clone(), branches(&condition, holds, fails));
+                let [holds, fails] = outcomes();
+                return looping(branches(&condition, holds, fails));
             }
-            (Some((Some(0), _)), LoopKind::Serial | LoopKind::Vectorized) => {
-                return branches(
-                    &condition,
-                    looping(extent.clone(), holds),
-                    looping(extent.clone(), fails),
-                );
+            (Some(0), LoopKind::Serial | LoopKind::Vectorized) => {
+                let [holds, fails] = outcomes();
+                return branches(&condition, looping(holds), looping(fails));
             }
             _ => {}
         }
@@ -53,13 +47,64 @@ fn split(mut stmt: Stmt) -> Vec<Stmt> {
     vec![stmt]
 }
 
-fn branches(condition: &Index, holds: Vec<Stmt>, fails: Vec<Stmt>) -> Vec<Stmt> {
+/// The [`choice`] of a loop's body, unless data or an inner loop decides it.
+fn outer_choice(body: &[Stmt]) -> Option<Index> {
+    let condition = choice(body).filter(|condition| !condition.reads_data())?;
+    (!inner_vars(body).iter().any(|inner| condition.mentions(inner))).then_some(condition)
+}
+
+/// The iterations of a loop from the greatest of `starts` to the least of `ends`. The bounds are kept
+/// apart so that a cut can replace one that it implies: nested, they would double with each cut.
+#[derive(Clone)]
+struct Part<'a> {
+    var: &'a Var,
+    kind: LoopKind,
+    starts: Vec<Index>,
+    ends: Vec<Index>,
+}
+
+impl Part<'_> {
+    fn cut(self, body: &[Stmt]) -> Vec<Stmt> {
+        let change = outer_choice(body).and_then(|condition| {
+            let (step, rest) = condition.linear_in(self.var)?;
+            match step.as_const()? {
+                1 => Some((-rest, condition, false)),
+                -1 => Some((rest + 1, condition, true)),
+                _ => None,
+            }
+        });
+        let Some((at, condition, holds_first)) = change else { return self.looping(body) };
+        let (mut first, mut second) = (self.clone(), self);
+        first.ends.retain(|end| !(end - &at).is_nonnegative());
+        second.starts.retain(|start| !(&at - start).is_nonnegative());
+        first.ends.push(at.clone());
+        second.starts.push(at);
+        let mut parts = first.cut(&decided(body, &condition, holds_first));
+        parts.extend(second.cut(&decided(body, &condition, !holds_first)));
+        parts
+    }
+
+    fn looping(self, body: &[Stmt]) -> Vec<Stmt> {
+        let start = self.starts.into_iter().reduce(|a, b| a.maximum(b)).unwrap_or_default();
+        let end = self.ends.into_iter().reduce(|a, b| a.minimum(b)).unwrap_or_default();
+        if start == Index::ZERO {
+            let (var, body) = (self.var.clone(), body.to_vec());
+            return split(Stmt::For { var, extent: end, kind: self.kind, body });
+        }
+        let var =
+            Var::axis(self.var.name(), (self.var.extent().unwrap_or(&end) - &start).maximum(0));
+        let body = Rewriter::substituting([(self.var.clone(), &start + &var)]).stmts(body);
+        split(Stmt::For { var, extent: end - start, kind: self.kind, body })
+    }
+}
+
+pub(super) fn branches(condition: &Index, holds: Vec<Stmt>, fails: Vec<Stmt>) -> Vec<Stmt> {
     [guarded(std::slice::from_ref(condition), holds), guarded(&[-condition - 1], fails)].concat()
 }
 
 /// The condition on which the only statement of a perfect nest chooses between two reads. There is
 /// none if other choices stand beside that one, since their cuts would multiply.
-fn choice(body: &[Stmt]) -> Option<Index> {
+pub(super) fn choice(body: &[Stmt]) -> Option<Index> {
     let value = match body {
         [Stmt::For { body, .. }] => return choice(body),
         [Stmt::Store { value, combine: None, .. }] => value,
@@ -83,14 +128,12 @@ fn choice(body: &[Stmt]) -> Option<Index> {
         }
     }
     match found[..] {
-        [conditions] if conditions.len() == 1 && !conditions[0].reads_data() => {
-            Some(conditions[0].clone())
-        }
+        [conditions] if conditions.len() == 1 => Some(conditions[0].clone()),
         _ => None,
     }
 }
 
-fn decided(body: &[Stmt], condition: &Index, holds: bool) -> Vec<Stmt> {
+pub(super) fn decided(body: &[Stmt], condition: &Index, holds: bool) -> Vec<Stmt> {
     let decide = |expr: &Expr| match expr.kind() {
         ExprKind::Guard(conditions, inside, outside)
             if conditions[..] == *std::slice::from_ref(condition) =>

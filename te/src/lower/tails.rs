@@ -98,8 +98,9 @@ impl Specializer {
     fn tail_to_fix(&self, stmt: &Stmt) -> Option<(Index, bool)> {
         let is_tile = match stmt {
             Stmt::For { kind, .. } => *kind != LoopKind::Parallel,
-            Stmt::Allocate { buffer, .. } => {
+            Stmt::Allocate { buffer, body } => {
                 buffer.size().as_const().is_some_and(|n| n <= MAX_TILE_ELEMENTS)
+                    && !super::branch::has_branch(body)
             }
             _ => false,
         };

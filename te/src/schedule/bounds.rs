@@ -1,40 +1,52 @@
 //! Makes every access of a stage safe, before any step is applied.
 //!
 //! Steps only regroup the points of a stage's domain, so what holds here holds for the lowered nest.
-//! A coordinate is proved in range; or, failing that, becomes a [`Requirement`] on the symbols when
-//! its extremes are certainly reached; or else is checked each time, as a lookup.
+//! A coordinate is proved in range, and a divisor positive; or, failing that, it becomes a
+//! [`Requirement`] on the symbols when its extremes are certainly reached; or else it is checked each
+//! time, as a lookup.
 
 use rustc_hash::FxHashMap;
 
-use crate::{Atom, Expr, ExprKind, Index, Requirement, Stmt, Tensor, Var};
+use crate::{Atom, Compute, Expr, ExprKind, Index, IndexOp, Requirement, Stmt, Tensor, Var};
+
+/// What could not be proved.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Unproved {
+    pub requirements: Vec<Requirement>,
+    /// Whether a compute has to check an index that does not come from data, element by element.
+    pub is_checked_in_loops: bool,
+}
 
 pub(super) struct BoundsChecker<'a> {
-    stage: String,
-    requirements: &'a mut Vec<Requirement>,
-    /// The extents of the axes, while every point of them is certain to be evaluated.
+    stage: &'a str,
+    unproved: &'a mut Unproved,
+    /// The extents of a compute's axes. A procedure has none.
     domain: Option<Vec<Index>>,
+    /// Whether every point of the domain is evaluated.
+    is_certain: bool,
     /// Indices that the enclosing guards show to be at least 0.
     facts: Vec<Index>,
     /// What is done under the present facts.
     exprs: FxHashMap<usize, Expr>,
-    lookups: FxHashMap<Atom, Index>,
+    /// Nothing for an atom that needs no change.
+    atoms: FxHashMap<Atom, Option<Index>>,
 }
 
 impl<'a> BoundsChecker<'a> {
-    pub fn new(stage: &str, requirements: &'a mut Vec<Requirement>) -> BoundsChecker<'a> {
-        let (exprs, lookups) = Default::default();
-        BoundsChecker {
-            stage: stage.to_owned(),
-            requirements,
-            domain: None,
-            facts: Vec::new(),
-            exprs,
-            lookups,
-        }
+    pub fn new(stage: &'a str, unproved: &'a mut Unproved) -> BoundsChecker<'a> {
+        let (facts, exprs, atoms) = Default::default();
+        BoundsChecker { stage, unproved, domain: None, is_certain: false, facts, exprs, atoms }
     }
 
-    pub fn compute<'v>(mut self, axes: impl Iterator<Item = &'v Var>, body: &Expr) -> Expr {
-        self.domain = Some(axes.filter_map(Var::extent).cloned().collect());
+    /// The checked form of `body`, which is an element of `compute`.
+    pub fn compute(mut self, compute: &Compute, body: &Expr) -> Expr {
+        let extents = |axes: &[Var]| axes.iter().filter_map(Var::extent).cloned().collect();
+        let (elements, terms): (Vec<_>, Vec<_>) =
+            (extents(&compute.axes), extents(&compute.reduce_axes));
+        (self.domain, self.is_certain) = (Some(elements.clone()), true);
+        // These are over symbols alone, so their divisors can only become requirements.
+        terms.iter().for_each(|extent| drop(self.index(extent)));
+        self.domain = Some([elements, terms].concat());
         self.expr(body)
     }
 
@@ -97,56 +109,99 @@ impl<'a> BoundsChecker<'a> {
     }
 
     fn given(&mut self, facts: &[Index], expr: &Expr) -> Expr {
-        let mut inner = BoundsChecker::new(&self.stage, self.requirements);
+        let mut inner = BoundsChecker::new(self.stage, self.unproved);
+        inner.domain.clone_from(&self.domain);
         inner.facts = [&self.facts, facts].concat();
         // The facts may mention these lookups, which were evaluated outside the guard.
-        inner.lookups.clone_from(&self.lookups);
+        inner.atoms.clone_from(&self.atoms);
         inner.expr(expr)
     }
 
-    /// Checks the reads inside lookups.
+    /// Checks the reads inside lookups, and the divisors.
     fn index(&mut self, index: &Index) -> Index {
-        let checked = index.map_leaves(&mut |atom| {
-            let Atom::Lookup(lookup) = atom else { return None };
-            if !self.lookups.contains_key(atom) {
-                let checked = Index::lookup(self.expr(lookup.value()), self.index(lookup.extent()));
-                self.lookups.insert(atom.clone(), checked);
+        self.changed_index(index).unwrap_or_else(|| index.clone())
+    }
+
+    fn changed_index(&mut self, index: &Index) -> Option<Index> {
+        index.map_atoms(&mut |atom| {
+            if matches!(atom, Atom::Var(_) | Atom::Overflow) {
+                return None;
             }
-            self.lookups.get(atom).cloned()
-        });
-        checked.unwrap_or_else(|| index.clone())
+            if !self.atoms.contains_key(atom) {
+                let checked = self.changed_atom(atom);
+                self.atoms.insert(atom.clone(), checked);
+            }
+            self.atoms[atom].clone()
+        })
+    }
+
+    fn changed_atom(&mut self, atom: &Atom) -> Option<Index> {
+        match atom {
+            Atom::Lookup(lookup) => {
+                Some(Index::lookup(self.expr(lookup.value()), self.index(lookup.extent())))
+            }
+            Atom::Apply(op, args) => {
+                let (a, mut b) = (self.index(&args.0), self.index(&args.1));
+                if matches!(op, IndexOp::FloorDiv | IndexOp::Mod) && !self.is_positive(&b) {
+                    // `b - 1` lies in `0..b` just when `b` is positive.
+                    b = self.checked_each_time(&b - 1, &b) + 1;
+                }
+                (a != args.0 || b != args.1).then(|| op.apply(&a, &b))
+            }
+            Atom::Var(_) | Atom::Overflow => None,
+        }
+    }
+
+    fn is_positive(&mut self, divisor: &Index) -> bool {
+        let divides_domain = |domain: &Vec<Index>| {
+            let size: Index = domain.iter().product();
+            divisor.is_nonnegative() && size.exact_div(divisor).is_some()
+        };
+        divisor.as_const().is_some_and(|divisor| divisor > 0)
+            || self.domain.as_ref().is_some_and(divides_domain)
+            || self.ensure(&(divisor - 1), &|| {
+                format!("divide an index by {divisor}, which is not positive")
+            })
     }
 
     fn coordinates(&mut self, buffer: &Tensor, at: &[Index]) -> Vec<Index> {
         let check = |(at, extent): (&Index, &Index)| {
             let at = self.index(at);
             let margins = [at.clone(), extent - 1 - &at];
-            if margins.iter().all(|margin| self.ensure(margin, buffer)) {
+            let fault = || format!("read outside `{}`", buffer.name());
+            if margins.iter().all(|margin| self.ensure(margin, &fault)) {
                 at
             } else {
-                Index::lookup(Expr::index(at), extent)
+                self.checked_each_time(at, extent)
             }
         };
         at.iter().zip(buffer.shape()).map(check).collect()
     }
 
-    /// Whether `margin` is at least 0 whenever the kernel is allowed to run.
-    fn ensure(&mut self, margin: &Index, buffer: &Tensor) -> bool {
-        if margin.is_nonnegative_given(&self.facts) {
+    fn checked_each_time(&mut self, index: Index, extent: &Index) -> Index {
+        self.unproved.is_checked_in_loops |= self.domain.is_some() && !index.reads_data();
+        Index::lookup(Expr::index(index), extent)
+    }
+
+    /// Whether `margin` is at least 0 whenever the kernel is allowed to run. `fault` says what the
+    /// stage would do if it were not.
+    fn ensure(&mut self, margin: &Index, fault: &dyn Fn() -> String) -> bool {
+        if margin.is_nonnegative_given(&self.facts)
+            || self.domain.as_ref().is_some_and(|domain| margin.is_nonnegative_within(domain))
+        {
             return true;
         }
+        let Some(domain) = self.domain.as_ref().filter(|_| self.is_certain) else { return false };
         let least =
             margin.bounds(&|var| var.extent().is_some()).filter(|_| margin.bounds_are_tight());
-        let (Some(domain), Some((least, _))) = (&self.domain, least) else { return false };
-        if least.is_nonnegative() {
-            return true;
+        let Some((margin, _)) = least else { return false };
+        let fault = format!("`{}` would {}", self.stage, fault());
+        let requirement = Requirement { fault, domain: domain.clone(), margin };
+        if !requirement.margin.is_nonnegative()
+            && !self.unproved.requirements.contains(&requirement)
+        {
+            self.unproved.requirements.push(requirement);
         }
-        self.requirements.push(Requirement {
-            stage: self.stage.clone(),
-            buffer: buffer.name().to_owned(),
-            domain: domain.clone(),
-            margin: least,
-        });
         true
     }
 }

@@ -154,6 +154,7 @@ impl Schedule {
         position: usize,
         axis: &str,
         factor: i64,
+        place: Option<usize>,
     ) -> Result<(), String> {
         let stage = &self.stages[position];
         stage.require_unscheduled()?;
@@ -164,31 +165,33 @@ impl Schedule {
         let (Some(factored), Some(reducer)) = (factored, compute.reducer) else {
             return Err(format!("`{axis}` is not a reduction loop"));
         };
+        let place = place.unwrap_or(buffer.rank());
+        if place > buffer.rank() {
+            return Err(format!("the new axis must be one of 0 to {}", buffer.rank()));
+        }
+        let with_part = |items: &[Index], part: &Index| {
+            [&items[..place], std::slice::from_ref(part), &items[place..]].concat()
+        };
         let whole = compute.reduce_axes[factored].clone();
-        let extent = whole.extent().cloned().unwrap_or_default();
+        let extent = whole.extent().cloned().unwrap_or_default().maximum(0);
         let parts = extent.ceil_div(factor);
-        let (part, within) =
-            (Var::axis(&format!("i{}", buffer.rank()), &parts), Var::axis(axis, factor));
-        let value = Index::from(&part) * factor + &within;
-        let term = Rewriter::substituting([(whole, value.clone())]).expr(&compute.body);
+        let shape = with_part(buffer.shape(), &parts);
+        let ((axes, mut at), within) = (new_axes("i", &shape), Var::axis(axis, factor));
+        let value =
+            at.remove(place) * factor + if factor == 1 { Index::ZERO } else { (&within).into() };
+        let moved = compute.axes.iter().cloned().zip(at).chain([(whole, value.clone())]);
         compute.body = Expr::guard(
             &[extent - 1 - value],
-            term,
+            Rewriter::substituting(moved).expr(&compute.body),
             Expr::constant(reducer.identity(buffer.dtype())),
         );
-        compute.axes.push(part);
-        compute.reduce_axes[factored] = within;
+        (compute.axes, compute.reduce_axes[factored]) = (axes, within);
 
-        let shape = [buffer.shape(), std::slice::from_ref(&parts)].concat();
         let partial = self.new_buffer(&buffer, "partial", &shape, buffer.dtype());
         let ((axes, at), (reduce_axes, over)) =
             (new_axes("i", buffer.shape()), new_axes("r", &[parts]));
-        let total = Compute {
-            axes,
-            reduce_axes,
-            reducer: Some(reducer),
-            body: partial.at(&[at, over].concat()),
-        };
+        let body = partial.at(&with_part(&at, &over[0]));
+        let total = Compute { axes, reduce_axes, reducer: Some(reducer), body };
         let stages =
             [Stage::new(partial, Work::Compute(compute)), Stage::new(buffer, Work::Compute(total))];
         self.stages.splice(position..=position, stages);

@@ -97,7 +97,7 @@ impl<'a> StageSchedule<'a> {
     /// Cuts a reduction loop into parts of `factor` terms. A new stage `x_partial` reduces each part,
     /// along a new last axis, and this stage `x` reduces those. The chain goes on with the new stage.
     pub fn rfactor(self, axis: &str, factor: i64) -> Chained<'a> {
-        self.apply(Action::Rfactor { axis: axis.into(), factor })?.added()
+        self.apply(Action::Rfactor { axis: axis.into(), factor, position: None })?.added()
     }
 
     /// Fetches into the cache, a little in each iteration of `axis`, the slab of `source` that the

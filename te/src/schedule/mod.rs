@@ -12,8 +12,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::{Computation, Compute, ComputeError, Definition, Expr, ExprKind, Index, LoopKind};
-use crate::{Procedure, Requirement, Rewriter, Stmt, Tensor, compute, placeholder};
-use bounds::BoundsChecker;
+use crate::{Procedure, Rewriter, Stmt, Tensor, compute, placeholder};
+use bounds::{BoundsChecker, Unproved};
 pub use handle::StageSchedule;
 pub(crate) use loops::{Loop, Relation};
 pub use step::{Action, Step};
@@ -46,7 +46,7 @@ pub struct Schedule {
     pub(crate) outputs: Vec<Tensor>,
     /// Each after those that it reads.
     pub(crate) stages: Vec<Stage>,
-    pub(crate) requirements: Vec<Requirement>,
+    pub(crate) unproved: Unproved,
     /// The buffer that stands for each tensor of the computation.
     buffers: FxHashMap<Tensor, Tensor>,
     steps: Vec<Step>,
@@ -143,7 +143,7 @@ impl Schedule {
             inputs: Vec::new(),
             outputs: Vec::new(),
             stages: Vec::new(),
-            requirements: Vec::new(),
+            unproved: Unproved::default(),
             buffers: FxHashMap::default(),
             steps: Vec::new(),
         };
@@ -177,8 +177,7 @@ impl Schedule {
         let buffer = self.buffer_for(tensor);
         let body =
             Rewriter::default().and_replacing(&|expr| self.read_buffer(expr)).expr(&compute.body);
-        let axes = compute.axes.iter().chain(&compute.reduce_axes);
-        let body = BoundsChecker::new(buffer.name(), &mut self.requirements).compute(axes, &body);
+        let body = BoundsChecker::new(buffer.name(), &mut self.unproved).compute(compute, &body);
         self.stages.push(Stage::new(buffer, Work::Compute(Compute { body, ..compute.clone() })));
     }
 
@@ -191,7 +190,7 @@ impl Schedule {
         let body = Rewriter::default()
             .and_replacing(&|expr| self.read_buffer(expr))
             .stmts(&procedure.body);
-        let body = BoundsChecker::new(buffers[0].name(), &mut self.requirements).stmts(&body);
+        let body = BoundsChecker::new(buffers[0].name(), &mut self.unproved).stmts(&body);
         self.stages.push(Stage::new(buffers.remove(0), Work::Procedure(buffers, body)));
     }
 
@@ -246,6 +245,13 @@ impl Schedule {
         compute.map_or(0, |compute| crate::schedules::operations(&compute.body))
     }
 
+    /// Whether an index that does not come from data could not be proved in range, and is checked
+    /// for each element.
+    #[doc(hidden)]
+    pub fn checks_indices_in_loops(&self) -> bool {
+        self.unproved.is_checked_in_loops
+    }
+
     /// The steps applied so far.
     #[doc(hidden)]
     pub fn steps(&self) -> &[Step] {
@@ -296,7 +302,9 @@ impl Schedule {
             Action::ComputeAt { consumer, axis } => self.compute_at(position, consumer, axis),
             Action::CacheRead { source, order } => self.cache_read(position, source, order),
             Action::CacheWrite => self.cache_write(position),
-            Action::Rfactor { axis, factor } => self.rfactor(position, axis, *factor),
+            Action::Rfactor { axis, factor, position: place } => {
+                self.rfactor(position, axis, *factor, *place)
+            }
             Action::Prefetch { axis, source, ahead } => {
                 let source =
                     (self.inputs.iter().chain(self.stages.iter().flat_map(Stage::buffers)))

@@ -29,7 +29,7 @@ pub enum Action {
     ComputeAt { consumer: String, axis: String },
     CacheRead { source: String, order: Vec<usize> },
     CacheWrite,
-    Rfactor { axis: String, factor: i64 },
+    Rfactor { axis: String, factor: i64, position: Option<usize> },
     Prefetch { axis: String, source: String, ahead: String },
     Specialize { axis: String },
 }
@@ -45,7 +45,7 @@ const USAGES: [&str; 13] = [
     "compute_at STAGE CONSUMER LOOP",
     "cache_read STAGE SOURCE [AXIS_NUMBER...]",
     "cache_write STAGE",
-    "rfactor STAGE LOOP FACTOR",
+    "rfactor STAGE LOOP FACTOR [AXIS_NUMBER]",
     "prefetch STAGE LOOP SOURCE OUTER_LOOP",
     "specialize STAGE LOOP",
 ];
@@ -73,7 +73,10 @@ impl fmt::Display for Step {
                 order.iter().try_for_each(|axis| write!(f, " {axis}"))
             }
             Action::CacheWrite => write!(f, "cache_write {stage}"),
-            Action::Rfactor { axis, factor } => write!(f, "rfactor {stage} {axis} {factor}"),
+            Action::Rfactor { axis, factor, position } => {
+                write!(f, "rfactor {stage} {axis} {factor}")?;
+                position.iter().try_for_each(|position| write!(f, " {position}"))
+            }
             Action::Prefetch { axis, source, ahead } => {
                 write!(f, "prefetch {stage} {axis} {source} {ahead}")
             }
@@ -125,7 +128,11 @@ fn parse_action(verb: &str, arguments: &[&str]) -> Option<Action> {
             Action::CacheRead { source: word(0), order }
         }
         ("cache_write", 0) => Action::CacheWrite,
-        ("rfactor", 2) => Action::Rfactor { axis: word(0), factor: arguments[1].parse().ok()? },
+        ("rfactor", 2 | 3) => Action::Rfactor {
+            axis: word(0),
+            factor: arguments[1].parse().ok()?,
+            position: arguments.get(2).map(|number| number.parse()).transpose().ok()?,
+        },
         ("prefetch", 3) => Action::Prefetch { axis: word(0), source: word(1), ahead: word(2) },
         _ => return None,
     })

@@ -39,6 +39,28 @@ pub(super) fn is_repeated(reader: &Compute, at: &[Index]) -> bool {
     axes.any(|axis| !at.iter().any(|at| at.mentions(axis))) || at.iter().any(slides)
 }
 
+/// Whether it is a reduction that reads the same elements for several results.
+pub(super) fn is_contraction(compute: &Compute) -> bool {
+    let over_terms = |at: &Index| compute.reduce_axes.iter().any(|axis| at.mentions(axis));
+    // The blocks of a long sum are windows that do not overlap.
+    let is_block = |at: &Index| {
+        let mut moving = compute.axes.iter().filter(|axis| at.mentions(axis));
+        let (Some(block), None) = (moving.next(), moving.next()) else { return false };
+        let within = at.linear_in(block).and_then(|(step, rest)| Some((step, rest.upper_bound()?)));
+        within.is_some_and(|(step, last)| step.as_const() > Some(last)) && at.is_nonnegative()
+    };
+    let reads = compute.body.reads();
+    reads.iter().any(|(_, at)| {
+        let is_unmoved = |axis: &Var| !at.iter().any(|at| at.mentions(axis));
+        let slides = |at: &Index| {
+            over_terms(at) && compute.axes.iter().any(|axis| at.mentions(axis)) && !is_block(at)
+        };
+        at.iter().any(over_terms)
+            && (proper(&compute.axes).chain(proper(&compute.reduce_axes)).any(is_unmoved)
+                || at.iter().any(slides))
+    })
+}
+
 /// Whether it only moves elements, by constant steps along each axis and by 1 along the last.
 pub(super) fn is_affine_copy(compute: &Compute) -> bool {
     let ExprKind::Read(source, at) = compute.body.kind() else { return false };
@@ -56,8 +78,12 @@ pub(super) struct Accesses {
 
 impl Accesses {
     pub fn of(compute: &Compute) -> Accesses {
+        Accesses::of_expr(&compute.body)
+    }
+
+    pub fn of_expr(expr: &Expr) -> Accesses {
         let (mut offsets, mut conditions) = (Vec::new(), Vec::new());
-        compute.body.visit(&mut |part| match part.kind() {
+        expr.visit(&mut |part| match part.kind() {
             ExprKind::Read(source, at) => offsets.push(source.offset(at)),
             _ => conditions.extend_from_slice(part.indices()),
         });
@@ -77,6 +103,21 @@ impl Accesses {
             strides.iter().filter(|stride| !matches!(stride.as_const(), Some(0 | 1))).count();
         let used = estimate(&extent(axis)).clamp(1, lanes) as f64;
         (1.0 + (strided as f64 * lanes as f64 * 0.7) / strides.len().max(1) as f64) / used
+    }
+
+    /// As [`vector_cost`](Self::vector_cost). Vectors along a reduction must be summed across their
+    /// lanes in the end.
+    pub fn cost_along(&self, axis: &Var, reduces: bool, lanes: i64) -> f64 {
+        let folding = if reduces { 4.0 / estimate(&extent(axis)).max(1) as f64 } else { 0.0 };
+        self.vector_cost(axis, lanes) + folding
+    }
+
+    /// Whether some vectors along `across` are the same for every value of `down`.
+    pub fn shares_vectors(&self, down: &Var, across: &Var) -> bool {
+        self.strides(down).zip(self.strides(across)).is_some_and(|(down, across)| {
+            let mut steps = down.iter().zip(&across);
+            steps.any(|(down, across)| *down == Index::ZERO && *across != Index::ZERO)
+        })
     }
 
     /// Whether one loop over both axes would move every read and guard linearly.

@@ -1,6 +1,6 @@
 //! Finds the stages that can be computed a piece at a time inside a consumer.
 
-use super::access::{extent, is_repeated, proper};
+use super::access::{extent, is_contraction, proper};
 use super::{estimate, is_untouched};
 use crate::{Compute, Index, Schedule, Var};
 
@@ -28,13 +28,8 @@ impl Member {
         self.follows.iter().find(|(leader, _)| leader == shared).map(|(_, own)| own)
     }
 
-    /// Whether it is a reduction that reads the same elements for several results.
     pub fn is_contraction(&self) -> bool {
-        let reads = self.compute.body.reads();
-        let over_terms = |at: &[Index]| {
-            self.compute.reduce_axes.iter().any(|axis| at.iter().any(|at| at.mentions(axis)))
-        };
-        reads.iter().any(|(_, at)| over_terms(at) && is_repeated(&self.compute, at))
+        is_contraction(&self.compute)
     }
 }
 

@@ -4,6 +4,8 @@
 //! know a better arrangement of their own stages.
 
 mod access;
+mod blocking;
+mod complete;
 mod cost;
 mod group;
 mod injective;
@@ -11,7 +13,7 @@ mod reduction;
 mod tasks;
 mod tile;
 
-use crate::{LoopKind, Schedule, ScheduleError, Target};
+use crate::{Compute, LoopKind, Schedule, ScheduleError, Target, Var};
 pub(crate) use access::operations;
 pub use cost::{is_affine_view, multiply_adds, operation_count};
 use group::Group;
@@ -19,9 +21,16 @@ pub use tasks::{estimate, parallelize};
 pub use tile::{RegisterTile, accumulate_in_registers};
 
 /// Inlines what is cheap, then schedules every stage whose loops are still untouched: reductions are
-/// computed inside their consumers, a row or a tile at a time, with vectors and threads.
+/// computed inside their consumers, a row or a tile at a time, with vectors and threads. A stage that
+/// has steps of its own keeps them, and gets vectors and threads if they give it none.
 pub fn automatic(schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
     inline_cheap_stages(schedule)?;
+    for position in 0..schedule.stages.len() {
+        if schedule.stages[position].compute().is_some() && !is_untouched(schedule, position) {
+            complete::complete(schedule, position, target)?;
+        }
+    }
+    blocking::cut_long_sums(schedule, target)?;
     for name in schedule.stage_names().iter().rev() {
         let Some(root) = schedule.find(name).ok().filter(|&stage| is_untouched(schedule, stage))
         else {
@@ -42,10 +51,16 @@ fn is_untouched(schedule: &Schedule, position: usize) -> bool {
     let hosts = |other: &crate::schedule::Stage| {
         other.attachment.as_ref().is_some_and(|(host, _)| host == stage.name())
     };
-    stage.compute().is_some()
+    let is_in_order = |compute: &Compute| {
+        let axes = compute.axes.iter().chain(&compute.reduce_axes);
+        axes.map(Var::name).eq(stage.loops.iter().map(|axis| &axis.name))
+    };
+    stage.compute().is_some_and(is_in_order)
         && stage.attachment.is_none()
         && stage.loops.iter().all(|axis| axis.kind == LoopKind::Serial)
         && stage.relations.is_empty()
+        && stage.specialized.is_none()
+        && stage.prefetches.is_empty()
         && !schedule.stages.iter().any(hosts)
 }
 

@@ -6,7 +6,7 @@ use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
 use crate::{Index, Schedule, ScheduleError, Target, Var};
 
 /// The vectors across a tile that is no product: enough independent chains to hide latency.
-const COLUMN_VECTORS: i64 = 4;
+pub(super) const COLUMN_VECTORS: i64 = 4;
 /// A window with at most this many terms is unrolled.
 const SMALL_WINDOW: i64 = 9;
 
@@ -21,11 +21,9 @@ pub(super) fn schedule(
     let suits_columns = |last: &&Var| {
         group.members.iter().filter(|member| member.compute.reducer.is_some()).all(|member| {
             let accesses = Accesses::of(&member.compute);
-            let cost = |axis: &Var| accesses.vector_cost(axis, target.lanes());
-            let across = member.axis(last).map_or(f64::INFINITY, cost);
-            // Vectors along a reduction must be summed across their lanes in the end.
-            let along = |axis: &Var| cost(axis) + 4.0 / estimate(&extent(axis)).max(1) as f64;
-            proper(&member.compute.reduce_axes).all(|axis| across <= along(axis))
+            let cost = |axis: &Var, reduces| accesses.cost_along(axis, reduces, target.lanes());
+            let across = member.axis(last).map_or(f64::INFINITY, |axis| cost(axis, false));
+            proper(&member.compute.reduce_axes).all(|axis| across <= cost(axis, true))
         })
     };
     match last.filter(suits_columns) {
@@ -163,13 +161,11 @@ fn by_tiles(
 fn row_axis<'a>(group: &'a Group, last: &Var) -> Option<&'a Var> {
     let member = group.members.iter().find(|member| member.is_contraction())?;
     let accesses = Accesses::of(&member.compute);
-    let across = accesses.strides(member.axis(last)?)?;
-    group.shared.iter().rev().filter(|axis| *axis != last).find(|axis| {
-        let down = member.axis(axis).and_then(|axis| accesses.strides(axis));
-        down.is_some_and(|down| {
-            down.iter()
-                .zip(&across)
-                .any(|(down, across)| *down == Index::ZERO && *across != Index::ZERO)
-        })
-    })
+    let across = member.axis(last)?;
+    group
+        .shared
+        .iter()
+        .rev()
+        .filter(|axis| *axis != last)
+        .find(|axis| member.axis(axis).is_some_and(|down| accesses.shares_vectors(down, across)))
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::limits::MAX_ELEMENTS;
 use crate::ops::prelude::*;
 
 keywords! {
@@ -69,6 +70,17 @@ impl Operator for Pad {
         require!(pairs == x.rank(), "pad_width has {pairs} pairs, but {x} has {} axes", x.rank());
         let mut shape = Vec::new();
         for (axis, ([before, after], extent)) in self.pad_width.iter().zip(&x.shape).enumerate() {
+            for width in [before, after] {
+                if width
+                    .as_const()
+                    .is_some_and(|width| !(-MAX_ELEMENTS..=MAX_ELEMENTS).contains(&width))
+                {
+                    return Err(TypeError::limit(
+                        format!("a width of {width}"),
+                        MAX_ELEMENTS as usize,
+                    ));
+                }
+            }
             if self.pad_mode != PadMode::Constant && self.pads(axis) {
                 solver
                     .require_non_negative(&(extent - 1), "an empty axis has nothing to repeat")?;

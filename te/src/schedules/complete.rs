@@ -1,0 +1,134 @@
+//! Gives vectors and threads to a stage whose own steps say nothing of them.
+
+use super::access::{Accesses, extent, operations};
+use super::reduction::COLUMN_VECTORS;
+use super::tasks::TASK_OPERATIONS;
+use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
+use crate::lower::over_loops;
+use crate::{Index, LoopKind, Schedule, ScheduleError, Target, Var};
+
+/// Work that the steps left on one thread stays there unless it makes this many tasks.
+const FEWEST_TASKS: i64 = 16;
+
+pub(super) fn complete(
+    schedule: &mut Schedule,
+    position: usize,
+    target: &Target,
+) -> Result<(), ScheduleError> {
+    let has = |schedule: &Schedule, kind| {
+        schedule.stages[position].loops.iter().any(|axis| axis.kind == kind)
+    };
+    if !has(schedule, LoopKind::Vectorized) {
+        add_vectors(schedule, position, target)?;
+    }
+    if !has(schedule, LoopKind::Parallel) && schedule.stages[position].attachment.is_none() {
+        add_threads(schedule, position)?;
+    }
+    Ok(())
+}
+
+/// Whether a step refers to a loop, which must then stay as it is.
+fn is_named(schedule: &Schedule, position: usize, axis: &str) -> bool {
+    let own = &schedule.stages[position];
+    own.specialized.as_deref() == Some(axis)
+        || schedule.stages.iter().any(|stage| {
+            stage.attachment.as_ref().is_some_and(|(host, at)| host == own.name() && at == axis)
+                || stage.prefetches.iter().any(|hint| hint.axis == axis || hint.ahead == axis)
+        })
+}
+
+fn add_vectors(
+    schedule: &mut Schedule,
+    position: usize,
+    target: &Target,
+) -> Result<(), ScheduleError> {
+    let stage = &schedule.stages[position];
+    let (name, loops) = (stage.name().to_owned(), stage.loops.clone());
+    let (vars, element, value) = over_loops(stage);
+    let reads = Accesses::of_expr(&value);
+    let mut all = Accesses::of_expr(&value);
+    all.offsets.push(element);
+    let is_fixed = |level: &usize| {
+        loops[*level].kind == LoopKind::Parallel
+            || is_named(schedule, position, &loops[*level].name)
+    };
+    let first_free = (0..loops.len()).rfind(is_fixed).map_or(0, |level| level + 1);
+    let free: Vec<usize> = (first_free..loops.len())
+        .filter(|&level| {
+            loops[level].kind == LoopKind::Serial && extent(&vars[level]) != Index::ONE
+        })
+        .collect();
+    let cost = |level: &usize| all.cost_along(&vars[*level], loops[*level].reduces, target.lanes());
+    let best = free.iter().rev().copied().min_by(|a, b| cost(a).total_cmp(&cost(b)));
+    let Some(across) = best.filter(|best| cost(best) < 1.0) else { return Ok(()) };
+    let is_outside_terms =
+        |level: usize| !loops[level].reduces && loops[level..].iter().any(|inner| inner.reduces);
+    if !is_outside_terms(across) || loops.iter().any(|axis| axis.kind == LoopKind::Unrolled) {
+        return schedule.stage(&name).vectorize(&loops[across].name).map(drop);
+    }
+
+    // One vector of sums would wait for each addition, so a tile of them goes inside the reduction.
+    let down = free.iter().rev().copied().find(|&level| {
+        level != across
+            && is_outside_terms(level)
+            && reads.shares_vectors(&vars[level], &vars[across])
+    });
+    let tile = down.map(|down| {
+        RegisterTile::choose(target, &extent(&vars[down]), &extent(&vars[across]), i64::MAX)
+    });
+    let mut inner_half = |level: usize, factor: i64| {
+        let outer = schedule.loop_names(&name).iter().position(|own| *own == loops[level].name);
+        schedule.stage(&name).split(&loops[level].name, factor)?;
+        Ok::<_, ScheduleError>(schedule.loop_names(&name).swap_remove(outer.unwrap_or(level) + 1))
+    };
+    let rows = down.zip(tile).map(|(down, tile)| inner_half(down, tile.rows)).transpose()?;
+    let columns =
+        inner_half(across, tile.map_or(target.lanes() * COLUMN_VECTORS, |tile| tile.columns))?;
+    accumulate_in_registers(schedule, &name, rows.as_deref().as_slice(), &columns)
+}
+
+fn add_threads(schedule: &mut Schedule, position: usize) -> Result<(), ScheduleError> {
+    let stage = &schedule.stages[position];
+    let (name, (vars, ..)) = (stage.name().to_owned(), over_loops(stage));
+    let work = work_within(schedule, position);
+    let can_share = |level: &usize| {
+        stage.loops[*level].kind == LoopKind::Serial && !stage.loops[*level].reduces
+    };
+    let mut outer: Vec<(String, Index)> = Vec::new();
+    for var in (0..vars.len()).take_while(can_share).map(|level| &vars[level]) {
+        if is_named(schedule, position, var.name()) {
+            // It cannot be split, so each iteration is a task.
+            if work >= FEWEST_TASKS * TASK_OPERATIONS && outer.iter().all(|(_, n)| *n == Index::ONE)
+            {
+                outer.push((var.name().to_owned(), extent(var)));
+                return parallelize(schedule, &name, &outer, TASK_OPERATIONS).map(drop);
+            }
+            break;
+        }
+        outer.push((var.name().to_owned(), extent(var)));
+    }
+    if work < FEWEST_TASKS * TASK_OPERATIONS {
+        return Ok(());
+    }
+    let each = outer.iter().fold(work, |work, (_, extent)| work / estimate(extent).max(1));
+    parallelize(schedule, &name, &outer, each).map(drop)
+}
+
+/// The operations of a stage and of those that are computed inside it.
+fn work_within(schedule: &Schedule, root: usize) -> i64 {
+    let is_inside = |position: &usize| {
+        let around = schedule.enclosing_loops(*position).unwrap_or_default();
+        around.last().is_some_and(|&(stage, _)| stage == root)
+    };
+    let computes =
+        (0..=root).filter(is_inside).filter_map(|position| schedule.stages[position].compute());
+    let work = computes.map(|compute| {
+        let extents = compute
+            .axes
+            .iter()
+            .chain(&compute.reduce_axes)
+            .map(|axis: &Var| estimate(&extent(axis)));
+        extents.fold(operations(&compute.body) as i64 + 1, i64::saturating_mul)
+    });
+    work.fold(0, i64::saturating_add)
+}
