@@ -196,14 +196,12 @@ fn winograd_convolutions_with_a_residual() {
 
 #[test]
 fn transposed_convolutions() {
-    for attributes in ["strides=[2, 2], padding=[1, 1]", "strides=[3, 1], output_padding=[2, 0]"] {
+    for (kernel, attributes) in [
+        ("kernel.conv", "strides=[2, 2], padding=[1, 1]"),
+        ("kernel.overlap_add", "strides=[3, 1], output_padding=[2, 0]"),
+    ] {
         let parameters = "%x: Tensor[(1, 9, n, 5), float32], %w: Tensor[(9, 6, 4, 4), float32]";
-        check(
-            "kernel.conv",
-            parameters,
-            &format!("nn.conv2d_transpose(%x, %w, {attributes})"),
-            SIDES,
-        );
+        check(kernel, parameters, &format!("nn.conv2d_transpose(%x, %w, {attributes})"), SIDES);
     }
 }
 

@@ -7,6 +7,9 @@ use super::panels::{self, axis, loops};
 use crate::ops::prelude::*;
 use crate::ops::{Attention, inverse_permutation, permuted};
 
+/// What the number of keys is taken not to exceed, when it is not known.
+const MOST_KEYS: i64 = 1 << 16;
+
 pub(crate) fn attention(op: &Attention, selection: &mut Selection, operands: &[NodeId]) -> Built {
     let [queries, keys, values] =
         [0, 1, 2].map(|position| selection.tensor_type(operands[position]));
@@ -89,6 +92,16 @@ impl Operator for BlockedAttention {
         let (rows, length) = (&shape[..last], &values.shape()[values.rank() - 2..][..1]);
         let width = panels::width(keys.shape());
 
+        // A scale comes before the product if it shrinks, so nothing is larger than the scores are.
+        let [before, after] =
+            if self.scale.abs() < 1.0 { [self.scale, 1.0] } else { [1.0, self.scale] };
+        let scaled = |value: Expr, factor: f64| if factor == 1.0 { value } else { value * factor };
+        let queries =
+            te::compute("scaled", queries.shape(), out.dtype, |i| scaled(queries.at(i), before));
+        // Nor is the weighted sum larger than the values are, while the weights add up to 1 at most.
+        let most_keys = length[0].upper_bound().unwrap_or(MOST_KEYS).max(1) as u64;
+        let unit = 1.0 / most_keys.next_power_of_two() as f64;
+
         // The panels keep an axis of their own, so that whole ones are computed and need no masks.
         let by_panel = [rows, &[length[0].ceil_div(width), width.into()]].concat();
         let dots = te::reduce(
@@ -110,46 +123,40 @@ impl Operator for BlockedAttention {
                 scores
                     .at(&[&at[..last], &[at[last].floor_div(width), at[last].modulo(width)]]
                         .concat());
-            let bias = operands[3].at_broadcast(at);
+            let (score, bias) = (scaled(score, after), operands[3].at_broadcast(at));
             match operands.get(4) {
                 Some(keep) => {
-                    Expr::select(
-                        keep.at_broadcast(at),
-                        &score * self.scale,
-                        score.literal(self.masked_score),
-                    ) + bias
+                    let masked = score.literal(self.masked_score);
+                    Expr::select(keep.at_broadcast(at), score, masked) + bias
                 }
-                None => score * self.scale + bias,
+                None => score + bias,
             }
         };
-        let greatest =
-            te::reduce("greatest", rows, out.dtype, Reducer::MaxNumber, length, |i, r| {
-                logit(&[i, r].concat())
-            });
+        // One NaN makes every weight of its row NaN, which matters only if those then count as 0.
+        let reducer = if self.zero_for_nan { Reducer::Max } else { Reducer::MaxNumber };
+        let greatest = te::reduce("greatest", rows, out.dtype, reducer, length, |i, r| {
+            logit(&[i, r].concat())
+        });
         let weights = te::compute("weights", &[rows, length].concat(), out.dtype, |i| {
-            (logit(i) - greatest.at(&i[..last])).unary(UnaryOp::Exp)
+            let weight = (logit(i) - greatest.at(&i[..last])).unary(UnaryOp::Exp) * unit;
+            match self.zero_for_nan {
+                true => Expr::select(weight.is_nan(), weight.literal(0.0), weight),
+                false => weight,
+            }
         });
         let total = te::reduce("total", rows, out.dtype, Reducer::Sum, length, |i, r| {
             weights.at(&[i, r].concat())
         });
         let share = te::compute("share", rows, out.dtype, |i| {
-            // The greatest weight is 1, so only a row with no keys has a smaller total.
-            Expr::constant(1f32) / total.at(i).maximum(1.0)
+            // The greatest weight is the unit, so only a row with no weights has a smaller total.
+            Expr::constant(1f32) / total.at(i).maximum(unit)
         });
         let sum = te::reduce("sum", &out.shape, out.dtype, Reducer::Sum, length, |i, r| {
             let i = permuted(i, &back);
             weights.at(&[&i[..last], r].concat())
                 * values.at_broadcast(&[&i[..last - 1], r, &i[last..]].concat())
         });
-        each("attention", out, |i| {
-            let share = share.at(&permuted(i, &back)[..last]);
-            let mean = sum.at(i) * &share;
-            if self.zero_for_nan {
-                Expr::select(share.is_nan(), mean.literal(0.0), mean)
-            } else {
-                mean
-            }
-        })
+        each("attention", out, |i| sum.at(i) * share.at(&permuted(i, &back)[..last]))
     }
 
     fn fusion(&self) -> Fusion {
@@ -162,12 +169,12 @@ impl Operator for BlockedAttention {
 
     fn schedule(&self, kernel: &mut Anchored, _: &Target) -> Result<(), ScheduleError> {
         let (out, shape, (_, queries)) = (kernel.output(), kernel.shape(), kernel.operand(0));
-        let stages = ["dots", "scores", "greatest", "weights", "total", "share", "sum"]
+        let stages = ["scaled", "dots", "scores", "greatest", "weights", "total", "share", "sum"]
             .map(|name| kernel.own_stage(name));
-        let Some([dots, scores, greatest, weights, total, share, sum]) = stages
+        let Some([scaled, dots, scores, greatest, weights, total, share, sum]) = stages
             .into_iter()
             .collect::<Option<Vec<_>>>()
-            .and_then(|all| <[_; 7]>::try_from(all).ok())
+            .and_then(|all| <[_; 8]>::try_from(all).ok())
         else {
             return Ok(());
         };
@@ -201,6 +208,11 @@ impl Operator for BlockedAttention {
             .reorder(&[&column, &query])?
             .unroll(&query)?
             .vectorize(&axis(last + 1))?;
-        panels::sum_in_registers(schedule, &dots.0, (&scores.0, &column), last - 1, last + 1)
+        panels::sum_in_registers(schedule, &dots.0, (&scores.0, &column), last - 1, last + 1)?;
+        schedule
+            .stage(&scaled.0)
+            .compute_at(&out, &block)?
+            .vectorize(&axis(queries.len() - 1))
+            .map(drop)
     }
 }

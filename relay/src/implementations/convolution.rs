@@ -46,6 +46,18 @@ pub(super) fn channels_last(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
+/// A call of `op`, by its implementation if it has one.
+pub(super) fn fastest(
+    op: Convolution,
+    selection: &mut Selection,
+    operands: [NodeId; 2],
+) -> Result<NodeId, crate::Error> {
+    match convolution(&op, selection, &operands)? {
+        Some(implemented) => Ok(implemented),
+        None => selection.builder().call(op, &operands),
+    }
+}
+
 pub(crate) fn convolution(
     op: &Convolution,
     selection: &mut Selection,

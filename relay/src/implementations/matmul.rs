@@ -37,6 +37,10 @@ pub(crate) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
 
 /// `a` times `b`, whose leading axes are broadcast.
 pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Planner) -> Value<'f> {
+    // After a fault every step gives its operand back, so the cases below would not end.
+    if a.formula().check().is_err() {
+        return a;
+    }
     if b.rank() == 2 && a.rank() > 2 {
         // All the rows share one matrix, so they are tiled as one.
         let result = product(a.merge_axes(0, a.rank() - 1), b, terms, target);

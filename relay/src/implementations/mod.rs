@@ -8,6 +8,7 @@ mod convolution;
 mod depthwise;
 mod direct;
 mod matmul;
+mod overlap;
 mod panels;
 mod transposed;
 mod winograd;

@@ -35,11 +35,13 @@ pub fn in_parts<'f>(
     part: impl Fn(Dim, Dim) -> Value<'f>,
 ) -> Value<'f> {
     const MOST_PARTS: i64 = 16;
+    // In one chain, more terms than this could drift by 1e-3.
+    const LONGEST_SUM: i64 = 1 << 15;
     let tile = RegisterTile::choose(target, rows, columns, 4 * target.lanes());
     let most = (most_panel_words(target) / tile.columns / estimate(words_per_step).max(1)).max(1);
-    let Some(whole) =
-        depth.as_const().filter(|&whole| whole > most && estimate(rows) > 4 * tile.rows)
-    else {
+    let is_worth_it =
+        |whole: i64| whole > most && (estimate(rows) > 4 * tile.rows || whole > LONGEST_SUM);
+    let Some(whole) = depth.as_const().filter(|&whole| is_worth_it(whole)) else {
         return part(Dim::ZERO, depth.clone());
     };
     let parts = ((whole + most - 1) / most).min(MOST_PARTS);

@@ -2,10 +2,13 @@
 //!
 //! The results at each phase of the stride are a convolution with every stride-th cell, so all the
 //! phases are one convolution with that many times the channels, and no product is with a zero.
+//! Where zeros would have to fill in, and could meet a NaN, it is done [the other way](super::overlap).
 
-use super::convolution::{channels_last, convolution};
+use super::convolution::{channels_last, fastest};
+use super::overlap;
+use crate::Graph;
 use crate::ops::prelude::*;
-use crate::ops::{ConvTranspose, Convolution, Window};
+use crate::ops::{Binary, BinaryKind, Cast, ConvTranspose, Convolution, Transpose, Window};
 
 pub(crate) fn transposed_convolution(
     op: &ConvTranspose,
@@ -14,8 +17,8 @@ pub(crate) fn transposed_convolution(
 ) -> Built {
     let [x, weight] = [0, 1].map(|position| selection.tensor_type(operands[position]));
     let windows = op.windows(&weight.shape)?;
-    // A kernel that the stride does not divide is filled up with zeros, which spread infinities.
-    let may_fill = selection.may_regroup() || !op.out_dtype.unwrap_or(x.dtype).is_float();
+    // A kernel that the stride does not divide is filled up with zeros, which would spread a NaN.
+    let may_fill = !op.out_dtype.unwrap_or(x.dtype).is_float();
     let has_phases = |window: &Window| {
         window.stride == 1
             || (window.dilation == 1
@@ -24,10 +27,13 @@ pub(crate) fn transposed_convolution(
     let axes = windows.iter().zip(&x.shape[2..]).zip(&op.output_padding);
     let axes: Vec<Axis> =
         axes.map(|((window, extent), extra)| Axis::new(window, extent, extra)).collect();
-    if !windows.iter().all(has_phases)
-        || [&x, &weight].iter().any(|operand| operand.size() == Dim::ZERO)
-    {
+    if [&x, &weight].iter().any(|operand| operand.size() == Dim::ZERO) {
         return Ok(None);
+    }
+    let pads = |axis: &Axis| axis.sliding.before != Dim::ZERO || axis.sliding.after != Dim::ZERO;
+    let may_pad = || may_fill || magnitude(selection.graph(), operands[1], MOST_STEPS).is_some();
+    if !windows.iter().all(has_phases) || (axes.iter().any(pads) && !may_pad()) {
+        return overlap::apply(op, selection, operands, &windows);
     }
 
     let filters = selection
@@ -37,10 +43,7 @@ pub(crate) fn transposed_convolution(
     let sliding: Vec<Window> = axes.iter().map(|axis| axis.sliding.clone()).collect();
     let plain =
         Convolution { out_dtype: op.out_dtype, ..Convolution::sliding(&sliding, op.groups)? };
-    let phases = match convolution(&plain, selection, &[operands[0], filters])? {
-        Some(implemented) => implemented,
-        None => selection.builder().call(plain, &[operands[0], filters])?,
-    };
+    let phases = fastest(plain, selection, [operands[0], filters])?;
     if windows.iter().zip(&axes).all(|(window, axis)| window.stride == 1 && axis.start == Dim::ZERO)
         && axes.iter().map(|axis| &axis.extent).eq(&selection.tensor_type(phases).shape[2..])
     {
@@ -55,6 +58,35 @@ pub(crate) fn transposed_convolution(
         })
     })?;
     result.map(|result| selection.restored(result, &order)).transpose()
+}
+
+/// How far a weight is followed back to the constants that it is made from.
+const MOST_STEPS: usize = 8;
+
+/// A bound on the size of a node's elements, if they are certain to be finite.
+fn magnitude(graph: &Graph, id: NodeId, steps: usize) -> Option<f64> {
+    let of = |operand: NodeId| magnitude(graph, operand, steps.checked_sub(1)?);
+    let bound = match (graph[id].as_constant(), graph[id].as_call()) {
+        // The bits of magnitudes are in their order, with NaN last.
+        (Some(array), _) => match array.elements::<f32>() {
+            Ok(all) => {
+                f32::from_bits(all.iter().fold(0, |most, x| x.abs().to_bits().max(most))).into()
+            }
+            Err(_) => f64::from_bits(array.scalars().map(|x| x.to_f64().abs().to_bits()).max()?),
+        },
+        (_, Some((op, &[x]))) if op.is_view() || op.is::<Transpose>() || op.is::<Cast>() => of(x)?,
+        (_, Some((op, &[a, b]))) => match op.downcast_ref::<Binary>()?.kind {
+            BinaryKind::Multiply => of(a)? * of(b)?,
+            BinaryKind::Add | BinaryKind::Subtract => of(a)? + of(b)?,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Scalar::from_f64(graph.tensor_type(id).dtype, bound)
+        .to_f64()
+        .is_finite()
+        .then_some(bound)
+        .filter(|bound| bound.is_finite())
 }
 
 /// One spatial axis of the ordinary convolution.

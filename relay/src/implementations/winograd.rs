@@ -4,14 +4,18 @@
 //! `m + 2` by `m + 2` points: the input tile and the weight are evaluated there, multiplied point by
 //! point (a matrix product over the channels), and interpolated. That takes 4 multiplications for
 //! each result instead of 9 when `m` is 2, and 2.25 when it is 4.
+//!
+//! The points mix elements that no one window holds. A NaN would spread over its tile, an infinity
+//! would become a NaN, and a huge element would leave its rounding in its small neighbours. So a tile
+//! whose products are not finite, or dwarf the elements at its centre, is computed directly instead.
 
-use te::schedules::{estimate, parallelize};
+use te::schedules::{accumulate_in_registers, estimate, parallelize};
 use te::{CompareOp, Reducer, Schedule, ScheduleError, Target};
 
 use super::convolution::Shapes;
 use super::panels::{self, Tiling, axis, loops};
-use crate::ops::Window;
 use crate::ops::prelude::*;
+use crate::ops::{Window, inside};
 use crate::passes::Planner;
 
 /// With 0 and infinity, plus and minus these are the points for `m = 4`. They are exact in binary,
@@ -92,6 +96,11 @@ fn transformed(
     pick(at[1], transform(&(0..size).map(column).collect::<Vec<_>>()))
 }
 
+/// The most that the squares of a tile's products may add up to, as a multiple of what one pixel at
+/// its centre is expected to give. Even elements give about 200, and the rounding of a result is
+/// about 4e-7 times the root of this, so that one pixel may be some hundred times the others.
+const GREATEST_SPREAD: f64 = 1e5;
+
 /// The bytes that memory delivers while a core does one vector multiply-add.
 const BYTES_PER_STEP: f64 = 4.0;
 /// Larger weights cost memory and time to load, so each byte of growth is charged this many steps.
@@ -153,7 +162,8 @@ pub(super) fn apply<'f>(
     let (_, _, padding) = Window::attributes(&shapes.windows);
     let op =
         Winograd { padding, outputs: shapes.outputs.clone(), tile_rows: registers.rows, by_rows };
-    x.apply_with(op, &[packed.apply(WinogradWeight { tile })])
+    let gains = (packed * packed).sum(&[0, 1, 2]).sum(&[4]).flatten();
+    x.apply_with(op, &[packed.apply(WinogradWeight { tile }), packed, gains])
 }
 
 attributes! {
@@ -206,7 +216,8 @@ fn transform_operations(points: &Dim, channels: &Dim) -> i64 {
 }
 
 attributes! {
-    /// The convolution of `(batch, y, x, input)` with a weight from [`WinogradWeight`].
+    /// The convolution of `(batch, y, x, input)` with a weight from [`WinogradWeight`], the panels
+    /// that this was made from and the sum of squares of each input's weights.
     pub struct Winograd = "kernel.winograd" {
         /// Top, left, bottom, right.
         padding: Vec<Dim>,
@@ -219,9 +230,63 @@ attributes! {
     }
 }
 
+/// An element of a channels-last image with zeros around it.
+fn padded(x: &te::Tensor, at: [&Dim; 4]) -> Expr {
+    let at = at.map(Dim::clone);
+    Expr::guard(&inside(&at[1..3], &x.shape()[1..3]), x.at(&at), Expr::constant(0f32))
+}
+
+impl Winograd {
+    /// For the 2 by 2 pixels in the middle of each tile, the squares that each is expected to
+    /// add to the results. Every window of the tile holds one of them.
+    fn centre(
+        &self,
+        x: &te::Tensor,
+        gains: &te::Tensor,
+        tile: i64,
+        numbering: &[Dim],
+        tiles: &[Dim],
+    ) -> te::Tensor {
+        let (last, shape) = (numbering.len(), [numbering, &[2.into(), 2.into()]].concat());
+        te::reduce("centre", &shape, DType::F32, Reducer::Sum, gains.shape(), |i, r| {
+            let origin = Dim::reshape(&i[..last], numbering, tiles);
+            // The nearest pixel stands in for one of the padding.
+            let [y, z] = [0, 1].map(|axis| {
+                let at =
+                    &origin[axis + 1] * tile + tile / 2 + &i[last + axis] - &self.padding[axis];
+                at.maximum(0).minimum(&x.shape()[axis + 1] - 1)
+            });
+            let element = padded(x, [&origin[0], &y, &z, &r[0]]);
+            &element * gains.at(r) * &element
+        })
+    }
+
+    /// The convolution as it is defined, in a `shape` of whole tiles and panels.
+    fn direct(&self, x: &te::Tensor, weight: &te::Tensor, shape: &[&Dim; 4]) -> te::Tensor {
+        let (shape, terms) = (shape.map(Dim::clone), &weight.shape()[1..4]);
+        te::reduce("direct", &shape, DType::F32, Reducer::Sum, terms, |i, r| {
+            let [y, z] = [0, 1].map(|axis| &i[axis + 1] + &r[axis] - &self.padding[axis]);
+            padded(x, [&i[0], &y, &z, &r[2]]) * panels::element(weight, &[], r, &i[3])
+        })
+    }
+}
+
+/// Checks each tile of the result in the loop `at` of its stage, and computes it there if it must be.
+fn schedule_check(kernel: &mut Anchored, at: &str, columns: i64) -> Result<(), ScheduleError> {
+    let out = kernel.output();
+    if let Some((direct, _)) = kernel.own_stage("direct") {
+        kernel.stage(&direct).compute_at(&out, at)?.split("i3", columns)?;
+        accumulate_in_registers(kernel, &direct, &["i2"], "i3i")?;
+    }
+    for (sum, _) in ["centre", "energy"].map(|name| kernel.own_stage(name)).into_iter().flatten() {
+        kernel.stage(&sum).compute_at(&out, at)?.vectorize("r0")?;
+    }
+    Ok(())
+}
+
 impl Operator for Winograd {
     fn relation(&self, solver: &mut Solver) -> Related {
-        let [x, _] = solver.tensors()?;
+        let [x, _, _, _] = solver.tensors()?;
         let places =
             |axis: usize| &x.shape[axis + 1] + &self.padding[axis] + &self.padding[axis + 2] - 2;
         Ok(x.with_shape(vec![x.shape[0].clone(), places(0), places(1), self.outputs.clone()])
@@ -242,12 +307,7 @@ impl Operator for Winograd {
             let cell = |down: i64, across: i64| {
                 let [y, z] = [(0, down), (1, across)]
                     .map(|(axis, cell)| &origin[axis + 1] * tile + cell - &self.padding[axis]);
-                let inside = [y.clone(), &x.shape()[1] - 1 - &y, z.clone(), &x.shape()[2] - 1 - &z];
-                Expr::guard(
-                    &inside,
-                    x.at(&[origin[0].clone(), y, z, i[last].clone()]),
-                    Expr::constant(0f32),
-                )
+                padded(x, [&origin[0], &y, &z, &i[last]])
             };
             transformed(points, cell, evaluate, [&i[0], &i[1]])
         });
@@ -259,13 +319,40 @@ impl Operator for Winograd {
             values.at(&[&i[..last], r].concat()) * panels::element(weight, &i[..2], r, &i[last])
         });
         let products = te::compute("products", &shape, DType::F32, |i| sum.at(i));
+        let energy =
+            te::reduce("energy", &numbering, DType::F32, Reducer::Sum, &shape[last..], |i, r| {
+                // A sum for each row of points, so that no addition waits for the one before.
+                let row = |y: i64| {
+                    let product = |x: i64| products.at(&[&[y.into(), x.into()], i, r].concat());
+                    let first = product(0);
+                    (1..points)
+                        .map(product)
+                        .fold(&first * &first, |sum, own| own.mul_add(&own, sum))
+                };
+                (1..points).fold(row(0), |sum, y| sum + row(y))
+            });
+        let centre = self.centre(x, &operands[3], tile, &numbering, &tiles);
+        let direct = self.direct(
+            x,
+            &operands[2],
+            &[&tiles[0], &(&tiles[1] * tile), &(&tiles[2] * tile), &shape[last]],
+        );
         each("winograd", out, |i| {
             let own = [i[0].clone(), i[1].floor_div(tile), i[2].floor_div(tile)];
             let number = Dim::reshape(&own, &tiles, &numbering);
             let product = |y: i64, x: i64| {
                 products.at(&[&[y.into(), x.into()], &number[..], &i[3..]].concat())
             };
-            transformed(points, product, interpolate, [&i[1].modulo(tile), &i[2].modulo(tile)])
+            let pixel =
+                |at: i64| centre.at(&[&number[..], &[(at / 2).into(), (at % 2).into()]].concat());
+            let least = (1..4).fold(pixel(0), |least, at| least.minimum(pixel(at)));
+            let limit = (least * GREATEST_SPREAD).minimum(f64::from(f32::MAX));
+            let is_even = energy.at(&number).compare(CompareOp::Le, limit);
+            Expr::guard(
+                &[Dim::lookup(is_even, 2) - 1],
+                transformed(points, product, interpolate, [&i[1].modulo(tile), &i[2].modulo(tile)]),
+                direct.at(i),
+            )
         })
     }
 
@@ -308,28 +395,30 @@ impl Operator for Winograd {
             columns: panels::width(&packed),
         };
         if self.by_rows {
-            schedule.stage(&out).parallel("i0")?.parallel("i1o")?;
-            schedule.stage(&products).compute_at(&out, "i1o")?;
-            tiling.serial(schedule, target)?;
-            return schedule.stage(&values).compute_at(&out, "i1o").map(drop);
+            kernel.stage(&out).parallel("i0")?.parallel("i1o")?;
+            schedule_check(kernel, "i2o", tiling.columns)?;
+            kernel.stage(&products).compute_at(&out, "i1o")?;
+            tiling.serial(kernel, target)?;
+            return kernel.stage(&values).compute_at(&out, "i1o").map(drop);
         }
         let tiles = ["i0", "i1o", "i2o"].map(str::to_owned).into_iter().zip(tile_counts(
             &shape[0],
             &shape[1..],
             tile,
         ));
-        parallelize(
-            schedule,
+        let each_tile = parallelize(
+            kernel,
             &out,
             &tiles.collect::<Vec<_>>(),
             transform_operations(points, &shape[3]),
         )?;
+        schedule_check(kernel, &each_tile.unwrap_or_default(), tiling.columns)?;
         parallelize(
-            schedule,
+            kernel,
             &values,
             &loops(&transformed, [2]),
             transform_operations(points, &transformed[3]),
         )?;
-        tiling.parallel(schedule, target)
+        tiling.parallel(kernel, target)
     }
 }

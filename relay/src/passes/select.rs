@@ -35,6 +35,11 @@ impl<'a> Selection<'a> {
         &mut self.builder
     }
 
+    /// The nodes so far.
+    pub(crate) fn graph(&self) -> &crate::Graph {
+        self.builder.graph()
+    }
+
     /// The processor that is compiled for.
     pub fn target(&self) -> &Target {
         self.target

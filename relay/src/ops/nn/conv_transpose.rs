@@ -177,12 +177,9 @@ impl Operator for ConvTranspose {
                     cells.push(cell);
                     conditions.push(exists);
                 }
-                // Beyond its ends `x` is zeros, as a convolution's padding is.
-                let element = x.at(&source).cast(dtype);
-                let zero = element.literal(0.0);
-                let padded =
-                    Expr::guard(&inside(&source[2..], &x.shape()[2..]), element, zero.clone());
-                Expr::guard(&conditions, padded * weight.at(&cells).cast(dtype), zero)
+                conditions.extend(inside(&source[2..], &x.shape()[2..]));
+                let product = x.at(&source).cast(dtype) * weight.at(&cells).cast(dtype);
+                Expr::guard(&conditions, product.clone(), product.literal(0.0))
             });
         Ok(vec![sum])
     }

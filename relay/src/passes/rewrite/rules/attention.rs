@@ -4,6 +4,7 @@ use tenon_te::DType;
 
 use super::weights::last_two_swapped;
 use super::{Call, Class, Rule, Term, scaled, unscaled};
+use crate::limits::MAX_RANK;
 use crate::ops::{Attention, BinaryKind, Matmul, Softmax, SoftmaxKind, UnaryKind, Where};
 
 pub fn rules() -> Vec<Rule> {
@@ -80,6 +81,10 @@ fn attention(call: &Call) -> Option<Term> {
     let product = call.of::<Matmul>().filter(|product| {
         !product.transpose_a && product.out_dtype.is_none() && call.result.dtype() == DType::F32
     })?;
+    // Its kernel cuts the keys into panels, which takes one more axis.
+    if call.result.rank() >= MAX_RANK {
+        return None;
+    }
     let raw = without_nan(call.operands[0]);
     let weights = raw.unwrap_or(call.operands[0]);
     let is_softmax_of_rows = |softmax: &Softmax| {
@@ -88,7 +93,8 @@ fn attention(call: &Call) -> Option<Term> {
     let found = weights
         .of::<Softmax>()
         .filter(|(softmax, _)| is_softmax_of_rows(softmax))
-        .find_map(|(_, x)| logits(x[0], MOST_STEPS))?;
+        .find_map(|(_, x)| logits(x[0], MOST_STEPS))
+        .filter(|found| (found.scale as f32).is_normal())?;
 
     let bias = found.bias.unwrap_or_else(|| Term::number(DType::F32, -0.0));
     let (keep, masked_score) = found.mask.unzip();
