@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tenon_relay::{TensorType, Type};
 use tenon_te::{Array, Bindings};
 
-use crate::host::{self, Program, Runner, Value};
+use crate::host::{self, Keys, Program, Runner, Runs, Value};
 use crate::onnx::DemandCache;
 use crate::segment::Segment;
 use crate::{Buffer, Cancel, Error, InputError, Model, Options, Port, Source};
@@ -30,9 +30,10 @@ pub struct Compiled {
     parameter_types: Vec<Type>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
-    source: Option<Arc<Source>>,
+    pub(crate) source: Option<Arc<Source>>,
     /// For a model whose types depend on its inputs, the forms that it has been compiled to.
     forms: Option<Arc<DemandCache>>,
+    runs: Arc<Runs>,
 }
 
 impl Compiled {
@@ -41,6 +42,7 @@ impl Compiled {
         let parameters = model.module.main().into_iter().flat_map(|main| &main.parameters);
         let mut compiled = Self {
             program: Arc::new(program),
+            runs: Arc::new(Runs::new(options)),
             parameter_types: parameters.map(|&id| model.module.graph[id].ty.clone()).collect(),
             inputs: model.inputs(),
             outputs: model.outputs(),
@@ -68,10 +70,20 @@ impl Compiled {
     }
 
     /// How many times a stretch of operators has been compiled. Running adds to it only when a
-    /// value decides an axis, or when a symbolic dimension broadcasts by being 1.
+    /// value decides an axis, when a symbolic dimension broadcasts by being 1, or when an operator
+    /// or a limit needs numbers in place of symbols.
     pub fn compilations(&self) -> usize {
         let own: usize = self.program.regions().map(|region| region.compilations()).sum();
         own + self.forms.as_ref().map_or(0, |forms| forms.compilations())
+    }
+
+    /// Why its runs have needed more code.
+    pub(crate) fn causes_of_recompiling(&self) -> Vec<String> {
+        let imported = self.forms.iter().filter(|forms| forms.compilations() > 0);
+        let imported =
+            imported.map(|_| "the file is imported again for the values or shapes of its inputs");
+        let own = self.program.regions().filter_map(|region| region.cause_of_recompiling());
+        imported.chain(own).map(str::to_owned).collect()
     }
 
     /// The segments that it has been compiled to for its symbolic types.
@@ -95,7 +107,8 @@ impl Compiled {
     /// As [`run`](Self::run), but ends with [`Error::Cancelled`] soon after `cancel` is switched on.
     pub fn run_cancellable(&self, inputs: &[Array], cancel: &Cancel) -> Result<Vec<Array>, Error> {
         let mut results = Vec::with_capacity(self.outputs.len());
-        self.evaluate_until(inputs, &cancel.runner(), cancel)?.flatten_into(&mut results);
+        self.evaluate_until(inputs, &cancel.runner(), cancel, self.runs.next())?
+            .flatten_into(&mut results);
         Ok(results)
     }
 
@@ -146,7 +159,7 @@ impl Compiled {
 
     /// Runs it, and gives the result as it is, whatever its type.
     pub(crate) fn evaluate(&self, inputs: &[Array], runner: Runner) -> Result<Value, Error> {
-        self.evaluate_until(inputs, runner, &Cancel::new())
+        self.evaluate_until(inputs, runner, &Cancel::new(), self.runs.next())
     }
 
     fn evaluate_until(
@@ -154,6 +167,7 @@ impl Compiled {
         inputs: &[Array],
         runner: Runner,
         cancel: &Cancel,
+        keys: Keys,
     ) -> Result<Value, Error> {
         if inputs.len() != self.inputs.len() {
             return Err(
@@ -163,7 +177,7 @@ impl Compiled {
         if let Some(forms) = &self.forms
             && let Some(form) = forms.form_for(inputs)?
         {
-            return form.evaluate_until(inputs, runner, cancel);
+            return form.evaluate_until(inputs, runner, cancel, keys);
         }
         let mut bindings = Bindings::new();
         for (port, input) in self.inputs.iter().zip(inputs) {
@@ -173,7 +187,7 @@ impl Compiled {
         let arguments =
             self.parameter_types.iter().map(|ty| Value::assemble(ty, &mut tensors)).collect();
         let main = self.program.global("main").expect("a model without @main is not compiled");
-        host::call(&main, arguments, runner, cancel)
+        host::call(&main, arguments, runner, cancel, keys)
             .map_err(|fault| fault.in_source(self.source.as_ref()))
     }
 }

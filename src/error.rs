@@ -45,6 +45,17 @@ impl Error {
         relay::Error::new(TypeError::Invalid(message.to_string()), origin.clone()).into()
     }
 
+    /// A failure to compile a program that is right.
+    pub(crate) fn compiler(message: impl ToString, origin: &Origin) -> Self {
+        relay::Error::new(TypeError::Compiler(message.to_string()), origin.clone()).into()
+    }
+
+    /// Whether it is a [failure to compile](Self::compiler), which no other shapes or path excuse.
+    pub(crate) fn is_compilers(&self) -> bool {
+        let mut faults = self.diagnostics().into_iter().flat_map(|found| &found.faults);
+        faults.any(|fault| matches!(*fault.cause, TypeError::Compiler(_)))
+    }
+
     /// A fault that is found while the program runs.
     pub(crate) fn run(message: impl ToString, operator: Option<&str>, origin: &Origin) -> Self {
         let mut fault = relay::Error::new(TypeError::Invalid(message.to_string()), origin.clone());

@@ -326,7 +326,7 @@ impl Model {
 
     /// The model whose random operators have the seed of `options`.
     pub(crate) fn seeded(&self, options: &Options) -> Self {
-        let seeded = (options.seed != 0).then(|| Arc::new(self.module.seeded(options.seed as i64)));
+        let seeded = options.seed.map(|seed| Arc::new(self.module.seeded(seed as i64)));
         Self { module: seeded.unwrap_or_else(|| self.module.clone()), ..self.clone() }
     }
 

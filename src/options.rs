@@ -66,7 +66,8 @@ pub struct Options {
     /// `None` is the widest that the processor has.
     pub(crate) isa: Option<Isa>,
     pub(crate) threads: Threads,
-    pub(crate) seed: u64,
+    pub(crate) seed: Option<u64>,
+    pub(crate) repeats_draws: bool,
     pub(crate) tuning: Arc<Tuning>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) cost: Cost,
@@ -109,10 +110,16 @@ impl Options {
         Self { tuning: Arc::new(tuning), ..self }
     }
 
-    /// Sets the seed of the random operators.
+    /// Sets the seed of the random operators, so that their sequence of runs repeats. Each run
+    /// still draws numbers of its own.
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// Has every run draw the same random numbers, so that results can be compared.
+    pub(crate) fn repeating_draws(self) -> Self {
+        Self { repeats_draws: true, ..self }
     }
 
     /// Gives the optimiser one more [rule](crate::rules).

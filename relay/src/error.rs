@@ -38,6 +38,9 @@ pub enum TypeError {
     Limit { what: String, limit: u64 },
     #[error("{0}")]
     Syntax(String),
+    /// The program is right, and a pass, a schedule or the code generator is not.
+    #[error("{0}")]
+    Compiler(String),
     #[error("has no gradient")]
     NoGradient,
     #[error("{0}")]

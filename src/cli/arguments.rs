@@ -134,9 +134,9 @@ pub(super) struct Job {
 /// The flags that become [`Options`].
 #[derive(Args, Clone)]
 pub(super) struct Settings {
-    /// The seed for random inputs and random operators
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub seed: u64,
+    /// The seed for random inputs and random operators [default: 0 for inputs, a new one for operators]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// How many threads to use [default: the cores available]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -166,7 +166,8 @@ pub(super) fn named<T: std::str::FromStr<Err: ToString>>(
 impl Settings {
     pub(super) fn options(&self) -> Result<Options, Error> {
         let level = [OptLevel::None, OptLevel::Exact, OptLevel::Full][usize::from(self.opt)];
-        let options = Options::new().opt(level).backend(self.backend).seed(self.seed);
+        let options = Options::new().opt(level).backend(self.backend);
+        let options = self.seed.into_iter().fold(options, Options::seed);
         let options = Isa::from_name(&self.isa).into_iter().fold(options, Options::isa);
         let options = self.threads.map(usize::from).into_iter().fold(options, Options::threads);
         let Some(path) = &self.tuning else { return Ok(options) };
@@ -275,6 +276,6 @@ impl Job {
                 "{missing} input(s) not given are filled with random values"
             ));
         }
-        random::fill(ports, given, Bindings::new(), self.settings.seed)
+        random::fill(ports, given, Bindings::new(), self.settings.seed.unwrap_or(0))
     }
 }

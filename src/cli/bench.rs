@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
-use tenon_relay::Origin;
 use tenon_te::{Array, Bindings, Var};
 
 use super::arguments::Job;
-use super::timing::{self, milliseconds, quantile};
+use super::profile::{Profile, Row};
+use super::timing::{milliseconds, quantile};
 use super::{Failure, Outcome};
 use crate::segment::Segment;
-use crate::{Compiled, Error, InputError, Model, random};
+use crate::{Compiled, Error, InputError, random};
 
 #[derive(Args)]
 pub(super) struct Timing {
@@ -59,20 +59,12 @@ struct Report {
     runs: usize,
     /// How often the runs needed code that was not compiled when loading.
     recompilations: usize,
+    /// Why they did.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    recompiled_because: Vec<String>,
     kernels: usize,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     profile: Vec<Row>,
-}
-
-#[derive(Serialize)]
-struct Row {
-    kernel: String,
-    sources: Vec<String>,
-    /// The median over the runs of its time in one run.
-    ms: f64,
-    min_ms: f64,
-    share: f64,
-    gflops: f64,
 }
 
 /// Calls `run` until `time` has passed.
@@ -87,10 +79,10 @@ fn repeat<T>(time: Duration, mut run: impl FnMut() -> Result<T, Error>) -> Resul
 pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome {
     let start = Instant::now();
     let model = job.model()?;
-    let compiled = model.compile(&job.options()?)?;
+    let known = model.dimensions();
+    let compiled = model.into_compiled(&job.options()?)?;
     let (ready, compilations) = (start.elapsed(), compiled.compilations());
     let inputs = job.input_values(compiled.inputs(), true)?;
-    let known = model.dimensions();
     if let Some((name, _)) = timing.vary.iter().find(|(name, _)| !known.contains(name)) {
         return Err(Error::from(InputError::Unknown {
             kind: "dimension",
@@ -100,22 +92,31 @@ pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome 
         .into());
     }
 
-    let mut numbers = rand::rngs::StdRng::seed_from_u64(job.settings.seed);
+    let seed = job.settings.seed.unwrap_or(0);
+    let mut numbers = rand::rngs::StdRng::seed_from_u64(seed);
+    let mut next_inputs = || {
+        if timing.vary.is_empty() {
+            return Ok(inputs.clone());
+        }
+        let drawn = timing
+            .vary
+            .iter()
+            .map(|(name, range)| (Var::named(name), numbers.random_range(range.clone())));
+        redrawn(&compiled, &inputs, drawn.collect(), seed)
+    };
     let mut timed_run = || {
-        let varied = (!timing.vary.is_empty()).then(|| {
-            let drawn = timing
-                .vary
-                .iter()
-                .map(|(name, range)| (Var::named(name), numbers.random_range(range.clone())));
-            redrawn(&compiled, &inputs, drawn.collect(), job.settings.seed)
-        });
-        let varied = varied.transpose()?;
+        let inputs = next_inputs()?;
         let start = Instant::now();
-        compiled.run(varied.as_ref().unwrap_or(&inputs))?;
+        compiled.run(&inputs)?;
         Ok(start.elapsed())
     };
     repeat(timing.seconds / 10, &mut timed_run)?;
     let mut times = repeat(timing.seconds, &mut timed_run)?;
+    let (recompilations, mut profile) =
+        (compiled.compilations() - compilations, Profile::new(&compiled));
+    if timing.profile {
+        repeat(timing.seconds / 2, || profile.run(&next_inputs()?))?;
+    }
     let report = Report {
         ready_ms: milliseconds(ready),
         optimize_ms: milliseconds(compiled.segments().map(|segment| segment.optimize_time).sum()),
@@ -123,17 +124,14 @@ pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome 
         p99_ms: quantile(&mut times, 0.99),
         min_ms: quantile(&mut times, 0.0),
         runs: times.len(),
-        recompilations: compiled.compilations() - compilations,
+        recompilations,
+        recompiled_because: compiled.causes_of_recompiling(),
         kernels: compiled
             .segments()
             .filter_map(Segment::executable)
             .map(|executable| executable.steps.len())
             .sum(),
-        profile: if timing.profile {
-            profile(&model, &compiled, &inputs, timing.seconds / 2)?
-        } else {
-            Vec::new()
-        },
+        profile: profile.rows(),
     };
     if timing.json {
         serde_json::to_writer(&mut *out, &report).map_err(|fault| Failure::Output(fault.into()))?;
@@ -161,57 +159,18 @@ fn redrawn(
     random::fill(compiled.inputs(), kept, bindings, seed)
 }
 
-/// A row for each call of a kernel.
-fn profile(
-    model: &Model,
-    compiled: &Compiled,
-    inputs: &[Array],
-    time: Duration,
-) -> Result<Vec<Row>, Error> {
-    let runs = repeat(time, || timing::run(compiled, inputs, &|| false))?;
-    let calls = timing::medians(compiled, &runs);
-    let total: f64 = calls.iter().map(|call| call.ms).sum();
-    let row = |timing::Call { step, kernel, ms, min_ms, flops }| {
-        let mut sources: Vec<String> =
-            step.members.iter().filter_map(|(_, origin)| source_name(model, origin)).collect();
-        sources.dedup();
-        let per = |amount: f64, time: f64| if time > 0.0 { amount / time } else { 0.0 };
-        Row {
-            kernel: kernel.name(),
-            sources,
-            ms,
-            min_ms,
-            share: per(ms, total),
-            gflops: per(flops / 1e6, ms),
-        }
-    };
-    Ok(calls.into_iter().map(row).collect())
-}
-
-fn source_name(model: &Model, origin: &Origin) -> Option<String> {
-    match origin {
-        Origin::Name(name) => Some(name.to_string()),
-        Origin::Text(span) => {
-            Some(format!("line {}", model.source.as_ref()?.line_and_column(span.start).0))
-        }
-        _ => None,
-    }
-}
-
 fn print(report: &Report, out: &mut dyn Write) -> Outcome {
     let Report { ready_ms, optimize_ms, median_ms, p99_ms, min_ms, runs, kernels, profile, .. } =
         report;
     if !profile.is_empty() {
         writeln!(out, "{:>9} {:>6} {:>8}  kernel (sources)", "ms", "share", "GFLOP/s")?;
     }
-    for Row { kernel, sources, ms, share, gflops, .. } in profile {
-        let rate = if *gflops > 0.0 { format!("{gflops:.1}") } else { String::new() };
-        writeln!(
-            out,
-            "{ms:9.3} {:5.1}% {rate:>8}  {kernel} ({})",
-            share * 100.0,
-            sources.join(", ").escape_debug()
-        )?;
+    profile.iter().try_for_each(|row| writeln!(out, "{row}"))?;
+    if report.recompilations > 0 {
+        writeln!(out, "the runs needed {} more compilation(s)", report.recompilations)?;
+    }
+    for cause in &report.recompiled_because {
+        writeln!(out, "  {}", cause.replace(char::is_control, " "))?;
     }
     writeln!(
         out,

@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod convert;
 mod info;
+mod profile;
 mod repl;
 mod report;
 mod run;

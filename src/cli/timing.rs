@@ -9,16 +9,14 @@ use tenon_te::Array;
 use crate::segment::{Executable, Segment, Step};
 use crate::{Compiled, Error};
 
-/// The time and the floating-point operations of each step in one run.
-pub(super) type Run = Vec<(Duration, f64)>;
+/// The time of each step in one run.
+pub(super) type Run = Vec<Duration>;
 
 /// One call of a kernel.
 pub(super) struct Call<'a> {
     pub step: &'a Step,
     pub kernel: &'a Kernel,
     pub ms: f64,
-    pub min_ms: f64,
-    pub flops: f64,
 }
 
 pub(super) fn milliseconds(time: Duration) -> f64 {
@@ -33,40 +31,49 @@ pub(super) fn quantile(times: &mut [Duration], fraction: f64) -> f64 {
         .map_or(0.0, milliseconds)
 }
 
-fn executables(compiled: &Compiled) -> Vec<&Executable> {
+pub(super) fn executables(compiled: &Compiled) -> Vec<&Executable> {
     compiled.segments().filter_map(Segment::executable).collect()
 }
 
-/// Runs it once. It is cancelled after the first kernel at whose end `stops` holds.
+/// Runs it once, and tells `note` of each step that finishes, with its time and its floating-point
+/// operations. An error from that ends the run.
+pub(super) fn observe(
+    compiled: &Compiled,
+    inputs: &[Array],
+    note: &mut dyn FnMut(&Executable, usize, (Duration, f64)) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let note = RefCell::new(note);
+    compiled.run_with(inputs, &|segment, inputs, bindings, team| {
+        let mut start = Instant::now();
+        segment.run_observed(inputs, bindings, team, &mut |step| {
+            if let (time, Some(executable)) = (start.elapsed(), segment.executable()) {
+                let flops = executable.kernels[executable.steps[step].kernel].flops.eval(bindings);
+                note.borrow_mut()(executable, step, (time, flops.unwrap_or(0) as f64))?;
+            }
+            start = Instant::now();
+            Ok(())
+        })
+    })?;
+    Ok(())
+}
+
+/// Times the steps that were compiled when it was loaded. It is cancelled after the first kernel at
+/// whose end `stops` holds.
 pub(super) fn run(
     compiled: &Compiled,
     inputs: &[Array],
     stops: &dyn Fn() -> bool,
 ) -> Result<Run, Error> {
     let executables = executables(compiled);
-    let blank = executables.iter().map(|own| vec![(Duration::ZERO, 0.0); own.steps.len()]);
-    let spent = RefCell::new(blank.collect::<Vec<_>>());
-    compiled.run_with(inputs, &|segment, inputs, bindings, team| {
-        let is_running =
-            |&own: &&Executable| segment.executable().is_some_and(|it| std::ptr::eq(own, it));
-        let number = executables.iter().position(is_running);
-        let mut start = Instant::now();
-        segment.run_observed(inputs, bindings, team, &mut |step| {
-            if let Some(number) = number {
-                let (executable, (time, flops)) =
-                    (executables[number], &mut spent.borrow_mut()[number][step]);
-                *time += start.elapsed();
-                let kernel = &executable.kernels[executable.steps[step].kernel];
-                *flops += kernel.flops.eval(bindings).unwrap_or(0) as f64;
-            }
-            if stops() {
-                return Err(Error::Cancelled);
-            }
-            start = Instant::now();
-            Ok(())
-        })
+    let blank = executables.iter().map(|own| vec![Duration::ZERO; own.steps.len()]);
+    let mut spent: Vec<Run> = blank.collect();
+    observe(compiled, inputs, &mut |executable, step, (time, _)| {
+        if let Some(number) = executables.iter().position(|&own| std::ptr::eq(own, executable)) {
+            spent[number][step] += time;
+        }
+        if stops() { Err(Error::Cancelled) } else { Ok(()) }
     })?;
-    Ok(spent.into_inner().concat())
+    Ok(spent.concat())
 }
 
 /// Each call with its median time over one run or more.
@@ -75,9 +82,8 @@ pub(super) fn medians<'a>(compiled: &'a Compiled, runs: &[Run]) -> Vec<Call<'a>>
         executable.steps.iter().map(|step| (step, &executable.kernels[step.kernel].kernel))
     });
     let call = |(position, (step, kernel)): (usize, _)| {
-        let mut times: Vec<Duration> = runs.iter().map(|run| run[position].0).collect();
-        let [ms, min_ms] = [0.5, 0.0].map(|fraction| quantile(&mut times, fraction));
-        Call { step, kernel, ms, min_ms, flops: runs[0][position].1 }
+        let mut times: Vec<Duration> = runs.iter().map(|run| run[position]).collect();
+        Call { step, kernel, ms: quantile(&mut times, 0.5) }
     };
     steps.enumerate().map(call).collect()
 }

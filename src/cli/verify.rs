@@ -15,8 +15,10 @@ const HALF_TOLERANCE: f64 = 2e-2;
 
 pub(super) fn verify(job: &Job, out: &mut dyn Write) -> Outcome {
     let model = job.model()?;
-    let comparison =
-        Comparison { options: job.options()?, inputs: job.input_values(&model.inputs(), true)? };
+    let comparison = Comparison {
+        options: job.options()?.repeating_draws(),
+        inputs: job.input_values(&model.inputs(), true)?,
+    };
     let Some(difference) = comparison.difference(&model)? else {
         return Ok(writeln!(
             out,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_relay::ops::ReadDimension;
+use tenon_relay::ops::{RandomKey, ReadDimension};
 use tenon_relay::{self as relay, Graph, NodeId, NodeKind, Scopes, Specialized, Type};
 
 use super::constants::ConstantCalls;
@@ -59,8 +59,8 @@ impl Program {
             && self.regions().count() == 1
     }
 
-    /// Compiles each region for its symbolic types. A fault in one that `@main` always reaches is
-    /// reported now, and any other if that region runs.
+    /// Compiles each region for its symbolic types. A fault of the program is reported now if
+    /// `@main` always reaches its region, and otherwise if that runs.
     pub(crate) fn compile_regions(&mut self) -> Result<(), Error> {
         let entry = self.globals.get("main").map(|&main| self.functions[main].body);
         let is_direct = self.feeds_one_region();
@@ -71,9 +71,12 @@ impl Program {
                         region.prepare_for_good(&self.options)?;
                         continue;
                     }
-                    region
-                        .prepare(&self.options)
-                        .or_else(|fault| if Some(index) == entry { Err(fault) } else { Ok(()) })?;
+                    match region.prepare(&self.options) {
+                        Err(fault) if Some(index) == entry || fault.is_compilers() => {
+                            return Err(fault);
+                        }
+                        _ => {}
+                    }
                 }
             }
         }
@@ -202,6 +205,9 @@ impl Emitter<'_> {
         let awaited: Vec<bool> = self.scopes.prerequisites(id).iter().filter_map(awaited).collect();
         let after_open_shape = awaited.contains(&true);
         let step = match &node.kind {
+            NodeKind::Call(op, _) if let Some(&RandomKey { seed }) = op.downcast_ref() => {
+                Step::RandomKey { seed }
+            }
             NodeKind::Call(op, operands) => {
                 let is_open = |&operand: &NodeId| {
                     let operand = self.scopes.resolve(operand);

@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_relay::Origin;
-use tenon_te::Bindings;
+use tenon_te::{Array, Bindings};
 
 use super::region::Runner;
 use super::shapes::bind_value;
-use super::{Instruction, Operand, Pattern, Program, Step, Tag, Target, Value};
+use super::{Instruction, Keys, Operand, Pattern, Program, Step, Tag, Target, Value};
 use crate::{Cancel, Error};
 
 /// The most calls that may be unfinished at once.
@@ -35,6 +35,7 @@ pub(crate) fn call(
     arguments: Vec<Value>,
     runner: Runner,
     cancel: &Cancel,
+    mut keys: Keys,
 ) -> Result<Value, Error> {
     let mut frame = match apply(callee, arguments, &Origin::Unknown)? {
         Next::Call(frame) => frame,
@@ -63,7 +64,9 @@ pub(crate) fn call(
                 frame.advance();
                 continue;
             }
-            Some(Instruction::Step { step, origin, .. }) => match frame.step(step, origin)? {
+            Some(Instruction::Step { step, origin, .. }) => match frame
+                .step(step, origin, &mut keys)?
+            {
                 Next::Continue(value) => value,
                 Next::Enter(block) => {
                     frame.blocks.push((block, 0));
@@ -183,7 +186,7 @@ impl Frame {
         })
     }
 
-    fn step(&mut self, step: &Step, origin: &Origin) -> Result<Next, Error> {
+    fn step(&mut self, step: &Step, origin: &Origin, keys: &mut Keys) -> Result<Next, Error> {
         let with_cell = |cell: Value, act: &mut dyn FnMut(&mut Option<Value>) -> Option<Value>| {
             let Some(Tag::Ref(content)) = cell.tag() else { return Err(ill_typed(origin)) };
             let result = act(&mut content.lock().unwrap_or_else(PoisonError::into_inner));
@@ -218,6 +221,9 @@ impl Frame {
                 })?;
                 self.bind(pattern, &subject);
                 return Ok(Next::Enter(*block));
+            }
+            Step::RandomKey { seed } => {
+                Value::Tensor(Array::scalar(keys.draw(self.blocks[self.blocks.len() - 1], *seed)))
             }
             Step::NewRef(value) => {
                 Value::compound(Tag::Ref(Mutex::new(Some(self.read(value)?))), Vec::new())

@@ -6,6 +6,7 @@
 
 mod constants;
 mod emit;
+mod keys;
 mod machine;
 mod plan;
 mod region;
@@ -14,6 +15,7 @@ mod value;
 
 use std::sync::Arc;
 
+pub(crate) use keys::{Keys, Runs};
 pub(crate) use machine::call;
 pub(crate) use region::{Region, Runner};
 use rustc_hash::FxHashMap;
@@ -85,6 +87,7 @@ enum Step {
     Apply { callee: Operand, arguments: Vec<Operand> },
     If { condition: Operand, then: usize, otherwise: usize },
     Match { subject: Operand, arms: Vec<(Pattern, usize)> },
+    RandomKey { seed: Option<i64> },
     NewRef(Operand),
     ReadRef(Operand),
     WriteRef(Operand, Operand),

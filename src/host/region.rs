@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use tenon_codegen::Team;
@@ -16,7 +16,7 @@ use tenon_te::{Array, Bindings, Var};
 
 use super::plan::{Input, Outcome, Plan};
 use super::{Value, bind_shape, has_shape};
-use crate::segment::Segment;
+use crate::segment::{Segment, lock};
 use crate::{Error, Options};
 
 /// How many specialised plans a region keeps. The least recently used one goes first.
@@ -42,6 +42,8 @@ pub(crate) struct Region {
     /// The most recently used first.
     specialised: Mutex<VecDeque<(Key, Arc<Plan>)>>,
     compilations: AtomicUsize,
+    /// Why the general plan first did not serve.
+    cause: OnceLock<String>,
 }
 
 /// What a plan has been specialised to.
@@ -113,6 +115,7 @@ impl Region {
             general: OnceLock::new(),
             specialised: Mutex::default(),
             compilations: AtomicUsize::new(0),
+            cause: OnceLock::new(),
         }
     }
 
@@ -131,6 +134,20 @@ impl Region {
         self.compilations.load(Ordering::Relaxed)
     }
 
+    /// Why it has been compiled while running, if it has.
+    pub(crate) fn cause_of_recompiling(&self) -> Option<&str> {
+        self.cause.get().filter(|_| !lock(&self.specialised).is_empty()).map(String::as_str)
+    }
+
+    /// Notes a fault that other shapes may not have, unless it is the compiler's.
+    fn excuse(&self, fault: Error) -> Result<(), Error> {
+        if fault.is_compilers() {
+            return Err(fault);
+        }
+        self.cause.get_or_init(|| fault.to_string());
+        Ok(())
+    }
+
     fn compile(
         &self,
         inputs: &[Input],
@@ -141,13 +158,14 @@ impl Region {
         self.expand(inputs, symbols)?.compile(options)
     }
 
-    /// Compiles the plan for the symbolic types. If there are symbols, a fault is not reported,
-    /// because it may not arise for their actual values.
+    /// Compiles the plan for the symbolic types. If there are symbols, a fault of the program is
+    /// not reported, because it may not arise for their actual values.
     pub(super) fn prepare(&self, options: &Options) -> Result<(), Error> {
         let plan =
             self.demanded.is_empty().then(|| self.compile(&self.inputs, &[], options)).transpose();
-        let plan =
-            plan.or_else(|fault| if self.symbols.is_empty() { Err(fault) } else { Ok(None) })?;
+        let plan = plan.or_else(|fault| {
+            if self.symbols.is_empty() { Err(fault) } else { self.excuse(fault).map(|()| None) }
+        })?;
         self.general.get_or_init(|| plan);
         Ok(())
     }
@@ -179,7 +197,7 @@ impl Region {
     }
 
     fn specialised(&self, key: Key, options: &Options) -> Result<Arc<Plan>, Error> {
-        let mut plans = self.specialised.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut plans = lock(&self.specialised);
         let kept =
             plans.iter().position(|(other, _)| *other == key).and_then(|at| plans.remove(at));
         let plan = match kept {
@@ -237,21 +255,27 @@ impl Region {
             has_shape(&input.ty.shape, array.shape(), bindings)
                 && input.known.as_ref().is_none_or(|known| known.describes(array, bindings))
         });
-        if as_typed
-            && let Some(Some(plan)) = self.general.get()
-            && let Outcome::Done(results) = plan.run(arrays, bindings, runner, team)?
-        {
-            return Ok(results);
-        }
-        if as_typed && !self.demanded.is_empty() {
-            let mut inputs = self.inputs.clone();
-            self.demanded.iter().for_each(|&input| inputs[input].known = Known::of(&arrays[input]));
-            if let Ok(plan) = self.specialised(Key { inputs, symbols: Vec::new() }, options)
-                && let Outcome::Done(results) = plan.run(arrays, bindings, runner, team)?
-            {
-                return Ok(results);
+        if as_typed && let Some(Some(plan)) = self.general.get() {
+            match plan.run(arrays, bindings, runner, team)? {
+                Outcome::Done(results) => return Ok(results),
+                Outcome::Violated(fault) => self.excuse(fault)?,
             }
         }
+        if as_typed && !self.demanded.is_empty() {
+            self.cause.get_or_init(|| "a value decides an axis, a width or a stride".to_owned());
+            let mut inputs = self.inputs.clone();
+            self.demanded.iter().for_each(|&input| inputs[input].known = Known::of(&arrays[input]));
+            match self.specialised(Key { inputs, symbols: Vec::new() }, options) {
+                Ok(plan) => {
+                    if let Outcome::Done(results) = plan.run(arrays, bindings, runner, team)? {
+                        return Ok(results);
+                    }
+                }
+                Err(fault) => self.excuse(fault)?,
+            }
+        }
+        self.cause
+            .get_or_init(|| "an earlier result has another shape than was inferred".to_owned());
         let mut run_exactly = |knows: &dyn Fn(usize) -> bool| {
             let exact = |(input, array): (usize, &Array)| Input {
                 ty: TensorType::of(array),

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tenon_codegen::Team;
 use tenon_relay::passes::{Group, Kernel};
-use tenon_relay::{Dataflow, Origin, TensorType};
+use tenon_relay::{Dataflow, Origin, TensorType, TypeError};
 use tenon_te::{self as te, Array, Bindings, Computation, Index, Target, schedules};
 
 use super::arena::{Arena, Slot, lock};
@@ -46,6 +46,8 @@ pub(crate) struct Compiled {
     pub kernel: Kernel,
     /// The additions and multiplications of its sums of products.
     pub flops: Index,
+    /// Whether it checks, element by element, indices that could not be proved in range.
+    pub checks_indices: bool,
     code: Code,
 }
 
@@ -88,15 +90,17 @@ impl Compiled {
                 .sum::<f64>()
         };
         let flops = schedules::multiply_adds(computation) * 2;
+        let mut checks_indices = false;
         let code = if purpose == Purpose::Folding
             && schedules::operation_count(computation) + traffic() < OPERATIONS_WORTH_COMPILING
         {
             Code::Interpreted(definition.computation)
         } else {
-            let program = super::schedule(kernel, &definition, target, options)?.lower()?;
-            Code::Machine(Arc::new(tenon_codegen::Kernel::compile(&program, target)?))
+            let schedule = super::schedule(kernel, &definition, target, options)?;
+            checks_indices = schedule.checks_indices_in_loops();
+            Code::Machine(Arc::new(tenon_codegen::Kernel::compile(&schedule.lower()?, target)?))
         };
-        Ok(Self { kernel: kernel.clone(), flops, code })
+        Ok(Self { kernel: kernel.clone(), flops, checks_indices, code })
     }
 }
 
@@ -143,7 +147,9 @@ impl Executable {
             steps.iter().map(|step| (step, &compiled[step.kernel])).find(|(_, own)| own.is_err())
         {
             let (message, operator, origin) = step.blame(&distinct[step.kernel], fault);
-            return Err(Error::program(format!("{operator}: {message}"), origin));
+            // An operator may refuse to define its compute, as for shapes that are not numbers.
+            let error = if fault.is::<TypeError>() { Error::program } else { Error::compiler };
+            return Err(error(format!("{operator}: {message}"), origin));
         }
         let types = flow.results.iter().map(|&result| graph.tensor_type(result).clone());
         Ok(Self {

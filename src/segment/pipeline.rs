@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use tenon_codegen::{CodegenError, host};
 use tenon_relay::passes::{self, Choice, Definition, Explanation, Group, Kernel};
-use tenon_relay::{Dataflow, Origin};
+use tenon_relay::{Dataflow, Origin, TypeError};
 use tenon_te::{Schedule, Target};
 
 use super::executable::{Executable, Fault, Purpose};
@@ -18,6 +18,14 @@ pub(crate) fn target(options: &Options) -> Result<Target, Error> {
     match options.isa.unwrap_or_else(host::best_isa) {
         isa if host::supports(isa) => Ok(host::target(isa)),
         isa => Err(Error::program(CodegenError::Unsupported(isa), &Origin::Unknown)),
+    }
+}
+
+/// A pass is given a well-typed graph, so short of a limit it has no reason to fail.
+fn of_a_pass(fault: tenon_relay::Error) -> Error {
+    match *fault.cause {
+        TypeError::Limit { .. } => fault.into(),
+        _ => Error::compiler(&fault, &fault.origin),
     }
 }
 
@@ -35,7 +43,7 @@ pub(crate) fn optimized(
     rules.extend_from_slice(&options.rules);
     rules.retain(|rule| rule.keeps_rounding() || options.level == OptLevel::Full);
     let (flow, explanation) = passes::optimize(&flow, &rules, &*options.cost.0, &target(options)?);
-    Ok((passes::merge_siblings(flow)?, explanation))
+    Ok((passes::merge_siblings(flow).map_err(of_a_pass)?, explanation))
 }
 
 /// An optimised graph in terms of implementations, with its weights packed.
@@ -68,7 +76,8 @@ fn selected(flow: &Dataflow, options: &Options) -> Result<(Dataflow, Vec<Choice>
         asked.borrow_mut().push(choice);
         position.unwrap_or(0)
     };
-    let flow = passes::select(flow, &target, options.level == OptLevel::Full, &chooser)?;
+    let flow = passes::select(flow, &target, options.level == OptLevel::Full, &chooser)
+        .map_err(of_a_pass)?;
     let choices = asked.into_inner();
     for choice @ Choice { name, options: offered, origin, .. } in &choices {
         if let Some((entry, wanted)) = tuned(choice).filter(|(_, own)| !offered.contains(own)) {

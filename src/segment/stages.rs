@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use tenon_relay::passes::{self, Kernel};
-use tenon_relay::{Dataflow, NodeKind, Origin};
+use tenon_relay::{Dataflow, Module, NodeKind, Origin, Scopes};
 
 use super::pipeline;
 use crate::{Error, Model, Options};
@@ -48,7 +48,7 @@ impl Model {
     /// ```
     pub fn show(&self, stage: Stage, options: &Options) -> Result<String, Error> {
         if stage == Stage::Relay {
-            return Ok(self.to_string());
+            return printed(&self.module).map_err(|fault| self.locate(fault));
         }
         let parts = self.dataflows()?.into_iter().map(|flow| text(flow, stage, options));
         Ok(parts.collect::<Result<Vec<_>, _>>().map_err(|fault| self.locate(fault))?.join("\n"))
@@ -62,17 +62,25 @@ impl Model {
     }
 }
 
+/// The printer cannot fail, and leaves out a function whose scopes are wrong.
+fn printed(module: &Module) -> Result<String, Error> {
+    for &function in module.functions.values() {
+        Scopes::new(&module.graph, function)?;
+    }
+    Ok(module.to_string())
+}
+
 fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error> {
     if stage == Stage::Primitives {
-        return Ok(flow.to_module().to_string());
+        return printed(&flow.to_module());
     }
     let (flow, _) = pipeline::optimized(flow, options)?;
     if stage == Stage::Optimized {
-        return Ok(flow.to_module().to_string());
+        return printed(&flow.to_module());
     }
     let pipeline::Fused { flow, groups, .. } = pipeline::fused(flow, options)?;
     match stage {
-        Stage::Fused => return Ok(passes::fused_module(&flow, &groups).to_string()),
+        Stage::Fused => return printed(&passes::fused_module(&flow, &groups)),
         Stage::Dot => return Ok(dot(&flow, &groups)),
         _ => {}
     }

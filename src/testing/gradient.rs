@@ -23,7 +23,8 @@ const TOLERANCE: f64 = 1e-5;
 /// # Ok::<(), testing::Failure>(())
 /// ```
 pub fn check_gradient(model: &Model, inputs: &[Array]) -> Result<(), Failure> {
-    let options = Options::new().backend(Backend::Interpreter).opt(OptLevel::None);
+    let options =
+        Options::new().backend(Backend::Interpreter).opt(OptLevel::None).repeating_draws();
     let weighted = Model::from(weighted(model.module()).map_err(Error::from)?);
     let forward = weighted.compile(&options)?;
     let total = |inputs: &[Array]| -> Result<f64, Error> {

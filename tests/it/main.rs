@@ -1,5 +1,6 @@
 //! The tests of the public API and the command.
 
+mod bounds;
 mod checking;
 mod command;
 mod endurance;
@@ -10,11 +11,14 @@ mod guard_pages;
 mod implementations;
 mod language;
 mod limits;
+mod locality;
 mod manual;
 mod onnx;
 mod operators;
 mod process;
 mod random;
+mod random_numbers;
+mod recompiling;
 mod repl;
 mod saved_files;
 mod stages;

@@ -42,16 +42,13 @@ fn draw<'f>(
     dtype: DType,
     seed: Option<f64>,
 ) -> Value<'f> {
-    // Each node has a stream of its own, and so has each pass of a loop over it.
+    let seed = seed.map(|seed| (seed as f32).to_bits().into());
+    // Each node has a stream of its own, and so has each copy of it in an unrolled loop.
     let place = if seed.is_some() { 0 } else { n.scope.importer.converted.get() };
     let pass = n.scope.iteration.map_or(n.formula.dim(&Dim::ZERO), |pass| n.formula.value(pass));
-    let key = pass * (MAX_NODES as i64 + 1) + place as i64;
-    key.apply(ops::Random {
-        kind,
-        shape,
-        dtype,
-        seed: seed.map(|seed| (seed as f32).to_bits().into()),
-    })
+    let key = n.formula.call(ops::RandomKey { seed }, &[])
+        + (pass * (MAX_NODES as i64 + 1) + place as i64);
+    key.apply(ops::Random { kind, shape, dtype, seed })
 }
 
 /// The shape is that of the input, if there is one, and so is the default type.
@@ -60,14 +57,18 @@ fn random<'f>(n: &Node<'f>, kind: Distribution) -> One<'f> {
         Some(like) => (like.shape(), like.dtype()),
         None => (n.required("shape", Node::ints)?.into_iter().map(Dim::from).collect(), DType::F32),
     };
-    let numbers = draw(n, kind, shape, n.dtype("dtype").unwrap_or(dtype), n.float("seed"));
+    let dtype = n.dtype("dtype").unwrap_or(dtype);
+    // Rounded to `float16`, a number just below 1 would reach it.
+    let is_unit = ["low", "high", "mean", "scale"].iter().all(|name| n.float(name).is_none());
+    let numbers =
+        draw(n, kind, shape, if is_unit { dtype } else { dtype.arithmetic() }, n.float("seed"));
     let (offset, scale) = match kind {
         Distribution::Normal => (n.float_or("mean", 0.0), n.float_or("scale", 1.0)),
         Distribution::Uniform => {
             (n.float_or("low", 0.0), n.float_or("high", 1.0) - n.float_or("low", 0.0))
         }
     };
-    Ok(numbers * scale + offset)
+    Ok((numbers * scale + offset).cast(dtype))
 }
 
 fn bernoulli<'f>(n: &Node<'f>) -> One<'f> {

@@ -63,7 +63,8 @@ impl Dataflow {
 
     /// A module whose `@main` is this program.
     pub fn to_module(&self) -> Module {
-        let mut graph = self.graph.clone();
+        // Its symbols have values from the start, so no call waits for another to define one.
+        let mut graph = self.graph.clone().without_symbol_edges();
         let types = |ids: &[NodeId]| ids.iter().map(|&id| self.graph[id].ty.clone()).collect();
         let body = match self.results[..] {
             [only] => only,

@@ -316,6 +316,10 @@ impl Graph {
         }
     }
 
+    pub(super) fn without_symbol_edges(self) -> Self {
+        Self { symbol_edges: FxHashMap::default(), ..self }
+    }
+
     /// The number of nodes, used or not.
     pub fn len(&self) -> usize {
         self.nodes.len()

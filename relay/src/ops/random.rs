@@ -29,6 +29,26 @@ attributes! {
     }
 }
 
+attributes! {
+    /// A new `int64` key each time that it is evaluated, in every run and every pass of a loop. With a
+    /// seed, a model that is compiled again draws the same keys in the same runs.
+    pub struct RandomKey = "random.key" {
+        /// Unset, the seed that the program is compiled with or, without that, one from the system.
+        seed: Option<i64> = None,
+    }
+}
+
+/// It has no compute: the evaluator draws its value.
+impl Operator for RandomKey {
+    fn relation(&self, _: &mut Solver) -> Related {
+        Ok(TensorType::scalar(DType::I64).into())
+    }
+
+    fn is_random(&self) -> bool {
+        true
+    }
+}
+
 /// SplitMix64's increment, the odd number nearest to 2^64 over the golden ratio.
 const GOLDEN_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 
@@ -119,6 +139,11 @@ pub(super) fn register(registry: &mut Registry) {
             .doc(kind.doc())
             .not_differentiable("its operand is a key")
     };
+    registry.add(
+        Definition::new::<RandomKey>("random.key()")
+            .not_differentiable("it has no operand")
+            .has_type("", "random.uniform(random.key(), shape=[2])", "Tensor[(2), float32]"),
+    );
     registry.add(
         random(Distribution::Uniform)
             // SplitMix64 from the state 0 starts with 0xE220A839... and 0x6E789E6A...

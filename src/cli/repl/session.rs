@@ -26,6 +26,7 @@ pub(super) struct Session {
     pub bindings: BTreeMap<String, (Type, Value)>,
     pub scheduled: Option<Scheduled>,
     pub cancel: Cancel,
+    runs: host::Runs,
     pub has_quit: bool,
 }
 
@@ -42,6 +43,7 @@ impl Session {
     pub(super) fn new(options: Options) -> Self {
         Self {
             registry: Registry::new(),
+            runs: host::Runs::new(&options),
             options,
             definitions: Module::default(),
             transcript: String::new(),
@@ -149,7 +151,7 @@ impl Session {
                 Some((kernel, constants)) => kernel.run(&[inputs, constants].concat()),
                 None => self.cancel.runner()(segment, inputs, bindings, team),
             };
-        host::call(&ready.main, ready.arguments.clone(), &runner, &self.cancel)
+        host::call(&ready.main, ready.arguments.clone(), &runner, &self.cancel, self.runs.next())
             .map_err(|fault| ready.model.locate(fault))
     }
 

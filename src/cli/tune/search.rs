@@ -118,13 +118,14 @@ impl<'a> Search<'a> {
         inputs: &'a [Array],
         stops: &'a dyn Fn() -> bool,
     ) -> Result<Self, Error> {
+        let options = options.repeating_draws();
         let best = model.compile(&options)?;
         Ok(Search {
             model,
             inputs,
             expected: best.run(inputs)?,
             target: segment::target(&options)?,
-            numbers: StdRng::seed_from_u64(options.seed),
+            numbers: StdRng::seed_from_u64(options.seed.unwrap_or(0)),
             options,
             first: best.clone(),
             best,
