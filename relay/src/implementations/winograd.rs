@@ -96,10 +96,10 @@ fn transformed(
     pick(at[1], transform(&(0..size).map(column).collect::<Vec<_>>()))
 }
 
-/// The most that the squares of a tile's products may add up to, as a multiple of what one pixel at
-/// its centre is expected to give. Even elements give about 200, and the rounding of a result is
-/// about 4e-7 times the root of this, so that one pixel may be some hundred times the others.
-const GREATEST_SPREAD: f64 = 1e5;
+/// The most that a tile's [`energy`] may be, as a multiple of what a pixel at its centre is expected
+/// to give. Even elements give about 100, so one pixel may be some hundred times the others, and
+/// then leaves about 1e-4 in its neighbours.
+const GREATEST_SPREAD: f64 = 5e4;
 
 /// The bytes that memory delivers while a core does one vector multiply-add.
 const BYTES_PER_STEP: f64 = 4.0;
@@ -236,6 +236,21 @@ fn padded(x: &te::Tensor, at: [&Dim; 4]) -> Expr {
     Expr::guard(&inside(&at[1..3], &x.shape()[1..3]), x.at(&at), Expr::constant(0f32))
 }
 
+/// For each tile, the squares of its products at 4 by 4 points. Every element reaches one of them.
+fn energy(products: &te::Tensor, points: i64) -> te::Tensor {
+    let (tiles, channels) = products.shape()[2..].split_at(products.rank() - 3);
+    let sampled = [0, 1, points - 2, points - 1].map(Dim::from);
+    te::reduce("energy", tiles, DType::F32, Reducer::Sum, channels, |i, r| {
+        // A sum for each row of points, so that no addition waits for the one before.
+        let [a, b, c, d] = sampled.each_ref().map(|y| {
+            let [first, others @ ..] =
+                sampled.each_ref().map(|x| products.at(&[&[y.clone(), x.clone()], i, r].concat()));
+            others.iter().fold(&first * &first, |sum, own| own.mul_add(own, sum))
+        });
+        (a + b) + (c + d)
+    })
+}
+
 impl Winograd {
     /// For the 2 by 2 pixels in the middle of each tile, the squares that each is expected to
     /// add to the results. Every window of the tile holds one of them.
@@ -278,8 +293,12 @@ fn schedule_check(kernel: &mut Anchored, at: &str, columns: i64) -> Result<(), S
         kernel.stage(&direct).compute_at(&out, at)?.split("i3", columns)?;
         accumulate_in_registers(kernel, &direct, &["i2"], "i3i")?;
     }
-    for (sum, _) in ["centre", "energy"].map(|name| kernel.own_stage(name)).into_iter().flatten() {
-        kernel.stage(&sum).compute_at(&out, at)?.vectorize("r0")?;
+    if let Some((centre, shape)) = kernel.own_stage("centre") {
+        let stage = kernel.stage(&centre).compute_at(&out, at)?.vectorize("r0")?;
+        stage.unroll(&axis(shape.len() - 2))?.unroll(&axis(shape.len() - 1))?;
+    }
+    if let Some((energy, _)) = kernel.own_stage("energy") {
+        kernel.stage(&energy).compute_at(&out, at)?.vectorize("r0")?;
     }
     Ok(())
 }
@@ -319,18 +338,7 @@ impl Operator for Winograd {
             values.at(&[&i[..last], r].concat()) * panels::element(weight, &i[..2], r, &i[last])
         });
         let products = te::compute("products", &shape, DType::F32, |i| sum.at(i));
-        let energy =
-            te::reduce("energy", &numbering, DType::F32, Reducer::Sum, &shape[last..], |i, r| {
-                // A sum for each row of points, so that no addition waits for the one before.
-                let row = |y: i64| {
-                    let product = |x: i64| products.at(&[&[y.into(), x.into()], i, r].concat());
-                    let first = product(0);
-                    (1..points)
-                        .map(product)
-                        .fold(&first * &first, |sum, own| own.mul_add(&own, sum))
-                };
-                (1..points).fold(row(0), |sum, y| sum + row(y))
-            });
+        let energy = energy(&products, points);
         let centre = self.centre(x, &operands[3], tile, &numbering, &tiles);
         let direct = self.direct(
             x,
