@@ -1,7 +1,8 @@
 //! A model is compiled again only for a reason, which can be seen.
 
 use tenon::ir::{Definition, Fusion, Operator, Solver, TypeError, attributes};
-use tenon::{Array, Model, Options, Registry, Stage, TensorType, Type, te};
+use tenon::testing::{Tolerance, compare};
+use tenon::{Array, Backend, Model, Options, Registry, Stage, TensorType, Type, te};
 
 use crate::implementations::{inputs, with_weights};
 use crate::support::{parse, tenon, tensors};
@@ -79,4 +80,20 @@ fn the_profile_times_what_was_recompiled_at_the_sizes_drawn() {
     assert_eq!(row["share"], 1.0);
     let text = tenon(folder.path(), &arguments, "").out;
     assert!(text.contains("[recompiled]") && text.contains("must be equal"), "{text}");
+}
+
+#[test]
+fn a_convolution_of_a_short_slice_is_compiled_once() {
+    // The slice has at most 3 rows, which can be proved but which no interval shows.
+    let model = with_weights(
+        "%x: Tensor[(1, 7, n, 3), float32], %w: Tensor[(9, 7, 2, 1), float32]",
+        "nn.conv2d(strided_slice(%x, begin=[-3], end=[9223372036854775807], axes=[2]), %w, padding=[1, 0])",
+    );
+    let compiled = model.compile(&Options::new()).unwrap();
+    let reference = model.compile(&Options::new().backend(Backend::Interpreter)).unwrap();
+    for inputs in [1, 3, 20].map(|extent| inputs(&model, extent)) {
+        let [found, expected] = [&compiled, &reference].map(|model| model.run(&inputs).unwrap());
+        compare(&found, &expected, Tolerance::Rounding).unwrap();
+    }
+    assert_eq!(compiled.compilations(), 1);
 }

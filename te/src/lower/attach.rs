@@ -15,8 +15,12 @@ pub(super) fn insert(stage: &Stage, body: &mut Vec<Stmt>, loop_vars: &mut LoopVa
     let inner = super::inner_vars(body);
     let needed = |(axis, extent): (usize, &Index)| {
         let range = range(reads.iter().map(|(_, at)| &at[axis]), &inner);
-        let shorter = |(_, length): &(Index, Index)| !(length - extent).is_nonnegative();
-        range.filter(shorter).unwrap_or((Index::ZERO, extent.clone()))
+        // A length that is a number can be unrolled, even where a formula is provably no longer.
+        let is_better = |(_, length): &(Index, Index)| {
+            !(length - extent).is_nonnegative()
+                || (length.as_const().is_some() && extent.upper_bound().is_none())
+        };
+        range.filter(is_better).unwrap_or((Index::ZERO, extent.clone()))
     };
     let (origin, shape): (Vec<_>, Vec<_>) = whole.shape().iter().enumerate().map(needed).unzip();
     let region = Region { buffer: placeholder(whole.name(), &shape, whole.dtype()), origin };

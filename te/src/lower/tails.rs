@@ -40,9 +40,10 @@ fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), ScheduleError> {
             });
             ScheduleError::Step { step: format!("unroll {stage} {var}"), reason }
         };
-        let most = (extent.upper_bound()).ok_or_else(|| {
-            illegal(format!("its extent {extent} is known only at run time; split it first"))
-        })?;
+        let most =
+            extent.upper_bound().or_else(|| var.extent()?.upper_bound()).ok_or_else(|| {
+                illegal(format!("its extent {extent} is known only at run time; split it first"))
+            })?;
         copies = copies.saturating_mul(most.max(1));
         if copies > MAX_UNROLL {
             return Err(illegal(format!(
@@ -112,7 +113,10 @@ impl Specializer {
             let Stmt::For { extent, kind, .. } = inner else { return };
             let wanted = match kind {
                 _ if found.is_some() || extent.as_const().is_some() => false,
-                LoopKind::Unrolled => self.versions * values(extent).len() <= MAX_VERSIONS,
+                LoopKind::Unrolled => {
+                    extent.upper_bound().is_some()
+                        && self.versions * values(extent).len() <= MAX_VERSIONS
+                }
                 LoopKind::Vectorized => {
                     extent.upper_bound().is_some_and(|most| most <= MAX_TILE_WIDTH)
                         && !self.settled.contains(extent)
