@@ -11,6 +11,8 @@ use tenon_te::{
 const SHORT_LOOP_VECTORS: i64 = 8;
 /// The partial results that hide the latency of an addition.
 const PARTIAL_RESULTS: usize = 4;
+/// The partial results of a sum of floats are folded after this many vectors, before they drift.
+const VECTORS_PER_BLOCK: i64 = 4096;
 
 pub enum Item {
     Loop {
@@ -196,6 +198,30 @@ impl Cutter {
             let strips = if has_polynomial(body) { self.chains } else { 1 };
             return Cutter::strips(&vec![self.clone(); strips], extent, body);
         }
+        let block = VECTORS_PER_BLOCK * self.width;
+        let drifts = |(target, reducer): &(Place, Reducer)| {
+            *reducer == Reducer::Sum && target.buffer.dtype().is_float()
+        };
+        if !targets.iter().any(drifts) || extent.upper_bound().is_some_and(|most| most <= block) {
+            return self.folded(targets, extent, body);
+        }
+        let from =
+            |first: Index| Cutter { lanes: Lanes { first, ..self.lanes.clone() }, ..self.clone() };
+        let extent = extent.maximum(0);
+        let count = extent.floor_div(block);
+        let var = Var::axis("block", &count);
+        let whole = from(Index::from(&var) * block).folded(targets.clone(), &block.into(), body)?;
+        let rest = from(&count * block).folded(targets, &extent.modulo(block), body)?;
+        Some([Item::Loop { var, count, body: whole }].into_iter().chain(rest).collect())
+    }
+
+    /// Reduces `extent` iterations, from the first of the lanes on, into `targets`.
+    fn folded(
+        &self,
+        targets: Vec<(Place, Reducer)>,
+        extent: &Index,
+        body: &[Stmt],
+    ) -> Option<Vec<Item>> {
         let vectors =
             extent.upper_bound().map_or(usize::MAX, |most| (most / self.width / 2) as usize);
         let mut cutters = vec![self.clone(); (PARTIAL_RESULTS / targets.len()).min(vectors).max(1)];
@@ -259,7 +285,7 @@ impl Cutter {
         let width = cutters[0].width;
         let strip = |turn: i64, first: Index, active: Index| {
             let mut cutter = cutters[turn as usize % cutters.len()].clone();
-            (cutter.lanes.first, cutter.lanes.active) = (first, active);
+            (cutter.lanes.first, cutter.lanes.active) = (first + &cutter.lanes.first, active);
             cutter.stmts(body)
         };
         let mut items = Vec::new();

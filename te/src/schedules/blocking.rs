@@ -46,11 +46,13 @@ fn cut(sum: &Compute, target: &Target) -> Option<Action> {
     // Neighbouring terms go to the lanes of several vectors, each with a total of its own.
     let totals =
         |axis: &Var| if is_contiguous && axis == innermost { 2 * target.lanes() } else { 1 };
-    let chain = |axes: &[&Var]| {
-        axes.iter().try_fold(1i64, |chain, axis| {
-            chain.checked_mul(extent(axis).ceil_div(totals(axis)).upper_bound()?.max(1))
-        })
+    let links = |axis: &Var| match extent(axis).ceil_div(totals(axis)).upper_bound() {
+        // Vector code takes these in blocks by itself, which costs a short row nothing.
+        None if totals(axis) > 1 => Some(1),
+        most => most.map(|most| most.max(1)),
     };
+    let chain =
+        |axes: &[&Var]| axes.iter().try_fold(1i64, |chain, axis| chain.checked_mul(links(axis)?));
     // The depth of a product is seldom that long, so one that is not known is left whole.
     if chain(&axes).map_or_else(|| is_contraction(sum), |chain| chain <= LONGEST_CHAIN) {
         return None;
