@@ -4,102 +4,20 @@
 //! `m + 2` by `m + 2` points: the input tile and the weight are evaluated there, multiplied point by
 //! point (a matrix product over the channels), and interpolated. That takes 4 multiplications for
 //! each result instead of 9 when `m` is 2, and 2.25 when it is 4.
-//!
-//! The points mix elements that no one window holds. A NaN would spread over its tile, an infinity
-//! would become a NaN, and a huge element would leave its rounding in its small neighbours. So a tile
-//! whose products are not finite, or dwarf the elements at its centre, is computed directly instead.
 
-use te::schedules::{accumulate_in_registers, estimate, parallelize};
-use te::{CompareOp, Reducer, Schedule, ScheduleError, Target};
+mod transforms;
+mod uneven;
 
+use te::schedules::{estimate, parallelize};
+use te::{Reducer, Schedule, ScheduleError, Target};
+
+use self::transforms::{evaluate, evaluate_weight, interpolate, transformed};
+use self::uneven::{energy, is_even, padded, schedule_check};
 use super::convolution::Shapes;
 use super::panels::{self, Tiling, axis, loops};
+use crate::ops::Window;
 use crate::ops::prelude::*;
-use crate::ops::{Window, inside};
 use crate::passes::Planner;
-
-/// With 0 and infinity, plus and minus these are the points for `m = 4`. They are exact in binary,
-/// and lose about a quarter as much to rounding as the usual 1 and 2.
-const NEAR: f64 = 0.625;
-const FAR: f64 = 1.5;
-
-/// An input row's values at the points.
-fn evaluate(d: &[Expr]) -> Vec<Expr> {
-    if let [d0, d1, d2, d3] = d {
-        return vec![d0 - d2, d1 + d2, d2 - d1, d3 - d1];
-    }
-    let (near, far) = (NEAR * NEAR, FAR * FAR);
-    let outer = |first: usize| {
-        d[first].mul_add(near * far, d[first + 2].mul_add(-(near + far), &d[first + 4]))
-    };
-    let pair = |point: f64, other_square: f64| {
-        let (even, odd) = (d[2].mul_add(-other_square, &d[4]), d[1].mul_add(-other_square, &d[3]));
-        [odd.mul_add(point, &even), odd.mul_add(-point, even)]
-    };
-    [&[outer(0)][..], &pair(NEAR, far), &pair(FAR, near), &[outer(1)]].concat()
-}
-
-/// A weight row's values at the points, with the divisors of the interpolation folded in.
-fn evaluate_weight(g: &[Expr], tile: i64) -> Vec<Expr> {
-    let at = |point: f64, divisor: f64| {
-        g[2].mul_add(point, &g[1]).mul_add(point, &g[0]) * (1.0 / divisor)
-    };
-    if tile == 2 {
-        return vec![g[0].clone(), at(1.0, 2.0), at(-1.0, 2.0), g[2].clone()];
-    }
-    let (near, far) = (NEAR * NEAR, FAR * FAR);
-    let (by_near, by_far) = (2.0 * near * (near - far), 2.0 * far * (far - near));
-    vec![
-        &g[0] * (1.0 / (near * far)),
-        at(NEAR, by_near),
-        at(-NEAR, by_near),
-        at(FAR, by_far),
-        at(-FAR, by_far),
-        g[2].clone(),
-    ]
-}
-
-/// A row of results from the products at the points.
-fn interpolate(m: &[Expr]) -> Vec<Expr> {
-    let (near_sum, near_difference) = (&m[1] + &m[2], &m[1] - &m[2]);
-    if m.len() == 4 {
-        return vec![&m[0] + near_sum, near_difference + &m[3]];
-    }
-    let (far_sum, far_difference) = (&m[3] + &m[4], &m[3] - &m[4]);
-    vec![
-        &m[0] + &near_sum + &far_sum,
-        far_difference.mul_add(FAR, &near_difference * NEAR),
-        far_sum.mul_add(FAR * FAR, near_sum * (NEAR * NEAR)),
-        far_difference.mul_add(FAR.powi(3), near_difference.mul_add(NEAR.powi(3), &m[5])),
-    ]
-}
-
-/// Element `at` of a square of `size` transformed along both axes. Once the loops over `at` are
-/// unrolled the choices are gone, and the elements share their work.
-fn transformed(
-    size: i64,
-    element: impl Fn(i64, i64) -> Expr,
-    transform: impl Fn(&[Expr]) -> Vec<Expr>,
-    at: [&Dim; 2],
-) -> Expr {
-    let pick = |position: &Dim, choices: Vec<Expr>| {
-        let numbered = choices.into_iter().zip(0..).reduce(|(earlier, _), (choice, number)| {
-            (
-                Expr::select(Expr::index(position).compare(CompareOp::Eq, number), choice, earlier),
-                number,
-            )
-        });
-        numbered.expect("a transform has results").0
-    };
-    let column =
-        |x: i64| pick(at[0], transform(&(0..size).map(|y| element(y, x)).collect::<Vec<_>>()));
-    pick(at[1], transform(&(0..size).map(column).collect::<Vec<_>>()))
-}
-
-/// The most that a tile's [`energy`] may be, as a multiple of what a pixel at its centre is expected
-/// to give. Even elements give about 100, so one pixel may be some hundred times the others, and
-/// then leaves about 1e-4 in its neighbours.
-const GREATEST_SPREAD: f64 = 5e4;
 
 /// The bytes that memory delivers while a core does one vector multiply-add.
 const BYTES_PER_STEP: f64 = 4.0;
@@ -230,79 +148,6 @@ attributes! {
     }
 }
 
-/// An element of a channels-last image with zeros around it.
-fn padded(x: &te::Tensor, at: [&Dim; 4]) -> Expr {
-    let at = at.map(Dim::clone);
-    Expr::guard(&inside(&at[1..3], &x.shape()[1..3]), x.at(&at), Expr::constant(0f32))
-}
-
-/// For each tile, the squares of its products at 4 by 4 points. Every element reaches one of them.
-fn energy(products: &te::Tensor, points: i64) -> te::Tensor {
-    let (tiles, channels) = products.shape()[2..].split_at(products.rank() - 3);
-    let sampled = [0, 1, points - 2, points - 1].map(Dim::from);
-    te::reduce("energy", tiles, DType::F32, Reducer::Sum, channels, |i, r| {
-        // A sum for each row of points, so that no addition waits for the one before.
-        let [a, b, c, d] = sampled.each_ref().map(|y| {
-            let [first, others @ ..] =
-                sampled.each_ref().map(|x| products.at(&[&[y.clone(), x.clone()], i, r].concat()));
-            others.iter().fold(&first * &first, |sum, own| own.mul_add(own, sum))
-        });
-        (a + b) + (c + d)
-    })
-}
-
-impl Winograd {
-    /// For the 2 by 2 pixels in the middle of each tile, the squares that each is expected to
-    /// add to the results. Every window of the tile holds one of them.
-    fn centre(
-        &self,
-        x: &te::Tensor,
-        gains: &te::Tensor,
-        tile: i64,
-        numbering: &[Dim],
-        tiles: &[Dim],
-    ) -> te::Tensor {
-        let (last, shape) = (numbering.len(), [numbering, &[2.into(), 2.into()]].concat());
-        te::reduce("centre", &shape, DType::F32, Reducer::Sum, gains.shape(), |i, r| {
-            let origin = Dim::reshape(&i[..last], numbering, tiles);
-            // The nearest pixel stands in for one of the padding.
-            let [y, z] = [0, 1].map(|axis| {
-                let at =
-                    &origin[axis + 1] * tile + tile / 2 + &i[last + axis] - &self.padding[axis];
-                at.maximum(0).minimum(&x.shape()[axis + 1] - 1)
-            });
-            let element = padded(x, [&origin[0], &y, &z, &r[0]]);
-            &element * gains.at(r) * &element
-        })
-    }
-
-    /// The convolution as it is defined, in a `shape` of whole tiles and panels.
-    fn direct(&self, x: &te::Tensor, weight: &te::Tensor, shape: &[&Dim; 4]) -> te::Tensor {
-        let (shape, terms) = (shape.map(Dim::clone), &weight.shape()[1..4]);
-        te::reduce("direct", &shape, DType::F32, Reducer::Sum, terms, |i, r| {
-            let [y, z] = [0, 1].map(|axis| &i[axis + 1] + &r[axis] - &self.padding[axis]);
-            padded(x, [&i[0], &y, &z, &r[2]]) * panels::element(weight, &[], r, &i[3])
-        })
-    }
-}
-
-/// Checks each tile of the result in the loop `at` of its stage, and computes it there if it must be.
-fn schedule_check(kernel: &mut Anchored, at: &str, columns: i64) -> Result<(), ScheduleError> {
-    let out = kernel.output();
-    if let Some((direct, _)) = kernel.own_stage("direct") {
-        kernel.stage(&direct).compute_at(&out, at)?.split("i3", columns)?;
-        accumulate_in_registers(kernel, &direct, &["i2"], "i3i")?;
-    }
-    if let Some((centre, shape)) = kernel.own_stage("centre") {
-        let stage = kernel.stage(&centre).compute_at(&out, at)?.vectorize("r0")?;
-        stage.unroll(&axis(shape.len() - 2))?.unroll(&axis(shape.len() - 1))?;
-    }
-    if let Some((energy, _)) = kernel.own_stage("energy") {
-        kernel.stage(&energy).compute_at(&out, at)?.vectorize("r0")?;
-    }
-    Ok(())
-}
-
 impl Operator for Winograd {
     fn relation(&self, solver: &mut Solver) -> Related {
         let [x, _, _, _] = solver.tensors()?;
@@ -351,13 +196,8 @@ impl Operator for Winograd {
             let product = |y: i64, x: i64| {
                 products.at(&[&[y.into(), x.into()], &number[..], &i[3..]].concat())
             };
-            let pixel =
-                |at: i64| centre.at(&[&number[..], &[(at / 2).into(), (at % 2).into()]].concat());
-            let least = (1..4).fold(pixel(0), |least, at| least.minimum(pixel(at)));
-            let limit = (least * GREATEST_SPREAD).minimum(f64::from(f32::MAX));
-            let is_even = energy.at(&number).compare(CompareOp::Le, limit);
             Expr::guard(
-                &[Dim::lookup(is_even, 2) - 1],
+                &[Dim::lookup(is_even(&energy, &centre, &number), 2) - 1],
                 transformed(points, product, interpolate, [&i[1].modulo(tile), &i[2].modulo(tile)]),
                 direct.at(i),
             )
