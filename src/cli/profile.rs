@@ -61,7 +61,7 @@ impl<'a> Profile<'a> {
     /// Adds a run.
     pub fn run(&mut self, inputs: &[Array]) -> Result<(), Error> {
         let mut spent: FxHashMap<usize, (Duration, f64)> = FxHashMap::default();
-        timing::observe(self.compiled, inputs, &mut |executable, step, (time, flops)| {
+        timing::observe(self.compiled, inputs, |executable, step, (time, flops)| {
             let total = spent.entry(self.position(executable, step)).or_default();
             *total = (total.0 + time, total.1 + flops);
             Ok(())

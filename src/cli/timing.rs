@@ -40,7 +40,7 @@ pub(super) fn executables(compiled: &Compiled) -> Vec<&Executable> {
 pub(super) fn observe(
     compiled: &Compiled,
     inputs: &[Array],
-    note: &mut dyn FnMut(&Executable, usize, (Duration, f64)) -> Result<(), Error>,
+    note: impl FnMut(&Executable, usize, (Duration, f64)) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let note = RefCell::new(note);
     compiled.run_with(inputs, &|segment, inputs, bindings, team| {
@@ -67,7 +67,7 @@ pub(super) fn run(
     let executables = executables(compiled);
     let blank = executables.iter().map(|own| vec![Duration::ZERO; own.steps.len()]);
     let mut spent: Vec<Run> = blank.collect();
-    observe(compiled, inputs, &mut |executable, step, (time, _)| {
+    observe(compiled, inputs, |executable, step, (time, _)| {
         if let Some(number) = executables.iter().position(|&own| std::ptr::eq(own, executable)) {
             spent[number][step] += time;
         }

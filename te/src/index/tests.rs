@@ -108,7 +108,9 @@ fn wrapping(index: &Index, values: &Bindings) -> i64 {
 #[test]
 fn an_overflow_never_cancels() {
     let (n, huge) = (symbol("n"), Index::from(i64::MAX));
-    for index in [&huge + 1 - 1, &n * &huge * 2 - &n * &huge * 2, (&huge * 2).minimum(0) * 0] {
+    for index in
+        [&huge + 1 - 1, &n * &huge * 2 - &n * &huge * 2, (&huge * 2).minimum(0) * Index::ZERO]
+    {
         assert!(index.has_overflowed() && !index.is_nonnegative(), "{index}");
     }
 }
