@@ -1,6 +1,7 @@
 //! One import, from the model's inputs to a module.
 
 use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_relay::{Builder, Condition, Dim, Formula, NodeId, Origin, TensorType, Value};
@@ -27,6 +28,8 @@ pub(crate) struct Importer<'a> {
     pub initializers: RefCell<FxHashMap<*const TensorProto, NodeId>>,
     /// The initializers that the file stores as 4-bit integers.
     pub widened: RefCell<FxHashSet<NodeId>>,
+    /// What each set of extents from data has broadcast to.
+    pub broadcasts: RefCell<BTreeMap<BTreeSet<Dim>, Dim>>,
     /// How many nodes have been converted.
     pub converted: Cell<usize>,
 }
@@ -96,6 +99,7 @@ pub(crate) fn import(
         weights: RefCell::default(),
         initializers: RefCell::default(),
         widened: RefCell::default(),
+        broadcasts: RefCell::default(),
         converted: Cell::new(0),
     };
     let mut scope = Scope::new(&importer, &model.proto.opset_import);

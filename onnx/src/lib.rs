@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod any_text;
+mod broadcast;
 mod convert;
 mod custom;
 mod demand;

@@ -11,7 +11,12 @@ fn unary<'f>(n: &Node<'f>, kind: U) -> One<'f> {
 
 fn binary<'f>(n: &Node<'f>, kind: B) -> One<'f> {
     let [a, b] = operands(n);
-    Ok(a.binary(kind, b))
+    Ok(broadcast(n, a.binary(kind, b), &[a, b]))
+}
+
+fn broadcast<'f>(n: &Node<'f>, result: Value<'f>, operands: &[Value<'f>]) -> Value<'f> {
+    let shapes: Vec<_> = operands.iter().map(|operand| operand.shape()).collect();
+    n.scope.importer.broadcast(result, &shapes)
 }
 
 /// The two operands. Before opset 7, `axis` could say where the axes of the second begin.
@@ -22,7 +27,9 @@ fn operands<'f>(n: &Node<'f>) -> [Value<'f>; 2] {
 }
 
 fn variadic<'f>(n: &Node<'f>, kind: B) -> One<'f> {
-    Ok(n.inputs_from(1).into_iter().fold(n.input(0), |total, next| total.binary(kind, next)))
+    let result =
+        n.inputs_from(1).into_iter().fold(n.input(0), |total, next| total.binary(kind, next));
+    Ok(broadcast(n, result, &n.inputs_from(0)))
 }
 
 /// The sum of all the inputs, before it is rounded.
@@ -31,7 +38,8 @@ fn total<'f>(n: &Node<'f>) -> Value<'f> {
     if n.inputs_from(1).iter().any(|next| next.dtype() != first.dtype()) {
         n.fail("its inputs must have one element type".into());
     }
-    n.inputs_from(1).into_iter().fold(first.widen(), |total, next| total + next.widen())
+    let sum = n.inputs_from(1).into_iter().fold(first.widen(), |total, next| total + next.widen());
+    broadcast(n, sum, &n.inputs_from(0))
 }
 
 /// A function of floats, which some opsets define for integers too.
@@ -44,13 +52,14 @@ pub(super) fn through_floats<'f>(
 
 fn pow<'f>(n: &Node<'f>) -> One<'f> {
     let [base, exponent] = operands(n);
-    Ok(match (base.dtype(), exponent.dtype()) {
+    let power = match (base.dtype(), exponent.dtype()) {
         (own, other) if own == other => base.pow(exponent),
         (own, other) if own.is_int() && other.is_int() => {
             base.cast(DType::I64).pow(exponent.cast(DType::I64)).cast(own)
         }
         _ => through_floats(base, |base| base.pow(exponent.cast(base.dtype()))),
-    })
+    };
+    Ok(broadcast(n, power, &[base, exponent]))
 }
 
 fn modulo<'f>(n: &Node<'f>) -> One<'f> {
@@ -61,7 +70,12 @@ fn modulo<'f>(n: &Node<'f>) -> One<'f> {
     // Moving the exact remainder to the divisor's side also gives the stated infinities and zeros.
     let rest = a % b;
     let moved = rest.lt(0.0).ne(b.lt(0.0)).select(rest + b, rest);
-    Ok(rest.eq(0.0).select(b.lt(0.0).select(a.like(-0.0), 0.0), moved))
+    Ok(broadcast(n, rest.eq(0.0).select(b.lt(0.0).select(a.like(-0.0), 0.0), moved), &[a, b]))
+}
+
+fn choose<'f>(n: &Node<'f>) -> One<'f> {
+    let all @ [condition, if_true, if_false] = n.inputs();
+    Ok(broadcast(n, condition.select(if_true, if_false), &all))
 }
 
 fn clip<'f>(n: &Node<'f>) -> One<'f> {
@@ -157,6 +171,6 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("Sum", 1, "", |n| Ok(total(n).cast(n.input(0).dtype()))),
     one("Tan", 7, "", |n| unary(n, U::Tan)),
     one("Tanh", 1, "", |n| unary(n, U::Tanh)),
-    one("Where", 9, "", |n| Ok(n.input(0).select(n.input(1), n.input(2)))),
+    one("Where", 9, "", choose),
     one("Xor", 1, "axis broadcast", |n| binary(n, B::LogicalXor)),
 ];

@@ -58,10 +58,16 @@ fn grouped_matmul<'f>(n: &Node<'f>) -> One<'f> {
     Ok(biased(products.squeeze(2), n.optional(3).map(of_group)).cast(x.dtype()))
 }
 
+fn matmul<'f>(n: &Node<'f>) -> One<'f> {
+    let [a, b] = n.inputs();
+    let batch = |x: Value| [x.dims_to(x.rank().saturating_sub(2)), vec![Dim::ONE; 2]].concat();
+    Ok(n.scope.importer.broadcast(with_vectors(a, b, Value::matmul), &[batch(a), batch(b)]))
+}
+
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("Det", 11, "", |n| Ok(n.input(0).apply(ops::Determinant {}))),
     one("Gemm", 1, "alpha beta transA transB broadcast", |n| Ok(gemm(n)?.cast(n.input(0).dtype()))),
     one("GroupedMatMul", 29, "transB", grouped_matmul),
-    one("MatMul", 1, "", |n| Ok(with_vectors(n.input(0), n.input(1), Value::matmul))),
+    one("MatMul", 1, "", matmul),
 ];

@@ -103,7 +103,10 @@ fn expand<'f>(n: &Node<'f>) -> One<'f> {
     Ok(match own.iter().zip(&asked).map(decided).collect::<Option<Vec<_>>>() {
         Some(shape) => x.broadcast_to(&shape),
         // Either extent may turn out to be the 1, which only a broadcasting operator allows for.
-        None => n.formula.full(&asked, DType::Bool, 1.0).select(x, x),
+        None => {
+            let result = n.formula.full(&asked, DType::Bool, 1.0).select(x, x);
+            n.scope.importer.broadcast(result, &[own, asked])
+        }
     })
 }
 

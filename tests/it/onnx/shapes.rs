@@ -225,3 +225,40 @@ fn a_named_extent_that_is_0_copies_in_a_reshape() {
         assert_eq!(compiled.run(&[ones(&[2, 3]), ones(&[length])]).unwrap(), [ones(&shape)]);
     }
 }
+
+#[test]
+fn a_batch_from_data_may_broadcast_by_being_1() {
+    let body = nodes(
+        "a = Compress(x p) axis=0; b = Compress(x q) axis=0; c = MatMul(a b); y = Slice(c zero one one)",
+    );
+    let inputs = vec![input("x", F32, "3 2 2"), input("p", Bool, "3"), input("q", Bool, "3")];
+    let compiled = compile(&model(inputs, &[("zero", "[0i64]"), ("one", "[1i64]")], body, "y"));
+    let [one, all] = [false, true].map(|rest| Array::vector(vec![true, rest, rest]));
+    for [p, q] in [[&one, &all], [&all, &one]] {
+        let results = compiled.run(&[ones(&[3, 2, 2]), p.clone(), q.clone()]).unwrap();
+        assert_eq!(results, [Array::from_vec(&[3, 1, 2], vec![2f32; 6]).unwrap()]);
+    }
+}
+
+#[test]
+fn an_extent_from_data_may_broadcast_by_being_1() {
+    for meeting in ["Add(a b)", "Add(b a)", "Sum(a b a)", "Where(yes a b)", "Expand(a b_shape)"] {
+        let body = nodes(&format!(
+            "a = Compress(x p) axis=1; b = Compress(x q) axis=1; b_shape = Shape(b); met = {meeting};
+             again = Mul(met a); top = Slice(again zero one); y = Shape(top)"
+        ));
+        let weights = [("zero", "[0i64]"), ("one", "[1i64]"), ("yes", "True")];
+        let inputs = vec![input("x", F32, "2 3"), input("p", Bool, "3"), input("q", Bool, "3")];
+        let compiled = compile(&model(inputs, &weights, body, "top y"));
+        for [p, q, joined] in [[2, 2, 2], [1, 3, 3], [3, 1, 3], [1, 0, 0], [0, 1, 0]] {
+            let first = |count| Array::vector([0, 1, 2].map(|position| position < count).to_vec());
+            let results = compiled.run(&[ones(&[2, 3]), first(p), first(q)]).unwrap();
+            assert_eq!(results[0].shape(), [1, joined], "{meeting} of {p} and {q}");
+            assert_eq!(
+                results[1],
+                Array::vector(vec![1, joined as i64]),
+                "{meeting} of {p} and {q}"
+            );
+        }
+    }
+}

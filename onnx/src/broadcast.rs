@@ -1,0 +1,52 @@
+//! The extent that two extents broadcast to, where data decides them.
+//!
+//! A relation takes two symbolic extents to be equal and goes on with one, which converters then write
+//! into the attributes of later calls. If that one turns out to be 1, those are wrong. The file is
+//! imported again when inputs' shapes show this, but data shows it too late.
+
+use std::collections::BTreeSet;
+
+use tenon_relay::{Dim, Value};
+
+use crate::import::Importer;
+
+impl Importer<'_> {
+    /// `result`, which is a broadcast of these shapes, with extents that hold whichever of them is 1.
+    pub fn broadcast<'f>(&self, result: Value<'f>, shapes: &[Vec<Dim>]) -> Value<'f> {
+        let mut shape = result.shape();
+        for (back, extent) in shape.iter_mut().rev().enumerate() {
+            let met = shapes.iter().filter_map(|own| own.iter().rev().nth(back));
+            let met: BTreeSet<&Dim> = met.filter(|&own| *own != Dim::ONE).collect();
+            if met.len() > 1
+                && extent.as_const().is_none()
+                && met.iter().any(|own| self.is_from_data(own))
+            {
+                *extent = self.joined(met);
+            }
+        }
+        if shape == result.shape() { result } else { result.reshape(&shape) }
+    }
+
+    fn is_from_data(&self, extent: &Dim) -> bool {
+        self.formula.with_builder(|b| {
+            let is_input = |id| self.parameters.contains(&id);
+            extent.vars().iter().any(|symbol| !b.graph().definition(symbol).is_some_and(is_input))
+        })
+    }
+
+    /// Extents that have met before give the same one again, so formulas do not grow along a chain.
+    fn joined(&self, met: BTreeSet<&Dim>) -> Dim {
+        let mut known = self.broadcasts.borrow_mut();
+        let sources = |extent: &Dim| {
+            let earlier = known.iter().find(|(_, joined)| *joined == extent);
+            earlier.map_or_else(|| BTreeSet::from([extent.clone()]), |(sources, _)| sources.clone())
+        };
+        let all: BTreeSet<Dim> = met.iter().copied().flat_map(sources).collect();
+        let formula = || {
+            // The greater of the two, unless the other is 0.
+            let joined = met.into_iter().cloned().reduce(|a, b| a.maximum(&b).minimum(&a * &b));
+            self.formula.dim(&joined.unwrap_or(Dim::ONE)).to_dim()
+        };
+        known.entry(all).or_insert_with(formula).clone()
+    }
+}
