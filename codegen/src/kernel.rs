@@ -18,6 +18,8 @@ pub struct Kernel {
     inputs: usize,
     outputs: usize,
     requirements: Vec<Requirement>,
+    /// No index overflows while no symbol is above this. It spares most launches a look at each.
+    safe_extent: Option<i64>,
     /// The extents of each phase's parallel loops.
     tasks: Vec<Vec<Index>>,
 }
@@ -79,8 +81,11 @@ impl Kernel {
     ) -> Result<Kernel, CodegenError> {
         let layout = Layout::new(program);
         let phases: Vec<Phase> = program.phases().iter().map(|body| Phase::new(body)).collect();
+        let code = Code::compile(&phases, &layout, target, listing)?;
+        let is_safe = |most: &i64| code.exact.iter().all(|index| index.fits_64_bits_up_to(*most));
         Ok(Kernel {
-            code: Code::compile(&phases, &layout, target, listing)?,
+            safe_extent: [40, 26, 17, 12, 9].map(|bits| 1 << bits).into_iter().find(is_safe),
+            code,
             layout,
             inputs: program.inputs().len(),
             outputs: program.outputs().len(),
@@ -120,7 +125,10 @@ impl Kernel {
             }
         }
         let work = || -> Result<_, LaunchError> {
-            if let Some(index) = self.code.exact.iter().find(|index| !index.fits_64_bits(&known)) {
+            if self.safe_extent.is_none_or(|most| symbols.iter().any(|&value| value > most))
+                && let Some(index) =
+                    self.code.exact.iter().find(|index| !index.fits_64_bits(&known))
+            {
                 return Err(LaunchError::Overflow { index: index.to_string() });
             }
             let mut scratch = Layout::REPORT_BYTES;

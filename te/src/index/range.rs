@@ -16,7 +16,16 @@ impl Index {
     /// range, so that wrapping arithmetic gives its true value.
     #[doc(hidden)]
     pub fn fits_64_bits(&self, value_of: &dyn Fn(&Var) -> Option<i64>) -> bool {
-        matches!(self.range_given(value_of), (Some(_), Some(_)))
+        matches!(
+            self.range_given(&|symbol| (value_of(symbol), value_of(symbol))),
+            (Some(_), Some(_))
+        )
+    }
+
+    /// Whether it [fits](Self::fits_64_bits) whenever no symbol is above `most`.
+    #[doc(hidden)]
+    pub fn fits_64_bits_up_to(&self, most: i64) -> bool {
+        matches!(self.range_given(&|_| (Some(0), Some(most))), (Some(_), Some(_)))
     }
 
     /// Whatever the symbols are.
@@ -29,15 +38,15 @@ impl Index {
         })
     }
 
-    fn range_given(&self, value_of: &dyn Fn(&Var) -> Option<i64>) -> Range {
+    fn range_given(&self, of_symbol: &dyn Fn(&Var) -> Range) -> Range {
         self.range_from(&|atom| match atom {
             Atom::Var(var) => match var.extent() {
-                Some(extent) => below(extent.range_given(value_of)),
-                None => (value_of(var), value_of(var)),
+                Some(extent) => below(extent.range_given(of_symbol)),
+                None => of_symbol(var),
             },
-            Atom::Lookup(lookup) => below(lookup.extent().range_given(value_of)),
+            Atom::Lookup(lookup) => below(lookup.extent().range_given(of_symbol)),
             Atom::Apply(op, operands) => {
-                match (operands.0.range_given(value_of), operands.1.range_given(value_of)) {
+                match (operands.0.range_given(of_symbol), operands.1.range_given(of_symbol)) {
                     (a @ (Some(_), Some(_)), b @ (Some(_), Some(_))) => op.range(a, b),
                     _ => (None, None),
                 }

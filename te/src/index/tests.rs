@@ -154,7 +154,7 @@ proptest! {
         prop_assert!(index.eval(&values).is_none_or(|found| i128::from(found) == value), "{}", index);
         prop_assert!(value >= 0 || !index.is_nonnegative(), "{}", index);
         prop_assert!(index.upper_bound().is_none_or(|bound| value <= bound.into()), "{}", index);
-        if index.fits_64_bits(&|symbol| values.get(symbol)) {
+        if index.fits_64_bits(&|symbol| values.get(symbol)) || index.fits_64_bits_up_to(n.max(m)) {
             prop_assert_eq!(i128::from(wrapping(&index, &values)), value, "{}", index);
         } else {
             prop_assert!(n.max(m) > 16 || has_large_number(&tree), "{}", index);
