@@ -131,18 +131,6 @@ impl ExprPrinter {
     }
 }
 
-impl fmt::Display for Reducer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Reducer::Sum => "sum",
-            Reducer::Product => "product",
-            Reducer::Min => "min",
-            Reducer::Max => "max",
-            Reducer::MaxNumber => "max_number",
-        })
-    }
-}
-
 pub(crate) fn write_stmts(out: &mut dyn Write, body: &[Stmt], depth: usize) -> fmt::Result {
     let indent = "  ".repeat(depth);
     for stmt in body {

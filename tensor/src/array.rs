@@ -12,12 +12,12 @@ use crate::{DType, Element, Scalar, with_element};
 /// Two are equal when their types, their shapes and the bits of their elements are.
 ///
 /// ```
-/// # use tenon_te::{Array, DType};
+/// # use tenon_tensor::{Array, DType};
 /// let matrix = Array::from_vec(&[2, 2], vec![1f32, 2.0, 3.0, 4.0])?;
 /// assert_eq!((matrix.dtype(), matrix.shape()), (DType::F32, &[2, 2][..]));
 /// assert_eq!(matrix.elements::<f32>()?[2], 3.0);
 /// assert!(matrix.to_vec::<i32>().is_err());
-/// # Ok::<(), tenon_te::ArrayError>(())
+/// # Ok::<(), tenon_tensor::ArrayError>(())
 /// ```
 #[derive(Clone, PartialEq)]
 pub struct Array {

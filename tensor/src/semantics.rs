@@ -1,6 +1,8 @@
 //! What each scalar operation means. The interpreter and the constant folder call this table, and
 //! generated code either matches it or calls it too.
 
+use std::fmt;
+
 use half::f16;
 
 use crate::{DType, Element, Scalar, with_element};
@@ -81,7 +83,6 @@ pub enum BinaryOp {
 
 /// A comparison. With a NaN operand only `Ne` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum CompareOp {
     /// `==`
     Eq,
@@ -114,8 +115,20 @@ pub enum Reducer {
     MaxNumber,
 }
 
+impl fmt::Display for Reducer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Reducer::Sum => "sum",
+            Reducer::Product => "product",
+            Reducer::Min => "min",
+            Reducer::Max => "max",
+            Reducer::MaxNumber => "max_number",
+        })
+    }
+}
+
 /// The scalar operations on a Rust type. One that the type does not have returns its first operand;
-/// [`Computation::check`](crate::Computation::check) refuses such expressions.
+/// Checking a computation refuses such expressions.
 pub trait Arithmetic: Element {
     /// Applies `op`.
     fn unary(self, op: UnaryOp) -> Self;

@@ -1,0 +1,19 @@
+//! What the compiler and the runtime both speak of: element types, arrays, the meaning of each
+//! scalar operation, and the description of a processor.
+
+#![forbid(unsafe_code)]
+
+mod array;
+mod dtype;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod scalar;
+mod semantics;
+mod target;
+
+pub use array::{Array, ArrayError, element_count};
+pub use dtype::{DType, Element};
+pub use half::f16;
+pub use scalar::Scalar;
+pub use semantics::{Arithmetic, BinaryOp, CompareOp, Reducer, UnaryOp};
+pub use target::{Isa, Target};
