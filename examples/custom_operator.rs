@@ -2,7 +2,8 @@
 //! a schedule and a gradient of its own. docs/adding-an-operator.md explains each part.
 
 use tenon::ir::{
-    Backward, Builder, Definition, Error, Fusion, NodeId, Operator, Solver, TypeError, attributes,
+    Access, Backward, Builder, Definition, Error, Fusion, NodeId, Operator, Solver, TypeError,
+    attributes,
 };
 use tenon::ops::{BinaryKind, UnaryKind};
 use tenon::{Array, Model, Options, Registry, TensorType, Type, te, testing};
@@ -54,6 +55,10 @@ impl Operator for Distances {
 
     fn fusion(&self) -> Fusion {
         Fusion::Reduction
+    }
+
+    fn access(&self, _operand: usize) -> Access {
+        Access::Repeated
     }
 
     fn schedule(&self, kernel: &mut te::Anchored, _: &te::Target) -> Result<(), te::ScheduleError> {

@@ -14,8 +14,8 @@
 //! [`Definition`] in a [`Registry`](crate::Registry).
 
 pub use tenon_relay::{
-    Arm, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward, Builder,
-    Captures, Constructor, DataType, DataflowPattern, Definition, Error, Example, Field, Function,
-    FunctionType, Fusion, Graph, Module, Node, NodeId, NodeKind, Op, Operator, Origin, Outcome,
-    Pattern, Solver, Span, TypeError, attributes, keywords, limits, require, resolve_axis,
+    Access, Arm, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward,
+    Builder, Captures, Constructor, DataType, DataflowPattern, Definition, Error, Example, Field,
+    Function, FunctionType, Fusion, Graph, Module, Node, NodeId, NodeKind, Op, Operator, Origin,
+    Outcome, Pattern, Solver, Span, TypeError, attributes, keywords, limits, require, resolve_axis,
 };

@@ -32,7 +32,7 @@ pub use ir::{
     NodeKind, Origin, Pattern, Scope, Scopes, Span, Substitution, TensorType, Type,
 };
 pub use operator::{
-    Assumption, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward,
+    Access, Assumption, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward,
     Condition, Definition, Example, Field, Fusion, Op, Operator, Outcome, Registry, Solver,
     nearest_name, resolve_axis,
 };

@@ -14,6 +14,7 @@ mod limits;
 mod locality;
 mod manual;
 mod onnx;
+mod operator_properties;
 mod operators;
 mod process;
 mod random;

@@ -48,6 +48,7 @@ fn the_guide_to_operators_quotes_code_that_is_compiled() {
         include_str!("../../relay/src/ops/shape/eye_like.rs"),
         include_str!("../../onnx/src/convert/generate.rs"),
         include_str!("onnx/rows.rs"),
+        include_str!("operator_properties.rs"),
     ];
     for quoted in blocks(include_str!("../../docs/adding-an-operator.md"), "rust") {
         assert!(

@@ -163,8 +163,8 @@ impl Operator for BlockedAttention {
         Fusion::Contraction
     }
 
-    fn reads_through_views(&self, operand: usize) -> bool {
-        operand != 1
+    fn access(&self, operand: usize) -> Access {
+        if operand == 1 { Access::Stored } else { Access::Repeated }
     }
 
     fn schedule(&self, kernel: &mut Anchored, _: &Target) -> Result<(), ScheduleError> {

@@ -111,8 +111,8 @@ impl Operator for PackedMatmul {
         Fusion::Contraction
     }
 
-    fn reads_through_views(&self, operand: usize) -> bool {
-        operand == 0
+    fn access(&self, operand: usize) -> Access {
+        if operand == 0 { Access::Repeated } else { Access::Stored }
     }
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {

@@ -8,7 +8,9 @@ use super::convolution::{channels_last, fastest};
 use super::overlap;
 use crate::Graph;
 use crate::ops::prelude::*;
-use crate::ops::{Binary, BinaryKind, Cast, ConvTranspose, Convolution, Transpose, Window};
+use crate::ops::{
+    Binary, BinaryKind, Cast, ConvTranspose, Convolution, Transpose, Window, is_reshape,
+};
 
 pub(crate) fn transposed_convolution(
     op: &ConvTranspose,
@@ -145,6 +147,6 @@ fn interleaved<'f>(phases: Value<'f>, groups: i64, outputs: &Dim, windows: &[Win
     let merged: Vec<Dim> =
         [shape[0].clone()].into_iter().chain(extents).chain([outputs * groups]).collect();
     let split = phases.split_axis(rank + 1, &channels);
-    if crate::passes::is_reshape(&split.shape(), &order) { split } else { split.transpose(&order) }
+    if is_reshape(&split.shape(), &order) { split } else { split.transpose(&order) }
         .reshape(&merged)
 }

@@ -39,6 +39,22 @@ pub enum Fusion {
     Opaque,
 }
 
+/// How a primitive reads one operand, which decides what can be computed in the place of that operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Access {
+    /// About once for each element, so element-wise and indexing work is done on the spot.
+    Once,
+    /// As `Once`, but only for a part of the result, as a concatenation reads each operand.
+    Part,
+    /// Many times for each element, so only a view such as a slice is read through.
+    Repeated,
+    /// At coordinates that come from data, so only a view that keeps rows whole is read through.
+    LookedUp,
+    /// From memory: nothing is fused into this operand.
+    Stored,
+}
+
 /// A call whose gradient is being built.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -81,6 +97,26 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
         Fusion::Opaque
     }
 
+    /// How the compute reads the operand at this position. By default, a reduction or an injective
+    /// operator reads its first operand once, and takes the others for weights or indices.
+    fn access(&self, operand: usize) -> Access {
+        match self.fusion() {
+            Fusion::Contraction | Fusion::Opaque => Access::Stored,
+            Fusion::Injective | Fusion::Reduction if operand > 0 => Access::Repeated,
+            _ => Access::Once,
+        }
+    }
+
+    /// The operator that does the same in another layout: given operands that are transposed by
+    /// `order`, it gives the result transposed by `order`. With `None`, the data is moved back to
+    /// its own layout for this call. An element-wise operator needs no such method.
+    ///
+    /// It is asked only of a primitive whose result and first operand have `order.len()` axes.
+    /// Operands with fewer are not transposed. The types are those from before the transposes.
+    fn transposed(&self, _order: &[usize], _operands: &[TensorType]) -> Option<Op> {
+        None
+    }
+
     /// Builds a faster way to the same value on the selection's target, usually another operator
     /// over packed operands, or gives `None` to keep the compute.
     #[doc(hidden)]
@@ -92,12 +128,6 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
     /// [default](te::schedules::automatic).
     fn schedule(&self, _: &mut Anchored, _: &te::Target) -> Result<(), te::ScheduleError> {
         Ok(())
-    }
-
-    /// Whether a contraction is as fast when it reads this operand through a transpose or a slice.
-    #[doc(hidden)]
-    fn reads_through_views(&self, _operand: usize) -> bool {
-        false
     }
 
     /// The arithmetic instructions of a call, if counting those of its compute would not do.
@@ -139,6 +169,25 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
     /// Whether the result is the operand's bytes under another shape.
     #[doc(hidden)]
     fn is_view(&self) -> bool {
+        false
+    }
+
+    /// The order in which the result has the axes of an operand of this rank, if that is all it does.
+    #[doc(hidden)]
+    fn permutation(&self, _rank: usize) -> Option<Vec<usize>> {
+        None
+    }
+
+    /// For a call that drops axes, the operator that leaves them with an extent of 1.
+    #[doc(hidden)]
+    fn keeping_axes(&self) -> Option<Op> {
+        None
+    }
+
+    /// Whether the attributes state the result's shape, so that an element-wise operator cannot
+    /// be applied to operands of another.
+    #[doc(hidden)]
+    fn states_shape(&self) -> bool {
         false
     }
 }
@@ -236,6 +285,19 @@ impl Op {
         let types = tensors.iter().map(|tensor| TensorType::new(tensor.shape(), tensor.dtype()));
         check_kept("its compute", &Type::tuple(results.iter().cloned()), &Type::tuple(types))?;
         Ok(tensors)
+    }
+
+    /// [`Operator::transposed`] for any call whose result has `order.len()` axes. An element-wise
+    /// operator is its own answer, and its operands of a lower rank must be broadcast first.
+    #[doc(hidden)]
+    pub fn on_transposed(&self, order: &[usize], operands: &[TensorType]) -> Option<Op> {
+        if self.fusion() == Fusion::Elementwise && self.symbols().is_empty() && !self.states_shape()
+        {
+            return Some(self.clone());
+        }
+        let fits = operands.first()?.rank() == order.len()
+            && operands.iter().all(|operand| operand.rank() <= order.len());
+        fits.then(|| self.transposed(order, operands))?
     }
 
     /// The result type for operands of these types. What the relation assumes is not reported.

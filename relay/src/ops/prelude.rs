@@ -4,9 +4,9 @@ pub(crate) use tenon_te::{self as te, DType, Expr, Scalar};
 
 pub(crate) use crate::passes::{Anchored, Selection};
 pub(crate) use crate::{
-    AttributeValue, Attributes, Axes, Backward, Builder, Definition, Dim, Error, Fusion, NodeId,
-    Operator, Registry, Solver, TensorType, Type, TypeError, Value, attributes, keywords, require,
-    resolve_axis,
+    Access, AttributeValue, Attributes, Axes, Backward, Builder, Definition, Dim, Error, Fusion,
+    NodeId, Op, Operator, Registry, Solver, TensorType, Type, TypeError, Value, attributes,
+    keywords, require, resolve_axis,
 };
 
 /// What a relation gives.

@@ -3,7 +3,7 @@
 use te::{BinaryOp, CompareOp, Reducer};
 
 use crate::ops::prelude::*;
-use crate::ops::{BinaryKind, BroadcastToLike};
+use crate::ops::{BinaryKind, BroadcastToLike, inverse_permutation};
 
 /// The axes that a reduction removes from an operand.
 struct Reduced {
@@ -157,6 +157,17 @@ impl Operator for Reduce {
 
     fn fusion(&self) -> Fusion {
         Fusion::Reduction
+    }
+
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        let (own, back) = (self.axes(order.len()).ok()?, inverse_permutation(order));
+        let mut axes: Vec<usize> = own.into_iter().map(|axis| back[axis]).collect();
+        axes.sort_unstable();
+        self.keepdims.then(|| Self { axis: Axes::of(&axes), exclude: false, ..self.clone() }.into())
+    }
+
+    fn keeping_axes(&self) -> Option<Op> {
+        (!self.keepdims).then(|| Self { keepdims: true, ..self.clone() }.into())
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {

@@ -15,10 +15,9 @@ use tenon_te::schedules::is_affine_view;
 use tenon_te::{Var, placeholder};
 
 use super::computation_of;
-use crate::ops::{BroadcastTo, Concatenate, Gather, GatherNd, Take, Transpose};
 use crate::{
-    AttributeValue, Dataflow, Dim, Function, Fusion, Graph, Module, NodeId, NodeKind, Op, Origin,
-    TensorType, Type,
+    Access, AttributeValue, Dataflow, Dim, Function, Fusion, Graph, Module, NodeId, NodeKind, Op,
+    Origin, TensorType, Type,
 };
 
 /// Bounds on a group, which keep its expression shallow and its indices small.
@@ -161,26 +160,16 @@ fn operand_use(
     let (op, operands) = graph[id].as_call()?;
     let (operand, result) = (graph[operands[position]].ty.as_tensor()?, graph[id].ty.as_tensor()?);
     let unaligned = Use { aligned: false, ..read };
-    match op.fusion() {
-        Fusion::Opaque => None,
-        Fusion::Contraction => {
-            op.reads_through_views(position).then_some(Use { repeated: true, ..unaligned })
-        }
+    match (op.fusion(), op.access(position)) {
+        (Fusion::Opaque, _) | (_, Access::Stored) => None,
         _ if op.is_view() => Some(Use { divided: read.divided || !is_view, ..read }),
-        Fusion::Elementwise if operand.size() == result.size() => Some(read),
-        Fusion::Elementwise => Some(Use { repeated: true, ..unaligned }),
-        // Only the first operand is the data; the others are indices, weights and the like. A
-        // concatenation has nothing but data.
-        Fusion::Injective | Fusion::Reduction => {
-            let grows = op.is::<BroadcastTo>() || op.is::<Take>() || op.is::<GatherNd>();
-            let is_data = (position == 0 && !grows) || op.is::<Concatenate>();
-            let looks_up = op.is::<Take>() || op.is::<GatherNd>() || op.is::<Gather>();
-            Some(Use {
-                repeated: read.repeated || !is_data,
-                looked_up: read.looked_up || (looks_up && position == 0),
-                ..unaligned
-            })
+        (_, Access::LookedUp) => Some(Use { repeated: true, looked_up: true, ..unaligned }),
+        (Fusion::Contraction, _) | (_, Access::Repeated) => {
+            Some(Use { repeated: true, ..unaligned })
         }
+        (Fusion::Elementwise, _) if operand.size() == result.size() => Some(read),
+        (Fusion::Elementwise, _) => Some(Use { repeated: true, ..unaligned }),
+        _ => Some(unaligned),
     }
 }
 
@@ -220,7 +209,7 @@ impl Candidate<'_> {
             }
             _ if indexing >= MOST_INDEXING_MEMBERS => false,
             // Tiles are transposed only when they are read with constant steps.
-            _ if self.op.is::<Concatenate>()
+            _ if self.reads_in_parts()
                 && group.members.iter().any(|&member| turns_rows(self.graph, member)) =>
             {
                 false
@@ -278,6 +267,10 @@ impl Candidate<'_> {
         })
     }
 
+    fn reads_in_parts(&self) -> bool {
+        (0..self.operands.len()).any(|operand| self.op.access(operand) == Access::Part)
+    }
+
     /// Whether whole rows can be looked up through it.
     fn keeps_rows(&self) -> bool {
         self.is_view && !self.op.is_view() && !turns_rows(self.graph, self.id)
@@ -286,8 +279,8 @@ impl Candidate<'_> {
 
 /// Whether a node is a transpose that moves the last axis.
 fn turns_rows(graph: &Graph, id: NodeId) -> bool {
-    let transpose = graph[id].as_call().and_then(|(op, _)| op.downcast_ref::<Transpose>());
-    let order = transpose.and_then(|transpose| transpose.order(graph.tensor_type(id).rank()).ok());
+    let call = graph[id].as_call().zip(graph[id].ty.as_tensor());
+    let order = call.and_then(|((op, _), result)| op.permutation(result.rank()));
     order.is_some_and(|order| order.last() != Some(&(order.len() - 1)))
 }
 

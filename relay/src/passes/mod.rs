@@ -21,7 +21,6 @@ pub use choice::{Choice, Chooser};
 pub use constants::{Unfolded, split_constants};
 pub use fuse::{Group, fuse, fused_module, unfused};
 pub use kernel::{Anchored, Definition, Kernel};
-pub(crate) use layout::is_reshape;
 pub use rewrite::{
     Call, Class, CostFunction, Explanation, Rule, RuleFault, Term, built_in_rules, check_rule,
     check_rule_spares, estimated_time, optimize,

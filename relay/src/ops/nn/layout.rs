@@ -2,6 +2,7 @@
 
 use tenon_te::Index;
 
+use crate::ops::permuted;
 use crate::{Dim, TensorType, TypeError, Value, require};
 
 /// How a tensor stores axes that an operator knows by their letters.
@@ -55,6 +56,16 @@ impl Layout {
             return Err(invalid());
         }
         Ok(Layout { text: text.to_owned(), axes, logical_rank: logical.len() })
+    }
+
+    /// The layout of the same data with its axes in `order`, unless it has blocks.
+    pub(super) fn transposed(&self, order: &[usize]) -> Option<Layout> {
+        let letters: Vec<char> = self.text.chars().collect();
+        (order.len() == self.logical_rank && letters.len() == order.len()).then(|| Layout {
+            text: permuted(&letters, order).into_iter().collect(),
+            axes: permuted(&self.axes, order),
+            logical_rank: self.logical_rank,
+        })
     }
 
     /// The layout as it is written.

@@ -4,6 +4,7 @@ use te::{Index, Reducer, UnaryOp};
 
 use super::softmax::RowTotals;
 use crate::ops::prelude::*;
+use crate::ops::transposed_axis;
 
 /// The type of operand 0, after requiring `count` more that have one element for each on its `axis`.
 fn with_vectors<'a>(
@@ -118,6 +119,11 @@ impl Operator for LayerNorm {
         Fusion::Reduction
     }
 
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        let axis = transposed_axis(self.axis, order)?;
+        (order.len() > 1).then(|| Self { axis, ..self.clone() }.into())
+    }
+
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
         b.gradient_formula(call, |[x, gamma, _], _, gradient| {
             Ok(row_gradient([x, gamma, gradient], operand, x.axis(self.axis), self.epsilon, true))
@@ -156,6 +162,11 @@ impl Operator for RmsNorm {
 
     fn fusion(&self) -> Fusion {
         Fusion::Reduction
+    }
+
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        let axis = transposed_axis(self.axis, order)?;
+        (order.len() > 1).then(|| Self { axis, ..self.clone() }.into())
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {

@@ -244,6 +244,11 @@ impl Operator for Pool {
         Fusion::Reduction
     }
 
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        let layout = Layout::of_data(&self.layout, self.kind.rank()).ok()?.transposed(order)?;
+        Some(Self { layout: layout.unless_logical(), ..self.clone() }.into())
+    }
+
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
         use PoolCompanionKind::{AverageGradient, MaxGradient};
         let kind = if self.kind.is_max() { MaxGradient } else { AverageGradient };

@@ -160,6 +160,12 @@ impl Operator for PoolCompanion {
         Fusion::Reduction
     }
 
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        let is_gradient = self.kind != PoolCompanionKind::MaxPosition && self.out_layout.is_none();
+        let layout = Layout::of_data(&self.layout, self.pool_size.len()).ok()?.transposed(order)?;
+        is_gradient.then(|| Self { layout: layout.unless_logical(), ..self.clone() }.into())
+    }
+
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
         if operand == 1 {
             return Ok(None);

@@ -3,6 +3,7 @@
 use te::{Index, Reducer, UnaryOp};
 
 use crate::ops::prelude::*;
+use crate::ops::transposed_axis;
 
 /// A reduction of each row of a tensor: each line of its elements along one axis.
 pub(super) struct RowTotals {
@@ -106,6 +107,10 @@ impl Operator for Softmax {
 
     fn fusion(&self) -> Fusion {
         Fusion::Reduction
+    }
+
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        Some(Self { axis: transposed_axis(self.axis, order)?, ..self.clone() }.into())
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {

@@ -53,6 +53,10 @@ impl Operator for BroadcastTo {
         Fusion::Elementwise
     }
 
+    fn states_shape(&self) -> bool {
+        true
+    }
+
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
         b.sum_like(call.gradient, call.operands[0]).map(Some)
     }

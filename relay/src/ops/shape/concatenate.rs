@@ -1,6 +1,7 @@
 //! Joining tensors.
 
 use crate::ops::prelude::*;
+use crate::ops::transposed_axis;
 
 /// The time to compile a kernel grows with the square of its operands, so more parts than this are
 /// joined in groups first.
@@ -61,6 +62,14 @@ impl Operator for Concatenate {
 
     fn fusion(&self) -> Fusion {
         Fusion::Injective
+    }
+
+    fn access(&self, _: usize) -> Access {
+        Access::Part
+    }
+
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        Some(Self { axis: transposed_axis(self.axis, order)? }.into())
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {

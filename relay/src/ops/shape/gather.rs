@@ -4,7 +4,7 @@
 use te::CompareOp;
 
 use crate::ops::prelude::*;
-use crate::ops::{BinaryKind, ScatterElements, ScatterMode};
+use crate::ops::{BinaryKind, ScatterElements, ScatterMode, transposed_axis};
 
 keywords! {
     /// What an index outside an axis means.
@@ -111,6 +111,16 @@ impl Operator for Take {
         Fusion::Injective
     }
 
+    fn access(&self, operand: usize) -> Access {
+        if operand == 0 { Access::LookedUp } else { Access::Repeated }
+    }
+
+    fn transposed(&self, order: &[usize], operands: &[TensorType]) -> Option<Op> {
+        let keeps_axes = self.batch_dims == 0 && operands[1].rank() == 1 && order.len() > 1;
+        let axis = Some(transposed_axis(self.axis?, order)?);
+        keeps_axes.then(|| Self { axis, ..self.clone() }.into())
+    }
+
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
         let (x, indices) = (b.tensor(call.operands[0])?, b.tensor(call.operands[1])?);
         let (axis, batch) = self.resolve(x.rank(), indices.rank())?;
@@ -191,6 +201,10 @@ impl Operator for Gather {
         Fusion::Injective
     }
 
+    fn access(&self, operand: usize) -> Access {
+        if operand == 0 { Access::LookedUp } else { Access::Repeated }
+    }
+
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
         let x = b.tensor(call.operands[0])?;
         let axis = resolve_axis(self.axis, x.rank())?;
@@ -255,6 +269,10 @@ impl Operator for GatherNd {
 
     fn fusion(&self) -> Fusion {
         Fusion::Injective
+    }
+
+    fn access(&self, operand: usize) -> Access {
+        if operand == 0 { Access::LookedUp } else { Access::Repeated }
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {

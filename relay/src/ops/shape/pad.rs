@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::limits::MAX_ELEMENTS;
+use crate::ops::permuted;
 use crate::ops::prelude::*;
 
 keywords! {
@@ -131,6 +132,10 @@ impl Operator for Pad {
 
     fn fusion(&self) -> Fusion {
         Fusion::Injective
+    }
+
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        Some(Self { pad_width: permuted(&self.pad_width, order), ..self.clone() }.into())
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::Condition;
 use crate::limits::MAX_ELEMENTS;
-use crate::ops::BinaryKind;
 use crate::ops::prelude::*;
+use crate::ops::{BinaryKind, permuted};
 
 attributes! {
     /// The tensor whose element `i` is element `begin + i * strides` of x. Nothing is clamped.
@@ -103,6 +103,11 @@ impl Operator for Slice {
 
     fn fusion(&self) -> Fusion {
         Fusion::Injective
+    }
+
+    fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<Op> {
+        let (begin, size) = (permuted(&self.begin, order), permuted(&self.size, order));
+        Some(Self { begin, size, strides: permuted(&self.strides, order) }.into())
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {

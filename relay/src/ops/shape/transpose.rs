@@ -32,8 +32,18 @@ pub fn inverse_permutation(order: &[usize]) -> Vec<usize> {
 }
 
 /// `items[order[0]]`, `items[order[1]]` and so on.
-pub fn permuted(items: &[Dim], order: &[usize]) -> Vec<Dim> {
+pub fn permuted<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {
     order.iter().map(|&axis| items[axis].clone()).collect()
+}
+
+/// Where an axis that is not negative ends up when the axes are put in `order`.
+pub(crate) fn transposed_axis(axis: i64, order: &[usize]) -> Option<i64> {
+    order.iter().position(|&own| own as i64 == axis).map(|position| position as i64)
+}
+
+/// Whether a transpose leaves the elements in their order, because it moves only axes of extent 1.
+pub fn is_reshape(shape: &[Dim], order: &[usize]) -> bool {
+    order.iter().filter(|&&axis| shape[axis] != Dim::ONE).is_sorted()
 }
 
 impl Operator for Transpose {
@@ -60,6 +70,10 @@ impl Operator for Transpose {
 
     fn fusion(&self) -> Fusion {
         Fusion::Injective
+    }
+
+    fn permutation(&self, rank: usize) -> Option<Vec<usize>> {
+        self.order(rank).ok()
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {

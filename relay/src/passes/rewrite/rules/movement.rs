@@ -4,7 +4,6 @@
 use super::shapes::{sliced, transposed};
 use super::{Call, Class, Rule, Term};
 use crate::ops::{BroadcastTo, Reduce, Reshape, Slice, inverse_permutation};
-use crate::passes::layout::on_transposed;
 use crate::{Axes, Dim, Fusion};
 
 pub fn rules() -> Vec<Rule> {
@@ -21,7 +20,7 @@ pub fn rules() -> Vec<Rule> {
 /// Whether each element of the result comes from the operands' elements there, whatever the shape.
 fn is_elementwise(call: &Call) -> bool {
     call.op.fusion() == Fusion::Elementwise
-        && !call.op.is::<BroadcastTo>()
+        && !call.op.states_shape()
         && !call.op.is_random()
         && !call.result.is_constant()
 }
@@ -40,7 +39,7 @@ fn transpose_moves_out(call: &Call) -> Option<Term> {
         .find_map(|&x| transposed(x))?;
     let back = inverse_permutation(&order);
     let types: Vec<_> = call.operands.iter().map(|x| x.ty().clone()).collect();
-    let op = on_transposed(call.op, &types, &back)?;
+    let op = call.op.on_transposed(&back, &types)?;
     let operand = |&x: &Class| match transposed(x) {
         _ if x.rank() == 0 || (x.rank() < rank && !is_elementwise(call)) => Some(x.into()),
         Some((source, own)) if own == order => Some(source.into()),

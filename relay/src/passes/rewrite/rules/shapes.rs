@@ -2,8 +2,7 @@
 
 use super::{Call, Class, Rule, Term};
 use crate::Dim;
-use crate::ops::{BroadcastTo, Concatenate, Reshape, Slice, Transpose};
-use crate::passes::layout::is_reshape;
+use crate::ops::{BroadcastTo, Concatenate, Reshape, Slice, Transpose, is_reshape};
 
 pub fn rules() -> Vec<Rule> {
     vec![
