@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tenon_relay::passes::{CostFunction, Rule, estimated_time};
+use tenon_relay::optimizer::{CostFunction, Rule, estimated_time};
 use tenon_relay::{Op, TensorType};
 use tenon_te::{Isa, Target};
 

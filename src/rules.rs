@@ -21,4 +21,4 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub use tenon_relay::passes::{Call, Class, Explanation, Rule, Term, estimated_time};
+pub use tenon_relay::optimizer::{Call, Class, Explanation, Rule, Term, estimated_time};

@@ -1,4 +1,4 @@
-//! The graph IR of tenon: its types, its text format, its operators and the passes over it.
+//! The graph IR of tenon: its types, its text format, its operators and its optimiser.
 //!
 //! A program is a [`Module`] of functions whose nodes live in one [`Graph`]. It is either read
 //! from text or made with a [`Builder`], and in both cases each [`Operator`]'s relation gives the
@@ -11,13 +11,12 @@ mod builder;
 mod error;
 mod formula;
 mod gradient;
-mod implementations;
 mod infer;
 mod ir;
 pub mod limits;
 mod operator;
 pub mod ops;
-pub mod passes;
+pub mod optimizer;
 mod rewrite;
 mod specialize;
 pub mod tensor_record;
@@ -32,9 +31,9 @@ pub use ir::{
     NodeKind, Origin, Pattern, Scope, Scopes, Span, Substitution, TensorType, Type,
 };
 pub use operator::{
-    Access, Assumption, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward,
-    Condition, Definition, Example, Field, Fusion, Op, Operator, Outcome, Registry, Solver,
-    nearest_name, resolve_axis,
+    Access, Anchored, Assumption, AttributeError, AttributeType, AttributeValue, Attributes, Axes,
+    Backward, Condition, Definition, Example, Field, Fusion, Op, Operator, Outcome, Registry,
+    Solver, computation_of, nearest_name, resolve_axis,
 };
 pub use rewrite::{Captures, DataflowPattern, rewrite};
 pub use specialize::{Specialized, specialize};

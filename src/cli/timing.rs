@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use tenon_relay::passes::Kernel;
+use tenon_lower::passes::FusedCalls;
 use tenon_te::Array;
 
 use crate::segment::{Executable, Segment, Step};
@@ -15,7 +15,7 @@ pub(super) type Run = Vec<Duration>;
 /// One call of a kernel.
 pub(super) struct Call<'a> {
     pub step: &'a Step,
-    pub kernel: &'a Kernel,
+    pub kernel: &'a FusedCalls,
     pub ms: f64,
 }
 

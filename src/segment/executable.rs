@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tenon_codegen::Team;
-use tenon_relay::passes::{Group, Kernel};
+use tenon_lower::passes::{FusedCalls, Group};
 use tenon_relay::{Dataflow, Origin, TensorType, TypeError};
 use tenon_te::{self as te, Array, Bindings, Computation, Index, Target, schedules};
 
@@ -43,7 +43,7 @@ pub(crate) struct Executable {
 }
 
 pub(crate) struct Compiled {
-    pub kernel: Kernel,
+    pub kernel: FusedCalls,
     /// The additions and multiplications of its sums of products.
     pub flops: Index,
     /// Whether it checks, element by element, indices that could not be proved in range.
@@ -66,7 +66,7 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    fn blame(&self, kernel: &Kernel, fault: &Fault) -> (String, &'static str, &Origin) {
+    fn blame(&self, kernel: &FusedCalls, fault: &Fault) -> (String, &'static str, &Origin) {
         let (operator, origin) = &self.members[kernel.suspect()];
         (fault.to_string(), operator, origin)
     }
@@ -74,13 +74,13 @@ impl Step {
 
 impl Compiled {
     fn new(
-        kernel: &Kernel,
+        kernel: &FusedCalls,
         target: &Target,
         options: &Options,
         purpose: Purpose,
     ) -> Result<Self, Fault> {
         let _span = tracing::debug_span!("kernel", name = kernel.name()).entered();
-        let definition = kernel.definition()?;
+        let definition = kernel.compute()?;
         let computation = &definition.computation;
         let traffic = || {
             computation
@@ -113,11 +113,11 @@ impl Executable {
     ) -> Result<Self, Error> {
         let _span = tracing::info_span!("codegen").entered();
         let graph = &flow.graph;
-        let (mut distinct, mut numbers): (Vec<Kernel>, FxHashMap<Kernel, usize>) =
+        let (mut distinct, mut numbers): (Vec<FusedCalls>, FxHashMap<FusedCalls, usize>) =
             Default::default();
         let (mut calls, mut steps) = (Vec::new(), Vec::new());
         for group in groups {
-            let (kernel, inputs) = Kernel::new(graph, group);
+            let (kernel, inputs) = FusedCalls::new(graph, group);
             let kernel = *numbers.entry(kernel).or_insert_with_key(|kernel| {
                 distinct.push(kernel.clone());
                 distinct.len() - 1

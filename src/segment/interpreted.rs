@@ -1,7 +1,6 @@
 //! The reference way to run a graph: each call by itself, through the interpreter.
 
-use tenon_relay::passes::computation_of;
-use tenon_relay::{Dataflow, NodeId, NodeKind, TensorType};
+use tenon_relay::{Dataflow, NodeId, NodeKind, TensorType, computation_of};
 use tenon_te::{self as te, Array, Bindings, Computation};
 
 use crate::Error;

@@ -18,8 +18,8 @@ pub(crate) use pipeline::{schedule, target};
 pub use stages::Stage;
 pub(crate) use stages::scheduled_text;
 use tenon_codegen::Team;
+use tenon_lower::Choice;
 use tenon_relay::Dataflow;
-use tenon_relay::passes::Choice;
 use tenon_te::{Array, Bindings};
 pub(crate) use threads::Threads;
 

@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 
 use tenon_codegen::{CodegenError, host};
-use tenon_relay::passes::{self, Choice, Definition, Explanation, Group, Kernel};
+use tenon_lower::Choice;
+use tenon_lower::passes::{self, FusedCalls, FusedCompute, Group};
+use tenon_relay::optimizer::{self, Explanation};
 use tenon_relay::{Dataflow, Origin, TypeError};
 use tenon_te::{Schedule, Target};
 
@@ -39,10 +41,11 @@ pub(crate) fn optimized(
     }
     let _span = tracing::info_span!("optimize").entered();
     let flow = fold(flow, SMALL_CONSTANT_BYTES, options)?;
-    let mut rules = passes::built_in_rules();
+    let mut rules = optimizer::built_in_rules();
     rules.extend_from_slice(&options.rules);
     rules.retain(|rule| rule.keeps_rounding() || options.level == OptLevel::Full);
-    let (flow, explanation) = passes::optimize(&flow, &rules, &*options.cost.0, &target(options)?);
+    let (flow, explanation) =
+        optimizer::optimize(&flow, &rules, &*options.cost.0, &target(options)?);
     Ok((passes::merge_siblings(flow).map_err(of_a_pass)?, explanation))
 }
 
@@ -90,8 +93,8 @@ fn selected(flow: &Dataflow, options: &Options) -> Result<(Dataflow, Vec<Choice>
 
 /// The schedule that a kernel is compiled with.
 pub(crate) fn schedule(
-    kernel: &Kernel,
-    definition: &Definition,
+    kernel: &FusedCalls,
+    compute: &FusedCompute,
     target: &Target,
     options: &Options,
 ) -> Result<Schedule, Fault> {
@@ -100,14 +103,14 @@ pub(crate) fn schedule(
     if let Some(entry) = entry.flatten()
         && let Some(steps) = &entry.steps
     {
-        let mut schedule = Schedule::new(&definition.computation)?;
+        let mut schedule = Schedule::new(&compute.computation)?;
         // Some steps are found to be illegal only once the extents of the loops are known.
         match schedule.apply_text(&steps.join("\n")).map(drop).and_then(|()| schedule.lower()) {
             Ok(_) => return Ok(schedule),
             Err(fault) => options.tuning.set_aside(entry, fault.to_string())?,
         }
     }
-    Ok(definition.schedule(target)?)
+    Ok(compute.schedule(target)?)
 }
 
 fn fold(flow: Dataflow, most_bytes: i64, options: &Options) -> Result<Dataflow, Error> {

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use tenon_relay::passes::{self, Kernel};
+use tenon_lower::passes::{self, FusedCalls};
+use tenon_relay::optimizer::Explanation;
 use tenon_relay::{Dataflow, Module, NodeKind, Origin, Scopes};
 
 use super::pipeline;
@@ -55,7 +56,7 @@ impl Model {
     }
 
     /// The rules that shaped each straight-line part, with its estimated time before and after.
-    pub fn explain(&self, options: &Options) -> Result<Vec<passes::Explanation>, Error> {
+    pub fn explain(&self, options: &Options) -> Result<Vec<Explanation>, Error> {
         let parts =
             self.dataflows()?.into_iter().map(|flow| Ok(pipeline::optimized(flow, options)?.1));
         parts.collect::<Result<_, Error>>().map_err(|fault| self.locate(fault))
@@ -86,7 +87,7 @@ fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error
     }
     let (mut seen, mut parts) = (rustc_hash::FxHashSet::default(), Vec::new());
     for group in &groups {
-        let (kernel, _) = Kernel::new(&flow.graph, group);
+        let (kernel, _) = FusedCalls::new(&flow.graph, group);
         if seen.insert(kernel.clone()) {
             let text = kernel_text(&kernel, stage, options)
                 .map_err(|fault| Error::program(fault, &flow.graph[group.root()].origin))?;
@@ -97,11 +98,11 @@ fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error
 }
 
 fn kernel_text(
-    kernel: &Kernel,
+    kernel: &FusedCalls,
     stage: Stage,
     options: &Options,
 ) -> Result<String, super::executable::Fault> {
-    let (definition, target) = (kernel.definition()?, pipeline::target(options)?);
+    let (definition, target) = (kernel.compute()?, pipeline::target(options)?);
     if stage == Stage::Te {
         return Ok(definition.computation.to_string());
     }

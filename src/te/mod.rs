@@ -34,7 +34,7 @@
 mod kernel;
 
 pub use kernel::Kernel;
-pub use tenon_relay::passes::Anchored;
+pub use tenon_relay::Anchored;
 pub use tenon_te::schedules::automatic;
 pub use tenon_te::{
     BinaryOp, CompareOp, Computation, ComputeError, Expr, Index, Nest, Operand, Reducer, Schedule,

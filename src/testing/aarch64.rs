@@ -18,7 +18,7 @@ fn compile_kernels(example: &Example, symbolic: bool) -> usize {
     let (compiled, target) = (model.compile(&options).unwrap(), Target::new(Isa::Portable));
     let mut count = 0;
     for native in compiled.segments().flat_map(|segment| &segment.executable().unwrap().kernels) {
-        let definition = native.kernel.definition().unwrap();
+        let definition = native.kernel.compute().unwrap();
         let schedule = segment::schedule(&native.kernel, &definition, &target, &options).unwrap();
         let program = schedule.lower().unwrap();
         let code = tenon_codegen::portable_code(&program, "aarch64-unknown-linux-gnu")

@@ -1,7 +1,6 @@
 //! Whether an operator's fusion class is true of its compute.
 
-use tenon_relay::passes::computation_of;
-use tenon_relay::{Builder, Dataflow, Fusion, Op, TensorType};
+use tenon_relay::{Builder, Dataflow, Fusion, Op, TensorType, computation_of};
 use tenon_te::{Array, Computation, Expr, ExprKind, Index, Tensor};
 
 use super::Failure;

@@ -17,7 +17,7 @@ mod gradient;
 pub use compare::{Tolerance, compare};
 pub use examples::check_operator;
 pub use gradient::check_gradient;
-pub use tenon_relay::passes::{RuleFault, check_rule, check_rule_spares};
+pub use tenon_relay::optimizer::{RuleFault, check_rule, check_rule_spares};
 
 use crate::{Error, Isa};
 

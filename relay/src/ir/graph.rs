@@ -60,6 +60,18 @@ pub struct Function {
     pub attributes: Vec<(String, AttributeValue)>,
 }
 
+impl Function {
+    /// The function from `parameters` to `body`, with these notes.
+    #[doc(hidden)]
+    pub fn new(
+        parameters: Vec<NodeId>,
+        body: NodeId,
+        attributes: Vec<(String, AttributeValue)>,
+    ) -> Self {
+        Self { parameters, body, attributes }
+    }
+}
+
 /// What a `match` arm accepts.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -1,5 +1,6 @@
 //! What an operator is: the trait that defines one, and the handle that a call holds.
 
+mod anchored;
 mod attributes;
 mod axes;
 mod declare;
@@ -12,14 +13,14 @@ use std::hash::{Hash, Hasher};
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
+pub use anchored::Anchored;
 pub use attributes::{AttributeError, AttributeType, AttributeValue, Attributes, Field};
 pub use axes::{Axes, resolve_axis};
 pub use registry::{Definition, Example, Outcome, Registry, nearest_name};
 pub(crate) use solver::Inferred;
 pub use solver::{Assumption, Condition, Solver};
-use tenon_te::{self as te, Var};
+use tenon_te::{self as te, Computation, Var};
 
-use crate::passes::{Anchored, Selection};
 use crate::{Builder, Dim, Error, NodeId, Substitution, TensorType, Type, TypeError, require};
 
 /// How a primitive reads its operands, which decides what it can be fused with. The member of a
@@ -117,13 +118,6 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
         None
     }
 
-    /// Builds a faster way to the same value on the selection's target, usually another operator
-    /// over packed operands, or gives `None` to keep the compute.
-    #[doc(hidden)]
-    fn implement(&self, _: &mut Selection, _operands: &[NodeId]) -> Result<Option<NodeId>, Error> {
-        Ok(None)
-    }
-
     /// Schedules a kernel whose anchor is this call. What it leaves open is filled in by the
     /// [default](te::schedules::automatic).
     fn schedule(&self, _: &mut Anchored, _: &te::Target) -> Result<(), te::ScheduleError> {
@@ -202,6 +196,19 @@ pub(crate) fn check_kept(method: &str, expected: &Type, found: &Type) -> Result<
         "{method} must give {expected}, but gives {found}"
     );
     Ok(())
+}
+
+/// What one call computes, from placeholders for its operands.
+pub fn computation_of(
+    op: &Op,
+    operands: &[TensorType],
+    results: &[TensorType],
+) -> Result<Computation, TypeError> {
+    let placeholder = |(position, x): (usize, &TensorType)| {
+        te::placeholder(&format!("x{position}"), &x.shape, x.dtype)
+    };
+    let inputs: Vec<_> = operands.iter().enumerate().map(placeholder).collect();
+    Ok(Computation::new(&inputs, &op.checked_compute(&inputs, results)?))
 }
 
 type Constructor = fn(&str, &[(String, AttributeValue)]) -> Result<Op, AttributeError>;

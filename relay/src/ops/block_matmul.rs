@@ -54,10 +54,6 @@ impl Operator for BlockMatmul {
         )])
     }
 
-    fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
-        crate::implementations::block_matmul(self, selection, operands)
-    }
-
     fn fusion(&self) -> Fusion {
         Fusion::Contraction
     }

@@ -15,7 +15,7 @@ macro_rules! operators {
 mod block_matmul;
 mod elementwise;
 mod nn;
-pub(crate) mod prelude;
+pub mod prelude;
 mod qnn;
 mod random;
 mod reduce;

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustc_hash::FxHashSet;
+use tenon_lower::Choice;
+use tenon_lower::passes::FusedCalls;
 use tenon_relay::Origin;
-use tenon_relay::passes::{Choice, Kernel};
 use tenon_te::{Array, Step, Target};
 
 use super::mutation;
@@ -51,7 +52,7 @@ impl Scrutiny {
 enum Change {
     /// An option for a choice, and the places of the calls that have that choice.
     Option(Choice, String, Vec<Origin>),
-    Steps(Kernel, Vec<Step>),
+    Steps(FusedCalls, Vec<Step>),
 }
 
 impl Change {
@@ -84,7 +85,7 @@ fn time_at(origins: &[Origin], calls: &[Call]) -> f64 {
     calls.iter().filter(is_there).map(|call| call.ms).sum()
 }
 
-fn time_of(kernel: &Kernel, calls: &[Call]) -> f64 {
+fn time_of(kernel: &FusedCalls, calls: &[Call]) -> f64 {
     calls.iter().filter(|call| call.kernel == kernel).map(|call| call.ms).sum()
 }
 
@@ -207,9 +208,9 @@ impl<'a> Search<'a> {
     fn other_steps(&mut self, calls: &[Call]) -> Vec<Change> {
         let mut seen = FxHashSet::default();
         let kernels = calls.iter().map(|call| call.kernel).filter(|&kernel| seen.insert(kernel));
-        let change = |kernel: &Kernel| {
+        let change = |kernel: &FusedCalls| {
             self.is_due(time_of(kernel, calls), calls).then_some(())?;
-            let (definition, signature) = (kernel.definition().ok()?, kernel.signature());
+            let (definition, signature) = (kernel.compute().ok()?, kernel.signature());
             let schedule =
                 segment::schedule(kernel, &definition, &self.target, &self.options).ok()?;
             let is_new =

@@ -43,7 +43,7 @@ fn the_programs_call_every_operator_that_can_be_run() {
 
 #[test]
 fn every_rule_shapes_some_program() {
-    let rules = tenon_relay::passes::built_in_rules();
+    let rules = tenon_relay::optimizer::built_in_rules();
     let names = rules.iter().map(|rule| rule.name().to_owned());
     let missing = search(patterns::MOTIFS, names.collect(), |g| {
         let explained = Trial::of(g, &g.program.ends()).unwrap().model.explain(&Options::new());

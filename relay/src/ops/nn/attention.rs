@@ -62,10 +62,6 @@ impl Operator for Attention {
         })
     }
 
-    fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
-        crate::implementations::attention(self, selection, operands)
-    }
-
     fn fusion(&self) -> Fusion {
         Fusion::Contraction
     }

@@ -215,10 +215,6 @@ impl Operator for Convolution {
         Ok(vec![sum])
     }
 
-    fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
-        crate::implementations::convolution(self, selection, operands)
-    }
-
     fn fusion(&self) -> Fusion {
         Fusion::Contraction
     }

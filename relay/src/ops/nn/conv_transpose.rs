@@ -184,10 +184,6 @@ impl Operator for ConvTranspose {
         Ok(vec![sum])
     }
 
-    fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
-        crate::implementations::transposed_convolution(self, selection, operands)
-    }
-
     fn fusion(&self) -> Fusion {
         Fusion::Contraction
     }

@@ -2,7 +2,6 @@
 
 use te::{Index, Reducer};
 
-use crate::limits::MAX_RANK;
 use crate::ops::prelude::*;
 
 attributes! {
@@ -68,14 +67,6 @@ impl Operator for Matmul {
                     * element(b, [r[0].clone(), column.clone()], self.transpose_b)
             });
         Ok(vec![product])
-    }
-
-    fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
-        // Packing gives an operand two more axes for a while.
-        if operands.iter().any(|&operand| selection.tensor_type(operand).rank() + 2 > MAX_RANK) {
-            return Ok(None);
-        }
-        crate::implementations::matmul(self, selection, operands)
     }
 
     fn fusion(&self) -> Fusion {

@@ -105,13 +105,13 @@ impl Window {
     }
 
     /// The most places that have one element under one of their cells.
-    pub(crate) fn taps(&self) -> Dim {
+    pub fn taps(&self) -> Dim {
         if self.dilation == 1 { self.size.ceil_div(self.stride) } else { self.size.clone() }
     }
 
     /// The inverse of [`source`](Self::source): one of the [`taps`](Self::taps) of `element`, as a
     /// place and a cell. It exists only if the third index is at least 0, and the place may be any number.
-    pub(crate) fn reaching(&self, element: &Index, tap: &Index) -> [Index; 3] {
+    pub fn reaching(&self, element: &Index, tap: &Index) -> [Index; 3] {
         let at = element + &self.before;
         if self.dilation == 1 {
             let cell = at.modulo(self.stride) + tap * self.stride;

@@ -2,7 +2,6 @@
 //! is a loop nest.
 
 mod determinant;
-mod leaders;
 mod nonzero;
 mod scan;
 mod scatter;
@@ -12,7 +11,6 @@ mod suppression;
 use tenon_te::{self as te, Expr, Index, Nest};
 
 use crate::Dim;
-pub(crate) use leaders::leaders;
 
 operators! {
     determinant,
@@ -24,10 +22,15 @@ operators! {
 }
 
 /// The coordinates of the element at `position` on one line.
-type Line<'a> = &'a dyn Fn(Index) -> Vec<Index>;
+pub type Line<'a> = &'a dyn Fn(Index) -> Vec<Index>;
 
 /// Loops over the lines of `shape` that run along `axis`.
-fn for_each_line(nest: &mut Nest, shape: &[Dim], axis: usize, body: impl FnOnce(&mut Nest, Line)) {
+pub fn for_each_line(
+    nest: &mut Nest,
+    shape: &[Dim],
+    axis: usize,
+    body: impl FnOnce(&mut Nest, Line),
+) {
     let others = [&shape[..axis], &shape[axis + 1..]].concat();
     nest.for_all(&others, |nest, at| {
         body(nest, &|position| [&at[..axis], &[position], &at[axis..]].concat())
@@ -35,27 +38,31 @@ fn for_each_line(nest: &mut Nest, shape: &[Dim], axis: usize, body: impl FnOnce(
 }
 
 /// An `int64` variable of a loop nest.
-struct Counter(te::Tensor);
+pub struct Counter(te::Tensor);
 
 impl Counter {
-    fn new(nest: &mut Nest, name: &str, start: Expr) -> Self {
+    /// Declares it in `nest`.
+    pub fn new(nest: &mut Nest, name: &str, start: Expr) -> Self {
         Self(nest.variable(name, start))
     }
 
-    fn value(&self) -> Expr {
+    /// What it holds now.
+    pub fn value(&self) -> Expr {
         self.0.at(&[])
     }
 
     /// The value as a position on an axis of `extent`.
-    fn position(&self, extent: &Dim) -> Index {
+    pub fn position(&self, extent: &Dim) -> Index {
         Index::lookup(self.value(), extent)
     }
 
-    fn set(&self, nest: &mut Nest, value: Expr) {
+    /// Stores `value` in it.
+    pub fn set(&self, nest: &mut Nest, value: Expr) {
         nest.store(&self.0, &[], value);
     }
 
-    fn advance(&self, nest: &mut Nest) {
+    /// Adds one to it.
+    pub fn advance(&self, nest: &mut Nest) {
         self.set(nest, self.value() + 1);
     }
 }

@@ -34,13 +34,14 @@ impl Sort {
         Self { kind: SortKind::Positions, axis: axis as i64, is_ascend, dtype: Some(DType::I64) }
     }
 
-    pub(super) fn precedes(&self, a: Expr, b: Expr) -> Expr {
+    /// Whether `a` must come before `b`.
+    pub fn precedes(&self, a: Expr, b: Expr) -> Expr {
         let (low, high) = if self.is_ascend { (a, b) } else { (b, a) };
         low.compare(CompareOp::Lt, &high) | (high.is_nan() & !low.is_nan())
     }
 
     /// A bottom-up merge sort of the first `length` positions in `order`.
-    pub(super) fn sort(
+    pub fn sort(
         &self,
         nest: &mut Nest,
         [order, merged]: [&te::Tensor; 2],

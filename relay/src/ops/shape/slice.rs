@@ -97,10 +97,6 @@ impl Operator for Slice {
         })
     }
 
-    fn implement(&self, selection: &mut Selection, operands: &[NodeId]) -> Built {
-        crate::ops::sequential::leaders(self, selection, operands)
-    }
-
     fn fusion(&self) -> Fusion {
         Fusion::Injective
     }

@@ -1,0 +1,142 @@
+//! The matrix product over packed panels.
+
+use te::{Reducer, ScheduleError, Target};
+use tenon_relay::limits::MAX_RANK;
+use tenon_relay::ops::Matmul;
+use tenon_relay::ops::prelude::*;
+
+use super::panels::{self, Tiling};
+use super::words::{Terms, with_other_sign};
+use crate::choice::Planner;
+use crate::selection::Selection;
+
+/// Packing at run time costs about as much as multiplying by this many rows.
+const ROWS_THAT_REPAY_PACKING: i64 = 8;
+
+pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]) -> Built {
+    let (a, b) = (selection.tensor_type(operands[0]), selection.tensor_type(operands[1]));
+    // Packing gives an operand two more axes for a while.
+    if a.rank().max(b.rank()) + 2 > MAX_RANK {
+        return Ok(None);
+    }
+    let (target, dtype) = (selection.planner(), op.out_dtype.unwrap_or(a.dtype));
+    let Some(terms) = Terms::of([a.dtype, b.dtype], dtype, &target) else { return Ok(None) };
+    let rows = a.shape[a.rank() - if op.transpose_a { 1 } else { 2 }].as_const();
+    let few_rows = rows.is_some_and(|rows| rows < ROWS_THAT_REPAY_PACKING) && a.rank() <= b.rank();
+    if (few_rows && !selection.is_constant(operands[1]))
+        || a.size() == Dim::ZERO
+        || b.size() == Dim::ZERO
+    {
+        return Ok(None);
+    }
+    let mut upright = |operand: NodeId, rank: usize, transposed: bool| {
+        let mut order: Vec<usize> = (0..rank).collect();
+        order.swap(rank - 2, rank - 1);
+        if transposed { selection.transposed(operand, &order) } else { Ok(operand) }
+    };
+    let upright = [
+        upright(operands[0], a.rank(), op.transpose_a)?,
+        upright(operands[1], b.rank(), op.transpose_b)?,
+    ];
+    selection.builder().formula(&upright, |_, [a, b]| product(a, b, terms, &target).cast(dtype))
+}
+
+/// `a` times `b`, whose leading axes are broadcast.
+pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Planner) -> Value<'f> {
+    // After a fault every step gives its operand back, so the cases below would not end.
+    if a.formula().check().is_err() {
+        return a;
+    }
+    if b.rank() == 2 && a.rank() > 2 {
+        // All the rows share one matrix, so they are tiled as one.
+        let result = product(a.merge_axes(0, a.rank() - 1), b, terms, target);
+        return result.split_axis(0, &a.dims_to(a.rank() - 1));
+    }
+    if terms == Terms::Bytes {
+        let sums = |x: Value<'f>, axis: i64| x.cast(DType::I32).sum(&[x.axis(axis)]) * 128.0;
+        if a.dtype() == DType::I8 {
+            return product(with_other_sign(a), b, terms, target) - sums(b, -2);
+        } else if b.dtype() == DType::U8 {
+            return product(a, with_other_sign(b), terms, target) + sums(a, -1);
+        }
+    }
+    let (a, b) = (terms.words(a, a.rank() - 1), terms.words(b, b.rank() - 2));
+    panels::in_parts(target, [&a.dim(-2), &b.dim(-1), &a.dim(-1), &Dim::ONE], |start, end| {
+        packed_product(a.slice(-1, &start, &end), b.slice(-2, &start, &end), terms, target)
+    })
+}
+
+fn packed_product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Planner) -> Value<'f> {
+    let tile = panels::choose_tile(target, &a.dim(-2), &b.dim(-1), &a.dim(-1));
+    let op = PackedMatmul { columns: b.dim(-1), tile_rows: tile.rows, terms };
+    a.apply_with(op, &[panels::pack(b, tile.columns, b.rank() - 2)])
+}
+
+attributes! {
+    /// The product of `(..., rows, depth)` and the panels `(..., panel, depth, width)`.
+    pub struct PackedMatmul = "kernel.matmul" {
+        /// The columns of the result, which the last panel may exceed.
+        columns: Dim,
+        /// The rows of a register tile.
+        tile_rows: i64,
+        /// What the elements hold.
+        terms: Terms,
+    }
+}
+
+impl Operator for PackedMatmul {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let [a, panels] = solver.tensors()?;
+        let mut shape =
+            solver.broadcast(&a.shape[..a.rank() - 2], &panels.shape[..panels.rank() - 3])?;
+        shape.extend([a.shape[a.rank() - 2].clone(), self.columns.clone()]);
+        Ok(TensorType::new(shape, self.terms.dtype()).into())
+    }
+
+    fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
+        let (a, panels, out) = (&operands[0], &operands[1], &results[0]);
+        let (shape, last) =
+            (panels::whole_panels(&out.shape, panels::width(panels.shape())), out.rank() - 1);
+        let sum = te::reduce(
+            "sum",
+            &shape,
+            out.dtype,
+            Reducer::Sum,
+            &a.shape()[a.rank() - 1..],
+            |i, r| {
+                self.terms.product(
+                    a.at_broadcast(&[&i[..last], r].concat()),
+                    panels::element(panels, &i[..last - 1], r, &i[last]),
+                )
+            },
+        );
+        each("matmul", out, |i| sum.at(i))
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Contraction
+    }
+
+    fn access(&self, operand: usize) -> Access {
+        if operand == 0 { Access::Repeated } else { Access::Stored }
+    }
+
+    fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
+        let (shape, (_, a), (panels, packed)) =
+            (kernel.shape(), kernel.operand(0), kernel.operand(1));
+        let Some((sum, _)) = kernel.own_stage("sum") else { return Ok(()) };
+        let row_axis = shape.len() - 2;
+        let tiling = Tiling {
+            stage: kernel.output(),
+            shape,
+            sum,
+            terms: a[a.len() - 1..].to_vec(),
+            panels: Some(panels).filter(|_| packed.iter().product::<Dim>() != Dim::ONE),
+            row_axis,
+            batch_axes: (0..row_axis).collect(),
+            rows: self.tile_rows,
+            columns: panels::width(&packed),
+        };
+        tiling.parallel(kernel, target)
+    }
+}

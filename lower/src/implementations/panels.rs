@@ -1,0 +1,267 @@
+//! What the products share: a right operand packed into panels, and the tiling of the result.
+//!
+//! A panel holds as many columns as a register tile has, with its rows one after another. A tile
+//! then streams through one panel, which stays in the second-level cache, and broadcasts the
+//! elements of the left operand from wherever they are.
+
+use te::schedules::{RegisterTile, accumulate_in_registers, estimate, parallelize};
+use te::{Isa, Schedule, ScheduleError, Target};
+use tenon_relay::ops::prelude::*;
+
+use super::words::padded;
+use crate::choice::Planner;
+
+/// An epilogue with more operations than this loops over the tile's rows, to keep the code small.
+const UNROLLED_EPILOGUE: usize = 12;
+/// A loop over this few terms is unrolled.
+const FEW_TERMS: i64 = 4;
+/// A panel with at least `LONG_STREAM` terms that is read only once is read at this many places.
+const STREAMS: i64 = 4;
+const LONG_STREAM: i64 = 128;
+
+pub type Loops = Vec<(String, Dim)>;
+
+/// The cache holds a panel, the next as it is fetched, and the rows that pass by.
+fn most_panel_words(target: &Target) -> i64 {
+    target.l2_bytes * 2 / 5 / 4
+}
+
+/// A product of `rows` by `columns` as the sum of its `part`s over ranges of `depth`, if panels as
+/// wide as the best tile would be too large. With narrower ones, all the rows would have to come
+/// from memory more often. Each step along `depth` takes `words_per_step` rows of a panel.
+pub fn in_parts<'f>(
+    target: &Target,
+    [rows, columns, depth, words_per_step]: [&Dim; 4],
+    part: impl Fn(Dim, Dim) -> Value<'f>,
+) -> Value<'f> {
+    const MOST_PARTS: i64 = 16;
+    // In one chain, more terms than this could drift by 1e-3.
+    const LONGEST_SUM: i64 = 1 << 15;
+    let tile = RegisterTile::choose(target, rows, columns, 4 * target.lanes());
+    let most = (most_panel_words(target) / tile.columns / estimate(words_per_step).max(1)).max(1);
+    let is_worth_it =
+        |whole: i64| whole > most && (estimate(rows) > 4 * tile.rows || whole > LONGEST_SUM);
+    let Some(whole) = depth.as_const().filter(|&whole| is_worth_it(whole)) else {
+        return part(Dim::ZERO, depth.clone());
+    };
+    let parts = ((whole + most - 1) / most).min(MOST_PARTS);
+    let length = ((whole + parts - 1) / parts + 15) / 16 * 16;
+    let starts = (0..whole).step_by(length as usize);
+    // Each part's product is added to those before it, in its epilogue.
+    let products = starts.map(|start| part(start.into(), whole.min(start + length).into()));
+    products.reduce(|sum, product| sum + product).expect("the depth is not 0")
+}
+
+/// The register tile for a product with `depth` terms in each sum.
+pub fn choose_tile(target: &Planner, rows: &Dim, columns: &Dim, depth: &Dim) -> RegisterTile {
+    let most_columns = most_panel_words(target) / estimate(depth).max(1);
+    // An unknown width is taken to be large, since only then does the choice matter.
+    let columns = if columns.as_const().is_some() { columns.clone() } else { columns * 8 };
+    target.choose("tile", RegisterTile::ranked(target, rows, &columns, most_columns))
+}
+
+/// Cuts the last axis into panels, whose number becomes the axis at `position`.
+pub fn pack(x: Value<'_>, width: i64, position: usize) -> Value<'_> {
+    let last = x.rank() - 1;
+    let count = x.dim(last).ceil_div(width);
+    padded(x, last, &(&count * width))
+        .split_axis(last, &[count, width.into()])
+        .move_axis(last, position)
+}
+
+/// The element that had the coordinates `outer`, `inner` and `column` before it was packed.
+pub fn element(panels: &te::Tensor, outer: &[Dim], inner: &[Dim], column: &Dim) -> Expr {
+    let width = width(panels.shape());
+    panels
+        .at_broadcast(&[outer, &[column.floor_div(width)], inner, &[column.modulo(width)]].concat())
+}
+
+pub fn width(panels: &[Dim]) -> i64 {
+    panels.last().and_then(Dim::as_const).unwrap_or(1)
+}
+
+/// `shape` with its last axis rounded up to whole panels.
+pub fn whole_panels(shape: &[Dim], width: i64) -> Vec<Dim> {
+    let (columns, outer) = shape.split_last().expect("a product has columns");
+    [outer, &[columns.ceil_div(width) * width]].concat()
+}
+
+pub fn axis(position: usize) -> String {
+    format!("i{position}")
+}
+
+pub fn loops(shape: &[Dim], axes: impl IntoIterator<Item = usize>) -> Loops {
+    axes.into_iter().map(|position| (axis(position), shape[position].clone())).collect()
+}
+
+/// Computes `sum` at a consumer's loop, as a register tile along two of its axes.
+pub fn sum_in_registers(
+    schedule: &mut Schedule,
+    sum: &str,
+    (consumer, at): (&str, &str),
+    rows: usize,
+    columns: usize,
+) -> Result<(), ScheduleError> {
+    schedule.stage(sum).compute_at(consumer, at)?;
+    accumulate_in_registers(schedule, sum, &[&axis(rows)], &axis(columns))
+}
+
+/// A stage that reads a sum of products of its own shape, and the tiles to cut both into.
+pub struct Tiling {
+    pub stage: String,
+    pub shape: Vec<Dim>,
+    pub sum: String,
+    /// The extents of the sum's reduction axes.
+    pub terms: Vec<Dim>,
+    /// The buffer of the panels.
+    pub panels: Option<String>,
+    /// The axis along which a tile has its rows. Its columns are along the last.
+    pub row_axis: usize,
+    /// The axes that choose other panels. The remaining ones, like the rows, share theirs.
+    pub batch_axes: Vec<usize>,
+    pub rows: i64,
+    pub columns: i64,
+}
+
+impl Tiling {
+    /// Schedules the tiles as tasks of their own.
+    pub fn parallel(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
+        let depth = estimate(&self.terms.iter().product());
+        let loops = self.split(schedule, self.keeps_all_panels(target, depth))?;
+        // A vector multiply-add is about as quick as two scalar operations.
+        let operations = (self.rows * self.columns / 2).saturating_mul(depth);
+        let innermost = parallelize(schedule, &self.stage, &loops, operations)?;
+        self.fill(schedule, &innermost.unwrap_or_default(), target)
+    }
+
+    /// Schedules the tiles of a stage that is computed inside another's loop.
+    pub fn serial(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
+        let loops = self.split(schedule, false)?;
+        self.fill(schedule, &loops[loops.len() - 1].0, target)
+    }
+
+    /// How many rows of the result share each panel.
+    fn sharing_rows(&self) -> Dim {
+        let sharing = (0..self.shape.len() - 1).filter(|axis| !self.batch_axes.contains(axis));
+        sharing.map(|axis| &self.shape[axis]).product()
+    }
+
+    fn is_one_tile_high(&self) -> bool {
+        self.sharing_rows().as_const().is_some_and(|rows| rows <= self.rows)
+    }
+
+    /// Whether to go through the rows once, because all panels fit in the cache and are the smaller part.
+    fn keeps_all_panels(&self, target: &Target, depth: i64) -> bool {
+        let (columns, rows) = (&self.shape[self.shape.len() - 1], estimate(&self.sharing_rows()));
+        let panels = (self.terms.iter().product::<Dim>() * columns).as_const();
+        panels.is_some_and(|words| words <= target.l2_bytes / 8)
+            && rows >= 2 * depth.min(estimate(columns))
+    }
+
+    /// Cuts the stage into tiles, and returns the loops over them.
+    fn split(&self, schedule: &mut Schedule, rows_outermost: bool) -> Result<Loops, ScheduleError> {
+        let last = self.shape.len() - 1;
+        let (row, column) = (axis(self.row_axis), axis(last));
+        let mut down = loops(
+            &self.shape,
+            (0..last).filter(|axis| *axis != self.row_axis && !self.batch_axes.contains(axis)),
+        );
+        down.push((format!("{row}o"), self.shape[self.row_axis].ceil_div(self.rows)));
+        let mut across = loops(
+            &self.shape,
+            self.batch_axes.iter().copied().filter(|&axis| axis > self.row_axis),
+        );
+        across.push((format!("{column}o"), self.shape[last].ceil_div(self.columns)));
+        let batch = loops(
+            &self.shape,
+            self.batch_axes.iter().copied().filter(|&axis| axis < self.row_axis),
+        );
+        let tiles =
+            if rows_outermost { [batch, down, across] } else { [batch, across, down] }.concat();
+
+        let inner = [format!("{row}i"), format!("{column}i")];
+        let order: Vec<&String> = tiles.iter().map(|(name, _)| name).chain(&inner).collect();
+        schedule
+            .stage(&self.stage)
+            .split(&row, self.rows)?
+            .split(&column, self.columns)?
+            .reorder(&order)?
+            .vectorize(&inner[1])?;
+        if schedule.operations(&self.stage) <= UNROLLED_EPILOGUE {
+            schedule.stage(&self.stage).unroll(&inner[0])?;
+        }
+        Ok(tiles)
+    }
+
+    /// Sums each tile in registers.
+    fn fill(
+        &self,
+        schedule: &mut Schedule,
+        tile_loop: &str,
+        target: &Target,
+    ) -> Result<(), ScheduleError> {
+        sum_in_registers(
+            schedule,
+            &self.sum,
+            (&self.stage, tile_loop),
+            self.row_axis,
+            self.shape.len() - 1,
+        )?;
+        let mut step = format!("r{}", self.terms.len() - 1);
+        match self.terms[self.terms.len() - 1].as_const() {
+            Some(..=FEW_TERMS) => return schedule.stage(&self.sum).unroll(&step).map(drop),
+            // Panels that are read once come at the speed of memory, which is higher in several streams.
+            Some(terms @ LONG_STREAM..) if self.is_one_tile_high() && terms % STREAMS == 0 => {
+                let (outer, inner) = (format!("{step}o"), format!("{step}i"));
+                let stage = schedule.stage(&self.sum).split(&step, terms / STREAMS)?;
+                stage.reorder(&[&inner, &outer])?.unroll(&outer)?;
+            }
+            // The loop's own instructions take turns from the multiply-adds.
+            Some(terms) if target.isa != Isa::Portable && terms % 2 == 0 => {
+                schedule.stage(&self.sum).split(&step, 2)?.unroll(&format!("{step}i"))?;
+                step.push('o');
+            }
+            _ => {}
+        }
+        self.prefetch(schedule, &step, target)
+    }
+
+    /// Fetches during the loop `step` of a sum what later tiles need: the next panel if the rows
+    /// pass by each panel, and otherwise the next rows of whatever is large.
+    fn prefetch(
+        &self,
+        schedule: &mut Schedule,
+        step: &str,
+        target: &Target,
+    ) -> Result<(), ScheduleError> {
+        let Some(panels) = self.panels.as_ref().filter(|_| !self.is_one_tile_high()) else {
+            return Ok(());
+        };
+        let tiles = schedule.loop_names(&self.stage);
+        let over = |position: usize| {
+            let name = format!("{}o", axis(position));
+            tiles.iter().rposition(|own| own.starts_with(&name))
+        };
+        let (Some(down), Some(across)) = (over(self.row_axis), over(self.shape.len() - 1)) else {
+            return Ok(());
+        };
+        let sources =
+            if across < down { vec![panels.clone()] } else { passing(schedule, panels, target) };
+        let ahead = &tiles[across.min(down)];
+        sources.iter().try_for_each(|source| {
+            schedule.stage(&self.sum).prefetch(step, source, ahead).map(drop)
+        })
+    }
+}
+
+/// The large operands and results beside the panels, if the kernel's do not all fit in the cache.
+fn passing(schedule: &Schedule, panels: &str, target: &Target) -> Vec<String> {
+    let bytes = |buffer: &te::Tensor| {
+        estimate(&buffer.shape().iter().product()) * buffer.dtype().size() as i64
+    };
+    let overflows = schedule.inputs_and_outputs().map(bytes).sum::<i64>() > target.l2_bytes;
+    let large = schedule.inputs_and_outputs().filter(|buffer| {
+        overflows && buffer.name() != panels && bytes(buffer) >= target.l2_bytes / 8
+    });
+    large.map(|buffer| buffer.name().to_owned()).collect()
+}

@@ -1,0 +1,107 @@
+//! The tiles that the transform cannot be trusted with.
+//!
+//! The points mix elements that no one window holds. A NaN would spread over its tile, an infinity
+//! would become a NaN, and a huge element would leave its rounding in its small neighbours. So a tile
+//! whose products are not finite, or dwarf the elements at its centre, is computed directly instead.
+
+use te::schedules::accumulate_in_registers;
+use te::{CompareOp, Reducer, ScheduleError};
+use tenon_relay::ops::inside;
+use tenon_relay::ops::prelude::*;
+
+use super::Winograd;
+use crate::implementations::panels::{self, axis};
+
+/// The most that a tile's [`energy`] may be, as a multiple of what a pixel at its centre is expected
+/// to give. Even elements give about 100, so one pixel may be some hundred times the others, and
+/// then leaves about 1e-4 in its neighbours.
+const GREATEST_SPREAD: f64 = 5e4;
+
+/// An element of a channels-last image with zeros around it.
+pub(super) fn padded(x: &te::Tensor, at: [&Dim; 4]) -> Expr {
+    let at = at.map(Dim::clone);
+    Expr::guard(&inside(&at[1..3], &x.shape()[1..3]), x.at(&at), Expr::constant(0f32))
+}
+
+/// For each tile, the squares of its products at 4 by 4 points. Every element reaches one of them.
+pub(super) fn energy(products: &te::Tensor, points: i64) -> te::Tensor {
+    let (tiles, channels) = products.shape()[2..].split_at(products.rank() - 3);
+    let sampled = [0, 1, points - 2, points - 1].map(Dim::from);
+    te::reduce("energy", tiles, DType::F32, Reducer::Sum, channels, |i, r| {
+        // A sum for each row of points, so that no addition waits for the one before.
+        let [a, b, c, d] = sampled.each_ref().map(|y| {
+            let [first, others @ ..] =
+                sampled.each_ref().map(|x| products.at(&[&[y.clone(), x.clone()], i, r].concat()));
+            others.iter().fold(&first * &first, |sum, own| own.mul_add(own, sum))
+        });
+        (a + b) + (c + d)
+    })
+}
+
+/// Whether the transform can be trusted with the tile of this number.
+pub(super) fn is_even(energy: &te::Tensor, centre: &te::Tensor, number: &[Dim]) -> Expr {
+    let pixel = |at: i64| centre.at(&[number, &[(at / 2).into(), (at % 2).into()]].concat());
+    let least = (1..4).fold(pixel(0), |least, at| least.minimum(pixel(at)));
+    energy.at(number).compare(CompareOp::Le, (least * GREATEST_SPREAD).minimum(f64::from(f32::MAX)))
+}
+
+impl Winograd {
+    /// For the 2 by 2 pixels in the middle of each tile, the squares that each is expected to
+    /// add to the results. Every window of the tile holds one of them.
+    pub(super) fn centre(
+        &self,
+        x: &te::Tensor,
+        gains: &te::Tensor,
+        tile: i64,
+        numbering: &[Dim],
+        tiles: &[Dim],
+    ) -> te::Tensor {
+        let (last, shape) = (numbering.len(), [numbering, &[2.into(), 2.into()]].concat());
+        te::reduce("centre", &shape, DType::F32, Reducer::Sum, gains.shape(), |i, r| {
+            let origin = Dim::reshape(&i[..last], numbering, tiles);
+            // The nearest pixel stands in for one of the padding.
+            let [y, z] = [0, 1].map(|axis| {
+                let at =
+                    &origin[axis + 1] * tile + tile / 2 + &i[last + axis] - &self.padding[axis];
+                at.maximum(0).minimum(&x.shape()[axis + 1] - 1)
+            });
+            let element = padded(x, [&origin[0], &y, &z, &r[0]]);
+            &element * gains.at(r) * &element
+        })
+    }
+
+    /// The convolution as it is defined, in a `shape` of whole tiles and panels.
+    pub(super) fn direct(
+        &self,
+        x: &te::Tensor,
+        weight: &te::Tensor,
+        shape: &[&Dim; 4],
+    ) -> te::Tensor {
+        let (shape, terms) = (shape.map(Dim::clone), &weight.shape()[1..4]);
+        te::reduce("direct", &shape, DType::F32, Reducer::Sum, terms, |i, r| {
+            let [y, z] = [0, 1].map(|axis| &i[axis + 1] + &r[axis] - &self.padding[axis]);
+            padded(x, [&i[0], &y, &z, &r[2]]) * panels::element(weight, &[], r, &i[3])
+        })
+    }
+}
+
+/// Checks each tile of the result in the loop `at` of its stage, and computes it there if it must be.
+pub(super) fn schedule_check(
+    kernel: &mut Anchored,
+    at: &str,
+    columns: i64,
+) -> Result<(), ScheduleError> {
+    let out = kernel.output();
+    if let Some((direct, _)) = kernel.own_stage("direct") {
+        kernel.stage(&direct).compute_at(&out, at)?.split("i3", columns)?;
+        accumulate_in_registers(kernel, &direct, &["i2"], "i3i")?;
+    }
+    if let Some((centre, shape)) = kernel.own_stage("centre") {
+        let stage = kernel.stage(&centre).compute_at(&out, at)?.vectorize("r0")?;
+        stage.unroll(&axis(shape.len() - 2))?.unroll(&axis(shape.len() - 1))?;
+    }
+    if let Some((energy, _)) = kernel.own_stage("energy") {
+        kernel.stage(&energy).compute_at(&out, at)?.vectorize("r0")?;
+    }
+    Ok(())
+}

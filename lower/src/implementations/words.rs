@@ -1,0 +1,111 @@
+//! The kinds of product that have fast instructions. Narrow integers are multiplied several at a
+//! time, out of 32-bit words.
+
+use te::{BinaryOp, Target};
+use tenon_relay::ops::prelude::*;
+use tenon_relay::ops::{BinaryKind, Pad};
+
+keywords! {
+    /// What the elements of a product's operands hold.
+    pub enum Terms {
+        /// One `float32`.
+        Floats = "floats",
+        /// Two `int16`.
+        Pairs = "pairs",
+        /// Four bytes, unsigned on the left and signed on the right.
+        Bytes = "bytes",
+    }
+}
+
+impl Terms {
+    /// The terms for operands and a result of these types, if there are any.
+    pub fn of(operands: [DType; 2], result: DType, target: &Target) -> Option<Terms> {
+        let all = |allowed: &[DType]| operands.iter().all(|dtype| allowed.contains(dtype));
+        match result {
+            DType::F32 | DType::F16 if all(&[DType::F32, DType::F16]) => Some(Terms::Floats),
+            DType::I32 if all(&[DType::U8, DType::I8]) && target.byte_dot => Some(Terms::Bytes),
+            DType::I32 if all(&[DType::U8, DType::I8, DType::I16]) => Some(Terms::Pairs),
+            _ => None,
+        }
+    }
+
+    /// The type of the words and of their sums.
+    pub fn dtype(self) -> DType {
+        if self == Terms::Floats { DType::F32 } else { DType::I32 }
+    }
+
+    pub fn product(self, a: Expr, b: Expr) -> Expr {
+        match self {
+            Terms::Floats => a * b,
+            Terms::Pairs => a.binary(BinaryOp::DotPairs, b),
+            Terms::Bytes => a.binary(BinaryOp::DotBytes, b),
+        }
+    }
+
+    /// An operand with the elements along the summed `axis` gathered into words. Bytes must have
+    /// the right sign already.
+    pub fn words(self, x: Value<'_>, axis: usize) -> Value<'_> {
+        let x = match self {
+            Terms::Floats => return x.cast(DType::F32),
+            Terms::Pairs => x.cast(DType::I16),
+            Terms::Bytes => x,
+        };
+        let count = 4 / x.dtype().size() as i64;
+        let extent = x.dim(axis);
+        padded(x, axis, &(extent.ceil_div(count) * count))
+            .apply(Words { axis: axis as i64, is_last: axis + 1 == x.rank() })
+    }
+}
+
+/// `x` with zeros added along `axis`, up to `extent`.
+pub fn padded<'f>(x: Value<'f>, axis: usize, extent: &Dim) -> Value<'f> {
+    let mut widths = vec![[Dim::ZERO, Dim::ZERO]; x.rank()];
+    widths[axis][1] = extent - x.dim(axis);
+    x.apply(Pad::new(widths))
+}
+
+/// The bytes of the other sign that are 128 more, if `x` is signed, or else 128 less.
+pub fn with_other_sign(x: Value<'_>) -> Value<'_> {
+    let other = if x.dtype() == DType::I8 { DType::U8 } else { DType::I8 };
+    x.cast(DType::U8).binary(BinaryKind::BitwiseXor, 128.0).cast(other)
+}
+
+attributes! {
+    /// Gathers neighbours along an axis into `int32` words, the first in the lowest bits.
+    pub struct Words = "kernel.words" {
+        /// The axis.
+        axis: i64,
+        /// Whether it is the last, in which case the bytes stay where they are.
+        is_last: bool,
+    }
+}
+
+impl Operator for Words {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let (x, axis) = (solver.tensor(0)?, self.axis as usize);
+        Ok(x.with_extent(axis, x.shape[axis].floor_div(4 / x.dtype.size()))
+            .with_dtype(DType::I32)
+            .into())
+    }
+
+    fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
+        let (x, axis) = (&operands[0], self.axis as usize);
+        let (count, bits) = (4 / x.dtype().size() as i64, 8 * x.dtype().size() as i64);
+        each("words", &results[0], |i| {
+            let part = |position: i64| {
+                let mut at = i.to_vec();
+                at[axis] = &i[axis] * count + position;
+                (x.at(&at).cast(DType::I32) & ((1 << bits) - 1)) << (position * bits)
+            };
+            (1..count).fold(part(0), |word, position| word | part(position))
+        })
+    }
+
+    fn fusion(&self) -> Fusion {
+        if self.is_last { Fusion::Opaque } else { Fusion::Injective }
+    }
+
+    fn is_view(&self) -> bool {
+        self.is_last
+    }
+}

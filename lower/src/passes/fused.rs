@@ -1,0 +1,204 @@
+//! A group of calls as one computation with a schedule.
+
+use tenon_relay::{Anchored, Fusion, Graph, NodeId, Op, TensorType, TypeError, computation_of};
+use tenon_te::{
+    self as te, Computation, Index, Scalar, Schedule, ScheduleError, Target, schedules,
+};
+
+use super::Group;
+use crate::choice::call_text;
+
+/// A [`Group`] apart from its place in a graph. Equal ones need compiling only once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FusedCalls {
+    inputs: Vec<TensorType>,
+    members: Vec<Member>,
+    anchor: Option<usize>,
+    space: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Member {
+    op: Op,
+    operands: Vec<Source>,
+    results: Vec<TensorType>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Source {
+    Input(usize),
+    Member(usize),
+    /// A constant that is part of the code, with the rank of the tensor that held it.
+    Number(Scalar, usize),
+}
+
+/// A multiple of 1/4 or an infinity often allows simpler code. Other constants stay inputs, so that
+/// kernels which differ only in them are one.
+fn as_number(graph: &Graph, id: NodeId) -> Option<Source> {
+    let array = graph[id].as_constant().filter(|array| array.len() == 1)?;
+    let value = array.get(0);
+    let quarters = 4.0 * value.to_f64();
+    (quarters == quarters.trunc()).then_some(Source::Number(value, array.shape().len()))
+}
+
+impl FusedCalls {
+    /// The calls of a group, and the nodes that are their inputs.
+    pub fn new(graph: &Graph, group: &Group) -> (FusedCalls, Vec<NodeId>) {
+        let mut inputs = group.inputs(graph);
+        inputs.retain(|&input| as_number(graph, input).is_none());
+        let position = |list: &[NodeId], id: NodeId| list.iter().position(|&own| own == id);
+        let source = |&id: &NodeId| {
+            let listed = position(&group.members, id)
+                .map(Source::Member)
+                .or_else(|| position(&inputs, id).map(Source::Input));
+            listed.or_else(|| as_number(graph, id)).expect("it is a member, an input or a number")
+        };
+        let member = |&id: &NodeId| {
+            let (op, operands) = graph[id].as_call().expect("members are calls");
+            let results = graph[id].ty.tensors().into_iter().cloned().collect();
+            Member { op: op.clone(), operands: operands.iter().map(source).collect(), results }
+        };
+        let kernel = FusedCalls {
+            inputs: inputs.iter().map(|&input| graph.tensor_type(input).clone()).collect(),
+            members: group.members.iter().map(member).collect(),
+            anchor: group.anchor.and_then(|anchor| position(&group.members, anchor)),
+            space: position(&group.members, group.space).unwrap_or(group.members.len() - 1),
+        };
+        (kernel, inputs)
+    }
+
+    /// The names of its operators, joined by `+`.
+    pub fn name(&self) -> String {
+        let calls = self.members.iter().filter(|member| !member.op.is_view());
+        calls.map(|member| member.op.name()).collect::<Vec<_>>().join("+")
+    }
+
+    /// Text that tells it from every other kernel, and is the same in every process.
+    pub fn signature(&self) -> String {
+        let inputs = self.inputs.iter().map(|input| format!("{input}"));
+        let calls = self.members.iter().map(|Member { op, operands, .. }| {
+            let operands = operands.iter().map(|source| match source {
+                Source::Input(position) => format!("x{position}"),
+                Source::Member(position) => format!("%{position}"),
+                Source::Number(value, _) => value.to_string(),
+            });
+            call_text(op, operands)
+        });
+        format!(
+            "({}) {}",
+            inputs.collect::<Vec<_>>().join(", "),
+            calls.collect::<Vec<_>>().join("; ")
+        )
+    }
+
+    /// The member that a failed lookup is blamed on: the first that reads an index from data.
+    pub fn suspect(&self) -> usize {
+        let reads_data = |member: &Member| {
+            let stages = computation_of(&member.op, &self.operand_types(member), &member.results)
+                .map(|own| own.stages());
+            let reads = stages
+                .iter()
+                .flatten()
+                .filter_map(te::Tensor::as_compute)
+                .flat_map(|compute| compute.body.reads());
+            reads.flat_map(|(_, at)| at).any(|at| at.reads_data())
+        };
+        self.members.iter().position(reads_data).or(self.anchor).unwrap_or(self.members.len() - 1)
+    }
+
+    fn operand_types(&self, member: &Member) -> Vec<TensorType> {
+        let type_of = |source: &Source| match *source {
+            Source::Input(position) => self.inputs[position].clone(),
+            Source::Member(position) => self.members[position].results[0].clone(),
+            Source::Number(value, rank) => TensorType::new(vec![1; rank], value.dtype()),
+        };
+        member.operands.iter().map(type_of).collect()
+    }
+
+    /// The computes of its members, joined.
+    pub fn compute(&self) -> Result<FusedCompute, TypeError> {
+        let placeholder = |(position, x): (usize, &TensorType)| {
+            te::placeholder(&format!("x{position}"), &x.shape, x.dtype)
+        };
+        let inputs: Vec<te::Tensor> = self.inputs.iter().enumerate().map(placeholder).collect();
+        let mut values: Vec<Vec<te::Tensor>> = Vec::new();
+        let (mut anchor, mut numbers) = (None, Vec::new());
+        for (position, member) in self.members.iter().enumerate() {
+            let operand = |source: &Source| match *source {
+                Source::Input(position) => inputs[position].clone(),
+                Source::Member(position) => values[position][0].clone(),
+                Source::Number(value, rank) => {
+                    numbers.push(te::compute(
+                        "number",
+                        &vec![Index::ONE; rank],
+                        value.dtype(),
+                        |_| te::Expr::constant(value),
+                    ));
+                    numbers[numbers.len() - 1].clone()
+                }
+            };
+            let operands: Vec<te::Tensor> = member.operands.iter().map(operand).collect();
+            values.push(member.op.checked_compute(&operands, &member.results)?);
+            if self.anchor == Some(position) {
+                anchor = Some((member.op.clone(), Computation::new(&operands, &values[position])));
+            }
+        }
+        let mut outputs = values.pop().unwrap_or_default();
+        if let Some([space]) = values.get(self.space).map(Vec::as_slice)
+            && space.shape() != outputs[0].shape()
+        {
+            let root = outputs[0].clone();
+            let element = |i: &[Index]| root.at(&Index::reshape(i, space.shape(), root.shape()));
+            outputs[0] = te::compute("result", space.shape(), root.dtype(), element);
+        }
+        Ok(FusedCompute { computation: Computation::new(&inputs, &outputs), anchor, numbers })
+    }
+}
+
+/// What [`FusedCalls`] compute.
+pub struct FusedCompute {
+    /// Its outputs have the elements of the group's results, perhaps under another shape.
+    pub computation: Computation,
+    /// The anchor, and its own part of the computation.
+    anchor: Option<(Op, Computation)>,
+    numbers: Vec<te::Tensor>,
+}
+
+impl FusedCompute {
+    /// The anchor's schedule, with the default for what that leaves.
+    pub fn schedule(&self, target: &Target) -> Result<Schedule, ScheduleError> {
+        let mut schedule = Schedule::new(&self.computation)?;
+        // A contraction tiles the kernel's output, so all but its own stages are inlined first.
+        let own = self.anchor.as_ref().filter(|(op, _)| op.fusion() == Fusion::Contraction).map(
+            |(_, own)| {
+                let mut stages = own.stages();
+                stages.retain(|stage| {
+                    !own.outputs.contains(stage)
+                        || stage.as_compute().is_some_and(|compute| compute.reducer.is_some())
+                });
+                stages
+            },
+        );
+        for stage in self
+            .computation
+            .stages()
+            .iter()
+            .rev()
+            .filter(|stage| !self.computation.outputs.contains(stage))
+        {
+            let is_plain = stage.as_compute().is_some_and(|compute| compute.reducer.is_none());
+            if self.numbers.contains(stage)
+                || (is_plain && own.as_ref().is_some_and(|own| !own.contains(stage)))
+            {
+                let name = schedule.name_of(stage).unwrap_or_default().to_owned();
+                schedule.stage(&name).inline()?;
+            }
+        }
+        if let Some((op, own)) = &self.anchor {
+            let output = &self.computation.outputs[0];
+            op.schedule(&mut Anchored::new(&mut schedule, own, output), target)?;
+        }
+        schedules::automatic(&mut schedule, target)?;
+        Ok(schedule)
+    }
+}

@@ -1,0 +1,20 @@
+//! The passes between an optimised graph of primitives and its kernels, in the order they run:
+//!
+//! 1. [`merge_siblings`] joins the products that share an operand.
+//! 2. [`select`] gives contractions their fast implementations, and carries their layouts along.
+//! 3. [`split_constants`] sets aside what can be computed once, such as the packing of weights.
+//! 4. [`fuse`] groups the calls, and the [`FusedCalls`] of each group become one kernel.
+
+mod constants;
+mod fuse;
+mod fused;
+mod layout;
+mod select;
+mod share;
+mod siblings;
+
+pub use constants::{Unfolded, split_constants};
+pub use fuse::{Group, fuse, fused_module, unfused};
+pub use fused::{FusedCalls, FusedCompute};
+pub use select::select;
+pub use siblings::merge_siblings;

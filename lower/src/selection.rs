@@ -1,0 +1,123 @@
+//! What an implementation builds on: the new graph, the target, and the layouts that values are held in.
+
+use rustc_hash::FxHashSet;
+use tenon_relay::ops::{inverse_permutation, is_reshape, permuted};
+use tenon_relay::{Builder, Dataflow, Error, Graph, Node, NodeId, TensorType};
+use tenon_te::Target;
+
+use crate::choice::{Chooser, Planner, call_text};
+use crate::constness::is_constant;
+
+/// The graph that [`select`](crate::passes::select) is building.
+pub(crate) struct Selection<'a> {
+    builder: Builder,
+    target: &'a Target,
+    may_regroup: bool,
+    chooser: Chooser<'a>,
+    source: &'a Dataflow,
+    /// The node of `source` that is being implemented.
+    current: Option<&'a Node>,
+    /// Whether each node depends on constants alone. It is filled as it is asked for.
+    constant: Vec<bool>,
+    /// The transposes that restore the order of axes which an implementation changed.
+    restoring: FxHashSet<NodeId>,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(
+        source: &'a Dataflow,
+        target: &'a Target,
+        may_regroup: bool,
+        chooser: Chooser<'a>,
+    ) -> Self {
+        let (builder, (current, constant, restoring)) = (Builder::expanding(), Default::default());
+        Self { builder, target, may_regroup, chooser, source, current, constant, restoring }
+    }
+
+    /// Makes the nodes and the choices that follow those of `node`.
+    pub fn begin(&mut self, node: &'a Node) {
+        self.current = Some(node);
+        self.builder.set_origin(node.origin.clone());
+    }
+
+    pub fn planner(&self) -> Planner<'a> {
+        let call =
+            self.current.and_then(Node::as_call).map_or_else(String::new, |(op, operands)| {
+                call_text(
+                    op,
+                    operands.iter().map(|&operand| self.source.graph[operand].ty.to_string()),
+                )
+            });
+        let origin = self.current.map(|node| node.origin.clone()).unwrap_or_default();
+        Planner { target: self.target, chooser: self.chooser, call, origin }
+    }
+
+    /// Where new nodes are made.
+    pub fn builder(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+
+    /// The nodes so far.
+    pub fn graph(&self) -> &Graph {
+        self.builder.graph()
+    }
+
+    /// The processor that is compiled for.
+    pub fn target(&self) -> &Target {
+        self.target
+    }
+
+    /// Whether an implementation may change rounding beyond the order of a sum.
+    pub fn may_regroup(&self) -> bool {
+        self.may_regroup
+    }
+
+    /// The type of an operand.
+    pub fn tensor_type(&self, id: NodeId) -> TensorType {
+        self.builder.graph().tensor_type(id).clone()
+    }
+
+    /// Whether a node is computed once, when compiling, so that rearranging it costs nothing later.
+    pub fn is_constant(&mut self, id: NodeId) -> bool {
+        for (_, node) in self.builder.graph().iter().skip(self.constant.len()) {
+            self.constant.push(is_constant(node, &|operand| self.constant[operand.index()]));
+        }
+        self.constant[id.index()]
+    }
+
+    /// The operand and the order of a transpose.
+    fn as_transpose(&self, id: NodeId) -> Option<(NodeId, Vec<usize>)> {
+        let (op, operands) = self.builder.node(id).as_call()?;
+        let order = op.permutation(self.builder.ty(id).as_tensor()?.rank())?;
+        Some((operands[0], order))
+    }
+
+    /// `x` with its axes in `order`. A transpose of a transpose is one, or none.
+    pub fn transposed(&mut self, x: NodeId, order: &[usize]) -> Result<NodeId, Error> {
+        let (source, order) = match self.as_transpose(x) {
+            Some((source, inner)) => (source, order.iter().map(|&axis| inner[axis]).collect()),
+            None => (x, order.to_vec()),
+        };
+        let shape = self.tensor_type(source).shape;
+        if is_reshape(&shape, &order) {
+            return self.builder.reshape(source, &permuted(&shape, &order));
+        }
+        self.builder.transpose(source, &order)
+    }
+
+    /// The value of which `held` is the [`transposed`](Self::transposed) form. Later operators work
+    /// on `held` where they can.
+    pub fn restored(&mut self, held: NodeId, order: &[usize]) -> Result<NodeId, Error> {
+        let restored = self.transposed(held, &inverse_permutation(order))?;
+        if restored != held && self.as_transpose(restored).is_some() {
+            self.restoring.insert(restored);
+        }
+        Ok(restored)
+    }
+
+    /// The order of axes in which an implementation left `x`, if that is not its own.
+    pub fn held_order(&self, x: NodeId) -> Option<Vec<usize>> {
+        let (_, restore) = self.as_transpose(x).filter(|_| self.restoring.contains(&x))?;
+        Some(inverse_permutation(&restore))
+    }
+}

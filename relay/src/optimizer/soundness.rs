@@ -1,0 +1,190 @@
+//! Tests a rule against the interpreter.
+
+use tenon_te::{self as te, Array, Bindings, DType, Isa, Scalar, Target};
+
+use super::extract::Extractor;
+use super::{Call, Rule, Saturation, estimated_time, graph};
+use crate::{
+    Builder, Dataflow, Fusion, NodeId, NodeKind, Op, Origin, Registry, TensorType, computation_of,
+    text,
+};
+
+/// How a rule failed its check.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RuleFault {
+    /// The program could not be read or run.
+    #[error("the program is at fault: {0}")]
+    Program(String),
+    /// The rule did not match the program's result, or gave a term of another type.
+    #[error("the rule does not apply")]
+    DoesNotApply,
+    /// The rule matched a program that it should spare.
+    #[error("the rule applies")]
+    Applies,
+    /// The rule changed a value.
+    #[error("the rule changes {expected} to {found}, for the inputs {inputs:?}")]
+    #[non_exhaustive]
+    Differs {
+        /// The inputs.
+        inputs: Vec<Array>,
+        /// An element of the program's result.
+        expected: Scalar,
+        /// The same element after the rule.
+        found: Scalar,
+    },
+}
+
+fn program_fault(fault: impl ToString) -> RuleFault {
+    RuleFault::Program(fault.to_string())
+}
+
+/// How many trials are made with each rarity of special values. Where they are rare they do not
+/// swamp a sum, and where they are common they reach even a tensor of one element.
+const TRIALS: [(usize, Option<u64>); 3] = [(4, None), (24, Some(8)), (36, Some(1))];
+
+/// Checks that `rule` applies to the last call of `program`, a straight-line `@main` with fixed
+/// shapes, and keeps its value: bit for bit, or else within 1e-4. It is tried on ordinary numbers
+/// and with NaN, infinities, -0 and the integers' limits among them. A parameter whose name starts
+/// with `const` is bound to a constant.
+pub fn check_rule(rule: &Rule, program: &str, registry: &Registry) -> Result<(), RuleFault> {
+    let before = read(program, registry)?;
+    let after = rewritten(rule, &before).ok_or(RuleFault::DoesNotApply)?;
+    // The order of a product's sum is free, so its terms are made short enough to add up exactly.
+    let last_call = before.graph[before.results[0]].as_call();
+    let is_product = last_call.is_some_and(|(op, _)| op.fusion() == Fusion::Contraction);
+    let shortened = |array: Array| {
+        let element = |at| ((array.get(at).to_f64() * 16.0).round() / 16.0).into();
+        if !is_product || !rule.keeps_rounding() || !array.dtype().is_float() {
+            return Ok(array);
+        }
+        Array::from_fn(array.dtype(), array.shape(), element).map_err(program_fault)
+    };
+    let rarities = TRIALS.into_iter().flat_map(|(count, rarity)| vec![rarity; count]);
+    for (trial, rarity) in (0..).zip(rarities) {
+        let input = |(number, &id): (u64, &NodeId)| {
+            shortened(values(before.graph.tensor_type(id), trial * 64 + number, rarity)?)
+        };
+        let inputs = (0..).zip(&before.parameters).map(input).collect::<Result<Vec<_>, _>>()?;
+        let (expected, found) = (evaluate(&before, &inputs)?, evaluate(&after, &inputs)?);
+        let agree = |(expected, found): &(Scalar, Scalar)| {
+            let (a, b) = (expected.to_f64(), found.to_f64());
+            expected == found
+                || (a.is_nan() && b.is_nan())
+                || (!rule.keeps_rounding()
+                    && a.is_finite()
+                    && (a - b).abs() <= 1e-4 * a.abs().max(1.0))
+        };
+        if let Some((expected, found)) =
+            expected.scalars().zip(found.scalars()).find(|pair| !agree(pair))
+        {
+            return Err(RuleFault::Differs { inputs, expected, found });
+        }
+    }
+    Ok(())
+}
+
+/// Checks that `rule` does not apply to the last call of a near miss, written as for [`check_rule`].
+pub fn check_rule_spares(rule: &Rule, program: &str, registry: &Registry) -> Result<(), RuleFault> {
+    rewritten(rule, &read(program, registry)?).map_or(Ok(()), |_| Err(RuleFault::Applies))
+}
+
+/// The primitives of `@main`.
+pub(super) fn read(program: &str, registry: &Registry) -> Result<Dataflow, RuleFault> {
+    let module = text::parse(program, registry).map_err(|faults| program_fault(&faults[0]))?;
+    let main = module.main().ok_or_else(|| program_fault("there is no @main"))?;
+    let (mut builder, mut parameters) = (Builder::expanding(), Vec::new());
+    let mut copies = rustc_hash::FxHashMap::default();
+    for id in module.graph.reachable(&[main.body]) {
+        let node = &module.graph[id];
+        let copy = match node
+            .kind
+            .map(&mut |operand| copies.get(&operand).copied().unwrap_or(operand))
+        {
+            NodeKind::Variable(name) if name.starts_with("const") => {
+                builder.constant(values(module.graph.tensor_type(id), id.index() as u64, None)?)
+            }
+            NodeKind::Variable(name) => {
+                parameters.push(builder.variable(&name, node.ty.clone()));
+                parameters[parameters.len() - 1]
+            }
+            NodeKind::Constant(array) => builder.constant(array),
+            NodeKind::Call(op, operands) => builder.call(op, &operands).map_err(program_fault)?,
+            NodeKind::Tuple(fields) => builder.tuple(&fields),
+            NodeKind::Field(tuple, index) => builder.field(tuple, index).map_err(program_fault)?,
+            _ => return Err(program_fault("it must be calls of operators only")),
+        };
+        copies.insert(id, copy);
+    }
+    Ok(builder.finish_dataflow(&parameters, &[copies[&main.body]]))
+}
+
+fn rewritten(rule: &Rule, flow: &Dataflow) -> Option<Dataflow> {
+    let (Saturation { graph: mut egraph, .. }, inputs) = Saturation::of(flow, &[]);
+    let root = &inputs[flow.results[0].index()];
+    let term = (rule.apply)(&Call::new(&egraph, root.class, &root.node)?)?;
+    let equal = graph::add_term(&mut egraph, &term, &Origin::Unknown, &mut Vec::new())?;
+    let price = |op: &Op, operands: &[TensorType], results: &[TensorType]| {
+        estimated_time(op, operands, results, &Target::new(Isa::Portable))
+    };
+    let parameters: Vec<_> = flow.parameters.iter().map(|id| inputs[id.index()].class).collect();
+    let is_news = equal != root.class && egraph[equal].data.ty == egraph[root.class].data.ty;
+    is_news.then(|| Extractor::new(&egraph, &[equal], &price).0.dataflow(&parameters, &[equal]))
+}
+
+/// Seeded values. About one in `rarity` is at an edge of its type.
+fn values(ty: &TensorType, seed: u64, rarity: Option<u64>) -> Result<Array, RuleFault> {
+    const SPECIAL: [f64; 6] = [0.0, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1.0];
+    let shape = ty.static_shape().ok_or_else(|| program_fault("its shapes must be fixed"))?;
+    let element = |position: usize| {
+        let mixed =
+            (seed << 32 | position as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let bits = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32;
+        match ty.dtype {
+            _ if rarity.is_some_and(|rarity| bits.is_multiple_of(rarity)) => {
+                Scalar::from(SPECIAL[(bits >> 3) as usize % SPECIAL.len()])
+            }
+            DType::Bool => Scalar::from(bits & 8 == 0),
+            dtype if dtype.is_float() => Scalar::from(bits as f64 / f64::from(1 << 30) - 2.0),
+            _ => Scalar::from((bits % 200) as i64 - 100),
+        }
+    };
+    Array::from_fn(ty.dtype, &shape, element).map_err(program_fault)
+}
+
+/// The first result. A composite that a rule has made is evaluated through its expansion.
+pub(super) fn evaluate(flow: &Dataflow, inputs: &[Array]) -> Result<Array, RuleFault> {
+    let mut builder = Builder::expanding();
+    let mut copies: Vec<NodeId> = Vec::new();
+    for (id, node) in flow.graph.iter() {
+        copies.push(
+            match (
+                node.kind.map(&mut |operand| copies[operand.index()]),
+                flow.parameters.iter().position(|&own| own == id),
+            ) {
+                (_, Some(position)) => builder.constant(inputs[position].clone()),
+                (NodeKind::Call(op, operands), _) => {
+                    builder.call(op, &operands).map_err(program_fault)?
+                }
+                (other, _) => builder.push(other, node.ty.clone()),
+            },
+        );
+    }
+    let mut values: Vec<Vec<Array>> = Vec::new();
+    for (_, node) in builder.graph().iter() {
+        values.push(match &node.kind {
+            NodeKind::Constant(array) => vec![array.clone()],
+            NodeKind::Field(call, index) => vec![values[call.index()][*index].clone()],
+            NodeKind::Call(op, operands) => {
+                let operands: Vec<Array> =
+                    operands.iter().map(|operand| values[operand.index()][0].clone()).collect();
+                let types: Vec<TensorType> = operands.iter().map(TensorType::of).collect();
+                let results: Vec<TensorType> = node.ty.tensors().into_iter().cloned().collect();
+                let computation = computation_of(op, &types, &results).map_err(program_fault)?;
+                te::interp::run(&computation, &operands, &Bindings::new()).map_err(program_fault)?
+            }
+            _ => Vec::new(),
+        });
+    }
+    Ok(values[copies[flow.results[0].index()].index()][0].clone())
+}
