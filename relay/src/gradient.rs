@@ -13,7 +13,7 @@ use crate::operator::check_kept;
 use crate::ops::{FillLike, FillLikeKind};
 use crate::specialize::{Inlining, specialize_with};
 use crate::{
-    Backward, Builder, Error, Graph, Module, Node, NodeId, NodeKind, Op, Origin, Scopes,
+    Backward, Builder, Copies, Error, Graph, Module, Node, NodeId, NodeKind, Op, Origin, Scopes,
     Substitution, Type, TypeError, specialize,
 };
 
@@ -64,15 +64,15 @@ pub fn gradient(module: &Module, names: &[&str]) -> Result<Module, Error> {
     }
     let Forward { b, copies, active, .. } = forward;
     let graph = b.graph().clone();
-    let function = graph[copies[&main]].as_function().expect("@main is a function");
-    let mut reverse = Reverse::new(b, &graph, copies[&main], active)?;
+    let function = graph[copies[main]].as_function().expect("@main is a function");
+    let mut reverse = Reverse::new(b, &graph, copies[main], active)?;
     let mut results = reverse.b.flatten(&[function.body])?;
     let seed = results.iter().map(|&result| reverse.ones_like(result)).collect::<Result<_, _>>()?;
     let mut adjoints = reverse.scope(1, seed, &FxHashMap::default(), 0)?;
     let mut result_names = source.result_names.clone();
     result_names
         .extend((result_names.len()..results.len()).map(|position| format!("out{position}")));
-    for (name, input) in names.iter().zip(chosen.iter().map(|input| copies[input])) {
+    for (name, input) in names.iter().zip(chosen.iter().map(|input| copies[*input])) {
         let adjoint = adjoints.entry(input).or_default().clone();
         let gradients = reverse.or_zeros(input, &adjoint)?;
         let field = |index| if gradients.len() == 1 { String::new() } else { format!(".{index}") };
@@ -83,7 +83,7 @@ pub fn gradient(module: &Module, names: &[&str]) -> Result<Module, Error> {
 
     let result = reverse.b.tuple(&results);
     let built = reverse.b.finish(&function.parameters, result);
-    let others = source.functions.iter().map(|(name, id)| (name.clone(), copies[id]));
+    let others = source.functions.iter().map(|(name, id)| (name.clone(), copies[*id]));
     let functions = others.chain(built.functions).collect();
     let module =
         Module { graph: built.graph, functions, data_types: source.data_types, result_names };
@@ -185,7 +185,7 @@ pub(crate) fn has_own_rule(
 struct Forward {
     b: Builder,
     dimensions: Substitution,
-    copies: FxHashMap<NodeId, NodeId>,
+    copies: Copies,
     /// The new nodes whose floats depend on a chosen input.
     active: FxHashSet<NodeId>,
 }
@@ -193,7 +193,7 @@ struct Forward {
 impl Forward {
     fn copy(&mut self, old: &Graph, id: NodeId, is_source: bool) -> Result<(), Error> {
         let node = &old[id];
-        let mut kind = node.kind.map(&mut |operand| self.copies[&operand]);
+        let mut kind = self.copies.kind(node);
         if let NodeKind::Call(op, _) = &mut kind {
             *op = op.substitute(&self.dimensions);
         }

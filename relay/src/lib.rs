@@ -27,8 +27,8 @@ pub use error::{Error, TypeError};
 pub use formula::{Axis, Formula, Operand, Value};
 pub use gradient::{gradient, gradient_targets};
 pub use ir::{
-    Arm, Constructor, DataType, Dataflow, Dim, Function, FunctionType, Graph, Module, Node, NodeId,
-    NodeKind, Origin, Pattern, Scope, Scopes, Span, Substitution, TensorType, Type,
+    Arm, Constructor, Copies, DataType, Dataflow, Dim, Function, FunctionType, Graph, Module, Node,
+    NodeId, NodeKind, Origin, Pattern, Scope, Scopes, Span, Substitution, TensorType, Type,
 };
 pub use operator::{
     Access, Anchored, Assumption, AttributeError, AttributeType, AttributeValue, Attributes, Axes,

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
-use crate::{Builder, Error, Graph, Module, NodeId, NodeKind, Substitution, TypeError};
+use crate::{Builder, Copies, Error, Graph, Module, NodeId, NodeKind, Substitution, TypeError};
 
 /// A shape of graph to look for.
 #[derive(Clone, Debug)]
@@ -93,12 +91,12 @@ pub fn rewrite(
     mut replace: impl FnMut(&mut Builder, NodeId) -> Result<Option<NodeId>, Error>,
 ) -> Result<Module, Error> {
     let (old, mut b) = (&module.graph, Builder::new());
-    let (mut copies, mut dimensions) = (FxHashMap::default(), Substitution::default());
+    let (mut copies, mut dimensions) = (Copies::default(), Substitution::default());
     for id in old.reachable(&module.functions.values().copied().collect::<Vec<_>>()) {
         let node = &old[id];
         b.set_origin(node.origin.clone());
         let ty = node.ty.substitute(&dimensions);
-        let copy = match node.kind.map(&mut |operand| copies[&operand]) {
+        let copy = match copies.kind(node) {
             NodeKind::Call(op, operands) => {
                 let call = b.push(NodeKind::Call(op.substitute(&dimensions), operands), ty.clone());
                 replace(&mut b, call)?.unwrap_or(call)
@@ -112,7 +110,7 @@ pub fn rewrite(
         dimensions.follow(old, id, b.ty(copy));
         copies.insert(id, copy);
     }
-    let functions = module.functions.iter().map(|(name, id)| (name.clone(), copies[id])).collect();
+    let functions = module.functions.iter().map(|(name, id)| (name.clone(), copies[*id])).collect();
     let (data_types, result_names) = (module.data_types.clone(), module.result_names.clone());
     Ok(Module { graph: b.into_graph(), functions, data_types, result_names })
 }

@@ -13,7 +13,7 @@ use tenon_te::Array;
 
 use crate::limits::{MAX_NESTING, MAX_NODES};
 use crate::ops::ReadDimension;
-use crate::{Builder, Dim, Graph, Known, Module, NodeId, NodeKind, Substitution, Type};
+use crate::{Builder, Copies, Dim, Graph, Known, Module, NodeId, NodeKind, Substitution, Type};
 
 /// Inlining stops here, so that functions which each call the last one twice stay small.
 const MAX_INLINED_NODES: usize = MAX_NODES / 32;
@@ -232,12 +232,11 @@ impl Rebuild<'_> {
         for (&parameter, &argument) in function.parameters.iter().zip(arguments) {
             dimensions.bind_shapes(self.b.ty(parameter), self.b.ty(argument));
         }
-        let mut copies: FxHashMap<_, _> =
+        let mut copies: Copies =
             function.parameters.into_iter().zip(arguments.iter().copied()).collect();
         for id in body {
             let node = self.b.node(id).clone();
-            let kind =
-                node.kind.map(&mut |operand| copies.get(&operand).copied().unwrap_or(operand));
+            let kind = copies.kind_in_place(&node);
             self.b.set_origin(node.origin);
             let copy = match kind {
                 NodeKind::Let { body, .. } => body,
@@ -248,7 +247,7 @@ impl Rebuild<'_> {
             }
             copies.insert(id, copy);
         }
-        Some(copies.get(&function.body).copied().unwrap_or(function.body))
+        Some(copies.get(function.body).unwrap_or(function.body))
     }
 
     /// The nodes of a function's body that may depend on its parameters, operands first, unless one

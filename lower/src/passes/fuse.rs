@@ -11,10 +11,7 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use tenon_relay::{
-    Access, AttributeValue, Dataflow, Dim, Function, Fusion, Graph, Module, NodeId, NodeKind, Op,
-    Origin, TensorType, Type, computation_of,
-};
+use tenon_relay::{Access, Dataflow, Dim, Fusion, Graph, NodeId, Op, TensorType, computation_of};
 use tenon_te::schedules::is_affine_view;
 use tenon_te::{Var, placeholder};
 
@@ -335,61 +332,4 @@ fn without_leading_views(graph: &Graph, mut group: Group) -> Group {
     }
     group.members = kept;
     group
-}
-
-/// The program with each group as a call of a function marked `Primitive=1`, as Relay prints it.
-pub fn fused_module(flow: &Dataflow, groups: &[Group]) -> Module {
-    let mut graph = Graph::default();
-    let mut copies: FxHashMap<NodeId, NodeId> = FxHashMap::default();
-    let copy = |graph: &mut Graph, id: NodeId, copies: &FxHashMap<NodeId, NodeId>| {
-        let node = &flow.graph[id];
-        graph.push(
-            node.kind.map(&mut |operand| copies[&operand]),
-            node.ty.clone(),
-            node.origin.clone(),
-        )
-    };
-    let group_of: FxHashMap<NodeId, &Group> = groups
-        .iter()
-        .flat_map(|group| group.members.iter().map(move |&member| (member, group)))
-        .collect();
-    for (id, node) in flow.graph.iter() {
-        let copied = match group_of.get(&id) {
-            None => copy(&mut graph, id, &copies),
-            Some(group) if group.root() != id => continue,
-            Some(group) => {
-                let inputs = group.inputs(&flow.graph);
-                let types: Vec<Type> =
-                    inputs.iter().map(|&input| flow.graph[input].ty.clone()).collect();
-                let parameter = |(position, ty): (usize, &Type)| {
-                    graph.push(
-                        NodeKind::Variable(format!("p{position}").into()),
-                        ty.clone(),
-                        Origin::Unknown,
-                    )
-                };
-                let parameters: Vec<NodeId> = types.iter().enumerate().map(parameter).collect();
-                let mut inner: FxHashMap<NodeId, NodeId> =
-                    inputs.iter().copied().zip(parameters.iter().copied()).collect();
-                for &member in &group.members {
-                    inner.insert(member, copy(&mut graph, member, &inner));
-                }
-                let attributes = vec![("Primitive".to_owned(), AttributeValue::Int(1))];
-                let function = Function::new(parameters, inner[&id], attributes);
-                let function = NodeKind::Function(Box::new(function));
-                let function =
-                    graph.push(function, Type::function(types, node.ty.clone()), Origin::Unknown);
-                let arguments = inputs.iter().map(|input| copies[input]).collect();
-                graph.push(
-                    NodeKind::Apply(function, arguments),
-                    node.ty.clone(),
-                    node.origin.clone(),
-                )
-            }
-        };
-        copies.insert(id, copied);
-    }
-    let copied = |ids: &[NodeId]| ids.iter().map(|id| copies[id]).collect();
-    Dataflow { graph, parameters: copied(&flow.parameters), results: copied(&flow.results) }
-        .to_module()
 }

@@ -8,13 +8,15 @@
 mod constants;
 mod fuse;
 mod fused;
+mod fused_module;
 mod layout;
 mod select;
 mod share;
 mod siblings;
 
 pub use constants::{Unfolded, split_constants};
-pub use fuse::{Group, fuse, fused_module, unfused};
+pub use fuse::{Group, fuse, unfused};
 pub use fused::{FusedCalls, FusedCompute};
+pub use fused_module::fused_module;
 pub use select::select;
 pub use siblings::merge_siblings;

@@ -1,6 +1,6 @@
 //! Replaces calls by the implementations that a target has for them.
 
-use tenon_relay::{Dataflow, Error, NodeId, NodeKind};
+use tenon_relay::{Copies, Dataflow, Error, NodeKind};
 use tenon_te::Target;
 
 use super::layout::in_held_layout;
@@ -18,10 +18,10 @@ pub fn select(
     chooser: Chooser,
 ) -> Result<Dataflow, Error> {
     let mut selection = Selection::new(flow, target, may_regroup, chooser);
-    let mut copies: Vec<NodeId> = Vec::with_capacity(flow.graph.len());
-    for (_, node) in flow.graph.iter() {
+    let mut copies = Copies::default();
+    for (id, node) in flow.graph.iter() {
         selection.begin(node);
-        let kind = node.kind.map(&mut |operand| copies[operand.index()]);
+        let kind = copies.kind(node);
         let replacement = match &kind {
             NodeKind::Call(op, operands) => match implement(op, &mut selection, operands)? {
                 None => in_held_layout(&mut selection, op, operands, &node.ty)?,
@@ -30,18 +30,17 @@ pub fn select(
             _ => None,
         };
         let b = selection.builder();
-        copies.push(match replacement {
+        let copy = match replacement {
             // An implementation may spell a symbolic extent in another way.
-            Some(id) if *b.ty(id) != node.ty => {
-                let shape = &b.tensor(id).map(|_| node.ty.tensors()[0].shape.clone())?;
-                b.reshape(id, shape)?
+            Some(new) if *b.ty(new) != node.ty => {
+                let shape = &b.tensor(new).map(|_| node.ty.tensors()[0].shape.clone())?;
+                b.reshape(new, shape)?
             }
-            Some(id) => id,
+            Some(new) => new,
             None => b.push(kind, node.ty.clone()),
-        });
+        };
+        copies.insert(id, copy);
     }
-    let copied = |ids: &[NodeId]| ids.iter().map(|id| copies[id.index()]).collect::<Vec<_>>();
-    let flow =
-        selection.builder().finish_dataflow(&copied(&flow.parameters), &copied(&flow.results));
-    Ok(share_equal_calls(&flow))
+    let (parameters, results) = (copies.all(&flow.parameters), copies.all(&flow.results));
+    Ok(share_equal_calls(&selection.builder().finish_dataflow(&parameters, &results)))
 }

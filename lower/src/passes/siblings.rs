@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 use tenon_relay::ops::{Binary, BinaryKind, Matmul};
-use tenon_relay::{Builder, Dataflow, Dim, Error, NodeId, Op};
+use tenon_relay::{Builder, Copies, Dataflow, Dim, Error, NodeId, Op};
 
 use crate::constness::is_constant;
 
@@ -36,29 +36,26 @@ pub fn merge_siblings(flow: Dataflow) -> Result<Dataflow, Error> {
             members.iter().map(move |member| (member.result, number))
         })
         .collect();
-    let (mut b, mut copies) = (Builder::expanding(), FxHashMap::<NodeId, NodeId>::default());
+    let (mut b, mut copies) = (Builder::expanding(), Copies::default());
     // Constants come first, so that every sibling's weight is there when the first is reached.
     let (constants, others): (Vec<_>, Vec<_>) =
         graph.iter().partition(|(id, _)| constant[id.index()]);
     for (id, node) in constants.into_iter().chain(others) {
         b.set_origin(node.origin.clone());
         match family_of.get(&id) {
-            _ if copies.contains_key(&id) => {}
+            _ if copies.get(id).is_some() => {}
             Some(&number) => {
                 let (op, x, members) = &families[number];
-                let parts = merged(&mut b, op, copies[x], members, &copies)?;
-                copies.extend(members.iter().map(|member| member.result).zip(parts));
+                let parts = merged(&mut b, op, copies[*x], members, &copies)?;
+                members
+                    .iter()
+                    .zip(parts)
+                    .for_each(|(member, part)| copies.insert(member.result, part));
             }
-            None => {
-                _ = copies.insert(
-                    id,
-                    b.push(node.kind.map(&mut |operand| copies[&operand]), node.ty.clone()),
-                )
-            }
+            None => copies.insert(id, b.push(copies.kind(node), node.ty.clone())),
         }
     }
-    let copied = |ids: &[NodeId]| ids.iter().map(|id| copies[id]).collect::<Vec<_>>();
-    Ok(b.finish_dataflow(&copied(&flow.parameters), &copied(&flow.results)))
+    Ok(b.finish_dataflow(&copies.all(&flow.parameters), &copies.all(&flow.results)))
 }
 
 /// Each operator and left operand that several projections share.
@@ -109,15 +106,15 @@ fn merged(
     op: &Op,
     x: NodeId,
     members: &[Projection],
-    copies: &FxHashMap<NodeId, NodeId>,
+    copies: &Copies,
 ) -> Result<Vec<NodeId>, Error> {
     let columns =
         usize::from(!op.downcast_ref::<Matmul>().is_some_and(|product| product.transpose_b));
-    let weights: Vec<NodeId> = members.iter().map(|member| copies[&member.weight]).collect();
+    let weights: Vec<NodeId> = members.iter().map(|member| copies[member.weight]).collect();
     let weight = b.concatenate(&weights, columns)?;
     let mut whole = b.call(op.clone(), &[x, weight])?;
     if let Some(biases) =
-        members.iter().map(|member| Some(copies[&member.bias?])).collect::<Option<Vec<_>>>()
+        members.iter().map(|member| Some(copies[member.bias?])).collect::<Option<Vec<_>>>()
     {
         let bias = b.concatenate(&biases, 0)?;
         whole = b.add(whole, bias)?;

@@ -1,8 +1,8 @@
 //! A straight-line piece of a program, which is what the optimiser and the back ends take.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
-use crate::{Function, Graph, Module, NodeId, NodeKind, Origin, Type};
+use crate::{Copies, Function, Graph, Module, NodeId, NodeKind, Origin, Type};
 
 /// A graph with no control flow: only tensor parameters, constants, calls of primitives on
 /// tensors, and fields of the calls that have several results.
@@ -23,7 +23,7 @@ impl Dataflow {
     /// whatever computed it before.
     pub fn extract(graph: &Graph, inputs: &[NodeId], results: &[NodeId]) -> Self {
         let mut flow = Self::default();
-        let mut copies: FxHashMap<NodeId, NodeId> = FxHashMap::default();
+        let mut copies = Copies::default();
         for (position, &input) in inputs.iter().enumerate() {
             let node = &graph[input];
             let name = node.variable_name().map_or_else(|| format!("p{position}"), str::to_owned);
@@ -32,7 +32,7 @@ impl Dataflow {
             flow.parameters.push(parameter);
             copies.insert(input, parameter);
         }
-        let mut seen: rustc_hash::FxHashSet<NodeId> = inputs.iter().copied().collect();
+        let mut seen: FxHashSet<NodeId> = inputs.iter().copied().collect();
         let mut needed = Vec::new();
         let mut pending = results.to_vec();
         while let Some(id) = pending.pop() {
@@ -43,11 +43,9 @@ impl Dataflow {
         }
         needed.sort_unstable();
         for id in needed {
-            let node = &graph[id];
-            let kind = node.kind.map(&mut |operand| copies[&operand]);
-            copies.insert(id, flow.graph.push(kind, node.ty.clone(), node.origin.clone()));
+            copies.copy(graph, id, &mut flow.graph);
         }
-        flow.results = results.iter().map(|result| copies[result]).collect();
+        flow.results = copies.all(results);
         flow
     }
 

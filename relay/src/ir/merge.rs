@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Module, NodeId, Origin};
+use crate::{Copies, Module, Origin};
 
 /// Marks the name of a function that a later one has taken the place of.
 const SHADOWED: char = '\'';
@@ -28,16 +28,16 @@ impl Module {
     #[doc(hidden)]
     pub fn absorb(&mut self, other: &Module) {
         other.functions.keys().for_each(|name| self.shadow(name, self.graph.len()));
-        let mut copies: Vec<NodeId> = Vec::new();
-        for (_, node) in other.graph.iter() {
+        let mut copies = Copies::default();
+        for (id, node) in other.graph.iter() {
             // A place in the other module's text means nothing here.
             let origin =
                 Some(node.origin.clone()).filter(|origin| !matches!(origin, Origin::Text(_)));
-            let kind = node.kind.map(&mut |operand| copies[operand.index()]);
-            copies.push(self.graph.push(kind, node.ty.clone(), origin.unwrap_or_default()));
+            let copy =
+                self.graph.push(copies.kind(node), node.ty.clone(), origin.unwrap_or_default());
+            copies.insert(id, copy);
         }
-        self.functions
-            .extend(other.functions.iter().map(|(name, id)| (name.clone(), copies[id.index()])));
+        self.functions.extend(other.functions.iter().map(|(name, id)| (name.clone(), copies[*id])));
         self.data_types.extend(other.data_types.clone());
     }
 }

@@ -1,5 +1,6 @@
 //! The data structures of a program.
 
+mod copies;
 mod dataflow;
 mod graph;
 mod merge;
@@ -7,6 +8,7 @@ mod module;
 mod scopes;
 mod types;
 
+pub use copies::Copies;
 pub use dataflow::Dataflow;
 pub use graph::{Arm, Function, Graph, Node, NodeId, NodeKind, Origin, Pattern, Span};
 pub use module::{Constructor, DataType, Module};

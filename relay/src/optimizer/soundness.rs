@@ -5,8 +5,8 @@ use tenon_te::{self as te, Array, Bindings, DType, Isa, Scalar, Target};
 use super::extract::Extractor;
 use super::{Call, Rule, Saturation, estimated_time, graph};
 use crate::{
-    Builder, Dataflow, Fusion, NodeId, NodeKind, Op, Origin, Registry, TensorType, computation_of,
-    text,
+    Builder, Copies, Dataflow, Fusion, NodeId, NodeKind, Op, Origin, Registry, TensorType,
+    computation_of, text,
 };
 
 /// How a rule failed its check.
@@ -155,20 +155,16 @@ fn values(ty: &TensorType, seed: u64, rarity: Option<u64>) -> Result<Array, Rule
 /// The first result. A composite that a rule has made is evaluated through its expansion.
 pub(super) fn evaluate(flow: &Dataflow, inputs: &[Array]) -> Result<Array, RuleFault> {
     let mut builder = Builder::expanding();
-    let mut copies: Vec<NodeId> = Vec::new();
+    let mut copies = Copies::default();
     for (id, node) in flow.graph.iter() {
-        copies.push(
-            match (
-                node.kind.map(&mut |operand| copies[operand.index()]),
-                flow.parameters.iter().position(|&own| own == id),
-            ) {
-                (_, Some(position)) => builder.constant(inputs[position].clone()),
-                (NodeKind::Call(op, operands), _) => {
-                    builder.call(op, &operands).map_err(program_fault)?
-                }
-                (other, _) => builder.push(other, node.ty.clone()),
-            },
-        );
+        let copy = match (copies.kind(node), flow.parameters.iter().position(|&own| own == id)) {
+            (_, Some(position)) => builder.constant(inputs[position].clone()),
+            (NodeKind::Call(op, operands), _) => {
+                builder.call(op, &operands).map_err(program_fault)?
+            }
+            (other, _) => builder.push(other, node.ty.clone()),
+        };
+        copies.insert(id, copy);
     }
     let mut values: Vec<Vec<Array>> = Vec::new();
     for (_, node) in builder.graph().iter() {
@@ -186,5 +182,5 @@ pub(super) fn evaluate(flow: &Dataflow, inputs: &[Array]) -> Result<Array, RuleF
             _ => Vec::new(),
         });
     }
-    Ok(values[copies[flow.results[0].index()].index()][0].clone())
+    Ok(values[copies[flow.results[0]].index()][0].clone())
 }
