@@ -13,7 +13,7 @@ use crate::operator::check_kept;
 use crate::ops::{FillLike, FillLikeKind};
 use crate::specialize::{Inlining, specialize_with};
 use crate::{
-    Backward, Builder, Copies, Error, Graph, Module, Node, NodeId, NodeKind, Op, Origin, Scopes,
+    Backward, Builder, Copies, Error, Graph, Module, Node, NodeId, NodeKind, Origin, Scopes,
     Substitution, Type, TypeError, specialize,
 };
 
@@ -105,7 +105,7 @@ fn with_constants_as_parameters(
             .get(name)
             .ok_or_else(|| TypeError::Invalid(format!("there is no input {name:?}")))?;
         let node = &module.graph[id];
-        if !node.ty.is_first_order() || !has_floats(&node.ty) {
+        if !node.ty.is_first_order() || !node.ty.has_floats() {
             let message =
                 format!("{name:?} has no gradient: its type is {}, which holds no floats", node.ty);
             return Err(Error::new(TypeError::Invalid(message), node.origin.clone()));
@@ -140,46 +140,6 @@ fn named_dimensions(module: &Module) -> Substitution {
     substitution
 }
 
-fn has_floats(ty: &Type) -> bool {
-    ty.tensors().iter().any(|tensor| tensor.dtype.is_float())
-}
-
-/// Whether a call is differentiated by its own rule, though it expands to the nodes of `graph` from
-/// `first_new` on. One that expands to its canonical form leaves that to the canonical call.
-pub(crate) fn has_own_rule(
-    op: &Op,
-    operands: &[NodeId],
-    result: &Type,
-    graph: &Graph,
-    first_new: usize,
-) -> bool {
-    let mut expansion = graph.ids().rev().take(graph.len() - first_new);
-    let is_same = |id: NodeId| graph[id].as_call().is_some_and(|(own, _)| own.name() == op.name());
-    // The built-in rules are written only for the calls that do not expand.
-    if op.is_built_in() || expansion.any(is_same) {
-        return false;
-    }
-    let mut b = Builder::new();
-    let stand_in = |&id: &NodeId| {
-        b.push(
-            graph[id]
-                .as_constant()
-                .cloned()
-                .map_or(NodeKind::Variable("x".into()), NodeKind::Constant),
-            graph[id].ty.clone(),
-        )
-    };
-    let operands: Vec<NodeId> = operands.iter().map(stand_in).collect();
-    let [result, gradient] = ["result", "gradient"].map(|name| b.variable(name, result.clone()));
-    let call = Backward { operands: &operands, result, gradient };
-    (0..operands.len()).any(|operand| {
-        has_floats(b.ty(operands[operand]))
-            && !op
-                .gradient(&mut b, call, operand)
-                .is_err_and(|fault| *fault.cause == TypeError::NoGradient)
-    })
-}
-
 /// The copy of the program in which each call that needs a gradient has a rule, or is a primitive.
 #[derive(Default)]
 struct Forward {
@@ -201,7 +161,7 @@ impl Forward {
         let is_active = kind.operands().iter().any(|operand| self.active.contains(operand));
         self.b.set_origin(node.origin.clone());
         let copy = match kind {
-            NodeKind::Call(op, operands) if is_active && has_floats(&node.ty) => {
+            NodeKind::Call(op, operands) if is_active && node.ty.has_floats() => {
                 self.b.decompose(op, &operands)?
             }
             NodeKind::Call(op, operands) => {
@@ -221,7 +181,7 @@ impl Forward {
         self.active.extend(is_source.then_some(copy));
         for new in self.b.graph().ids().rev().take(self.b.graph().len() - first_new).rev() {
             let node = self.b.node(new);
-            let can_carry = has_floats(&node.ty) || !node.ty.is_first_order();
+            let can_carry = node.ty.has_floats() || !node.ty.is_first_order();
             if can_carry && node.kind.operands().iter().any(|operand| self.active.contains(operand))
             {
                 self.active.insert(new);

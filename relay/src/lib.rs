@@ -7,9 +7,9 @@
 
 #![forbid(unsafe_code)]
 
+mod attribute;
 mod builder;
 mod error;
-mod formula;
 mod gradient;
 mod infer;
 mod ir;
@@ -17,24 +17,32 @@ pub mod limits;
 mod operator;
 pub mod ops;
 pub mod optimizer;
+mod origin;
 mod rewrite;
 mod specialize;
+mod spelling;
 pub mod tensor_record;
 pub mod text;
+mod types;
 
+pub use attribute::{
+    AttributeError, AttributeType, AttributeValue, Attributes, Axes, Field, resolve_axis,
+};
 pub use builder::{Builder, Element, Known};
 pub use error::{Error, TypeError};
-pub use formula::{Axis, Formula, Operand, Value};
 pub use gradient::{gradient, gradient_targets};
 pub use ir::{
-    Arm, Constructor, Copies, DataType, Dataflow, Dim, Function, FunctionType, Graph, Module, Node,
-    NodeId, NodeKind, Origin, Pattern, Scope, Scopes, Span, Substitution, TensorType, Type,
+    Arm, Constructor, Copies, DataType, Dataflow, Function, Graph, Module, Node, NodeId, NodeKind,
+    Pattern, Scope, Scopes,
 };
 pub use operator::{
-    Access, Anchored, Assumption, AttributeError, AttributeType, AttributeValue, Attributes, Axes,
-    Backward, Condition, Definition, Example, Field, Fusion, Op, Operator, Outcome, Registry,
-    Solver, computation_of, nearest_name, resolve_axis,
+    Access, Anchored, Assumption, Backward, Condition, Definition, Example, Fusion, Op, Operator,
+    Outcome, Registry, Solver, computation_of,
 };
+pub use ops::formula::{Axis, Formula, Operand, Value};
+pub use origin::{Origin, Span};
 pub use rewrite::{Captures, DataflowPattern, rewrite};
 pub use specialize::{Specialized, specialize};
+pub use spelling::nearest_name;
 pub use tenon_te as te;
+pub use types::{Dim, FunctionType, Substitution, TensorType, Type};

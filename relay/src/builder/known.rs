@@ -11,7 +11,7 @@ use tenon_te::{
 };
 
 use super::{Builder, Mode};
-use crate::ops::ReadDimension;
+use crate::operator::ReadDimension;
 use crate::{Dim, NodeId, NodeKind, Op, Substitution, TensorType, Type};
 
 /// The most elements that are tracked in one tensor: enough for a pair of numbers for each axis.
@@ -44,7 +44,7 @@ impl Element {
 
     fn of_dim(dim: Option<Dim>, dtype: DType) -> Self {
         let Some(dim) = dim.filter(|dim| !dim.has_overflowed()) else { return Self::Unknown };
-        let atoms = crate::ir::formula_size(&dim);
+        let atoms = crate::types::formula_size(&dim);
         // Dimension arithmetic never wraps, so it stands only for modest numbers.
         let coefficients = dim.terms().iter().map(|term| term.coefficient);
         let modest = coefficients.chain([dim.constant_term()]).all(|n| i32::try_from(n).is_ok());

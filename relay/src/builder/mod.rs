@@ -2,18 +2,17 @@
 
 mod control;
 mod known;
-mod shorthand;
+mod own_rule;
 
 use std::sync::Arc;
 
 pub use known::{Element, Known};
+use own_rule::has_own_rule;
 use tenon_te::{Array, DType, Scalar, Var};
 
-use crate::gradient::has_own_rule;
-use crate::ir::{has_unwieldy_size, is_unwieldy};
 use crate::limits::{MAX_DIMENSION_SIZE, MAX_NODES};
-use crate::operator::{Inferred, check_kept};
-use crate::ops::{Assume, Dimensions, ReadDimension};
+use crate::operator::{Assume, Dimensions, Inferred, ReadDimension, check_kept};
+use crate::types::{has_unwieldy_size, is_unwieldy};
 use crate::{
     Assumption, Condition, Dataflow, Dim, Error, Graph, Module, Node, NodeId, NodeKind, Op, Origin,
     Solver, TensorType, Type, TypeError, require,

@@ -6,8 +6,8 @@ use tenon_te::{DType, Var};
 
 use super::unify::with_arguments;
 use super::{Guess, Inference, Progress, coverage, widened};
-use crate::ir::is_unwieldy;
 use crate::operator::Inferred;
+use crate::types::is_unwieldy;
 use crate::{
     Dim, Known, NodeId, NodeKind, Op, Pattern, Solver, Substitution, TensorType, Type, TypeError,
     require,

@@ -3,8 +3,9 @@
 use std::ops::Index;
 
 use rustc_hash::FxHashMap;
+use tenon_te::Var;
 
-use crate::{Graph, Node, NodeId, NodeKind};
+use crate::{Graph, Node, NodeId, NodeKind, Substitution, Type};
 
 /// For each node that a pass has dealt with, the node that stands for it in the graph being made.
 #[derive(Clone, Debug, Default)]
@@ -56,5 +57,19 @@ impl Index<NodeId> for Copies {
 impl FromIterator<(NodeId, NodeId)> for Copies {
     fn from_iter<I: IntoIterator<Item = (NodeId, NodeId)>>(pairs: I) -> Self {
         Self(pairs.into_iter().collect())
+    }
+}
+
+impl Substitution {
+    /// Replaces the symbols that the node `id` defines by the dimensions of `retyped`. A node that
+    /// is typed again has new symbols, which later attributes must follow.
+    pub fn follow(&mut self, graph: &Graph, id: NodeId, retyped: &Type) {
+        let tensors = graph[id].ty.tensors().into_iter().zip(retyped.tensors());
+        for (old, new) in tensors.flat_map(|(old, new)| old.shape.iter().zip(&new.shape)) {
+            let is_own = |symbol: &&Var| old != new && graph.definition(symbol) == Some(id);
+            if let Some(symbol) = old.as_var().filter(is_own) {
+                self.insert(symbol.clone(), new.clone());
+            }
+        }
     }
 }

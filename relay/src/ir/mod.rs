@@ -6,12 +6,9 @@ mod graph;
 mod merge;
 mod module;
 mod scopes;
-mod types;
 
 pub use copies::Copies;
 pub use dataflow::Dataflow;
-pub use graph::{Arm, Function, Graph, Node, NodeId, NodeKind, Origin, Pattern, Span};
+pub use graph::{Arm, Function, Graph, Node, NodeId, NodeKind, Pattern};
 pub use module::{Constructor, DataType, Module};
 pub use scopes::{Scope, Scopes};
-pub use types::{Dim, FunctionType, Substitution, TensorType, Type};
-pub(crate) use types::{ShownDim, formula_size, has_unwieldy_size, is_unwieldy, shape_text};

@@ -1,9 +1,7 @@
 //! What an operator is: the trait that defines one, and the handle that a call holds.
 
 mod anchored;
-mod attributes;
-mod axes;
-mod declare;
+mod intrinsics;
 mod registry;
 mod solver;
 
@@ -14,14 +12,17 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 pub use anchored::Anchored;
-pub use attributes::{AttributeError, AttributeType, AttributeValue, Attributes, Field};
-pub use axes::{Axes, resolve_axis};
-pub use registry::{Definition, Example, Outcome, Registry, nearest_name};
+pub(crate) use intrinsics::register as register_intrinsics;
+pub use intrinsics::{Assume, Dimensions, ReadDimension};
+pub use registry::{Definition, Example, Outcome, Registry};
 pub(crate) use solver::Inferred;
 pub use solver::{Assumption, Condition, Solver};
 use tenon_te::{self as te, Computation, Var};
 
-use crate::{Builder, Dim, Error, NodeId, Substitution, TensorType, Type, TypeError, require};
+use crate::{
+    AttributeError, AttributeValue, Attributes, Builder, Dim, Error, NodeId, Substitution,
+    TensorType, Type, TypeError, require,
+};
 
 /// How a primitive reads its operands, which decides what it can be fused with. The member of a
 /// fused group with the highest class is its anchor.

@@ -4,27 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::Constructor;
-use crate::{AttributeError, AttributeValue, Field, Op, Operator};
-
-/// The candidate most like `name`, if one is close enough to be worth suggesting.
-pub fn nearest_name<'a>(
-    name: &str,
-    candidates: impl IntoIterator<Item = &'a str>,
-) -> Option<String> {
-    // Comparing takes the product of the lengths, and nobody types a name that is this long.
-    const LONGEST: usize = 256;
-    if name.len() > LONGEST {
-        return None;
-    }
-    let likeness = |candidate: &str| {
-        let last_part = candidate.rsplit('.').next().unwrap_or(candidate);
-        let whole = strsim::normalized_damerau_levenshtein(name, candidate);
-        whole.max(0.95 * strsim::normalized_damerau_levenshtein(name, last_part))
-    };
-    let scored = candidates.into_iter().map(|candidate| (likeness(candidate), candidate));
-    let (score, best) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (score >= 0.4).then(|| best.to_owned())
-}
+use crate::{AttributeError, AttributeValue, Field, Op, Operator, nearest_name};
 
 /// What an [`Example`] must do.
 #[derive(Clone, Debug)]
@@ -177,11 +157,8 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// A registry of the built-in operators.
-    pub fn new() -> Self {
-        let mut registry = Self { definitions: BTreeMap::new() };
-        crate::ops::register(&mut registry);
-        registry
+    pub(crate) fn empty() -> Self {
+        Self { definitions: BTreeMap::new() }
     }
 
     /// Adds an operator, in place of any other of its name.
@@ -202,11 +179,5 @@ impl Registry {
     /// The name most like one that is not registered.
     pub fn nearest(&self, name: &str) -> Option<String> {
         nearest_name(name, self.definitions.keys().map(String::as_str))
-    }
-}
-
-impl Default for Registry {
-    fn default() -> Self {
-        Self::new()
     }
 }

@@ -2,8 +2,8 @@
 
 use tenon_te::{DType, Var};
 
-use crate::ir::shape_text;
 use crate::limits::{MAX_ELEMENTS, MAX_RANK};
+use crate::types::shape_text;
 use crate::{Dim, Known, Op, Origin, TensorType, Type, TypeError, require};
 
 /// A fact about dimensions that cannot be decided until their symbols have values.

@@ -14,6 +14,7 @@ macro_rules! operators {
 
 mod block_matmul;
 mod elementwise;
+pub(crate) mod formula;
 mod nn;
 pub mod prelude;
 mod qnn;
@@ -22,6 +23,9 @@ mod reduce;
 mod resize;
 mod sequential;
 mod shape;
+mod shorthand;
+
+use crate::Registry;
 
 operators! {
     block_matmul,
@@ -33,4 +37,19 @@ operators! {
     resize,
     sequential,
     shape,
+}
+
+impl Registry {
+    /// A registry of the built-in operators.
+    pub fn new() -> Self {
+        let mut registry = Self::empty();
+        register(&mut registry);
+        registry
+    }
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new()
+    }
 }

@@ -14,7 +14,6 @@ use std::cmp::Ordering;
 
 pub use items::{ItemKind, expects_more, items};
 pub use literal::{abridged, literal};
-pub(crate) use names::{is_dimension_name, quote};
 pub use print::{call_text, with_metadata};
 
 use crate::infer::infer;

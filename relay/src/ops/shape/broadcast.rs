@@ -1,7 +1,7 @@
 //! Broadcasting to a shape, and summing back to one.
 
-use crate::ir::shape_text;
 use crate::ops::prelude::*;
+use crate::types::shape_text;
 
 /// Requires that broadcasting `from` can give `to`.
 fn require_broadcast(solver: &mut Solver, from: &[Dim], to: &[Dim]) -> Result<(), TypeError> {

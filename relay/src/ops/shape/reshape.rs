@@ -1,9 +1,9 @@
 //! The same elements under another shape. Every such operator expands to one primitive, `reshape`
 //! with each extent written out.
 
-use crate::ir::shape_text;
 use crate::ops::prelude::*;
 use crate::ops::{BinaryKind, ReduceKind};
+use crate::types::shape_text;
 
 attributes! {
     /// Gives x another shape. `newshape` is read from the left with a cursor on the axes of x: a

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tenon_te::{DType, Var};
 
 use super::{Parse, Parser, Reference, fault};
-use crate::ir::formula_size;
 use crate::limits::MAX_DIMENSION_SIZE;
 use crate::text::lexer::{Lexer, Token};
 use crate::text::literal::Number;
+use crate::types::formula_size;
 use crate::{Dim, Error, FunctionType, Origin, TensorType, Type, TypeError};
 
 impl Parser<'_> {

@@ -2,12 +2,11 @@
 
 use tenon_te::{DType, Scalar};
 
-use super::Builder;
 use crate::ops::{
     Binary, BinaryKind, BroadcastTo, Cast, CollapseSumLike, Concatenate, Iota, Pad, Reduce,
     ReduceKind, Reshape, Slice, Transpose, Unary, UnaryKind, Where,
 };
-use crate::{Axes, Dim, Error, NodeId, TensorType};
+use crate::{Axes, Builder, Dim, Error, NodeId, TensorType};
 
 type Built = Result<NodeId, Error>;
 

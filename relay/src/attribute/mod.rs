@@ -1,11 +1,15 @@
 //! Attributes: typed fields in Rust, `key=value` pairs in text.
 
+mod axes;
+mod declare;
+
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+pub use axes::{Axes, resolve_axis};
 use tenon_te::{DType, Scalar, Var};
 
-use crate::ir::ShownDim;
+use crate::types::ShownDim;
 use crate::{Dim, Substitution, nearest_name};
 
 /// An attribute's value as the text format has it.

@@ -1,12 +1,14 @@
 //! The types of Relay values.
 
+mod quoting;
+
 use std::fmt;
 use std::sync::Arc;
 
+use quoting::is_dimension_name;
+pub(crate) use quoting::quote;
 use rustc_hash::FxHashMap;
 use tenon_te::{Array, DType, Index, Var};
-
-use crate::text::{is_dimension_name, quote};
 
 /// The extent of an axis: an expression over numbers and symbols.
 pub type Dim = Index;
@@ -68,16 +70,6 @@ impl Substitution {
             }
         }
         formal.parts().zip(actual.parts()).for_each(|(f, a)| self.bind_shapes(f, a));
-    }
-
-    /// Replaces the symbols that the node `id` defines by the dimensions of `retyped`. A node that
-    /// is typed again has new symbols, which later attributes must follow.
-    pub fn follow(&mut self, graph: &crate::Graph, id: crate::NodeId, retyped: &Type) {
-        let tensors = graph[id].ty.tensors().into_iter().zip(retyped.tensors());
-        for (old, new) in tensors.flat_map(|(old, new)| old.shape.iter().zip(&new.shape)) {
-            let is_own = |symbol: &&Var| old != new && graph.definition(symbol) == Some(id);
-            self.0.extend(old.as_var().filter(is_own).map(|symbol| (symbol.clone(), new.clone())));
-        }
     }
 
     /// Adds a replacement, and makes it in the earlier ones too.
@@ -270,6 +262,10 @@ impl Type {
             return self.clone();
         }
         self.map_dims(&mut |dim| substitution.apply(dim))
+    }
+
+    pub(crate) fn has_floats(&self) -> bool {
+        self.tensors().iter().any(|tensor| tensor.dtype.is_float())
     }
 
     /// This type with a new symbol in place of each dimension that `is_open` picks.
