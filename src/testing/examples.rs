@@ -3,10 +3,10 @@
 use tenon_relay::{Builder, Definition, Example, NodeKind, Outcome, Registry, TensorType, Type};
 use tenon_te::{Array, DType, Scalar, Var};
 
-use super::{Failure, Tolerance, check_gradient, compare, fusion, host_isas};
+use super::{Failure, Tolerance, check_gradient, compare, fusion, host_isas, layout};
 use crate::{Backend, Error, Model, OptLevel, Options};
 
-/// Checks an operator's relation, compute, fusion class, schedule and gradient on its examples.
+/// Checks an operator's relation, compute, fusion class, layouts, schedule and gradient on its examples.
 ///
 /// An example with a value is run as written, and with its literals as inputs: on the interpreter,
 /// on each instruction set that the processor has, with symbolic shapes, between other operators,
@@ -133,6 +133,10 @@ fn check_value(
     // A call that is compiled only once its operands' values are known has no graph yet.
     for flow in [&lifted, &symbolic].into_iter().flat_map(Model::dataflows).flatten() {
         fusion::check_class(&flow, &definition.name)?;
+    }
+    if let Some(rotated) = layout::with_axes_rotated(&lifted, &definition.name)? {
+        check(&rotated, &reference(), &inputs, expected)
+            .map_err(|failure| failure.during("in another layout, as its `transposed` allows"))?;
     }
     let (surrounded, transposed) = fusion::between_neighbours(&lifted, &inputs)?;
     check(&surrounded, &Options::new(), &transposed, expected)

@@ -13,6 +13,7 @@ mod compare;
 mod examples;
 mod fusion;
 mod gradient;
+mod layout;
 
 pub use compare::{Tolerance, compare};
 pub use examples::check_operator;

@@ -1,7 +1,9 @@
 //! The passes treat a user's operator by what it says of itself.
 
 use tenon::ir::{self, Access, Fusion, TypeError};
-use tenon::{Array, Backend, DType, Model, Options, Registry, Stage, TensorType, Type, te};
+use tenon::{
+    Array, Backend, DType, Model, Options, Registry, Stage, TensorType, Type, te, testing,
+};
 
 ir::attributes! {
     /// Each element less the first one along an axis.
@@ -12,6 +14,8 @@ ir::attributes! {
         moves: bool = true,
         /// Whether it wants its operand in memory.
         stores: bool = false,
+        /// Whether it wrongly keeps its axis in other layouts.
+        errs: bool = false,
     }
 }
 
@@ -40,6 +44,8 @@ impl ir::Operator for Rebase {
     fn transposed(&self, order: &[usize], _: &[TensorType]) -> Option<ir::Op> {
         if !self.moves {
             return None;
+        } else if self.errs {
+            return Some(self.clone().into());
         }
         let axis = order.iter().position(|&axis| axis == self.axis)?;
         Some(Self { axis, ..self.clone() }.into())
@@ -84,4 +90,44 @@ fn an_operand_is_fused_unless_it_is_wanted_in_memory() {
         fused(&text, &[&[4, 8]]).matches("Primitive=1").count()
     };
     assert_eq!((kernels("False"), kernels("True")), (1, 2));
+}
+
+#[test]
+fn the_harness_finds_a_wrong_answer_for_another_layout() {
+    let verdict = |errs: &str| {
+        let call = format!("my.rebase([[1, 2], [4, 8]], axis=1, errs={errs})");
+        let definition = ir::Definition::new::<Rebase>("my.rebase(x)");
+        let mut registry = Registry::new();
+        registry.add(definition.gives(&call, "[[0, 1], [0, 4]]"));
+        testing::check_operator(&registry, "my.rebase").map_err(|failure| failure.to_string())
+    };
+    assert_eq!(verdict("False"), Ok(()));
+    let message = verdict("True").unwrap_err();
+    assert!(message.contains("`transposed`"), "{message}");
+}
+
+ir::attributes! {
+    /// The sum of two matrices, under the name of the built-in product.
+    pub struct Namesake = "matmul" {}
+}
+
+impl ir::Operator for Namesake {
+    fn relation(&self, solver: &mut ir::Solver) -> Result<Type, TypeError> {
+        let [a, _] = solver.tensors()?;
+        Ok(a.clone().into())
+    }
+
+    fn compute(&self, x: &[te::Tensor], _: &[TensorType]) -> Result<Vec<te::Tensor>, TypeError> {
+        Ok(vec![te::compute("sum", x[0].shape(), x[0].dtype(), |i| x[0].at(i) + x[1].at(i))])
+    }
+}
+
+#[test]
+fn an_operator_with_a_built_in_name_keeps_its_own_compute() {
+    let text = "fn (%x: Tensor[(16, 16), float32]) { matmul(%x, %x) }";
+    let filled = |value: f32| Array::from_vec(&[16, 16], vec![value; 256]).unwrap();
+    let mut registry = Registry::new();
+    registry.add(ir::Definition::new::<Namesake>("matmul(a, b)"));
+    let compiled = Model::parse_with(text, &registry).unwrap().compile(&Options::new()).unwrap();
+    assert_eq!(compiled.run(&[filled(3.0)]).unwrap(), [filled(6.0)]);
 }
