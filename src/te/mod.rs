@@ -37,8 +37,8 @@ pub use kernel::Kernel;
 pub use tenon_relay::Anchored;
 pub use tenon_te::schedules::automatic;
 pub use tenon_te::{
-    BinaryOp, CompareOp, Computation, ComputeError, Expr, Index, Nest, Operand, Reducer, Schedule,
-    ScheduleError, StageSchedule, Target, Tensor, UnaryOp, procedure,
+    BinaryOp, CompareOp, Computation, ComputeError, Expr, Index, Loop, Nest, Operand, Reducer,
+    Schedule, ScheduleError, StageLoops, StageSchedule, Target, Tensor, UnaryOp, procedure,
 };
 
 use crate::DType;

@@ -1,11 +1,11 @@
 //! Attention, a few query rows at a time, so that their scores never leave the first-level cache.
 
 use te::schedules::{RegisterTile, estimate, parallelize};
-use te::{Reducer, Schedule, ScheduleError, Target, UnaryOp};
+use te::{Reducer, ScheduleError, Target, UnaryOp};
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{Attention, inverse_permutation, permuted};
 
-use super::panels::{self, axis, loops};
+use super::panels;
 use crate::selection::Selection;
 
 /// What the number of keys is taken not to exceed, when it is not known.
@@ -169,51 +169,39 @@ impl Operator for BlockedAttention {
     }
 
     fn schedule(&self, kernel: &mut Anchored, _: &Target) -> Result<(), ScheduleError> {
-        let (out, shape, (_, queries)) = (kernel.output(), kernel.shape(), kernel.operand(0));
-        let stages = ["scaled", "dots", "scores", "greatest", "weights", "total", "share", "sum"]
-            .map(|name| kernel.own_stage(name));
-        let Some([scaled, dots, scores, greatest, weights, total, share, sum]) = stages
-            .into_iter()
-            .collect::<Option<Vec<_>>>()
-            .and_then(|all| <[_; 8]>::try_from(all).ok())
-        else {
-            return Ok(());
-        };
-        let (schedule, last): (&mut Schedule, _) = (kernel, shape.len() - 1);
+        let (shape, (_, queries)) = (kernel.shape(), kernel.operand(0));
+        let [scaled, dots, scores, greatest, weights, total, share, sum] =
+            ["scaled", "dots", "scores", "greatest", "weights", "total", "share", "sum"]
+                .map(|name| kernel.own_loops(name));
+        let (scaled, scores, weights) = (scaled?, scores?, weights?);
+        let (greatest, total, share) = (greatest?, total?, share?);
+        let last = shape.len() - 1;
         let row_axis = inverse_permutation(&rows_before_heads(shape.len()))[last - 1];
-        let (row, column, length) = (axis(row_axis), axis(last), &weights.1[last]);
 
-        let mut blocks = loops(&shape, (0..last).filter(|&axis| axis != row_axis));
-        blocks.push((format!("{row}o"), shape[row_axis].ceil_div(self.tile_rows)));
-        let inner = [format!("{column}o"), format!("{row}i"), format!("{column}i")];
-        let order: Vec<&String> = blocks.iter().map(|(name, _)| name).chain(&inner).collect();
-        schedule
-            .stage(&out)
-            .split(&row, self.tile_rows)?
-            .split(&column, self.tile_columns)?
-            .reorder(&order)?;
-        schedule.stage(&out).unroll(&inner[1])?.vectorize(&inner[2])?;
+        let mut blocks = kernel.output_loops()?.axes;
+        let [row_blocks, row] = kernel.split(&blocks.remove(row_axis), self.tile_rows)?;
+        let [tiles, column] = kernel.split(&blocks.remove(last - 1), self.tile_columns)?;
+        blocks.push(row_blocks);
+        kernel.reorder(blocks.iter().chain([&tiles, &row, &column]))?;
+        kernel.unroll(&row)?;
+        kernel.vectorize(&column)?;
+        let (keys, depth) = (&weights.axes[last], queries.len() - 1);
         let operations =
-            self.tile_rows * estimate(&(length * (&shape[last] + &queries[queries.len() - 1])));
-        let block = parallelize(schedule, &out, &blocks, operations)?.unwrap_or_default();
-        panels::sum_in_registers(schedule, &sum.0, (&out, &inner[0]), row_axis, last)?;
+            self.tile_rows * estimate(&(keys.extent() * (&shape[last] + &queries[depth])));
+        let block = &parallelize(kernel, blocks, operations)?[last - 1];
+        panels::sum_in_registers(kernel, &sum?, &tiles, row_axis, last)?;
 
-        let query = axis(last - 1);
-        schedule.stage(&share.0).compute_at(&out, &block)?.vectorize(&query)?;
-        schedule.stage(&total.0).compute_at(&out, &block)?.vectorize("r0")?;
-        schedule.stage(&weights.0).compute_at(&out, &block)?.vectorize(&column)?;
-        schedule.stage(&greatest.0).compute_at(&out, &block)?.vectorize("r0")?;
-        schedule
-            .stage(&scores.0)
-            .compute_at(&out, &block)?
-            .reorder(&[&column, &query])?
-            .unroll(&query)?
-            .vectorize(&axis(last + 1))?;
-        panels::sum_in_registers(schedule, &dots.0, (&scores.0, &column), last - 1, last + 1)?;
-        schedule
-            .stage(&scaled.0)
-            .compute_at(&out, &block)?
-            .vectorize(&axis(queries.len() - 1))
-            .map(drop)
+        for lanes in [&share.axes[last - 1], &total.terms[0], keys, &greatest.terms[0]] {
+            kernel.compute_at(lanes.stage(), block)?;
+            kernel.vectorize(lanes)?;
+        }
+        let [query, panel, key] = [last - 1, last, last + 1].map(|axis| &scores.axes[axis]);
+        kernel.compute_at(&scores.stage, block)?;
+        kernel.reorder([panel, query])?;
+        kernel.unroll(query)?;
+        kernel.vectorize(key)?;
+        panels::sum_in_registers(kernel, &dots?, panel, last - 1, last + 1)?;
+        kernel.compute_at(&scaled.stage, block)?;
+        kernel.vectorize(&scaled.axes[depth])
     }
 }

@@ -74,12 +74,10 @@ impl Operator for PackedBlocks {
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
         let (shape, (_, packed)) = (kernel.shape(), kernel.operand(1));
-        let Some((sum, _)) = kernel.own_stage("sum") else { return Ok(()) };
         let tiling = Tiling {
-            stage: kernel.output(),
+            result: kernel.output_loops()?,
             rows: estimate(&shape[0]).clamp(1, target.registers() / (2 * VECTORS)),
-            shape,
-            sum: sum.clone(),
+            sum: kernel.own_loops("sum")?,
             terms: packed[1..3].to_vec(),
             panels: None,
             row_axis: 0,
@@ -87,6 +85,6 @@ impl Operator for PackedBlocks {
             columns: panels::width(&packed),
         };
         tiling.parallel(kernel, target)?;
-        kernel.stage(&sum).unroll("r2").map(drop)
+        kernel.unroll(&tiling.sum.terms[2])
     }
 }

@@ -8,7 +8,7 @@ use tenon_relay::ops::Window;
 use tenon_relay::ops::prelude::*;
 
 use super::convolution::Shapes;
-use super::panels::{axis, loops, sum_in_registers};
+use super::panels::sum_in_registers;
 
 /// The largest window that is written out.
 const MOST_CELLS: i64 = 9;
@@ -121,10 +121,7 @@ impl Operator for Depthwise {
     }
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
-        match kernel.own_stage("sum") {
-            Some((sum, _)) => along_channels(kernel, &sum, target),
-            None => along_rows(kernel),
-        }
+        if self.channels_first { along_rows(kernel) } else { along_channels(kernel, target) }
     }
 }
 
@@ -134,39 +131,36 @@ fn along_rows(kernel: &mut Anchored) -> Result<(), ScheduleError> {
     let (last, down) = (shape.len() - 1, shape.len() - 2);
     let divides = |count: &i64| shape[down].exact_div(*count).is_some();
     let neighbours = [4, 7, 5, 6, 3].into_iter().find(divides).unwrap_or(4);
-    let inner = format!("{}i", axis(down));
-    kernel.stage(&stage).split(&axis(down), neighbours)?.vectorize(&axis(last))?.unroll(&inner)?;
-    let mut outer = loops(&shape, 0..down);
-    outer.push((format!("{}o", axis(down)), shape[down].ceil_div(neighbours)));
+    let mut outer = kernel.output_loops()?.axes;
+    let [groups, neighbour] = kernel.split(&outer[down], neighbours)?;
+    kernel.vectorize(&outer[last])?;
+    kernel.unroll(&neighbour)?;
+    outer.splice(down.., [groups]);
     let operations = kernel.operations(&stage) as i64 * estimate(&shape[last]) * neighbours;
-    parallelize(kernel, &stage, &outer, operations).map(drop)
+    parallelize(kernel, outer, operations).map(drop)
 }
 
-fn along_channels(kernel: &mut Anchored, sum: &str, target: &Target) -> Result<(), ScheduleError> {
-    let (stage, shape, (_, weight)) = (kernel.output(), kernel.shape(), kernel.operand(1));
+fn along_channels(kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
+    let (sum, shape, (_, weight)) = (kernel.own_loops("sum")?, kernel.shape(), kernel.operand(1));
     let (last, across, sizes) = (shape.len() - 1, shape.len() - 2, &weight[..weight.len() - 1]);
     // Each neighbour takes a register for its sum and one for its element.
     let mut fitting = (5..=8).rev().filter(|count| 2 * count < target.registers());
     let neighbours = fitting.find(|count| shape[across].exact_div(*count).is_some());
     let neighbours = neighbours.unwrap_or(7);
-    let [place, channel] = [across, last].map(axis);
-    let order = [format!("{channel}o"), format!("{place}i"), format!("{channel}i")];
-    (kernel.stage(&stage).split(&place, neighbours)?.split(&channel, target.lanes())?)
-        .reorder(&order)?
-        .unroll(&order[1])?
-        .vectorize(&order[2])?;
-    let mut outer = loops(&shape, 0..across);
-    outer.push((format!("{place}o"), shape[across].ceil_div(neighbours)));
+    let mut outer = kernel.output_loops()?.axes;
+    let [groups, neighbour] = kernel.split(&outer[across], neighbours)?;
+    let [vectors, lanes] = kernel.split(&outer[last], target.lanes())?;
+    kernel.reorder([&vectors, &neighbour, &lanes])?;
+    kernel.unroll(&neighbour)?;
+    kernel.vectorize(&lanes)?;
+    outer.splice(across.., [groups]);
     let cells: Dim = sizes.iter().product();
-    parallelize(kernel, &stage, &outer, estimate(&(&cells * &shape[last] * neighbours)))?;
-    sum_in_registers(kernel, sum, (&stage, &order[0]), across, last)?;
+    parallelize(kernel, outer, estimate(&(&cells * &shape[last] * neighbours)))?;
+    sum_in_registers(kernel, &sum, &vectors, across, last)?;
     let unrolled = match sizes[sizes.len() - 1].as_const() {
         _ if Depthwise::is_small(&cells) => 0,
         Some(..=MOST_CELLS_IN_ROW) => sizes.len() - 1,
         _ => sizes.len(),
     };
-    for term in unrolled..sizes.len() {
-        kernel.stage(sum).unroll(&format!("r{term}"))?;
-    }
-    Ok(())
+    sum.terms[unrolled..].iter().try_for_each(|term| kernel.unroll(term))
 }

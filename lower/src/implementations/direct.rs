@@ -145,11 +145,9 @@ impl Operator for DirectConv {
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
         let ((panels, packed), rank) = (kernel.operand(1), self.strides.len());
-        let Some((sum, _)) = kernel.own_stage("sum") else { return Ok(()) };
         let tiling = Tiling {
-            stage: kernel.output(),
-            shape: kernel.shape(),
-            sum,
+            result: kernel.output_loops()?,
+            sum: kernel.own_loops("sum")?,
             terms: packed[2..rank + 3].to_vec(),
             panels: Some(panels),
             row_axis: self.row_axis as usize,

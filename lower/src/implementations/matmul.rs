@@ -124,12 +124,10 @@ impl Operator for PackedMatmul {
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
         let (shape, (_, a), (panels, packed)) =
             (kernel.shape(), kernel.operand(0), kernel.operand(1));
-        let Some((sum, _)) = kernel.own_stage("sum") else { return Ok(()) };
         let row_axis = shape.len() - 2;
         let tiling = Tiling {
-            stage: kernel.output(),
-            shape,
-            sum,
+            result: kernel.output_loops()?,
+            sum: kernel.own_loops("sum")?,
             terms: a[a.len() - 1..].to_vec(),
             panels: Some(panels).filter(|_| packed.iter().product::<Dim>() != Dim::ONE),
             row_axis,

@@ -9,7 +9,6 @@ use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{ConvTranspose, Convolution, Window, inside};
 
 use super::convolution::{channels_last, fastest};
-use super::panels::{axis, loops};
 use crate::selection::Selection;
 
 /// With more phases of the strides than this, their sums are not kept in registers together.
@@ -111,41 +110,35 @@ impl Operator for OverlapAdd {
     }
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
-        let (stage, shape, (_, patches)) = (kernel.output(), kernel.shape(), kernel.operand(0));
-        let (Some((sum, _)), Ok(windows)) = (kernel.own_stage("sum"), self.windows(&patches))
-        else {
-            return Ok(());
-        };
+        let (axes, sum) = (kernel.output_loops()?.axes, kernel.own_loops("sum")?);
+        let (shape, (_, patches)) = (kernel.shape(), kernel.operand(0));
+        let windows = self.windows(&patches).expect("the compute has the same windows");
         // With a place for each phase written out, it is known which cells reach it.
         let (rank, phases) =
             (windows.len(), self.strides.iter().copied().fold(1, i64::saturating_mul));
         let together = |stride: i64| if phases <= MOST_PHASES { stride } else { 1 };
-        let (mut outer, mut inner) = (loops(&shape, [0]), Vec::new());
-        for (position, &stride) in (1..).zip(&self.strides) {
-            kernel.stage(&stage).split(&axis(position), together(stride))?;
-            outer.push((format!("i{position}o"), shape[position].ceil_div(together(stride))));
-            inner.push(format!("i{position}i"));
+        let (mut outer, mut inner) = (axes[..1].to_vec(), Vec::new());
+        for (axis, &stride) in axes[1..].iter().zip(&self.strides) {
+            let [places, phase] = kernel.split(axis, together(stride))?;
+            outer.push(places);
+            inner.push(phase);
         }
-        let (group, output) = (axis(rank + 1), axis(rank + 2));
-        let [vectors, lanes] = ["o", "i"].map(|half| format!("{output}{half}"));
-        let order: Vec<&String> =
-            outer.iter().map(|(name, _)| name).chain([&group, &vectors]).chain(&inner).collect();
-        kernel.stage(&stage).split(&output, target.lanes())?.reorder(&order)?.vectorize(&lanes)?;
-        inner.iter().try_for_each(|phase| kernel.stage(&stage).unroll(phase).map(drop))?;
+        let (group, output) = (rank + 1, rank + 2);
+        let [vectors, lanes] = kernel.split(&axes[output], target.lanes())?;
+        kernel.reorder(outer.iter().chain([&axes[group], &vectors]).chain(&inner))?;
+        kernel.vectorize(&lanes)?;
+        inner.iter().try_for_each(|phase| kernel.unroll(phase))?;
 
         let taps: Dim = windows.iter().map(Window::taps).product();
         let loads = &taps * together(phases);
         let operations =
-            estimate(&(&loads * &shape[rank + 1] * shape[rank + 2].maximum(target.lanes())));
-        let place = parallelize(kernel, &stage, &outer, operations)?.unwrap_or_default();
-        kernel.stage(&stage).specialize(&place)?;
-        kernel.stage(&sum).compute_at(&stage, &vectors)?;
-        let places: Vec<String> = (1..=rank).map(axis).collect();
-        let places: Vec<&str> = places.iter().map(String::as_str).collect();
-        accumulate_in_registers(kernel, &sum, &places, &output)?;
+            estimate(&(&loads * &shape[group] * shape[output].maximum(target.lanes())));
+        let outer = parallelize(kernel, outer, operations)?;
+        kernel.specialize(&outer[rank])?;
+        kernel.compute_at(&sum.stage, &vectors)?;
+        accumulate_in_registers(kernel, &sum.axes[1..=rank], &sum.axes[output])?;
         if loads.as_const().is_some_and(|loads| loads <= MOST_LOADS) {
-            (0..rank)
-                .try_for_each(|tap| kernel.stage(&sum).unroll(&format!("r{tap}")).map(drop))?;
+            sum.terms[..rank].iter().try_for_each(|tap| kernel.unroll(tap))?;
         }
         Ok(())
     }

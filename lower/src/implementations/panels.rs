@@ -5,7 +5,7 @@
 //! elements of the left operand from wherever they are.
 
 use te::schedules::{RegisterTile, accumulate_in_registers, estimate, parallelize};
-use te::{Isa, Schedule, ScheduleError, Target};
+use te::{Isa, Loop, Schedule, ScheduleError, StageLoops, Target};
 use tenon_relay::ops::prelude::*;
 
 use super::words::padded;
@@ -18,8 +18,6 @@ const FEW_TERMS: i64 = 4;
 /// A panel with at least `LONG_STREAM` terms that is read only once is read at this many places.
 const STREAMS: i64 = 4;
 const LONG_STREAM: i64 = 128;
-
-pub type Loops = Vec<(String, Dim)>;
 
 /// The cache holds a panel, the next as it is fetched, and the rows that pass by.
 fn most_panel_words(target: &Target) -> i64 {
@@ -86,32 +84,23 @@ pub fn whole_panels(shape: &[Dim], width: i64) -> Vec<Dim> {
     [outer, &[columns.ceil_div(width) * width]].concat()
 }
 
-pub fn axis(position: usize) -> String {
-    format!("i{position}")
-}
-
-pub fn loops(shape: &[Dim], axes: impl IntoIterator<Item = usize>) -> Loops {
-    axes.into_iter().map(|position| (axis(position), shape[position].clone())).collect()
-}
-
 /// Computes `sum` at a consumer's loop, as a register tile along two of its axes.
 pub fn sum_in_registers(
     schedule: &mut Schedule,
-    sum: &str,
-    (consumer, at): (&str, &str),
+    sum: &StageLoops,
+    at: &Loop,
     rows: usize,
     columns: usize,
 ) -> Result<(), ScheduleError> {
-    schedule.stage(sum).compute_at(consumer, at)?;
-    accumulate_in_registers(schedule, sum, &[&axis(rows)], &axis(columns))
+    schedule.compute_at(&sum.stage, at)?;
+    accumulate_in_registers(schedule, &sum.axes[rows..=rows], &sum.axes[columns])
 }
 
 /// A stage that reads a sum of products of its own shape, and the tiles to cut both into.
 pub struct Tiling {
-    pub stage: String,
-    pub shape: Vec<Dim>,
-    pub sum: String,
-    /// The extents of the sum's reduction axes.
+    pub result: StageLoops,
+    pub sum: StageLoops,
+    /// The extents of the sum's reduction axes that run through a panel.
     pub terms: Vec<Dim>,
     /// The buffer of the panels.
     pub panels: Option<String>,
@@ -123,27 +112,40 @@ pub struct Tiling {
     pub columns: i64,
 }
 
+/// The loops over the tiles of a stage.
+struct Tiles {
+    /// Outermost first.
+    loops: Vec<Loop>,
+    /// The positions among them of the loop down the rows and of the one across the panels.
+    down: usize,
+    across: usize,
+}
+
 impl Tiling {
     /// Schedules the tiles as tasks of their own.
     pub fn parallel(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
         let depth = estimate(&self.terms.iter().product());
-        let loops = self.split(schedule, self.keeps_all_panels(target, depth))?;
+        let mut tiles = self.split(schedule, self.keeps_all_panels(target, depth))?;
         // A vector multiply-add is about as quick as two scalar operations.
         let operations = (self.rows * self.columns / 2).saturating_mul(depth);
-        let innermost = parallelize(schedule, &self.stage, &loops, operations)?;
-        self.fill(schedule, &innermost.unwrap_or_default(), target)
+        tiles.loops = parallelize(schedule, tiles.loops, operations)?;
+        self.fill(schedule, &tiles, target)
     }
 
     /// Schedules the tiles of a stage that is computed inside another's loop.
     pub fn serial(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
-        let loops = self.split(schedule, false)?;
-        self.fill(schedule, &loops[loops.len() - 1].0, target)
+        let tiles = self.split(schedule, false)?;
+        self.fill(schedule, &tiles, target)
+    }
+
+    fn column_axis(&self) -> usize {
+        self.result.axes.len() - 1
     }
 
     /// How many rows of the result share each panel.
     fn sharing_rows(&self) -> Dim {
-        let sharing = (0..self.shape.len() - 1).filter(|axis| !self.batch_axes.contains(axis));
-        sharing.map(|axis| &self.shape[axis]).product()
+        let sharing = (0..self.column_axis()).filter(|axis| !self.batch_axes.contains(axis));
+        sharing.map(|axis| self.result.axes[axis].extent()).product()
     }
 
     fn is_one_tile_high(&self) -> bool {
@@ -152,78 +154,76 @@ impl Tiling {
 
     /// Whether to go through the rows once, because all panels fit in the cache and are the smaller part.
     fn keeps_all_panels(&self, target: &Target, depth: i64) -> bool {
-        let (columns, rows) = (&self.shape[self.shape.len() - 1], estimate(&self.sharing_rows()));
+        let (columns, rows) =
+            (self.result.axes[self.column_axis()].extent(), estimate(&self.sharing_rows()));
         let panels = (self.terms.iter().product::<Dim>() * columns).as_const();
         panels.is_some_and(|words| words <= target.l2_bytes / 8)
             && rows >= 2 * depth.min(estimate(columns))
     }
 
-    /// Cuts the stage into tiles, and returns the loops over them.
-    fn split(&self, schedule: &mut Schedule, rows_outermost: bool) -> Result<Loops, ScheduleError> {
-        let last = self.shape.len() - 1;
-        let (row, column) = (axis(self.row_axis), axis(last));
-        let mut down = loops(
-            &self.shape,
-            (0..last).filter(|axis| *axis != self.row_axis && !self.batch_axes.contains(axis)),
-        );
-        down.push((format!("{row}o"), self.shape[self.row_axis].ceil_div(self.rows)));
-        let mut across = loops(
-            &self.shape,
-            self.batch_axes.iter().copied().filter(|&axis| axis > self.row_axis),
-        );
-        across.push((format!("{column}o"), self.shape[last].ceil_div(self.columns)));
-        let batch = loops(
-            &self.shape,
-            self.batch_axes.iter().copied().filter(|&axis| axis < self.row_axis),
-        );
-        let tiles =
-            if rows_outermost { [batch, down, across] } else { [batch, across, down] }.concat();
-
-        let inner = [format!("{row}i"), format!("{column}i")];
-        let order: Vec<&String> = tiles.iter().map(|(name, _)| name).chain(&inner).collect();
-        schedule
-            .stage(&self.stage)
-            .split(&row, self.rows)?
-            .split(&column, self.columns)?
-            .reorder(&order)?
-            .vectorize(&inner[1])?;
-        if schedule.operations(&self.stage) <= UNROLLED_EPILOGUE {
-            schedule.stage(&self.stage).unroll(&inner[0])?;
+    /// Cuts the stage into tiles.
+    fn split(&self, schedule: &mut Schedule, rows_outermost: bool) -> Result<Tiles, ScheduleError> {
+        let (axes, last) = (&self.result.axes, self.column_axis());
+        let [row_tiles, row] = schedule.split(&axes[self.row_axis], self.rows)?;
+        let [column_tiles, column] = schedule.split(&axes[last], self.columns)?;
+        let (mut loops, mut down, mut across) = (Vec::new(), Vec::new(), Vec::new());
+        for position in (0..last).filter(|&position| position != self.row_axis) {
+            let group = match self.batch_axes.contains(&position) {
+                true if position < self.row_axis => &mut loops,
+                true => &mut across,
+                false => &mut down,
+            };
+            group.push(axes[position].clone());
         }
-        Ok(tiles)
+        down.push(row_tiles);
+        across.push(column_tiles);
+        let mut append = |group: Vec<Loop>| {
+            loops.extend(group);
+            loops.len() - 1
+        };
+        let (down, across) = if rows_outermost {
+            (append(down), append(across))
+        } else {
+            let across = append(across);
+            (append(down), across)
+        };
+
+        schedule.reorder(loops.iter().chain([&row, &column]))?;
+        schedule.vectorize(&column)?;
+        if schedule.operations(&self.result.stage) <= UNROLLED_EPILOGUE {
+            schedule.unroll(&row)?;
+        }
+        Ok(Tiles { loops, down, across })
     }
 
     /// Sums each tile in registers.
     fn fill(
         &self,
         schedule: &mut Schedule,
-        tile_loop: &str,
+        tiles: &Tiles,
         target: &Target,
     ) -> Result<(), ScheduleError> {
-        sum_in_registers(
-            schedule,
-            &self.sum,
-            (&self.stage, tile_loop),
-            self.row_axis,
-            self.shape.len() - 1,
-        )?;
-        let mut step = format!("r{}", self.terms.len() - 1);
-        match self.terms[self.terms.len() - 1].as_const() {
-            Some(..=FEW_TERMS) => return schedule.stage(&self.sum).unroll(&step).map(drop),
+        let tile = &tiles.loops[tiles.loops.len() - 1];
+        sum_in_registers(schedule, &self.sum, tile, self.row_axis, self.column_axis())?;
+        let last = self.terms.len() - 1;
+        let mut step = self.sum.terms[last].clone();
+        match self.terms[last].as_const() {
+            Some(..=FEW_TERMS) => return schedule.unroll(&step),
             // Panels that are read once come at the speed of memory, which is higher in several streams.
             Some(terms @ LONG_STREAM..) if self.is_one_tile_high() && terms % STREAMS == 0 => {
-                let (outer, inner) = (format!("{step}o"), format!("{step}i"));
-                let stage = schedule.stage(&self.sum).split(&step, terms / STREAMS)?;
-                stage.reorder(&[&inner, &outer])?.unroll(&outer)?;
+                let [stream, along] = schedule.split(&step, terms / STREAMS)?;
+                schedule.reorder([&along, &stream])?;
+                return schedule.unroll(&stream);
             }
             // The loop's own instructions take turns from the multiply-adds.
             Some(terms) if target.isa != Isa::Portable && terms % 2 == 0 => {
-                schedule.stage(&self.sum).split(&step, 2)?.unroll(&format!("{step}i"))?;
-                step.push('o');
+                let [pairs, pair] = schedule.split(&step, 2)?;
+                schedule.unroll(&pair)?;
+                step = pairs;
             }
             _ => {}
         }
-        self.prefetch(schedule, &step, target)
+        self.prefetch(schedule, &step, tiles, target)
     }
 
     /// Fetches during the loop `step` of a sum what later tiles need: the next panel if the rows
@@ -231,26 +231,17 @@ impl Tiling {
     fn prefetch(
         &self,
         schedule: &mut Schedule,
-        step: &str,
+        step: &Loop,
+        Tiles { loops, down, across }: &Tiles,
         target: &Target,
     ) -> Result<(), ScheduleError> {
         let Some(panels) = self.panels.as_ref().filter(|_| !self.is_one_tile_high()) else {
             return Ok(());
         };
-        let tiles = schedule.loop_names(&self.stage);
-        let over = |position: usize| {
-            let name = format!("{}o", axis(position));
-            tiles.iter().rposition(|own| own.starts_with(&name))
-        };
-        let (Some(down), Some(across)) = (over(self.row_axis), over(self.shape.len() - 1)) else {
-            return Ok(());
-        };
         let sources =
             if across < down { vec![panels.clone()] } else { passing(schedule, panels, target) };
-        let ahead = &tiles[across.min(down)];
-        sources.iter().try_for_each(|source| {
-            schedule.stage(&self.sum).prefetch(step, source, ahead).map(drop)
-        })
+        let ahead = &loops[*across.min(down)];
+        sources.iter().try_for_each(|source| schedule.prefetch(step, source, ahead))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use tenon_te::{self as te, Computation, Index, Schedule};
+use tenon_te::{self as te, Computation, Index, Schedule, ScheduleError, StageLoops};
 
 /// The schedule of a kernel, as its anchor sees it. For a contraction, the other members have been
 /// inlined: the kernel's output has the anchor's shape and reads the anchor's inner stages.
@@ -41,6 +41,24 @@ impl<'a> Anchored<'a> {
             .iter()
             .find(|stage| stage.name() == name)
             .map(|stage| self.describe(stage))
+    }
+
+    /// The loops of the stage that the kernel ends with.
+    pub fn output_loops(&self) -> Result<StageLoops, ScheduleError> {
+        self.schedule.loops_of(&self.output())
+    }
+
+    /// The loops of the stage that the anchor's compute called `name`. It is an error if there is none.
+    pub fn own_loops(&self, name: &str) -> Result<StageLoops, ScheduleError> {
+        let Some((stage, _)) = self.own_stage(name) else {
+            let stages = self.own.stages();
+            let names: Vec<&str> = stages.iter().map(te::Tensor::name).collect();
+            return Err(ScheduleError::NoStage(format!(
+                "the operator's compute has no stage `{name}`; it has {}",
+                names.join(", ")
+            )));
+        };
+        self.schedule.loops_of(&stage)
     }
 
     fn describe(&self, tensor: &te::Tensor) -> (String, Vec<Index>) {

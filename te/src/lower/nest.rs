@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::expr::undecided;
-use crate::schedule::{Loop, Relation, Stage};
+use crate::schedule::{Level, Relation, Stage};
 use crate::{Compute, Expr, ExprKind, Index, LoopKind, Rewriter, Scalar, Stmt, Tensor, Var};
 
 /// The variable of each loop, by the names of its stage and of itself.
@@ -110,14 +110,14 @@ pub(crate) fn over_loops(stage: &Stage) -> (Vec<Var>, Index, Expr) {
 fn unguarded(
     mut term: Expr,
     identity: Scalar,
-    loops: &[(&Loop, Var)],
+    loops: &[(&Level, Var)],
     conditions: &mut Vec<Index>,
 ) -> Expr {
     let ends_loop = |condition: &Index| {
         let mut moving = loops.iter().rev().filter(|(_, var)| condition.mentions(var));
         let Some((last, var)) = moving.next() else { return false };
         let falls = condition.linear_in(var).is_some_and(|(step, _)| step.as_const() == Some(-1));
-        let is_rolled = |axis: &Loop| matches!(axis.kind, LoopKind::Serial | LoopKind::Parallel);
+        let is_rolled = |axis: &Level| matches!(axis.kind, LoopKind::Serial | LoopKind::Parallel);
         falls
             && last.reduces
             && last.kind != LoopKind::Unrolled
@@ -143,7 +143,7 @@ pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) ->
     loop_vars.extend(
         vars.iter().map(|var| ((stage.name().to_owned(), var.name().to_owned()), var.clone())),
     );
-    let loops: Vec<(&Loop, Var)> = stage.loops.iter().zip(vars).collect();
+    let loops: Vec<(&Level, Var)> = stage.loops.iter().zip(vars).collect();
 
     let at = positions[..compute.axes.len()].to_vec();
     let store = |value, combine| {
@@ -165,7 +165,7 @@ pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) ->
     let on_elements: Vec<Index> =
         conditions.iter().filter(|condition| !on_terms(condition)).cloned().collect();
     let spatial = || inner.iter().filter(|(axis, _)| !axis.reduces);
-    let twins: Vec<(&Loop, Var)> = spatial()
+    let twins: Vec<(&Level, Var)> = spatial()
         .map(|(axis, var)| (*axis, Var::axis(var.name(), var.extent().unwrap_or(&Index::ZERO))))
         .collect();
     let originals = spatial().map(|(_, var)| var.clone());
@@ -198,7 +198,7 @@ impl Open {
         guarded(&self.conditions, self.body)
     }
 
-    fn inside(self, loops: &[(&Loop, Var)]) -> Open {
+    fn inside(self, loops: &[(&Level, Var)]) -> Open {
         loops.iter().rev().fold(self, |open, (axis, var)| open.inside_loop(var, axis.kind))
     }
 

@@ -83,7 +83,7 @@ impl Schedule {
         Ok(())
     }
 
-    pub(super) fn compute_at(
+    pub(super) fn attach(
         &mut self,
         position: usize,
         consumer: &str,

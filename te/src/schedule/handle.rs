@@ -1,112 +1,205 @@
-//! Steps as chained method calls.
+//! Handles to loops, and the steps that take and return them.
 
 use super::{Action, Schedule, ScheduleError, Step};
+use crate::{Index, Var};
 
-/// One stage of a [`Schedule`], to apply steps to.
-#[derive(Debug)]
-pub struct StageSchedule<'a> {
-    schedule: &'a mut Schedule,
+/// A loop of one stage of a [`Schedule`]. Once it is split or fused, a step on it is an error.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    stage: String,
     name: String,
+    extent: Index,
 }
 
-type Chained<'a> = Result<StageSchedule<'a>, ScheduleError>;
-
-impl<'a> StageSchedule<'a> {
-    pub(super) fn new(schedule: &'a mut Schedule, name: &str) -> StageSchedule<'a> {
-        StageSchedule { schedule, name: name.to_owned() }
+impl Loop {
+    /// The loop of `stage` that `var` counts.
+    pub(crate) fn over(stage: &str, var: &Var) -> Loop {
+        let extent = var.extent().cloned().unwrap_or_default();
+        Loop { stage: stage.to_owned(), name: var.name().to_owned(), extent }
     }
 
-    fn apply(self, action: Action) -> Chained<'a> {
-        self.schedule.apply(Step { stage: self.name.clone(), action })?;
-        Ok(self)
+    /// The name of its stage.
+    pub fn stage(&self) -> &str {
+        &self.stage
     }
 
-    /// Moves on to the stage that a step has put before this one.
-    fn added(self) -> Chained<'a> {
-        let position = self.schedule.find(&self.name).expect("the step kept its stage");
-        let name = self.schedule.stages[position - 1].name().to_owned();
-        Ok(StageSchedule { name, ..self })
-    }
-
-    /// The stage's name.
+    /// Its name in the text of a step.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Replaces a loop `x` by `xo`, and inside it `xi` of extent `factor`, which need not divide it.
-    pub fn split(self, axis: &str, factor: i64) -> Chained<'a> {
-        self.apply(Action::Split { axis: axis.into(), factor })
+    /// The most iterations that it has, when the whole of its stage is computed.
+    pub fn extent(&self) -> &Index {
+        &self.extent
+    }
+}
+
+impl PartialEq for Loop {
+    fn eq(&self, other: &Loop) -> bool {
+        self.stage == other.stage && self.name == other.name
+    }
+}
+
+/// The loops that a stage has before any step.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StageLoops {
+    /// The stage's name.
+    pub stage: String,
+    /// One for each axis of its result.
+    pub axes: Vec<Loop>,
+    /// One for each axis of its reduction.
+    pub terms: Vec<Loop>,
+}
+
+/// The steps on loops. The methods of [`StageSchedule`](super::StageSchedule) describe them.
+impl Schedule {
+    /// The loops that a stage starts with. It is an error if there is no such stage.
+    pub fn loops_of(&self, stage: &str) -> Result<StageLoops, ScheduleError> {
+        let compute = self.stages[self.find(stage).map_err(ScheduleError::NoStage)?].compute();
+        let over = |vars: &[Var]| vars.iter().map(|var| Loop::over(stage, var)).collect();
+        let (axes, terms) = compute
+            .map(|compute| (over(&compute.axes), over(&compute.reduce_axes)))
+            .unwrap_or_default();
+        Ok(StageLoops { stage: stage.to_owned(), axes, terms })
     }
 
-    /// Puts the listed loops in this order, in the places that they had between them.
-    pub fn reorder(self, axes: &[impl AsRef<str>]) -> Chained<'a> {
-        self.apply(Action::Reorder { axes: axes.iter().map(|axis| axis.as_ref().into()).collect() })
+    /// The loops that a stage has now, outermost first.
+    pub(crate) fn nest(&self, stage: &str) -> Result<Vec<Loop>, ScheduleError> {
+        let levels = &self.stages[self.find(stage).map_err(ScheduleError::NoStage)?].loops;
+        let handles = levels.iter().map(|level| Loop {
+            stage: stage.to_owned(),
+            name: level.name.clone(),
+            extent: level.extent.clone(),
+        });
+        Ok(handles.collect())
     }
 
-    /// Replaces a loop `x` and the loop `y` directly inside it by one loop `x_y`.
-    pub fn fuse(self, outer: &str, inner: &str) -> Chained<'a> {
-        self.apply(Action::Fuse { outer: outer.into(), inner: inner.into() })
+    /// Splits a loop, and returns the outer half and the inner, whose extent is `factor`.
+    pub fn split(&mut self, whole: &Loop, factor: i64) -> Result<[Loop; 2], ScheduleError> {
+        self.replace(whole, Action::Split { axis: whole.name.clone(), factor })
     }
 
-    /// Replaces a loop by copies of its body. Its extent must have a small, constant bound.
-    pub fn unroll(self, axis: &str) -> Chained<'a> {
-        self.apply(Action::Unroll { axis: axis.into() })
+    /// Fuses a loop with the one directly inside it, and returns the loop that replaces them.
+    pub fn fuse(&mut self, outer: &Loop, inner: &Loop) -> Result<Loop, ScheduleError> {
+        let action = Action::Fuse { outer: outer.name.clone(), inner: inner.name.clone() };
+        require_one_stage(&[outer, inner], &action)?;
+        self.replace(outer, action).map(|[whole]| whole)
     }
 
-    /// Runs a loop's iterations in the lanes of vectors. On a reduction loop, each lane keeps a
-    /// partial result. A stage has at most one such loop.
-    pub fn vectorize(self, axis: &str) -> Chained<'a> {
-        self.apply(Action::Vectorize { axis: axis.into() })
+    /// Puts loops of one stage in this order, in the places that they had between them.
+    pub fn reorder<'a>(
+        &mut self,
+        order: impl IntoIterator<Item = &'a Loop>,
+    ) -> Result<(), ScheduleError> {
+        let order: Vec<&Loop> = order.into_iter().collect();
+        let Some(first) = order.first() else { return Ok(()) };
+        let action = Action::Reorder { axes: order.iter().map(|own| own.name.clone()).collect() };
+        require_one_stage(&order, &action)?;
+        self.apply_to(first, action)
     }
 
-    /// Shares a loop's iterations among threads. The loops around it must be parallel too, and it
-    /// cannot be a reduction.
-    pub fn parallel(self, axis: &str) -> Chained<'a> {
-        self.apply(Action::Parallel { axis: axis.into() })
+    /// Replaces a loop by copies of its body.
+    pub fn unroll(&mut self, axis: &Loop) -> Result<(), ScheduleError> {
+        self.apply_to(axis, Action::Unroll { axis: axis.name.clone() })
     }
 
-    /// In the iterations of a loop where the guards of padding hold throughout, runs a copy of the
-    /// body without them.
-    pub fn specialize(self, axis: &str) -> Chained<'a> {
-        self.apply(Action::Specialize { axis: axis.into() })
+    /// Runs a loop's iterations in the lanes of vectors.
+    pub fn vectorize(&mut self, axis: &Loop) -> Result<(), ScheduleError> {
+        self.apply_to(axis, Action::Vectorize { axis: axis.name.clone() })
     }
 
-    /// Removes the stage, and computes its expression wherever it is read.
-    pub fn inline(self) -> Result<(), ScheduleError> {
-        self.apply(Action::Inline).map(drop)
+    /// Shares a loop's iterations among threads.
+    pub fn parallel(&mut self, axis: &Loop) -> Result<(), ScheduleError> {
+        self.apply_to(axis, Action::Parallel { axis: axis.name.clone() })
     }
 
-    /// In each iteration of a loop of `consumer`, computes only the part of this stage that the
-    /// iteration reads. Every reader must be inside that loop.
-    pub fn compute_at(self, consumer: &str, axis: &str) -> Chained<'a> {
-        self.apply(Action::ComputeAt { consumer: consumer.into(), axis: axis.into() })
+    /// Drops the guards of padding in the iterations of a loop where they hold throughout.
+    pub fn specialize(&mut self, axis: &Loop) -> Result<(), ScheduleError> {
+        self.apply_to(axis, Action::Specialize { axis: axis.name.clone() })
     }
 
-    /// Makes this stage read a new stage `source_copy`, whose axes are those of `source` in `order`
-    /// (unchanged if that is empty). The chain goes on with the new stage.
-    pub fn cache_read(self, source: &str, order: &[usize]) -> Chained<'a> {
-        self.apply(Action::CacheRead { source: source.into(), order: order.to_vec() })?.added()
+    /// In each iteration of a consumer's loop, computes the part of `stage` that it reads.
+    pub fn compute_at(&mut self, stage: &str, at: &Loop) -> Result<(), ScheduleError> {
+        let action = Action::ComputeAt { consumer: at.stage.clone(), axis: at.name.clone() };
+        self.apply(Step { stage: stage.to_owned(), action })
     }
 
-    /// Moves the work of this stage `x` to a new stage `x_local`, and leaves `x` a copy of that. The
-    /// chain goes on with the new stage.
-    pub fn cache_write(self) -> Chained<'a> {
-        self.apply(Action::CacheWrite)?.added()
+    /// Fetches during `axis` the slab of `source` that the next iteration of `ahead` needs.
+    pub fn prefetch(
+        &mut self,
+        axis: &Loop,
+        source: &str,
+        ahead: &Loop,
+    ) -> Result<(), ScheduleError> {
+        let (source, ahead) = (source.to_owned(), ahead.name.clone());
+        self.apply_to(axis, Action::Prefetch { axis: axis.name.clone(), source, ahead })
     }
 
-    /// Cuts a reduction loop into parts of `factor` terms. A new stage `x_partial` reduces each part,
-    /// along a new last axis, and this stage `x` reduces those. The chain goes on with the new stage.
-    pub fn rfactor(self, axis: &str, factor: i64) -> Chained<'a> {
-        self.apply(Action::Rfactor { axis: axis.into(), factor, position: None })?.added()
+    fn apply_to(&mut self, axis: &Loop, action: Action) -> Result<(), ScheduleError> {
+        self.apply(Step { stage: axis.stage.clone(), action })
     }
 
-    /// Fetches into the cache, a little in each iteration of `axis`, the slab of `source` that the
-    /// next iteration of the enclosing loop `ahead` will read or write. That loop may be a consumer's.
-    pub fn prefetch(self, axis: &str, source: &str, ahead: &str) -> Chained<'a> {
-        self.apply(Action::Prefetch {
-            axis: axis.into(),
-            source: source.into(),
-            ahead: ahead.into(),
-        })
+    /// Applies a step that puts `N` loops where `old` was, and returns those.
+    fn replace<const N: usize>(
+        &mut self,
+        old: &Loop,
+        action: Action,
+    ) -> Result<[Loop; N], ScheduleError> {
+        let level = self.nest(&old.stage)?.iter().position(|own| own == old);
+        self.apply_to(old, action)?;
+        let (level, nest) = (level.expect("the step found its loop"), self.nest(&old.stage)?);
+        Ok(std::array::from_fn(|offset| nest[level + offset].clone()))
+    }
+}
+
+/// Stages share the names of their loops, so a step would take another stage's for its own.
+fn require_one_stage(loops: &[&Loop], action: &Action) -> Result<(), ScheduleError> {
+    let stage = &loops[0].stage;
+    let Some(other) = loops.iter().find(|own| own.stage != *stage) else { return Ok(()) };
+    Err(ScheduleError::Step {
+        step: Step { stage: stage.clone(), action: action.clone() }.to_string(),
+        reason: format!("`{}` is a loop of `{}`", other.name, other.stage),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Computation, DType, Schedule, compute, placeholder};
+
+    fn two_stages() -> Schedule {
+        let x = placeholder("x", &[6.into(), 20.into()], DType::F32);
+        let y = compute("y", x.shape(), DType::F32, |i| x.at(i) * 2.0);
+        let z = compute("z", x.shape(), DType::F32, |i| y.at(i) + 1.0);
+        Schedule::new(&Computation::new(&[x], &[z])).unwrap()
+    }
+
+    #[test]
+    fn steps_return_the_loops_that_they_make() {
+        let mut schedule = two_stages();
+        let z = schedule.loops_of("z").unwrap();
+        let [outer, inner] = schedule.split(&z.axes[1], 8).unwrap();
+        let tasks = schedule.fuse(&z.axes[0], &outer).unwrap();
+        schedule.compute_at("y", &tasks).unwrap();
+        assert_eq!(
+            [&outer, &inner, &tasks].map(|own| own.extent().as_const()),
+            [3, 8, 18].map(Some)
+        );
+        assert_eq!(schedule.to_string(), "split z i1 8\nfuse z i0 i1o\ncompute_at y z i0_i1o\n");
+    }
+
+    #[test]
+    fn a_missing_stage_a_spent_loop_and_a_foreign_loop_are_errors() {
+        let mut schedule = two_stages();
+        let missing = schedule.loops_of("w").unwrap_err();
+        assert_eq!(missing.to_string(), "there is no stage `w`; there are y, z");
+        let [y, z] = ["y", "z"].map(|stage| schedule.loops_of(stage).unwrap());
+        let foreign = schedule.reorder([&z.axes[1], &y.axes[0]]).unwrap_err();
+        assert!(foreign.to_string().ends_with("`i0` is a loop of `y`"), "{foreign}");
+        assert!(schedule.fuse(&z.axes[0], &y.axes[1]).is_err());
+        schedule.split(&z.axes[0], 2).unwrap();
+        let spent = schedule.split(&z.axes[0], 2).unwrap_err();
+        assert!(spent.to_string().contains("has no loop `i0`"), "{spent}");
+        assert_eq!(schedule.to_string(), "split z i0 2\n");
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Stage;
-use crate::{LoopKind, Var};
+use crate::{Index, LoopKind, Var};
 
 /// Factors stay far from overflowing an index.
 const MAX_FACTOR: i64 = 1 << 24;
@@ -12,20 +12,24 @@ const MAX_STRIDE: i64 = 1 << 36;
 /// Each loop is a level of recursion in lowering and code generation.
 const MAX_LOOPS: usize = 128;
 
+/// One loop in the nest of a stage.
 #[derive(Clone, Debug)]
-pub(crate) struct Loop {
+pub(crate) struct Level {
     pub name: String,
+    /// The most iterations, when the whole stage is computed.
+    pub extent: Index,
     pub kind: LoopKind,
     pub reduces: bool,
 }
 
-impl Loop {
-    pub fn new(axis: &Var, reduces: bool) -> Loop {
-        Loop { name: axis.name().to_owned(), kind: LoopKind::Serial, reduces }
+impl Level {
+    pub fn new(axis: &Var, reduces: bool) -> Level {
+        let extent = axis.extent().cloned().unwrap_or_default();
+        Level { name: axis.name().to_owned(), extent, kind: LoopKind::Serial, reduces }
     }
 }
 
-/// How loops came from other loops. Extents are left to lowering, since they depend on the part of
+/// How loops came from other loops. Their ranges are left to lowering, since they depend on the part of
 /// the stage that its consumer needs.
 #[derive(Clone, Debug)]
 pub(crate) enum Relation {
@@ -85,8 +89,9 @@ impl Stage {
             return Err(format!("a stage may have at most {MAX_LOOPS} loops"));
         }
         let (outer, inner) = (self.new_name(format!("{axis}o")), self.new_name(format!("{axis}i")));
-        let halves =
-            [&outer, &inner].map(|name| Loop { name: name.clone(), ..self.loops[position] });
+        let whole = &self.loops[position];
+        let halves = [(&outer, whole.extent.ceil_div(factor)), (&inner, factor.into())]
+            .map(|(name, extent)| Level { name: name.clone(), extent, ..*whole });
         self.loops.splice(position..=position, halves);
         self.relations.push(Relation::Split { whole: axis.to_owned(), outer, inner, factor });
         Ok(())
@@ -101,7 +106,8 @@ impl Stage {
             return Err("a reduction loop fuses only with another".to_owned());
         }
         let whole = self.new_name(format!("{outer}_{inner}"));
-        self.loops.remove(position + 1);
+        let extent = self.loops.remove(position + 1).extent * &self.loops[position].extent;
+        self.loops[position].extent = extent;
         self.loops[position].name.clone_from(&whole);
         self.relations.push(Relation::Fuse { outer: outer.into(), inner: inner.into(), whole });
         Ok(())
@@ -144,7 +150,7 @@ impl Stage {
 
     /// The rules that a stage's loops keep after every step.
     pub(super) fn check_loops(&self) -> Result<(), String> {
-        let is_parallel = |axis: &&Loop| axis.kind == LoopKind::Parallel;
+        let is_parallel = |axis: &&Level| axis.kind == LoopKind::Parallel;
         if let Some(axis) = self.loops.iter().filter(is_parallel).find(|axis| axis.reduces) {
             return Err(format!(
                 "`{}` is a reduction, so its threads would write the same element; `rfactor` it first",

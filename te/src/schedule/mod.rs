@@ -1,6 +1,7 @@
 //! Schedules: in which order, and where, the elements of a computation are computed.
 
 mod bounds;
+mod chain;
 mod dataflow;
 mod handle;
 mod loops;
@@ -14,8 +15,9 @@ use rustc_hash::FxHashMap;
 use crate::{Computation, Compute, ComputeError, Definition, Expr, ExprKind, Index, LoopKind};
 use crate::{Procedure, Rewriter, Stmt, Tensor, compute, placeholder};
 use bounds::{BoundsChecker, Unproved};
-pub use handle::StageSchedule;
-pub(crate) use loops::{Loop, Relation};
+pub use chain::StageSchedule;
+pub use handle::{Loop, StageLoops};
+pub(crate) use loops::{Level, Relation};
 pub use step::{Action, Step};
 
 /// Why a schedule cannot be made or lowered.
@@ -25,6 +27,9 @@ pub enum ScheduleError {
     /// The computation itself is at fault.
     #[error(transparent)]
     Compute(#[from] ComputeError),
+    /// A stage was asked for that does not exist. The text lists those that do.
+    #[error("{0}")]
+    NoStage(String),
     /// A step is illegal.
     #[error("illegal step `{step}`: {reason}")]
     Step {
@@ -40,6 +45,7 @@ pub enum ScheduleError {
 ///
 /// Stages and loops are known by name. A stage has its tensor's name, with a number added if that
 /// is taken; its loops start as its axes `i0`, `i1`, ... and `r0`, `r1`, ...
+/// [`loops_of`](Self::loops_of) gives handles to them, and a step that makes loops returns theirs.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     pub(crate) inputs: Vec<Tensor>,
@@ -57,7 +63,7 @@ pub(crate) struct Stage {
     pub buffer: Tensor,
     pub work: Work,
     /// Outermost first.
-    pub loops: Vec<Loop>,
+    pub loops: Vec<Level>,
     pub relations: Vec<Relation>,
     /// The stage and the loop that it is computed in.
     pub attachment: Option<(String, String)>,
@@ -85,9 +91,9 @@ impl Stage {
         let loops = match &work {
             Work::Procedure(..) => Vec::new(),
             Work::Compute(compute) => {
-                let spatial = compute.axes.iter().map(|axis| Loop::new(axis, false));
+                let spatial = compute.axes.iter().map(|axis| Level::new(axis, false));
                 spatial
-                    .chain(compute.reduce_axes.iter().map(|axis| Loop::new(axis, true)))
+                    .chain(compute.reduce_axes.iter().map(|axis| Level::new(axis, true)))
                     .collect()
             }
         };
@@ -299,7 +305,7 @@ impl Schedule {
                 stage.find_loop(axis).map(|_| stage.specialized = Some(axis.clone()))
             }
             Action::Inline => self.inline(position),
-            Action::ComputeAt { consumer, axis } => self.compute_at(position, consumer, axis),
+            Action::ComputeAt { consumer, axis } => self.attach(position, consumer, axis),
             Action::CacheRead { source, order } => self.cache_read(position, source, order),
             Action::CacheWrite => self.cache_write(position),
             Action::Rfactor { axis, factor, position: place } => {

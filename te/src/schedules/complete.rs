@@ -5,7 +5,7 @@ use super::reduction::COLUMN_VECTORS;
 use super::tasks::TASK_OPERATIONS;
 use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
 use crate::lower::over_loops;
-use crate::{Index, LoopKind, Schedule, ScheduleError, Target, Var};
+use crate::{Index, Loop, LoopKind, Schedule, ScheduleError, Target, Var};
 
 /// Work that the steps left on one thread stays there unless it makes this many tasks.
 const FEWEST_TASKS: i64 = 16;
@@ -63,8 +63,9 @@ fn add_vectors(
     let Some(across) = best.filter(|best| cost(best) < 1.0) else { return Ok(()) };
     let is_outside_terms =
         |level: usize| !loops[level].reduces && loops[level..].iter().any(|inner| inner.reduces);
+    let handle = |level: usize| Loop::over(&name, &vars[level]);
     if !is_outside_terms(across) || loops.iter().any(|axis| axis.kind == LoopKind::Unrolled) {
-        return schedule.stage(&name).vectorize(&loops[across].name).map(drop);
+        return schedule.vectorize(&handle(across));
     }
 
     // One vector of sums would wait for each addition, so a tile of them goes inside the reduction.
@@ -76,15 +77,12 @@ fn add_vectors(
     let tile = down.map(|down| {
         RegisterTile::choose(target, &extent(&vars[down]), &extent(&vars[across]), i64::MAX)
     });
-    let mut inner_half = |level: usize, factor: i64| {
-        let outer = schedule.loop_names(&name).iter().position(|own| *own == loops[level].name);
-        schedule.stage(&name).split(&loops[level].name, factor)?;
-        Ok::<_, ScheduleError>(schedule.loop_names(&name).swap_remove(outer.unwrap_or(level) + 1))
-    };
+    let mut inner_half =
+        |level, factor| schedule.split(&handle(level), factor).map(|[_, inner]| inner);
     let rows = down.zip(tile).map(|(down, tile)| inner_half(down, tile.rows)).transpose()?;
     let columns =
         inner_half(across, tile.map_or(target.lanes() * COLUMN_VECTORS, |tile| tile.columns))?;
-    accumulate_in_registers(schedule, &name, rows.as_deref().as_slice(), &columns)
+    accumulate_in_registers(schedule, rows.as_slice(), &columns)
 }
 
 fn add_threads(schedule: &mut Schedule, position: usize) -> Result<(), ScheduleError> {
@@ -94,24 +92,25 @@ fn add_threads(schedule: &mut Schedule, position: usize) -> Result<(), ScheduleE
     let can_share = |level: &usize| {
         stage.loops[*level].kind == LoopKind::Serial && !stage.loops[*level].reduces
     };
-    let mut outer: Vec<(String, Index)> = Vec::new();
+    let mut outer: Vec<Loop> = Vec::new();
     for var in (0..vars.len()).take_while(can_share).map(|level| &vars[level]) {
         if is_named(schedule, position, var.name()) {
             // It cannot be split, so each iteration is a task.
-            if work >= FEWEST_TASKS * TASK_OPERATIONS && outer.iter().all(|(_, n)| *n == Index::ONE)
+            if work >= FEWEST_TASKS * TASK_OPERATIONS
+                && outer.iter().all(|axis| *axis.extent() == Index::ONE)
             {
-                outer.push((var.name().to_owned(), extent(var)));
-                return parallelize(schedule, &name, &outer, TASK_OPERATIONS).map(drop);
+                outer.push(Loop::over(&name, var));
+                return parallelize(schedule, outer, TASK_OPERATIONS).map(drop);
             }
             break;
         }
-        outer.push((var.name().to_owned(), extent(var)));
+        outer.push(Loop::over(&name, var));
     }
     if work < FEWEST_TASKS * TASK_OPERATIONS {
         return Ok(());
     }
-    let each = outer.iter().fold(work, |work, (_, extent)| work / estimate(extent).max(1));
-    parallelize(schedule, &name, &outer, each).map(drop)
+    let each = outer.iter().fold(work, |work, axis| work / estimate(axis.extent()).max(1));
+    parallelize(schedule, outer, each).map(drop)
 }
 
 /// The operations of a stage and of those that are computed inside it.

@@ -2,7 +2,7 @@
 
 use super::access::{extent, is_contraction, proper};
 use super::{estimate, is_untouched};
-use crate::{Compute, Index, Schedule, Var};
+use crate::{Compute, Index, Loop, Schedule, Var};
 
 /// Rows along the last axis are the lanes of vectors, so it takes many to make several tasks.
 const FEWEST_COLUMNS: i64 = 512;
@@ -26,6 +26,11 @@ impl Member {
     /// The axis that follows the consumer's axis `shared`.
     pub fn axis(&self, shared: &Var) -> Option<&Var> {
         self.follows.iter().find(|(leader, _)| leader == shared).map(|(_, own)| own)
+    }
+
+    /// The loop over one of its own axes.
+    pub fn loop_over(&self, axis: &Var) -> Loop {
+        Loop::over(&self.name, axis)
     }
 
     pub fn is_contraction(&self) -> bool {

@@ -4,7 +4,7 @@ use super::access::{Accesses, extent, operations, proper};
 use super::group::Member;
 use super::tasks::TASK_OPERATIONS;
 use super::{estimate, parallelize};
-use crate::{Index, Schedule, ScheduleError, Target, Var};
+use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
 
 /// Four neighbouring strided loads become contiguous loads and shuffles.
 const TRANSPOSED_TOGETHER: i64 = 4;
@@ -22,17 +22,17 @@ pub(super) fn schedule(
     let mut cost = (operations(&stage.compute.body) + accesses.offsets.len() + 1) as i64;
 
     // Axes of extent 1 are left innermost, out of the way.
-    let mut order = schedule.loop_names(name);
-    order.sort_by_key(|name| !proper(&stage.compute.axes).any(|axis| axis.name() == name));
-    if order != schedule.loop_names(name) {
-        schedule.stage(name).reorder(&order)?;
+    let mut order = schedule.nest(name)?;
+    let is_single = |axis: &Loop| *axis.extent() == Index::ONE;
+    if !order.is_sorted_by_key(is_single) {
+        order.sort_by_key(is_single);
+        schedule.reorder(&order)?;
     }
 
-    let mut row = (last.name().to_owned(), extent(last));
+    let mut row = stage.loop_over(last);
     let mut outermost = last;
     while let Some(outer) = axes.pop_if(|outer| accesses.can_fuse(outer, outermost)) {
-        schedule.stage(name).fuse(outer.name(), &row.0)?;
-        row = (format!("{}_{}", outer.name(), row.0), extent(outer) * row.1);
+        row = schedule.fuse(&stage.loop_over(outer), &row)?;
         outermost = outer;
     }
     // Rows too short to gather into vectors are scattered from vectors along the axis before them.
@@ -40,56 +40,49 @@ pub(super) fn schedule(
         let strides = accesses.strides(axis);
         strides.is_some_and(|all| all.iter().all(|stride| matches!(stride.as_const(), Some(0 | 1))))
     };
-    if row.1.as_const().is_some_and(|length| (1..target.lanes() / 2).contains(&length))
+    if row.extent().as_const().is_some_and(|length| (1..target.lanes() / 2).contains(&length))
         && !is_contiguous(last)
         && let Some(along) =
             axes.pop_if(|axis| is_contiguous(axis) && estimate(&extent(axis)) >= target.lanes())
     {
-        schedule.stage(name).unroll(&row.0)?;
-        (cost, row) = (cost * estimate(&row.1).max(1), (along.name().to_owned(), extent(along)));
+        schedule.unroll(&row)?;
+        (cost, row) = (cost * estimate(row.extent()).max(1), stage.loop_over(along));
         last = along;
     }
-    let mut loops: Vec<(String, Index)> =
-        axes.iter().map(|axis| (axis.name().to_owned(), extent(axis))).collect();
+    let mut loops: Vec<Loop> = axes.iter().map(|axis| stage.loop_over(axis)).collect();
 
-    if let Some(across) =
-        transposed_axis(&accesses, &axes, last).filter(|_| estimate(&row.1) >= target.lanes() / 2)
+    if let Some(across) = transposed_axis(&accesses, &axes, last)
+        .filter(|_| estimate(row.extent()) >= target.lanes() / 2)
     {
-        let (down, across_extent) = loops.remove(across);
         let edge = target.lanes() * TRANSPOSED_VECTORS;
-        schedule
-            .stage(name)
-            .split(&down, edge)?
-            .split(&format!("{down}i"), TRANSPOSED_TOGETHER)?
-            .split(&row.0, edge)?;
-        loops.extend([
-            (format!("{down}o"), across_extent.ceil_div(edge)),
-            (format!("{}o", row.0), row.1.ceil_div(edge)),
-        ]);
-        let inner = [format!("{down}io"), format!("{}i", row.0), format!("{down}ii")];
-        let order: Vec<&String> = loops.iter().map(|(name, _)| name).chain(&inner).collect();
-        schedule.stage(name).reorder(&order)?.vectorize(&inner[1])?.unroll(&inner[2])?;
-        let tile = parallelize(schedule, name, &loops, cost * edge * edge)?;
+        let [tiles_down, down] = schedule.split(&loops.remove(across), edge)?;
+        let [groups, together] = schedule.split(&down, TRANSPOSED_TOGETHER)?;
+        let [tiles_along, along] = schedule.split(&row, edge)?;
+        loops.extend([tiles_down, tiles_along]);
+        schedule.reorder(loops.iter().chain([&groups, &along, &together]))?;
+        schedule.vectorize(&along)?;
+        schedule.unroll(&together)?;
+        let tile = parallelize(schedule, loops, cost * edge * edge)?.pop();
         // Guarded loads cannot be transposed together.
         return match tile.filter(|_| !accesses.conditions.is_empty()) {
-            Some(tile) => schedule.stage(name).specialize(&tile).map(drop),
+            Some(tile) => schedule.specialize(&tile),
             None => Ok(()),
         };
     }
 
     let piece = ((TASK_OPERATIONS / cost).max(256) as u64).next_power_of_two() as i64;
     let short = row
-        .1
+        .extent()
         .as_const()
-        .map_or(!loops.is_empty() && estimate(&row.1) < piece, |length| length < 2 * piece);
+        .map_or(!loops.is_empty() && estimate(row.extent()) < piece, |length| length < 2 * piece);
     if short {
-        schedule.stage(name).vectorize(&row.0)?;
-        return parallelize(schedule, name, &loops, cost.saturating_mul(estimate(&row.1)))
-            .map(drop);
+        schedule.vectorize(&row)?;
+        return parallelize(schedule, loops, cost.saturating_mul(estimate(row.extent()))).map(drop);
     }
-    schedule.stage(name).split(&row.0, piece)?.vectorize(&format!("{}i", row.0))?;
-    loops.push((format!("{}o", row.0), row.1.ceil_div(piece)));
-    parallelize(schedule, name, &loops, TASK_OPERATIONS).map(drop)
+    let [pieces, within] = schedule.split(&row, piece)?;
+    schedule.vectorize(&within)?;
+    loops.push(pieces);
+    parallelize(schedule, loops, TASK_OPERATIONS).map(drop)
 }
 
 /// The position among `outer` of the axis along which a read that strides along `last` is contiguous.

@@ -3,7 +3,7 @@
 use super::access::{Accesses, extent, operations, proper};
 use super::group::{Group, Member};
 use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
-use crate::{Index, Schedule, ScheduleError, Target, Var};
+use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
 
 /// The vectors across a tile that is no product: enough independent chains to hide latency.
 pub(super) const COLUMN_VECTORS: i64 = 4;
@@ -48,40 +48,26 @@ fn row_operations(group: &Group) -> i64 {
     group.members.iter().map(member_operations).fold(0, i64::saturating_add)
 }
 
-/// Moves `outer` to the outside of a stage, in this order.
-fn put_outermost(
-    schedule: &mut Schedule,
-    stage: &str,
-    outer: &[(String, Index)],
-) -> Result<(), ScheduleError> {
-    let before = schedule.loop_names(stage);
-    let mut order: Vec<String> = outer.iter().map(|(name, _)| name.clone()).collect();
-    order.extend(
-        before.iter().filter(|name| outer.iter().all(|(outer, _)| outer != *name)).cloned(),
-    );
-    if order == before { Ok(()) } else { schedule.stage(stage).reorder(&order).map(drop) }
-}
-
-fn attach(
+/// Makes tasks of the consumer's `loops`, which go outermost in this order, and computes the other
+/// members in the innermost of them.
+fn nest_in_tasks(
     schedule: &mut Schedule,
     group: &Group,
-    axis: Option<String>,
+    loops: Vec<Loop>,
+    operations: i64,
 ) -> Result<(), ScheduleError> {
-    let Some(axis) = axis else { return Ok(()) };
-    let root = &group.members[0].name;
-    group.members[1..]
-        .iter()
-        .try_for_each(|member| schedule.stage(&member.name).compute_at(root, &axis).map(drop))
+    let before = schedule.nest(&group.members[0].name)?;
+    if !before.starts_with(&loops) {
+        schedule.reorder(loops.iter().chain(before.iter().filter(|axis| !loops.contains(axis))))?;
+    }
+    let Some(innermost) = parallelize(schedule, loops, operations)?.pop() else { return Ok(()) };
+    group.members[1..].iter().try_for_each(|member| schedule.compute_at(&member.name, &innermost))
 }
 
 /// One row at a time, each stage with vectors along its own best axis.
 fn by_rows(schedule: &mut Schedule, group: &Group, target: &Target) -> Result<(), ScheduleError> {
-    let root = &group.members[0].name;
-    let loops: Vec<_> =
-        group.shared.iter().map(|axis| (axis.name().to_owned(), extent(axis))).collect();
-    put_outermost(schedule, root, &loops)?;
-    let innermost = parallelize(schedule, root, &loops, row_operations(group))?;
-    attach(schedule, group, innermost)?;
+    let rows = group.shared.iter().map(|axis| group.members[0].loop_over(axis)).collect();
+    nest_in_tasks(schedule, group, rows, row_operations(group))?;
     for member in &group.members {
         let accesses = Accesses::of(&member.compute);
         let is_own = |axis: &&Var| !group.is_shared(member, axis);
@@ -91,9 +77,10 @@ fn by_rows(schedule: &mut Schedule, group: &Group, target: &Target) -> Result<()
         if let Some(best) =
             candidates.min_by(|a, b| cost(a).total_cmp(&cost(b))).filter(|best| cost(best) < 1.0)
         {
-            let mut order = schedule.loop_names(&member.name);
-            order.sort_by_key(|name| name == best.name());
-            schedule.stage(&member.name).reorder(&order)?.vectorize(best.name())?;
+            let (best, mut order) = (member.loop_over(best), schedule.nest(&member.name)?);
+            order.sort_by_key(|axis| *axis == best);
+            schedule.reorder(&order)?;
+            schedule.vectorize(&best)?;
         }
     }
     Ok(())
@@ -106,7 +93,6 @@ fn by_tiles(
     last: &Var,
     target: &Target,
 ) -> Result<(), ScheduleError> {
-    let root = &group.members[0].name;
     let down = row_axis(group, last);
     let (rows, columns) = match down {
         Some(down) => {
@@ -115,42 +101,38 @@ fn by_tiles(
         }
         None => (1, target.lanes() * COLUMN_VECTORS),
     };
-    let mut loops = Vec::new();
+    let (mut loops, mut tile) = (Vec::new(), Vec::new());
     for axis in &group.shared {
-        let factor =
-            if axis == last { Some(columns) } else { (Some(axis) == down).then_some(rows) };
-        loops.push(match factor {
-            None => (axis.name().to_owned(), extent(axis)),
-            Some(factor) => {
-                schedule.stage(root).split(axis.name(), factor)?;
-                (format!("{axis}o"), extent(axis).ceil_div(factor))
-            }
-        });
+        let whole = group.members[0].loop_over(axis);
+        if axis == last || Some(axis) == down {
+            let [outer, inner] =
+                schedule.split(&whole, if axis == last { columns } else { rows })?;
+            loops.push(outer);
+            tile.push(inner);
+        } else {
+            loops.push(whole);
+        }
     }
-    put_outermost(schedule, root, &loops)?;
     let operations =
         row_operations(group).saturating_mul(rows * columns.min(estimate(&extent(last))));
-    let innermost = parallelize(schedule, root, &loops, operations)?;
-    attach(schedule, group, innermost)?;
+    nest_in_tasks(schedule, group, loops, operations)?;
     for (position, member) in group.members.iter().enumerate() {
-        let inner = |shared: &Var| {
-            let suffix = if position == 0 { "i" } else { "" };
-            format!(
-                "{}{suffix}",
-                member.axis(shared).expect("every member follows the shared axes")
-            )
-        };
-        let unrolled = down.map(inner);
-        accumulate_in_registers(
-            schedule,
-            &member.name,
-            unrolled.as_deref().as_slice(),
-            &inner(last),
-        )?;
+        // A producer computes one tile at a time, so its whole loops are the tile's.
+        if position > 0 {
+            let follower =
+                |shared| member.axis(shared).expect("every member follows the shared axes");
+            tile = down
+                .into_iter()
+                .chain([last])
+                .map(|axis| member.loop_over(follower(axis)))
+                .collect();
+        }
+        let (vectorized, unrolled) = tile.split_last().expect("the last axis is shared");
+        accumulate_in_registers(schedule, unrolled, vectorized)?;
         let terms: Index = member.compute.reduce_axes.iter().map(extent).product();
         if down.is_none() && matches!(terms.as_const(), Some(1..=SMALL_WINDOW)) {
             for axis in proper(&member.compute.reduce_axes) {
-                schedule.stage(&member.name).unroll(axis.name())?;
+                schedule.unroll(&member.loop_over(axis))?;
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Cutting a nest into tasks.
 
-use crate::{Atom, Index, IndexOp, Schedule, ScheduleError};
+use crate::{Atom, Index, IndexOp, Loop, Schedule, ScheduleError};
 
 /// The scalar operations in a task: enough that starting one costs little beside it.
 pub(super) const TASK_OPERATIONS: i64 = 16 << 10;
@@ -26,40 +26,33 @@ pub fn estimate(extent: &Index) -> i64 {
     }
 }
 
-/// Makes tasks of a stage's outermost `loops`, which are given with their extents, when the
-/// innermost of them does about `operations` in each iteration. That loop keeps its name, or is
-/// split, in which case its inner half is returned.
+/// Makes tasks of a stage's outermost `loops`, when the innermost of them does about `operations` in
+/// each iteration. Returns those loops, with one that had to be split replaced by its inner half.
 pub fn parallelize(
     schedule: &mut Schedule,
-    stage: &str,
-    loops: &[(String, Index)],
+    mut loops: Vec<Loop>,
     mut operations: i64,
-) -> Result<Option<String>, ScheduleError> {
-    let mut innermost = loops.last().map(|(name, _)| name.clone());
-    let mut parallel: Vec<String> = loops.iter().map(|(name, _)| name.clone()).collect();
-    for (level, (name, extent)) in loops.iter().enumerate().rev() {
+) -> Result<Vec<Loop>, ScheduleError> {
+    let mut parallel = loops.clone();
+    for (level, axis) in loops.iter_mut().enumerate().rev() {
         let wanted = TASK_OPERATIONS / operations.max(1);
         if wanted <= 1 {
             break;
         }
         parallel.pop();
-        let known = extent.as_const();
+        let known = axis.extent().as_const();
         if known.is_none_or(|extent| extent >= 2 * wanted)
-            && (known.is_some() || level == 0 || estimate(extent) > wanted)
+            && (known.is_some() || level == 0 || estimate(axis.extent()) > wanted)
         {
             let divisor = (wanted..2 * wanted)
                 .find(|factor| known.is_some_and(|extent| extent % factor == 0));
-            schedule.stage(stage).split(name, divisor.unwrap_or(wanted))?;
-            parallel.push(format!("{name}o"));
-            if level + 1 == loops.len() {
-                innermost = Some(format!("{name}i"));
-            }
+            let [tasks, within] = schedule.split(axis, divisor.unwrap_or(wanted))?;
+            parallel.push(tasks);
+            *axis = within;
             break;
         }
-        operations = operations.saturating_mul(estimate(extent));
+        operations = operations.saturating_mul(estimate(axis.extent()));
     }
-    for name in parallel {
-        schedule.stage(stage).parallel(&name)?;
-    }
-    Ok(innermost)
+    parallel.iter().try_for_each(|axis| schedule.parallel(axis))?;
+    Ok(loops)
 }

@@ -1,7 +1,7 @@
 //! Register tiles.
 
 use super::estimate;
-use crate::{Index, Isa, Schedule, ScheduleError, Target};
+use crate::{Index, Isa, Loop, Schedule, ScheduleError, Target};
 
 /// The block of a product that is summed in registers. Each step loads one row of vectors and
 /// multiplies it by one broadcast element for each row of the tile.
@@ -96,13 +96,12 @@ impl std::fmt::Display for RegisterTile {
 /// `unrolled` axes, then the `vectorized` one. The stage's other axes go outside.
 pub fn accumulate_in_registers(
     schedule: &mut Schedule,
-    stage: &str,
-    unrolled: &[&str],
-    vectorized: &str,
+    unrolled: &[Loop],
+    vectorized: &Loop,
 ) -> Result<(), ScheduleError> {
-    let mut order = schedule.loop_names(stage);
-    order.retain(|name| name != vectorized && !unrolled.contains(&name.as_str()));
-    order.extend(unrolled.iter().chain([&vectorized]).map(|name| name.to_string()));
-    let stage = schedule.stage(stage).reorder(&order)?.vectorize(vectorized)?;
-    unrolled.iter().try_fold(stage, |stage, axis| stage.unroll(axis)).map(drop)
+    let mut outer = schedule.nest(vectorized.stage())?;
+    outer.retain(|axis| axis != vectorized && !unrolled.contains(axis));
+    schedule.reorder(outer.iter().chain(unrolled).chain([vectorized]))?;
+    schedule.vectorize(vectorized)?;
+    unrolled.iter().try_for_each(|axis| schedule.unroll(axis))
 }

@@ -11,12 +11,12 @@ mod uneven;
 use self::transforms::{evaluate, evaluate_weight, interpolate, transformed};
 use self::uneven::{energy, is_even, padded, schedule_check};
 use te::schedules::{estimate, parallelize};
-use te::{Reducer, Schedule, ScheduleError, Target};
+use te::{Loop, Reducer, Schedule, ScheduleError, Target};
 use tenon_relay::ops::Window;
 use tenon_relay::ops::prelude::*;
 
 use super::convolution::Shapes;
-use super::panels::{self, Tiling, axis, loops};
+use super::panels::{self, Tiling};
 use crate::choice::Planner;
 
 /// The bytes that memory delivers while a core does one vector multiply-add.
@@ -112,20 +112,10 @@ impl Operator for WinogradWeight {
     }
 
     fn schedule(&self, kernel: &mut Anchored, _: &Target) -> Result<(), ScheduleError> {
-        let (stage, shape) = (kernel.output(), kernel.shape());
-        kernel
-            .stage(&stage)
-            .reorder(&["i2", "i3", "i4", "i0", "i1"])?
-            .vectorize("i4")?
-            .unroll("i0")?
-            .unroll("i1")?;
-        parallelize(
-            kernel,
-            &stage,
-            &loops(&shape, 2..4),
-            transform_operations(&shape[0], &shape[4]),
-        )
-        .map(drop)
+        let (axes, shape) = (kernel.output_loops()?.axes, kernel.shape());
+        unroll_points(kernel, &axes)?;
+        parallelize(kernel, axes[2..4].to_vec(), transform_operations(&shape[0], &shape[4]))
+            .map(drop)
     }
 }
 
@@ -209,33 +199,21 @@ impl Operator for Winograd {
     }
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
-        let (out, shape, (weight, packed)) = (kernel.output(), kernel.shape(), kernel.operand(1));
-        let [Some((values, transformed)), Some((products, product_shape)), Some((sum, _))] =
-            ["values", "products", "sum"].map(|name| kernel.own_stage(name))
-        else {
-            return Ok(());
-        };
+        let (shape, (weight, packed)) = (kernel.shape(), kernel.operand(1));
+        let (out, values) = (kernel.output_loops()?.axes, kernel.own_loops("values")?);
         let (points, tile) = (&packed[0], estimate(&packed[0]) - 2);
-        let schedule: &mut Schedule = kernel;
-        schedule
-            .stage(&out)
-            .split("i1", tile)?
-            .split("i2", tile)?
-            .reorder(&["i1o", "i2o", "i3", "i1i", "i2i"])?;
-        schedule.stage(&out).vectorize("i3")?.unroll("i1i")?.unroll("i2i")?;
-        let last = transformed.len() - 1;
-        let order: Vec<String> = (2..=last).chain([0, 1]).map(axis).collect();
-        schedule
-            .stage(&values)
-            .reorder(&order)?
-            .vectorize(&axis(last))?
-            .unroll("i0")?
-            .unroll("i1")?;
+        let [tile_rows, row] = kernel.split(&out[1], tile)?;
+        let [tile_columns, column] = kernel.split(&out[2], tile)?;
+        kernel.reorder([&tile_rows, &tile_columns, &out[3], &row, &column])?;
+        kernel.vectorize(&out[3])?;
+        kernel.unroll(&row)?;
+        kernel.unroll(&column)?;
+        unroll_points(kernel, &values.axes)?;
+        let last = values.axes.len() - 1;
         let tiling = Tiling {
-            stage: products.clone(),
-            shape: product_shape,
-            sum,
-            terms: transformed[last..].to_vec(),
+            result: kernel.own_loops("products")?,
+            sum: kernel.own_loops("sum")?,
+            terms: vec![values.axes[last].extent().clone()],
             panels: (!self.by_rows).then_some(weight),
             row_axis: last - 1,
             batch_axes: vec![0, 1],
@@ -243,30 +221,26 @@ impl Operator for Winograd {
             columns: panels::width(&packed),
         };
         if self.by_rows {
-            kernel.stage(&out).parallel("i0")?.parallel("i1o")?;
-            schedule_check(kernel, "i2o", tiling.columns)?;
-            kernel.stage(&products).compute_at(&out, "i1o")?;
+            kernel.parallel(&out[0])?;
+            kernel.parallel(&tile_rows)?;
+            schedule_check(kernel, &tile_columns, tiling.columns)?;
+            kernel.compute_at(&tiling.result.stage, &tile_rows)?;
             tiling.serial(kernel, target)?;
-            return kernel.stage(&values).compute_at(&out, "i1o").map(drop);
+            return kernel.compute_at(&values.stage, &tile_rows);
         }
-        let tiles = ["i0", "i1o", "i2o"].map(str::to_owned).into_iter().zip(tile_counts(
-            &shape[0],
-            &shape[1..],
-            tile,
-        ));
-        let each_tile = parallelize(
-            kernel,
-            &out,
-            &tiles.collect::<Vec<_>>(),
-            transform_operations(points, &shape[3]),
-        )?;
-        schedule_check(kernel, &each_tile.unwrap_or_default(), tiling.columns)?;
-        parallelize(
-            kernel,
-            &values,
-            &loops(&transformed, [2]),
-            transform_operations(points, &transformed[3]),
-        )?;
+        let tiles = vec![out[0].clone(), tile_rows, tile_columns];
+        let tiles = parallelize(kernel, tiles, transform_operations(points, &shape[3]))?;
+        schedule_check(kernel, &tiles[2], tiling.columns)?;
+        let operations = transform_operations(points, values.axes[3].extent());
+        parallelize(kernel, values.axes[2..3].to_vec(), operations)?;
         tiling.parallel(kernel, target)
     }
+}
+
+/// Writes out the points of a transform, which are its first two `axes`, for a vector of channels.
+fn unroll_points(schedule: &mut Schedule, axes: &[Loop]) -> Result<(), ScheduleError> {
+    let (points, others) = axes.split_at(2);
+    schedule.reorder(others.iter().chain(points))?;
+    schedule.vectorize(&axes[axes.len() - 1])?;
+    points.iter().try_for_each(|point| schedule.unroll(point))
 }

@@ -5,12 +5,12 @@
 //! whose products are not finite, or dwarf the elements at its centre, is computed directly instead.
 
 use te::schedules::accumulate_in_registers;
-use te::{CompareOp, Reducer, ScheduleError};
+use te::{CompareOp, Loop, Reducer, ScheduleError};
 use tenon_relay::ops::inside;
 use tenon_relay::ops::prelude::*;
 
 use super::Winograd;
-use crate::implementations::panels::{self, axis};
+use crate::implementations::panels;
 
 /// The most that a tile's [`energy`] may be, as a multiple of what a pixel at its centre is expected
 /// to give. Even elements give about 100, so one pixel may be some hundred times the others, and
@@ -88,20 +88,18 @@ impl Winograd {
 /// Checks each tile of the result in the loop `at` of its stage, and computes it there if it must be.
 pub(super) fn schedule_check(
     kernel: &mut Anchored,
-    at: &str,
+    at: &Loop,
     columns: i64,
 ) -> Result<(), ScheduleError> {
-    let out = kernel.output();
-    if let Some((direct, _)) = kernel.own_stage("direct") {
-        kernel.stage(&direct).compute_at(&out, at)?.split("i3", columns)?;
-        accumulate_in_registers(kernel, &direct, &["i2"], "i3i")?;
-    }
-    if let Some((centre, shape)) = kernel.own_stage("centre") {
-        let stage = kernel.stage(&centre).compute_at(&out, at)?.vectorize("r0")?;
-        stage.unroll(&axis(shape.len() - 2))?.unroll(&axis(shape.len() - 1))?;
-    }
-    if let Some((energy, _)) = kernel.own_stage("energy") {
-        kernel.stage(&energy).compute_at(&out, at)?.vectorize("r0")?;
-    }
-    Ok(())
+    let direct = kernel.own_loops("direct")?;
+    kernel.compute_at(&direct.stage, at)?;
+    let [_, panel] = kernel.split(&direct.axes[3], columns)?;
+    accumulate_in_registers(kernel, &direct.axes[2..3], &panel)?;
+    let centre = kernel.own_loops("centre")?;
+    kernel.compute_at(&centre.stage, at)?;
+    kernel.vectorize(&centre.terms[0])?;
+    centre.axes[centre.axes.len() - 2..].iter().try_for_each(|pixel| kernel.unroll(pixel))?;
+    let energy = kernel.own_loops("energy")?;
+    kernel.compute_at(&energy.stage, at)?;
+    kernel.vectorize(&energy.terms[0])
 }
