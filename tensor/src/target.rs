@@ -39,8 +39,11 @@ impl fmt::Display for Isa {
     }
 }
 
-/// A processor, as plain data. The number of threads is no part of it, so that results cannot
-/// depend on that number.
+const CACHE_LINE_BYTES: i64 = 64;
+
+/// A processor, as plain data. Schedules ask what it can do, and only code generation asks for its
+/// instruction set. The number of threads is no part of it, so that results cannot depend on that
+/// number.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Target {
@@ -72,5 +75,15 @@ impl Target {
     /// The number of vector registers.
     pub fn registers(&self) -> i64 {
         if self.isa == Isa::Avx512 { 32 } else { 16 }
+    }
+
+    /// Whether a multiply-add is sure to be one instruction, with no register for the product.
+    pub fn has_fused_multiply_add(&self) -> bool {
+        self.isa != Isa::Portable
+    }
+
+    /// Whether a vector is as wide as a cache line, so that each load of one needs a line of its own.
+    pub fn vector_fills_cache_line(&self) -> bool {
+        4 * self.lanes() >= CACHE_LINE_BYTES
     }
 }

@@ -5,7 +5,7 @@
 //! elements of the left operand from wherever they are.
 
 use te::schedules::{RegisterTile, accumulate_in_registers, estimate, parallelize};
-use te::{Isa, Loop, Schedule, ScheduleError, StageLoops, Target};
+use te::{Loop, Schedule, ScheduleError, StageLoops, Target};
 use tenon_relay::ops::prelude::*;
 
 use super::words::padded;
@@ -216,7 +216,7 @@ impl Tiling {
                 return schedule.unroll(&stream);
             }
             // The loop's own instructions take turns from the multiply-adds.
-            Some(terms) if target.isa != Isa::Portable && terms % 2 == 0 => {
+            Some(terms) if target.has_fused_multiply_add() && terms % 2 == 0 => {
                 let [pairs, pair] = schedule.split(&step, 2)?;
                 schedule.unroll(&pair)?;
                 step = pairs;

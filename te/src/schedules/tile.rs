@@ -1,7 +1,7 @@
 //! Register tiles.
 
 use super::estimate;
-use crate::{Index, Isa, Loop, Schedule, ScheduleError, Target};
+use crate::{Index, Loop, Schedule, ScheduleError, Target};
 
 /// The block of a product that is summed in registers. Each step loads one row of vectors and
 /// multiplies it by one broadcast element for each row of the tile.
@@ -59,14 +59,14 @@ impl RegisterTile {
     /// The most columns that fit in the registers with this many rows.
     pub fn widest(self, target: &Target) -> i64 {
         // Beside the sums: a row of loaded vectors, the broadcast element, and on some processors a product.
-        let spare = if target.isa == Isa::Portable { 2 } else { 1 };
+        let spare = if target.has_fused_multiply_add() { 1 } else { 2 };
         (target.registers() - spare) / (self.rows + 1) * target.lanes()
     }
 
     /// The time of one step of every tile, in multiply-adds.
     fn time(self, target: &Target, rows: &Index, columns: &Index) -> f64 {
         let vectors = (self.columns / target.lanes()) as f64;
-        let load = if target.isa == Isa::Avx512 { LOAD_OF_A_LINE } else { 1.0 };
+        let load = if target.vector_fills_cache_line() { LOAD_OF_A_LINE } else { 1.0 };
         let step = |rows: i64| {
             let (sums, loads) = (rows as f64 * vectors, rows as f64 + vectors);
             let fetching = self.columns as f64 * FETCH_OF_A_WORD;
