@@ -1,7 +1,10 @@
 //! A set of stages with its inputs and outputs.
 
+use std::fmt;
+
 use rustc_hash::FxHashSet;
 
+use crate::print::{declaration, list, write_stmts};
 use crate::{Atom, DType, Definition, Expr, ExprKind, Index, Procedure, Stmt, Tensor, Var};
 
 /// What a kernel computes: `outputs`, from `inputs`.
@@ -77,6 +80,33 @@ impl Computation {
         }
         let mut scope = Scope { own, axes: Vec::new(), buffers: procedure.outputs.clone() };
         procedure.body.iter().try_for_each(|stmt| scope.check(stmt))
+    }
+}
+
+impl fmt::Display for Computation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for input in &self.inputs {
+            writeln!(f, "input {}", declaration(input))?;
+        }
+        for stage in self.stages() {
+            let role = if self.outputs.contains(&stage) { "output" } else { "stage" };
+            writeln!(f, "{role} {}", declaration(&stage))?;
+            match stage.definition() {
+                Definition::Placeholder => {}
+                Definition::Procedure(procedure, _) => write_stmts(f, &procedure.body, 1)?,
+                Definition::Compute(compute) => {
+                    write!(f, "  {}[{}] = ", stage.name(), list(&compute.axes))?;
+                    if let Some(reducer) = compute.reducer {
+                        let ranges = (compute.reduce_axes.iter()).map(|axis| {
+                            format!("{axis} < {}", axis.extent().unwrap_or(&Index::ZERO))
+                        });
+                        write!(f, "{reducer}({}) ", list(ranges))?;
+                    }
+                    writeln!(f, "{}", compute.body)?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 

@@ -280,6 +280,21 @@ impl Expr {
     pub fn mentions(&self, var: &Var) -> bool {
         self.vars().contains(var)
     }
+
+    /// Roughly the instructions for one evaluation, reads excluded.
+    pub(crate) fn operations(&self) -> usize {
+        let mut count = 0;
+        self.visit(&mut |part| {
+            count += match part.kind() {
+                ExprKind::Constant(_) | ExprKind::Read(..) | ExprKind::Reinterpret(_) => 0,
+                ExprKind::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, _) => 1,
+                ExprKind::Unary(..) | ExprKind::Binary(BinaryOp::Pow, ..) => 16,
+                ExprKind::Binary(BinaryOp::Div | BinaryOp::Rem, ..) => 6,
+                _ => 1,
+            }
+        });
+        count
+    }
 }
 
 fn visit_lookups(index: &Index, seen: &mut FxHashSet<usize>, visit: &mut dyn FnMut(&Expr)) {

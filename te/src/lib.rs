@@ -22,9 +22,11 @@ mod threads;
 pub use computation::{Computation, ComputeError};
 pub use expr::{Expr, ExprKind, Operand};
 pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Operands, Term, Var};
-pub use lower::{LoopProgram, Requirement, unroll};
+pub use lower::{LoopProgram, unroll};
 pub use rewrite::Rewriter;
-pub use schedule::{Action, Loop, Schedule, ScheduleError, StageLoops, StageSchedule, Step};
+pub use schedule::{
+    Action, Loop, Requirement, Schedule, ScheduleError, StageLoops, StageSchedule, Step,
+};
 pub use stmt::{LoopKind, Nest, Stmt};
 pub use tenon_tensor::{
     Arithmetic, Array, ArrayError, BinaryOp, CompareOp, DType, Element, Isa, Reducer, Scalar,

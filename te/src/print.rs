@@ -1,10 +1,10 @@
-//! Expressions, computes and loop nests as text.
+//! Expressions and loop nests as text.
 
 use std::fmt::{self, Write};
 
 use rustc_hash::FxHashMap;
 
-use crate::{BinaryOp, CompareOp, Computation, Definition, Expr, ExprKind, Index, LoopKind};
+use crate::{BinaryOp, CompareOp, Expr, ExprKind, Index, LoopKind};
 use crate::{Reducer, Stmt, Tensor};
 
 pub(crate) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
@@ -172,31 +172,4 @@ pub(crate) fn write_stmts(out: &mut dyn Write, body: &[Stmt], depth: usize) -> f
         }
     }
     Ok(())
-}
-
-impl fmt::Display for Computation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for input in &self.inputs {
-            writeln!(f, "input {}", declaration(input))?;
-        }
-        for stage in self.stages() {
-            let role = if self.outputs.contains(&stage) { "output" } else { "stage" };
-            writeln!(f, "{role} {}", declaration(&stage))?;
-            match stage.definition() {
-                Definition::Placeholder => {}
-                Definition::Procedure(procedure, _) => write_stmts(f, &procedure.body, 1)?,
-                Definition::Compute(compute) => {
-                    write!(f, "  {}[{}] = ", stage.name(), list(&compute.axes))?;
-                    if let Some(reducer) = compute.reducer {
-                        let ranges = (compute.reduce_axes.iter()).map(|axis| {
-                            format!("{axis} < {}", axis.extent().unwrap_or(&Index::ZERO))
-                        });
-                        write!(f, "{reducer}({}) ", list(ranges))?;
-                    }
-                    writeln!(f, "{}", compute.body)?;
-                }
-            }
-        }
-        Ok(())
-    }
 }

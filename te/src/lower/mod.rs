@@ -13,7 +13,7 @@ use std::fmt;
 
 use crate::print::{declaration, write_stmts};
 use crate::schedule::Work;
-use crate::{Expr, Index, Nest, Schedule, ScheduleError, Stmt, Tensor, Var};
+use crate::{Expr, Index, Nest, Requirement, Schedule, ScheduleError, Stmt, Tensor, Var};
 pub(crate) use nest::over_loops;
 use nest::{LoopVars, Region};
 pub use tails::unroll;
@@ -28,17 +28,6 @@ pub struct LoopProgram {
     temporaries: Vec<Tensor>,
     requirements: Vec<Requirement>,
     phases: Vec<Vec<Stmt>>,
-}
-
-/// A condition on the symbols, without which a stage would leave a buffer or divide by 0.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Requirement {
-    /// What would happen otherwise.
-    pub fault: String,
-    /// Nothing is evaluated, and so nothing is required, if one of these extents is 0.
-    pub domain: Vec<Index>,
-    /// Must be at least 0.
-    pub margin: Index,
 }
 
 impl LoopProgram {

@@ -7,7 +7,18 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Atom, Compute, Expr, ExprKind, Index, IndexOp, Requirement, Stmt, Tensor, Var};
+use crate::{Atom, Compute, Expr, ExprKind, Index, IndexOp, Stmt, Tensor, Var};
+
+/// A condition on the symbols, without which a stage would leave a buffer or divide by 0.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Requirement {
+    /// What would happen otherwise.
+    pub fault: String,
+    /// Nothing is evaluated, and so nothing is required, if one of these extents is 0.
+    pub domain: Vec<Index>,
+    /// Must be at least 0.
+    pub margin: Index,
+}
 
 /// What could not be proved.
 #[derive(Clone, Debug, Default)]

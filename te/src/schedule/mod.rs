@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{Computation, Compute, ComputeError, Definition, Expr, ExprKind, Index, LoopKind};
 use crate::{Procedure, Rewriter, Stmt, Tensor, compute, placeholder};
+pub use bounds::Requirement;
 use bounds::{BoundsChecker, Unproved};
 pub use chain::StageSchedule;
 pub use handle::{Loop, StageLoops};
@@ -248,7 +249,7 @@ impl Schedule {
     #[doc(hidden)]
     pub fn operations(&self, stage: &str) -> usize {
         let compute = self.find(stage).ok().and_then(|position| self.stages[position].compute());
-        compute.map_or(0, |compute| crate::schedules::operations(&compute.body))
+        compute.map_or(0, |compute| compute.body.operations())
     }
 
     /// Whether an index that does not come from data could not be proved in range, and is checked

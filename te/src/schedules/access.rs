@@ -1,22 +1,7 @@
-//! What a stage's expression costs, and how it walks through memory.
+//! How a stage's expression walks through memory.
 
 use super::estimate;
-use crate::{BinaryOp, Compute, Expr, ExprKind, Index, UnaryOp, Var};
-
-/// Roughly the instructions for one evaluation, reads excluded.
-pub(crate) fn operations(expr: &Expr) -> usize {
-    let mut count = 0;
-    expr.visit(&mut |part| {
-        count += match part.kind() {
-            ExprKind::Constant(_) | ExprKind::Read(..) | ExprKind::Reinterpret(_) => 0,
-            ExprKind::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, _) => 1,
-            ExprKind::Unary(..) | ExprKind::Binary(BinaryOp::Pow, ..) => 16,
-            ExprKind::Binary(BinaryOp::Div | BinaryOp::Rem, ..) => 6,
-            _ => 1,
-        }
-    });
-    count
-}
+use crate::{Compute, Expr, ExprKind, Index, Var};
 
 /// The axes that have more than one value.
 pub(super) fn proper(axes: &[Var]) -> impl DoubleEndedIterator<Item = &Var> + Clone {

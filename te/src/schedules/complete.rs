@@ -1,6 +1,6 @@
 //! Gives vectors and threads to a stage whose own steps say nothing of them.
 
-use super::access::{Accesses, extent, operations};
+use super::access::{Accesses, extent};
 use super::reduction::COLUMN_VECTORS;
 use super::tasks::TASK_OPERATIONS;
 use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
@@ -127,7 +127,7 @@ fn work_within(schedule: &Schedule, root: usize) -> i64 {
             .iter()
             .chain(&compute.reduce_axes)
             .map(|axis: &Var| estimate(&extent(axis)));
-        extents.fold(operations(&compute.body) as i64 + 1, i64::saturating_mul)
+        extents.fold(compute.body.operations() as i64 + 1, i64::saturating_mul)
     });
     work.fold(0, i64::saturating_add)
 }

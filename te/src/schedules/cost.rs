@@ -1,6 +1,6 @@
 //! What graph passes need to know about a compute.
 
-use super::access::{extent, operations};
+use super::access::extent;
 use super::estimate;
 use crate::{BinaryOp, Computation, ExprKind, Index, Reducer, Tensor};
 
@@ -12,7 +12,7 @@ pub fn operation_count(computation: &Computation) -> f64 {
         let each = stage.as_compute().map_or(PROCEDURE_OPERATIONS, |compute| {
             let terms: f64 =
                 compute.reduce_axes.iter().map(|axis| estimate(&extent(axis)) as f64).product();
-            terms * operations(&compute.body).max(usize::from(compute.reducer.is_some())) as f64
+            terms * compute.body.operations().max(usize::from(compute.reducer.is_some())) as f64
         });
         estimate(&stage.size()) as f64 * each
     };

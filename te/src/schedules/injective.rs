@@ -1,6 +1,6 @@
 //! Stages with no reduction.
 
-use super::access::{Accesses, extent, operations, proper};
+use super::access::{Accesses, extent, proper};
 use super::group::Member;
 use super::tasks::TASK_OPERATIONS;
 use super::{estimate, parallelize};
@@ -19,7 +19,7 @@ pub(super) fn schedule(
     let (name, accesses) = (stage.name.as_str(), Accesses::of(&stage.compute));
     let mut axes: Vec<&Var> = proper(&stage.compute.axes).collect();
     let Some(mut last) = axes.pop() else { return Ok(()) };
-    let mut cost = (operations(&stage.compute.body) + accesses.offsets.len() + 1) as i64;
+    let mut cost = (stage.compute.body.operations() + accesses.offsets.len() + 1) as i64;
 
     // Axes of extent 1 are left innermost, out of the way.
     let mut order = schedule.nest(name)?;

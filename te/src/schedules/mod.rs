@@ -14,7 +14,6 @@ mod tasks;
 mod tile;
 
 use crate::{Compute, LoopKind, Schedule, ScheduleError, Target, Var};
-pub(crate) use access::operations;
 pub use cost::{is_affine_view, multiply_adds, operation_count};
 use group::Group;
 pub use tasks::{estimate, parallelize};
@@ -90,7 +89,7 @@ fn inline_cheap_stages(schedule: &mut Schedule) -> Result<(), ScheduleError> {
                 }
             }
         }
-        let cheap = access::operations(&compute.body) <= CHEAP_OPERATIONS;
+        let cheap = compute.body.operations() <= CHEAP_OPERATIONS;
         if !repeated && reads.len() <= if cheap { CHEAP_COPIES } else { 1 }
             || access::is_affine_copy(compute)
         {

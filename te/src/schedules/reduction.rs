@@ -1,6 +1,6 @@
 //! Reductions, with the stages before and after them.
 
-use super::access::{Accesses, extent, operations, proper};
+use super::access::{Accesses, extent, proper};
 use super::group::{Group, Member};
 use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
 use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
@@ -41,7 +41,7 @@ fn row_operations(group: &Group) -> i64 {
             .iter()
             .filter(|axis| !group.is_shared(member, axis))
             .chain(&member.compute.reduce_axes);
-        own.fold(operations(&member.compute.body) as i64 + 1, |all, axis| {
+        own.fold(member.compute.body.operations() as i64 + 1, |all, axis| {
             all.saturating_mul(estimate(&extent(axis)))
         })
     };
