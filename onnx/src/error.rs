@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use tenon_relay::{TensorType, TypeError};
 
-use crate::{Demand, TensorError};
+use crate::Demand;
 
 /// Why a model cannot be imported.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -54,6 +54,43 @@ fn list(items: &[Unsupported]) -> String {
         let _ = write!(text, "\n  {item}");
         text
     })
+}
+
+/// Why a tensor in the file has no value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TensorError {
+    /// tenon has no such element type.
+    #[error("element type {0} is not supported")]
+    ElementType(String),
+    /// An extent is negative, or the extents multiply to more than can be addressed.
+    #[error("the shape {0:?} is impossible")]
+    Shape(Vec<i64>),
+    /// The contents disagree with the shape.
+    #[error("its shape needs {expected} bytes of data, but it has {found}")]
+    Length {
+        /// What the shape and the element type call for.
+        expected: usize,
+        /// What the file holds.
+        found: usize,
+    },
+    /// The external file is named by an absolute path, or one that climbs out of the folder.
+    #[error("its external data {0:?} points outside the model's folder")]
+    OutsideFolder(String),
+    /// The external file cannot be used.
+    #[error("its external data file {location:?} {reason}")]
+    External {
+        /// The file, as the model names it.
+        location: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The parts of a sparse tensor do not fit together.
+    #[error("the sparse tensor {0}")]
+    Sparse(&'static str),
+    /// The bytes are not a `TensorProto`.
+    #[error("it is not an ONNX tensor: {0}")]
+    NotTensor(String),
 }
 
 /// Why a converter gave up.

@@ -5,7 +5,7 @@ use std::path::{Component, PathBuf};
 
 use crate::TensorError;
 use crate::proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto};
-use crate::tensor::storage;
+use crate::storage::storage;
 
 const EXTERNAL: i32 = 1;
 

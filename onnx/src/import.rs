@@ -1,85 +1,34 @@
 //! One import, from the model's inputs to a module.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use rustc_hash::FxHashSet;
+use tenon_relay::{Builder, Condition, Dim, Formula, Module, NodeId, Origin, TensorType};
+use tenon_te::Var;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_relay::{Builder, Condition, Dim, Formula, NodeId, Origin, TensorType, Value};
-use tenon_te::{Array, Var};
-
-use crate::domain::Functions;
-use crate::proto::TensorProto;
+use crate::domain::domain_of;
+use crate::importer::Importer;
+use crate::node::Node;
 use crate::scope::{Item, Scope};
-use crate::{Demand, Host, ImportError, Imported, Input, Model, Specialization};
+use crate::{Demand, Host, ImportError, Input, Model, Specialization, convert, custom};
 
-/// What all the scopes of one import share.
-pub(crate) struct Importer<'a> {
-    pub formula: &'a Formula,
-    pub host: &'a dyn Host,
-    pub model: &'a Model,
-    /// One for each of the model's inputs.
-    pub parameters: Vec<NodeId>,
-    /// The parameters whose values are given.
-    pub given: FxHashMap<NodeId, Array>,
-    pub functions: Functions<'a>,
-    /// Large tensors by their length and a sample of their bytes.
-    weights: RefCell<FxHashMap<Vec<u8>, Vec<Array>>>,
-    /// The node of each initializer so far. A body that is unrolled meets its own many times.
-    pub initializers: RefCell<FxHashMap<*const TensorProto, NodeId>>,
-    /// The initializers that the file stores as 4-bit integers.
-    pub widened: RefCell<FxHashSet<NodeId>>,
-    /// What each set of extents from data has broadcast to.
-    pub broadcasts: RefCell<BTreeMap<BTreeSet<Dim>, Dim>>,
-    /// How many nodes have been converted.
-    pub converted: Cell<usize>,
+/// The result of an import.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// Its `@main` takes the model's [`inputs`](Model::inputs) and gives the outputs.
+    pub module: Module,
+    /// Expressions over the inputs' dimensions that the module takes to be equal. Where two are not,
+    /// as when one broadcasts by being 1, the model must be imported again with their values given.
+    pub assumed_equal: Vec<[Dim; 2]>,
 }
 
-impl Importer<'_> {
-    /// A constant that shares its storage with any earlier one of the same contents.
-    pub fn constant(&self, array: Array) -> Value<'_> {
-        const WORTH_SHARING: usize = 1 << 12;
-        const MOST_COMPARED: usize = 8;
-        let bytes = array.bytes();
-        if bytes.len() < WORTH_SHARING {
-            return self.formula.constant(array);
-        }
-        let sample = [
-            &bytes.len().to_le_bytes(),
-            &bytes[..32],
-            &bytes[bytes.len() / 2..][..32],
-            &bytes[bytes.len() - 32..],
-        ]
-        .concat();
-        let mut weights = self.weights.borrow_mut();
-        let alike = weights.entry(sample).or_default();
-        let equal = alike.iter().find(|earlier| earlier.bytes() == bytes);
-        let shared = equal.and_then(|equal| {
-            Array::from_bytes(array.dtype(), array.shape(), equal.bytes().clone()).ok()
-        });
-        if shared.is_none() && alike.len() < MOST_COMPARED {
-            alike.push(array.clone());
-        }
-        self.formula.constant(shared.unwrap_or(array))
-    }
-
-    /// Whether the shapes of the model's inputs decide `dim`.
-    pub fn follows_from_inputs(&self, dim: &Dim) -> bool {
-        let definer = |symbol: &Var| self.formula.with_builder(|b| b.graph().definition(symbol));
-        dim.vars()
-            .iter()
-            .all(|symbol| definer(symbol).is_some_and(|id| self.parameters.contains(&id)))
-    }
-
-    pub fn set_origin(&self, name: &str) {
-        self.formula.with_builder(|b| b.set_origin(Origin::Name(name.into())));
+impl Model {
+    /// Converts the graph.
+    pub fn import(&self, given: &Specialization, host: &dyn Host) -> Result<Imported, ImportError> {
+        import(self, given, host)
     }
 }
 
-pub(crate) fn import(
-    model: &Model,
-    given: &Specialization,
-    host: &dyn Host,
-) -> Result<Imported, ImportError> {
+fn import(model: &Model, given: &Specialization, host: &dyn Host) -> Result<Imported, ImportError> {
     let mut builder = Builder::new();
     let mut parameters = Vec::new();
     for input in model.inputs() {
@@ -87,22 +36,14 @@ pub(crate) fn import(
         parameters.push(builder.variable(&input.name, input_type(model, input, given)?));
     }
     let formula = Formula::new(builder);
-    let importer = Importer {
-        formula: &formula,
-        host,
-        model,
-        parameters: parameters.clone(),
-        given: (model.inputs().iter().zip(&parameters))
-            .filter_map(|(input, &id)| Some((id, given.values.get(&input.name)?.clone())))
-            .collect(),
-        functions: Functions::of(&model.proto),
-        weights: RefCell::default(),
-        initializers: RefCell::default(),
-        widened: RefCell::default(),
-        broadcasts: RefCell::default(),
-        converted: Cell::new(0),
+    let importer = Importer::new(&formula, host, &model.proto, model.inputs(), &parameters, given);
+    let convert = |node: &Node| match custom::find(&model.registry, node.proto) {
+        Some(definition) => custom::convert(definition, node),
+        None => convert::find(domain_of(&node.proto.domain), &node.proto.op_type)
+            .expect("the survey found it")
+            .convert(node),
     };
-    let mut scope = Scope::new(&importer, &model.proto.opset_import);
+    let mut scope = Scope::new(&importer, &convert, &model.proto.opset_import);
     for (input, &parameter) in model.inputs().iter().zip(&parameters) {
         // Floats are still read from their parameters, or their gradients would be lost.
         let value = importer.given.get(&parameter).filter(|value| !value.dtype().is_float());

@@ -6,7 +6,7 @@ use tenon_te::{Array, DType, Var};
 
 use crate::ImportError;
 use crate::proto::{DimensionValue, GraphProto, ValueInfoProto};
-use crate::tensor::element_type;
+use crate::storage::element_type;
 
 /// An input as the file declares it.
 #[derive(Clone, Debug, PartialEq)]

@@ -10,14 +10,16 @@
 #![forbid(unsafe_code)]
 
 mod any_text;
-mod broadcast;
 mod convert;
+mod converter;
 mod custom;
 mod demand;
 mod domain;
+mod environment;
 mod error;
 mod external;
 mod import;
+mod importer;
 mod inputs;
 mod model;
 mod node;
@@ -25,12 +27,19 @@ mod order;
 pub mod proto;
 mod prune;
 mod scope;
+mod shared;
+mod specialization;
+mod storage;
 mod survey;
 mod tensor;
 
 pub use convert::{NEWEST_OPSET, SupportedOperator, supported_operators};
 pub use demand::Demand;
-pub use error::{ImportError, Unsupported};
+pub use environment::Host;
+pub use error::{ImportError, TensorError, Unsupported};
+pub use import::Imported;
 pub use inputs::Input;
-pub use model::{Host, Imported, Model, Specialization};
-pub use tensor::{TensorError, decode_tensor, type_code};
+pub use model::Model;
+pub use specialization::Specialization;
+pub use storage::type_code;
+pub use tensor::decode_tensor;

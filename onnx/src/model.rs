@@ -1,92 +1,17 @@
-//! A decoded file, its interface, and the start of an import.
+//! A decoded file, and its interface.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
-use tenon_relay::{Dim, Module, Registry};
-use tenon_te::{Array, Var};
+use tenon_relay::{Dim, Registry};
 
 use crate::inputs::declared_inputs;
 use crate::proto::{GraphProto, ModelProto};
-use crate::{ImportError, Input, external, import, prune, survey};
-
-/// What an import needs from the program around it.
-pub trait Host {
-    /// Exactly these bytes of a file beside the model. `location` is relative and has no `..` in it.
-    /// An error completes the sentence "the file ...".
-    fn external_data(&self, location: &Path, range: Range<u64>) -> Result<Bytes, String>;
-
-    /// The result of a module whose `@main` takes nothing and gives one tensor.
-    fn evaluate(&self, module: Module) -> Result<Array, String>;
-}
-
-/// What one import takes as given, beyond what the file says.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Specialization {
-    /// The values of some inputs. They stay parameters of the result, which must be called with
-    /// these values. One for an input that has a [default](Model::defaults) replaces that initializer.
-    pub values: BTreeMap<String, Array>,
-    /// The shapes of some inputs.
-    pub shapes: BTreeMap<String, Vec<usize>>,
-    /// The values of some named dimensions.
-    pub dimensions: BTreeMap<String, i64>,
-    /// The named dimensions whose axes need not be equally long.
-    separate: BTreeSet<Dim>,
-}
-
-impl Specialization {
-    /// The extents of an input, unless even its rank is open.
-    pub fn shape_of(&self, input: &Input) -> Option<Vec<Dim>> {
-        let value = |symbol: &Var| self.dimensions.get(symbol.name()).map(|&value| value.into());
-        let given = self.values.get(&input.name).map(Array::shape);
-        match given.or(self.shapes.get(&input.name).map(Vec::as_slice)) {
-            Some(shape) => Some(shape.iter().map(|&extent| extent.into()).collect()),
-            None => {
-                let extent = |(shared, own): (&Dim, &Dim)| {
-                    if self.separate.contains(shared) { own } else { shared }.substitute(&value)
-                };
-                Some(input.shape.as_ref()?.iter().zip(&input.own_symbols).map(extent).collect())
-            }
-        }
-    }
-
-    /// Gives a symbol of its own to each axis of a named dimension that has two lengths in these
-    /// shapes, and says whether there was one. Exporters reuse a name for unrelated axes, and other
-    /// runtimes never compare them.
-    pub fn separate_conflicts<'a>(
-        &mut self,
-        shapes: impl IntoIterator<Item = (&'a Input, &'a [usize])>,
-    ) -> bool {
-        let (mut lengths, earlier) = (BTreeMap::new(), self.separate.len());
-        for (input, shape) in shapes {
-            let declared = self.shape_of(input).filter(|declared| declared.len() == shape.len());
-            for (extent, length) in declared.into_iter().flatten().zip(shape) {
-                if extent.as_var().is_some()
-                    && *lengths.entry(extent.clone()).or_insert(length) != length
-                {
-                    self.separate.insert(extent);
-                }
-            }
-        }
-        self.separate.len() > earlier
-    }
-}
-
-/// The result of an import.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Imported {
-    /// Its `@main` takes the model's [`inputs`](Model::inputs) and gives the outputs.
-    pub module: Module,
-    /// Expressions over the inputs' dimensions that the module takes to be equal. Where two are not,
-    /// as when one broadcasts by being 1, the model must be imported again with their values given.
-    pub assumed_equal: Vec<[Dim; 2]>,
-}
+use crate::{ImportError, Input, external, prune, survey};
 
 /// An ONNX model. Its weights are still slices of the bytes that it was decoded from.
 #[derive(Clone, Debug)]
@@ -127,14 +52,14 @@ impl Model {
         &self.inputs
     }
 
-    /// The inputs that have an initializer. Each is a weight, which [`Specialization::values`] may
+    /// The inputs that have an initializer. Each is a weight, which [`Specialization::values`](crate::Specialization::values) may
     /// replace.
     pub fn defaults(&self) -> &[Input] {
         &self.defaults
     }
 
     /// Whether two axes of the inputs have one name, so that a run may need
-    /// [`Specialization::separate_conflicts`].
+    /// [`Specialization::separate_conflicts`](crate::Specialization::separate_conflicts).
     pub fn shares_dimensions(&self) -> bool {
         let extents = self.inputs.iter().flat_map(|input| input.shape.iter().flatten());
         let mut seen = BTreeSet::new();
@@ -166,14 +91,9 @@ impl Model {
             .collect()
     }
 
-    /// Everything that an import may ask of [`Host::external_data`].
+    /// Everything that an import may ask of [`Host::external_data`](crate::Host::external_data).
     pub fn external_data(&self) -> Vec<(PathBuf, Range<u64>)> {
         external::all_places(&self.proto, &self.graph)
-    }
-
-    /// Converts the graph.
-    pub fn import(&self, given: &Specialization, host: &dyn Host) -> Result<Imported, ImportError> {
-        import::import(self, given, host)
     }
 }
 

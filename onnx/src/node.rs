@@ -13,23 +13,14 @@ use tenon_te::{Array, DType};
 use crate::error::Fault;
 use crate::proto::{AttributeProto, GraphProto, NodeProto, attribute_type};
 use crate::scope::{Item, Scope};
-use crate::tensor;
-
-/// What messages call a node: its name or, as many have none, that of its result.
-pub(crate) fn label(node: &NodeProto) -> &str {
-    [&node.name]
-        .into_iter()
-        .chain(&node.output)
-        .find(|name| !name.is_empty())
-        .unwrap_or(&node.op_type)
-}
+use crate::{storage, tensor};
 
 pub(crate) struct Node<'f> {
     pub formula: &'f Formula,
     pub scope: &'f Scope<'f>,
     /// The version of the operator's domain.
     pub opset: i64,
-    proto: &'f NodeProto,
+    pub proto: &'f NodeProto,
     /// Each with whether the converter has asked for it.
     inputs: Vec<(Item, Cell<bool>)>,
     pub attributes: Vec<(&'f str, &'f AttributeProto)>,
@@ -48,7 +39,7 @@ impl<'f> Node<'f> {
     }
 
     pub fn label(&self) -> &str {
-        label(self.proto)
+        self.proto.label()
     }
 
     pub fn fail(&self, message: String) {
@@ -259,7 +250,7 @@ impl<'f> Node<'f> {
     /// An attribute that holds the code of an element type, where 0 is none.
     pub fn dtype(&self, name: &str) -> Option<DType> {
         let code = self.int(name).filter(|&code| code != 0)?;
-        tensor::element_type(code).map_err(|fault| self.fail(fault.to_string())).ok()
+        storage::element_type(code).map_err(|fault| self.fail(fault.to_string())).ok()
     }
 
     pub fn tensor(&self, name: &str) -> Result<Option<Array>, Fault> {

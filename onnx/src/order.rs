@@ -4,7 +4,6 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ImportError;
-use crate::node::label;
 use crate::proto::NodeProto;
 
 /// The names that a node reads, those that its subgraphs take from outside included.
@@ -67,7 +66,7 @@ pub(crate) fn sorted(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>, ImportError
             State::Open => {
                 return Err(ImportError::Graph(format!(
                     "node {:?} depends on itself",
-                    label(node)
+                    node.label()
                 )));
             }
             State::Waiting => {

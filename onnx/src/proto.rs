@@ -310,3 +310,14 @@ pub enum DimensionValue {
     #[prost(string, tag = "2")]
     Name(String),
 }
+
+impl NodeProto {
+    /// What messages call a node: its name or, as many have none, that of its result.
+    pub(crate) fn label(&self) -> &str {
+        [&self.name]
+            .into_iter()
+            .chain(&self.output)
+            .find(|name| !name.is_empty())
+            .unwrap_or(&self.op_type)
+    }
+}

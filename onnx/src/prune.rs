@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use crate::order::{names_read, producers};
 use crate::proto::{GraphProto, NodeProto, ValueInfoProto};
-use crate::tensor::element_type;
+use crate::storage::element_type;
 
 /// Drops unused nodes, and the unused inputs and initializers whose types tenon lacks. The others
 /// stay, since a caller may name them.

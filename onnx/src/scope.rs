@@ -10,11 +10,11 @@ use tenon_te::{Array, DType, Var};
 
 use crate::domain::{domain_of, opset_of};
 use crate::error::Fault;
-use crate::import::Importer;
+use crate::importer::Importer;
 use crate::inputs::weight_names;
-use crate::node::{Node, label};
+use crate::node::Node;
 use crate::proto::{AttributeProto, GraphProto, NodeProto, OperatorSetIdProto};
-use crate::{ImportError, TensorError, convert, custom, order, tensor};
+use crate::{ImportError, TensorError, order, storage, tensor};
 
 /// How deeply function calls and subgraphs may nest.
 const MAX_DEPTH: usize = 64;
@@ -51,9 +51,13 @@ pub(crate) fn with_named_extents(x: Value<'_>) -> Value<'_> {
     x.reshape(&x.shape().into_iter().enumerate().map(named).collect::<Vec<_>>())
 }
 
+/// Hands a node to its converter.
+type Convert<'a> = &'a dyn Fn(&Node) -> Result<Vec<Item>, Fault>;
+
 /// The names that are visible in one graph or function body.
 pub(crate) struct Scope<'a> {
     pub importer: &'a Importer<'a>,
+    convert: Convert<'a>,
     /// The scope around a subgraph.
     outer: Option<&'a Scope<'a>>,
     names: FxHashMap<&'a str, Item>,
@@ -66,9 +70,14 @@ pub(crate) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(importer: &'a Importer<'a>, opsets: &'a [OperatorSetIdProto]) -> Self {
+    pub fn new(
+        importer: &'a Importer<'a>,
+        convert: Convert<'a>,
+        opsets: &'a [OperatorSetIdProto],
+    ) -> Self {
         Self {
             importer,
+            convert,
             outer: None,
             names: FxHashMap::default(),
             opsets,
@@ -100,7 +109,7 @@ impl<'a> Scope<'a> {
         Ok(Scope {
             depth: self.depth + 1,
             iteration: self.iteration,
-            ..Scope::new(self.importer, self.opsets)
+            ..Scope::new(self.importer, self.convert, self.opsets)
         })
     }
 
@@ -147,7 +156,7 @@ impl<'a> Scope<'a> {
             }
             let id = self.define_weight(&dense.name, tensor::decode(dense, host))?;
             self.importer.initializers.borrow_mut().insert(dense, id);
-            if tensor::is_four_bit(dense.data_type.into()) {
+            if storage::is_four_bit(dense.data_type.into()) {
                 self.importer.widened.borrow_mut().insert(id);
             }
         }
@@ -183,7 +192,7 @@ impl<'a> Scope<'a> {
         for node in order::sorted(nodes)? {
             let results = self.node(node).map_err(|fault| match fault {
                 Fault::Here(cause) => ImportError::Node {
-                    node: label(node).to_owned(),
+                    node: node.label().to_owned(),
                     operator: node.op_type.clone(),
                     cause,
                 },
@@ -196,7 +205,7 @@ impl<'a> Scope<'a> {
     }
 
     fn node(&self, proto: &NodeProto) -> Result<Vec<Item>, Fault> {
-        let Importer { formula, model, functions, converted, .. } = self.importer;
+        let Importer { formula, opsets, functions, converted, .. } = self.importer;
         converted.set(converted.get() + 1);
         if converted.get() > MAX_NODES {
             return Err(Fault::Here(format!(
@@ -228,20 +237,10 @@ impl<'a> Scope<'a> {
             inner.body(&function.node, function.output.iter())?
         } else {
             let domain = domain_of(&proto.domain);
-            let node = Node::new(
-                self,
-                proto,
-                opset_of(domain, self.opsets, &model.proto.opset_import),
-                inputs,
-                attributes,
-            );
-            self.importer.set_origin(label(proto));
-            let results = match custom::find(&model.registry, proto) {
-                Some(definition) => custom::convert(definition, &node),
-                None => convert::find(domain, &proto.op_type)
-                    .expect("the survey found it")
-                    .convert(&node),
-            };
+            let node =
+                Node::new(self, proto, opset_of(domain, self.opsets, opsets), inputs, attributes);
+            self.importer.set_origin(proto.label());
+            let results = (self.convert)(&node);
             if !matches!(results, Err(Fault::Located(_))) {
                 formula.check()?;
             }

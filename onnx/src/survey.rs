@@ -6,9 +6,8 @@ use tenon_relay::Registry;
 use crate::convert::{self, NEWEST_OPSET};
 use crate::domain::{Functions, domain_of, opset_of};
 use crate::inputs::weight_names;
-use crate::node::label;
 use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto};
-use crate::tensor::{element_type, is_four_bit, type_name};
+use crate::storage::{element_type, is_four_bit, type_name};
 use crate::{ImportError, Unsupported, custom};
 
 /// The attributes whose value is the code of an element type, or 0 for none.
@@ -85,7 +84,7 @@ impl<'m> Survey<'m> {
         defaults: &[OperatorSetIdProto],
         registry: &Registry,
     ) {
-        let place = || format!("node {:?}", label(node));
+        let place = || format!("node {:?}", node.label());
         let domain = domain_of(&node.domain);
         let operator =
             format!("{domain}{}{}", if domain.is_empty() { "" } else { "." }, node.op_type);

@@ -5,127 +5,11 @@ use prost::Message;
 use tenon_te::{Array, DType};
 
 use crate::proto::{SparseTensorProto, TensorProto};
-use crate::{Host, external};
-
-/// The standard's names for its element types, by code.
-const TYPE_NAMES: [&str; 29] = [
-    "undefined",
-    "float32",
-    "uint8",
-    "int8",
-    "uint16",
-    "int16",
-    "int32",
-    "int64",
-    "string",
-    "bool",
-    "float16",
-    "float64",
-    "uint32",
-    "uint64",
-    "complex64",
-    "complex128",
-    "bfloat16",
-    "float8e4m3fn",
-    "float8e4m3fnuz",
-    "float8e5m2",
-    "float8e5m2fnuz",
-    "uint4",
-    "int4",
-    "float4e2m1",
-    "float8e8m0",
-    "uint2",
-    "int2",
-    "float6e2m3",
-    "float6e3m2",
-];
-const UINT4: i64 = 21;
-const INT4: i64 = 22;
+use crate::storage::{INT4, element_type, is_four_bit, shape_and_count, storage};
+use crate::{Host, TensorError, external};
 
 /// A sparse tensor is made dense, so a few bytes of file could otherwise ask for any amount of memory.
 const LARGEST_SPARSE_BYTES: usize = 1 << 31;
-
-/// The standard's code for an element type.
-pub fn type_code(dtype: DType) -> i32 {
-    match dtype {
-        DType::F32 => 1,
-        DType::U8 => 2,
-        DType::I8 => 3,
-        DType::U16 => 4,
-        DType::I16 => 5,
-        DType::I32 => 6,
-        DType::I64 => 7,
-        DType::Bool => 9,
-        DType::F16 => 10,
-        DType::F64 => 11,
-        DType::U32 => 12,
-        DType::U64 => 13,
-        _ => 0,
-    }
-}
-
-/// The element type that a code stands for.
-pub(crate) fn element_type(code: i64) -> Result<DType, TensorError> {
-    let found = DType::ALL.iter().copied().find(|&dtype| i64::from(type_code(dtype)) == code);
-    found.ok_or_else(|| TensorError::ElementType(type_name(code)))
-}
-
-pub(crate) fn type_name(code: i64) -> String {
-    let name = usize::try_from(code).ok().and_then(|code| TYPE_NAMES.get(code));
-    name.map_or_else(|| format!("number {code}"), |name| (*name).to_owned())
-}
-
-/// Whether the code is a 4-bit integer type, which [`decode`] widens to 8 bits.
-pub(crate) fn is_four_bit(code: i64) -> bool {
-    code == UINT4 || code == INT4
-}
-
-/// Why a tensor in the file has no value.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum TensorError {
-    /// tenon has no such element type.
-    #[error("element type {0} is not supported")]
-    ElementType(String),
-    /// An extent is negative, or the extents multiply to more than can be addressed.
-    #[error("the shape {0:?} is impossible")]
-    Shape(Vec<i64>),
-    /// The contents disagree with the shape.
-    #[error("its shape needs {expected} bytes of data, but it has {found}")]
-    Length {
-        /// What the shape and the element type call for.
-        expected: usize,
-        /// What the file holds.
-        found: usize,
-    },
-    /// The external file is named by an absolute path, or one that climbs out of the folder.
-    #[error("its external data {0:?} points outside the model's folder")]
-    OutsideFolder(String),
-    /// The external file cannot be used.
-    #[error("its external data file {location:?} {reason}")]
-    External {
-        /// The file, as the model names it.
-        location: String,
-        /// What is wrong with it.
-        reason: String,
-    },
-    /// The parts of a sparse tensor do not fit together.
-    #[error("the sparse tensor {0}")]
-    Sparse(&'static str),
-    /// The bytes are not a `TensorProto`.
-    #[error("it is not an ONNX tensor: {0}")]
-    NotTensor(String),
-}
-
-fn shape_and_count(dims: &[i64]) -> Result<(Vec<usize>, usize), TensorError> {
-    let shape: Option<Vec<usize>> = dims.iter().map(|&dim| usize::try_from(dim).ok()).collect();
-    let checked = shape.and_then(|shape| {
-        let count = shape.iter().try_fold(1usize, |count, &dim| count.checked_mul(dim))?;
-        count.checked_mul(size_of::<u64>())?;
-        Some((shape, count))
-    });
-    checked.ok_or_else(|| TensorError::Shape(dims.to_vec()))
-}
 
 /// The name, which may be empty, and the value of a serialized `TensorProto`: the contents of a `.pb`
 /// file in ONNX's test data.
@@ -138,16 +22,6 @@ pub fn decode_tensor(bytes: Bytes, host: &dyn Host) -> Result<(String, Array), T
     element_type(tensor.data_type.into())?;
     let array = decode(&tensor, host)?;
     Ok((tensor.name, array))
-}
-
-/// The element type that a tensor is decoded to, and how many bytes its contents take in the file.
-pub(crate) fn storage(tensor: &TensorProto) -> Result<(DType, usize), TensorError> {
-    let (_, count) = shape_and_count(&tensor.dims)?;
-    Ok(match i64::from(tensor.data_type) {
-        UINT4 => (DType::U8, count.div_ceil(2)),
-        INT4 => (DType::I8, count.div_ceil(2)),
-        code => element_type(code).map(|dtype| (dtype, count * dtype.size()))?,
-    })
 }
 
 /// The value of `tensor`. Raw and external contents are shared, not copied.

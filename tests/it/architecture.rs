@@ -116,7 +116,8 @@ fn check_module_order(name: &str) {
         let paths = after(code, "crate::").chain(after(code, "\nuse super::").filter(|_| is_top));
         for item in paths.flat_map(first_names) {
             let home = homes.get(item).unwrap_or_else(|| panic!("{path:?}: where is `{item}`?"));
-            if rows[home] > rows[&own] {
+            // What the root takes from another crate has no row.
+            if rows.get(home).is_some_and(|row| *row > rows[&own]) {
                 upward.push(format!("{} uses `{item}` of {home}", path.display()));
             }
         }
@@ -132,4 +133,25 @@ fn the_modules_of_relay_depend_one_way() {
 #[test]
 fn the_modules_of_lower_depend_one_way() {
     check_module_order("lower");
+}
+
+#[test]
+fn the_modules_of_te_depend_one_way() {
+    check_module_order("te");
+}
+
+#[test]
+fn the_modules_of_onnx_depend_one_way() {
+    check_module_order("onnx");
+}
+
+#[test]
+fn no_standard_family_of_converters_uses_another() {
+    let folder = Path::new(ROOT).join("onnx/src/convert");
+    let families = sources(&folder).into_iter().filter(|(path, _)| path.parent() == Some(&folder));
+    let tangled: Vec<PathBuf> = families
+        .filter(|(_, code)| code.contains("super::") || code.contains("crate::convert::"))
+        .map(|(path, _)| path)
+        .collect();
+    assert!(tangled.is_empty(), "move what they share to onnx/src/shared: {tangled:#?}");
 }

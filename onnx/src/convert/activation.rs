@@ -2,62 +2,11 @@
 
 use ops::UnaryKind;
 
-use super::elementwise::through_floats;
-use super::prelude::*;
-
-/// An activation of the first input, in which `float16` rounds only once.
-pub(super) fn activate<'f>(n: &Node<'f>, function: impl FnOnce(Value<'f>) -> Value<'f>) -> One<'f> {
-    Ok(through_floats(n.input(0), function))
-}
-
-pub(super) fn relu(x: Value<'_>) -> Value<'_> {
-    x.apply(ops::Relu {})
-}
-
-pub(super) fn leaky_relu(x: Value<'_>, alpha: f64) -> Value<'_> {
-    x.lt(0.0).select(x * alpha, x)
-}
-
-pub(super) fn elu(x: Value<'_>, alpha: f64) -> Value<'_> {
-    x.lt(0.0).select(x.minimum(0.0).expm1() * alpha, x)
-}
-
-pub(super) fn celu(x: Value<'_>, alpha: f64) -> Value<'_> {
-    x.maximum(0.0) + ((x.minimum(0.0) / alpha).expm1() * alpha).minimum(0.0)
-}
-
-pub(super) fn scaled_tanh(x: Value<'_>, alpha: f64, beta: f64) -> Value<'_> {
-    (x * beta).tanh() * alpha
-}
-
-pub(super) fn parametric_softplus(x: Value<'_>, alpha: f64, beta: f64) -> Value<'_> {
-    softplus(x * beta) * alpha
-}
-
-pub(super) fn hard_swish(x: Value<'_>) -> Value<'_> {
-    x * hard_sigmoid(x, 1.0 / 6.0, 0.5)
-}
-
-pub(super) fn hard_sigmoid(x: Value<'_>, alpha: f64, beta: f64) -> Value<'_> {
-    (x * alpha + beta).clip(0.0, 1.0)
-}
-
-/// `log(1 + exp(x))`, in a form that cannot overflow.
-pub(super) fn softplus(x: Value<'_>) -> Value<'_> {
-    x.maximum(0.0) + (-x.abs()).exp().log1p()
-}
-
-pub(super) fn softsign(x: Value<'_>) -> Value<'_> {
-    x / (x.abs() + 1.0)
-}
-
-pub(super) fn thresholded_relu(x: Value<'_>, alpha: f64) -> Value<'_> {
-    x.gt(alpha).select(x, 0.0)
-}
-
-pub(super) fn swish(x: Value<'_>, alpha: f64) -> Value<'_> {
-    x * (if alpha == 1.0 { x } else { x * alpha }).sigmoid()
-}
+use crate::converter::prelude::*;
+use crate::shared::activations::{
+    activate, celu, elu, hard_sigmoid, hard_swish, leaky_relu, relu, softplus, softsign, swish,
+    thresholded_relu,
+};
 
 fn gelu<'f>(n: &Node<'f>, x: Value<'f>) -> Value<'f> {
     x.unary(n.choice("approximate", &[("none", UnaryKind::Gelu), ("tanh", UnaryKind::GeluTanh)]))

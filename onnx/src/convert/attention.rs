@@ -1,10 +1,10 @@
 //! Attention and rotary position embeddings. Heads are laid out (batch, head, position, feature).
 
-use super::index::rows_at;
-use super::linear::biased;
-use super::loops::{Loop, Pass};
-use super::norm::softmax;
-use super::prelude::*;
+use crate::converter::prelude::*;
+use crate::shared::activations::softmax;
+use crate::shared::arithmetic::biased;
+use crate::shared::axes::rows_at;
+use crate::shared::loops::{Loop, Pass};
 
 /// (batch, position, heads * features) as heads.
 pub(super) fn to_heads(x: Value<'_>, heads: impl Into<Dim>) -> Value<'_> {

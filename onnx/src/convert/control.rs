@@ -1,37 +1,11 @@
 //! `If`, `Loop` and `Scan`.
 
-use super::items;
-use super::loops::{Loop, Pass};
-use super::prelude::*;
 use crate::ImportError;
+use crate::converter::items;
+use crate::converter::prelude::*;
 use crate::scope::Item;
-
-/// The outputs of the subgraph in attribute `name`.
-fn subgraph(
-    n: &Node,
-    name: &str,
-    inputs: Vec<Item>,
-    iteration: Option<Value>,
-) -> Result<Vec<Item>, Fault> {
-    n.formula.check()?;
-    let outputs = n.scope.subgraph(n.required(name, Node::graph)?, inputs, iteration);
-    n.scope.importer.set_origin(n.label());
-    outputs
-}
-
-fn tensors<'f>(n: &Node<'f>, items: Vec<Item>) -> Many<'f> {
-    let tensor = |item| match item {
-        Item::Tensor(id) => Ok(n.formula.value(id)),
-        _ => Err(Fault::Here(
-            "a sequence or optional that is decided at run time is not supported".into(),
-        )),
-    };
-    items.into_iter().map(tensor).collect()
-}
-
-pub(super) fn body<'f>(n: &Node<'f>, inputs: &[Value<'f>], iteration: Option<Value>) -> Many<'f> {
-    tensors(n, subgraph(n, "body", inputs.iter().map(|&input| input.into()).collect(), iteration)?)
-}
+use crate::shared::loops::{Loop, Pass};
+use crate::shared::subgraphs::{body, subgraph, tensors};
 
 fn both_branches(n: &Node, condition: Value) -> Result<Vec<Item>, Fault> {
     let then = tensors(n, subgraph(n, "then_branch", Vec::new(), None)?)?;

@@ -2,9 +2,9 @@
 
 use ops::{Interpolation, ReduceKind};
 
-use super::index::rows_at;
-use super::prelude::*;
-use super::sampling::{Outside, interpolate};
+use crate::converter::prelude::*;
+use crate::shared::axes::rows_at;
+use crate::shared::interpolation::{Outside, interpolate};
 
 fn non_max_suppression<'f>(n: &Node<'f>) -> One<'f> {
     let [mut boxes, scores] = n.inputs();

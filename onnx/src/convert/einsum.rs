@@ -1,6 +1,6 @@
 //! Einstein summation, as transposes and matrix products.
 
-use super::prelude::*;
+use crate::converter::prelude::*;
 
 /// What an equation calls an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,8 +2,9 @@
 
 use ops::{BinaryKind as B, UnaryKind as U};
 
-use super::prelude::*;
+use crate::converter::prelude::*;
 use crate::scope::Item;
+use crate::shared::arithmetic::through_floats;
 
 fn unary<'f>(n: &Node<'f>, kind: U) -> One<'f> {
     Ok(n.input(0).unary(kind))
@@ -40,14 +41,6 @@ fn total<'f>(n: &Node<'f>) -> Value<'f> {
     }
     let sum = n.inputs_from(1).into_iter().fold(first.widen(), |total, next| total + next.widen());
     broadcast(n, sum, &n.inputs_from(0))
-}
-
-/// A function of floats, which some opsets define for integers too.
-pub(super) fn through_floats<'f>(
-    x: Value<'f>,
-    function: impl FnOnce(Value<'f>) -> Value<'f>,
-) -> Value<'f> {
-    function(if x.dtype().is_float() { x.widen() } else { x.cast(DType::F64) }).cast(x.dtype())
 }
 
 fn pow<'f>(n: &Node<'f>) -> One<'f> {
@@ -145,7 +138,7 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("Floor", 1, "", |n| unary(n, U::Floor)),
     one("Greater", 1, "axis broadcast", |n| binary(n, B::Greater)),
     one("GreaterOrEqual", 12, "", |n| binary(n, B::GreaterEqual)),
-    super::items("Identity", 1, "", identity),
+    crate::converter::items("Identity", 1, "", identity),
     one("IsInf", 10, "detect_negative detect_positive", is_inf),
     one("IsNaN", 9, "", |n| unary(n, U::IsNan)),
     one("Less", 1, "axis broadcast", |n| binary(n, B::Less)),

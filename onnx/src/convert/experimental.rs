@@ -1,8 +1,8 @@
 //! Operators that the first opsets had as experiments. Files of that time still use them.
 
-use super::activation::{activate, parametric_softplus, scaled_tanh};
-use super::prelude::*;
-use super::window::with_channel_bias;
+use crate::converter::prelude::*;
+use crate::shared::activations::{activate, parametric_softplus, scaled_tanh};
+use crate::shared::arithmetic::with_channel_bias;
 
 /// An activation whose `alpha` and `beta` have no defaults.
 fn with_parameters<'f>(n: &Node<'f>, function: fn(Value<'f>, f64, f64) -> Value<'f>) -> One<'f> {

@@ -3,7 +3,7 @@
 use ops::Distribution;
 use tenon_relay::limits::MAX_NODES;
 
-use super::prelude::*;
+use crate::converter::prelude::*;
 
 fn constant<'f>(n: &Node<'f>) -> One<'f> {
     let forms = [

@@ -3,14 +3,9 @@
 use ops::{ScatterMode, TruePositions};
 use tenon_relay::limits::MAX_ELEMENTS;
 
-use super::loops::{Loop, Pass};
-use super::prelude::*;
-
-/// The rows of `table` at `indices`, none of which may be negative.
-pub(super) fn rows_at<'f>(table: Value<'f>, indices: Value<'f>) -> Value<'f> {
-    let take = ops::Take { batch_dims: 0, axis: Some(0), mode: ops::IndexMode::Fast };
-    table.apply_with(take, &[indices])
-}
+use crate::converter::prelude::*;
+use crate::shared::axes::flattened_at;
+use crate::shared::loops::{Loop, Pass};
 
 fn gather_nd<'f>(n: &Node<'f>) -> One<'f> {
     let batch_dims = usize::try_from(n.int("batch_dims").unwrap_or(0));
@@ -121,7 +116,7 @@ fn dictionary_order<'f>(n: &Node<'f>, rows: Value<'f>) -> One<'f> {
 
 fn unique<'f>(n: &Node<'f>) -> Many<'f> {
     let (x, axis) = along_axis_or_flat(n);
-    let (rows, count) = (super::shape::flattened_at(x.move_axis(axis, 0), 1), x.dim(axis));
+    let (rows, count) = (flattened_at(x.move_axis(axis, 0), 1), x.dim(axis));
     let (order, places) = (dictionary_order(n, rows)?, n.formula.iota(&count));
     let sorted = rows.take(order, 0);
     let opens_group = sorted.ne(sorted.take(places - 1, 0)).any(&[1]).flatten() | places.eq(0);

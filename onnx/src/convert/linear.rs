@@ -1,43 +1,8 @@
 //! Products of matrices.
 
-use super::elementwise::through_floats;
-use super::index::rows_at;
-use super::prelude::*;
-
-/// `product` with NumPy's rule for vectors: each is a matrix for the product, and not in the result.
-pub(super) fn with_vectors<'f>(
-    a: Value<'f>,
-    b: Value<'f>,
-    product: impl FnOnce(Value<'f>, Value<'f>) -> Value<'f>,
-) -> Value<'f> {
-    match (a.rank(), b.rank()) {
-        (1, 1) => product(a.unsqueeze(0), b.unsqueeze(1)).reshape(&[]),
-        (1, _) => product(a.unsqueeze(0), b).squeeze(-2),
-        (_, 1) => product(a, b.unsqueeze(1)).squeeze(-1),
-        _ => product(a, b),
-    }
-}
-
-/// `x * factor`, with no step when the factor is 1.
-pub(super) fn scaled(x: Value<'_>, factor: f64) -> Value<'_> {
-    if factor == 1.0 { x } else { through_floats(x, |x| x * factor) }
-}
-
-/// `x + bias`, if there is one, in which `float16` has not been rounded yet.
-pub(super) fn biased<'f>(x: Value<'f>, bias: Option<Value<'f>>) -> Value<'f> {
-    bias.map_or(x.widen(), |bias| x.widen() + bias.widen())
-}
-
-/// The product of two matrices, in which `float16` has not been rounded yet.
-pub(super) fn wide_product<'f>(a: Value<'f>, b: Value<'f>, transposes: [bool; 2]) -> Value<'f> {
-    let product = ops::Matmul::transposing(transposes[0], transposes[1]);
-    a.apply_with(ops::Matmul { out_dtype: wide_type(a, b), ..product }, &[b])
-}
-
-/// The `out_dtype` that keeps a sum of products from being rounded to `float16`.
-pub(super) fn wide_type(a: Value, b: Value) -> Option<DType> {
-    (a.dtype() == DType::F16 && b.dtype() == DType::F16).then_some(DType::F32)
-}
+use crate::converter::prelude::*;
+use crate::shared::arithmetic::{biased, scaled, wide_product, with_vectors};
+use crate::shared::axes::rows_at;
 
 /// The result of a `Gemm`, before it is rounded.
 pub(super) fn gemm<'f>(n: &Node<'f>) -> One<'f> {

@@ -1,4 +1,6 @@
 //! The converters, in files by family. Each file ends with its rows of the operator table.
+//!
+//! No standard family uses another. Those of `microsoft` extend the standard ones.
 
 mod activation;
 mod attention;
@@ -7,11 +9,9 @@ mod detection;
 mod einsum;
 mod elementwise;
 mod experimental;
-mod fourier;
 mod generate;
 mod index;
 mod linear;
-mod loops;
 mod microsoft;
 mod norm;
 mod packing;
@@ -30,92 +30,10 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use tenon_relay::Value;
-
-use crate::error::Fault;
-use crate::node::Node;
-use crate::scope::Item;
+use crate::converter::Converter;
 
 /// The newest opset of the default domain whose meaning the converters know.
 pub const NEWEST_OPSET: i64 = 29;
-
-/// What nearly every converter's file uses.
-mod prelude {
-    pub(super) use tenon_relay::{Axes, Dim, TypeError, Value, ops, require};
-    pub(super) use tenon_te::{Array, DType};
-
-    pub(super) use super::{Converter, Many, One, many, one};
-    pub(super) use crate::error::Fault;
-    pub(super) use crate::node::Node;
-}
-
-/// What the converter of an operator with one output gives.
-type One<'f> = Result<Value<'f>, Fault>;
-/// What the converter of an operator with several gives. It may leave out those that nothing wants.
-type Many<'f> = Result<Vec<Value<'f>>, Fault>;
-
-#[derive(Clone, Copy)]
-enum Function {
-    One(for<'f> fn(&Node<'f>) -> One<'f>),
-    Many(for<'f> fn(&Node<'f>) -> Many<'f>),
-    /// Its outputs need not be tensors.
-    Items(fn(&Node) -> Result<Vec<Item>, Fault>),
-}
-
-/// A row of the operator table.
-#[derive(Clone, Copy)]
-pub(crate) struct Converter {
-    name: &'static str,
-    /// The first opset that it serves. It serves every later one too, asking [`Node::opset`] where
-    /// the meaning has changed.
-    pub since: i64,
-    /// The attributes that it honours, separated by spaces. Any other is refused.
-    attributes: &'static str,
-    function: Function,
-}
-
-const fn one(
-    name: &'static str,
-    since: i64,
-    attributes: &'static str,
-    function: for<'f> fn(&Node<'f>) -> One<'f>,
-) -> Converter {
-    Converter { name, since, attributes, function: Function::One(function) }
-}
-
-const fn many(
-    name: &'static str,
-    since: i64,
-    attributes: &'static str,
-    function: for<'f> fn(&Node<'f>) -> Many<'f>,
-) -> Converter {
-    Converter { name, since, attributes, function: Function::Many(function) }
-}
-
-const fn items(
-    name: &'static str,
-    since: i64,
-    attributes: &'static str,
-    function: fn(&Node) -> Result<Vec<Item>, Fault>,
-) -> Converter {
-    Converter { name, since, attributes, function: Function::Items(function) }
-}
-
-impl Converter {
-    pub fn accepts(&self, attribute: &str) -> bool {
-        // The first opsets had this hint about reusing memory.
-        attribute == "consumed_inputs"
-            || self.attributes.split_whitespace().any(|own| own == attribute)
-    }
-
-    pub fn convert(&self, node: &Node) -> Result<Vec<Item>, Fault> {
-        match self.function {
-            Function::One(function) => Ok(vec![function(node)?.into()]),
-            Function::Many(function) => Ok(function(node)?.into_iter().map(Item::from).collect()),
-            Function::Items(function) => function(node),
-        }
-    }
-}
 
 /// The converters by domain and name.
 static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::new(|| {

@@ -2,16 +2,13 @@
 
 use ops::{GroupNormKind, ReduceKind, SoftmaxKind};
 
-use super::linear::biased;
-use super::prelude::*;
-use super::shape::flattened_at;
+use crate::converter::prelude::*;
+use crate::shared::activations::softmax;
+use crate::shared::arithmetic::biased;
+use crate::shared::axes::{axes_or_all, flattened_at};
 
 fn epsilon(n: &Node) -> f64 {
     n.float_or("epsilon", 1e-5)
-}
-
-pub(super) fn softmax(x: Value<'_>, axis: i64) -> Value<'_> {
-    x.apply(ops::Softmax { kind: SoftmaxKind::Softmax, axis })
 }
 
 /// Applies `function` along the node's axis. Before opset 13 all later axes joined that one.
@@ -174,7 +171,7 @@ fn mean_variance_normalization<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0).widen();
     let default = if n.flag("across_channels") { vec![0, 1, 2, 3] } else { vec![0, 2, 3] };
     let listed = Some(n.ints("axes").unwrap_or(default)).filter(|axes| !axes.is_empty());
-    let axes = super::shape::axes_or_all(x, listed)?;
+    let axes = axes_or_all(x, listed)?;
     let deviation = x - x.mean(&axes);
     if n.int("normalize_variance") == Some(0) {
         return Ok(deviation.cast(n.input(0).dtype()));

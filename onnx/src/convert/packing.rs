@@ -1,6 +1,6 @@
 //! Small codes packed into bytes and words.
 
-use super::prelude::*;
+use crate::converter::prelude::*;
 
 /// The last axis of `words`, each replaced by its `count` digits in base `radix`, least first.
 fn digits(words: Value<'_>, radix: i64, count: u32) -> Value<'_> {

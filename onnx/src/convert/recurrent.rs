@@ -1,12 +1,12 @@
 //! `RNN`, `GRU` and `LSTM`. The input is projected for all steps at once, and a loop does the rest.
 
-use super::activation::{
+use crate::converter::prelude::*;
+use crate::shared::activations::{
     elu, hard_sigmoid, leaky_relu, relu, scaled_tanh, softplus, softsign, thresholded_relu,
 };
-use super::linear::biased;
-use super::loops::{Loop, Pass};
-use super::prelude::*;
-use super::quantize::dynamic_product;
+use crate::shared::arithmetic::biased;
+use crate::shared::loops::{Loop, Pass};
+use crate::shared::quantized::dynamic_product;
 
 type Function = for<'f> fn(Value<'f>, f64, f64) -> Value<'f>;
 

@@ -2,9 +2,9 @@
 
 use ops::{ArgKind, ReduceKind, ScanKind, UnaryKind};
 
-use super::elementwise::through_floats;
-use super::prelude::*;
-use super::shape::distinct_axes;
+use crate::converter::prelude::*;
+use crate::shared::arithmetic::through_floats;
+use crate::shared::axes::distinct_axes;
 
 /// The axes that a node reduces, and whether they stay.
 struct Reduction {

@@ -2,8 +2,8 @@
 
 use ops::{Interpolation, Resampler, ResizedAxis, Rounding, Sampling};
 
-use super::prelude::*;
-use super::shape::axes_or_all;
+use crate::converter::prelude::*;
+use crate::shared::axes::axes_or_all;
 
 fn resampler(n: &Node) -> Resampler {
     let methods = [

@@ -1,10 +1,11 @@
 //! Sequences and optionals. They exist only while importing: a sequence is a list of nodes, and an
 //! optional is its element or nothing.
 
-use super::items;
-use super::prelude::*;
-use super::slice::{extents, parts};
+use crate::converter::items;
+use crate::converter::prelude::*;
 use crate::scope::Item;
+use crate::shared::axes::{extents, parts};
+use crate::shared::subgraphs::body;
 
 /// The most tensors that splitting may put in a sequence.
 const LONGEST: i64 = 1 << 16;
@@ -92,11 +93,8 @@ fn map(n: &Node) -> Items {
             Item::Sequence(_) => Err(Fault::Here("its sequences differ in length".into())),
             _ => Ok(n.input(input)),
         };
-        let outputs = super::control::body(
-            n,
-            &(0..n.input_count()).map(argument).collect::<Result<Vec<_>, _>>()?,
-            None,
-        )?;
+        let outputs =
+            body(n, &(0..n.input_count()).map(argument).collect::<Result<Vec<_>, _>>()?, None)?;
         results.iter_mut().zip(outputs).for_each(|(result, output)| result.push(output.id()));
     }
     // An empty sequence reads none of the other inputs.

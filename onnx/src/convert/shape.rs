@@ -1,22 +1,10 @@
 //! Operators that measure or rearrange a tensor.
 
-use std::collections::BTreeSet;
-
 use ops::MeasureKind;
 use tenon_relay::limits::MAX_ELEMENTS;
 
-use super::prelude::*;
-
-/// The positions of the listed axes of `x`, or of all of them.
-pub(super) fn axes_or_all(x: Value, listed: Option<Vec<i64>>) -> Result<Vec<usize>, TypeError> {
-    listed.map_or(Axes::All, Axes::List).resolve(x.rank())
-}
-
-/// The positions of the listed axes of `x` in order, each once however often it is listed.
-pub(super) fn distinct_axes(x: Value, listed: Vec<i64>) -> Vec<usize> {
-    let axes: BTreeSet<usize> = listed.into_iter().map(|axis| x.axis(axis)).collect();
-    axes.into_iter().collect()
-}
+use crate::converter::prelude::*;
+use crate::shared::axes::{distinct_axes, flattened_at};
 
 fn measure(x: Value<'_>, kind: MeasureKind) -> Value<'_> {
     match (kind, x.ty().static_shape()) {
@@ -56,11 +44,6 @@ fn reshape<'f>(n: &Node<'f>) -> One<'f> {
         newshape: newshape.scalars().map(|code| code.to_i64().into()).collect(),
         allowzero,
     }))
-}
-
-/// `x` as a matrix whose rows are its axes from `axis` on.
-pub(super) fn flattened_at(x: Value<'_>, axis: usize) -> Value<'_> {
-    x.reshape(&[x.dims_to(axis), x.dims_from(axis)].map(|dims| dims.iter().product()))
 }
 
 fn flatten<'f>(n: &Node<'f>) -> One<'f> {

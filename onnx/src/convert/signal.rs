@@ -2,8 +2,8 @@
 
 use std::f64::consts::{LN_10, TAU};
 
-use super::fourier::{Transform, fourier};
-use super::prelude::*;
+use crate::converter::prelude::*;
+use crate::shared::fourier::{Transform, fourier};
 
 fn dft<'f>(n: &Node<'f>) -> One<'f> {
     let stated = n.optional(2).map(|axis| n.demand_integer(axis)).transpose()?.or(n.int("axis"));

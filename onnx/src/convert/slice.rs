@@ -2,30 +2,8 @@
 
 use ops::PadMode;
 
-use super::prelude::*;
-use super::shape::axes_or_all;
-
-/// Consecutive parts of `x` with these extents along an axis.
-pub(super) fn parts<'f>(x: Value<'f>, axis: usize, extents: &[Dim]) -> Vec<Value<'f>> {
-    let x =
-        x.reshape(&[x.dims_to(axis), vec![extents.iter().sum()], x.dims_from(axis + 1)].concat());
-    let mut start = Dim::ZERO;
-    let mut next = |extent: &Dim| {
-        let end = &start + extent;
-        x.slice(axis, std::mem::replace(&mut start, end.clone()), end)
-    };
-    extents.iter().map(&mut next).collect()
-}
-
-/// The elements of a list of extents, which may be too long for its values to be tracked.
-pub(super) fn extents(list: Value) -> Result<Vec<Dim>, TypeError> {
-    let Some(array) = list.to_array() else { return Ok(list.to_shape()) };
-    require!(
-        array.scalars().all(|extent| extent.to_i64() >= 0),
-        "the extents {array:?} cannot be negative"
-    );
-    Ok(array.scalars().map(|extent| extent.to_i64().into()).collect())
-}
+use crate::converter::prelude::*;
+use crate::shared::axes::{axes_or_all, extents, parts};
 
 fn split<'f>(n: &Node<'f>) -> Many<'f> {
     let x = n.input(0);

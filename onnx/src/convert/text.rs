@@ -1,6 +1,6 @@
 //! Counting n-grams of token numbers.
 
-use super::prelude::*;
+use crate::converter::prelude::*;
 
 /// Skips are built one by one, so their number is limited.
 const MOST_SKIPS: i64 = 256;

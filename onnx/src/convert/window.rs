@@ -2,81 +2,12 @@
 
 use ops::{Pool, PoolKind, ReduceKind, ScatterMode, Window};
 
-use super::activation::swish;
-use super::linear::wide_type;
-use super::prelude::*;
-
-fn dims(n: &Node, name: &str) -> Option<Vec<Dim>> {
-    Some(n.ints(name)?.into_iter().map(Dim::from).collect())
-}
-
-/// For `SAME_UPPER` and `SAME_LOWER`, whether an odd cell of padding goes at the end.
-fn same_padding(n: &Node) -> Option<bool> {
-    n.choice(
-        "auto_pad",
-        &[
-            ("NOTSET", None),
-            ("", None),
-            ("VALID", None),
-            ("SAME_UPPER", Some(true)),
-            ("SAME_LOWER", Some(false)),
-        ],
-    )
-}
-
-/// Windows of these sizes with the node's strides, dilations and explicit pads.
-pub(super) fn stated_windows(n: &Node, sizes: &[Dim]) -> Result<Vec<Window>, TypeError> {
-    let [strides, dilations] =
-        ["strides", "dilations"].map(|name| n.ints(name).unwrap_or_default());
-    let pads = dims(n, "pads")
-        .filter(|_| n.text("auto_pad").as_deref() != Some("VALID"))
-        .unwrap_or_default();
-    require!(
-        [0, 2 * sizes.len()].contains(&pads.len()),
-        "{} axes cannot have {} pads",
-        sizes.len(),
-        pads.len()
-    );
-    if let Some(stated) = dims(n, "kernel_shape") {
-        let agrees = |(stated, size): (&Dim, &Dim)| stated == size || size.as_const().is_none();
-        require!(
-            stated.len() == sizes.len() && stated.iter().zip(sizes).all(agrees),
-            "kernel_shape is {stated:?}, but its weights have {sizes:?}"
-        );
-    }
-    Window::for_each_axis(sizes, &strides, &dilations, &pads)
-}
-
-/// The windows over the spatial axes of `x`, with `auto_pad` applied.
-fn windows(n: &Node, x: Value, sizes: &[Dim]) -> Result<Vec<Window>, TypeError> {
-    require!(
-        x.rank() == sizes.len() + 2,
-        "a window of {} axes does not fit {}",
-        sizes.len(),
-        x.ty()
-    );
-    let pad = |(window, extent): (Window, Dim)| match same_padding(n) {
-        Some(odd_cell_after) => {
-            window.clone().with_padding(&window.padding_to_keep(&extent), odd_cell_after)
-        }
-        None => window,
-    };
-    Ok(stated_windows(n, sizes)?.into_iter().zip(x.dims_from(2)).map(pad).collect())
-}
-
-/// The convolution that a node's attributes describe.
-pub(super) fn convolution(
-    n: &Node,
-    x: Value,
-    weight: Value,
-) -> Result<ops::Convolution, TypeError> {
-    ops::Convolution::sliding(&windows(n, x, &weight.dims_from(2))?, n.count("group").unwrap_or(1))
-}
-
-/// `x` plus one number for each channel, if there are any. `x` is not `float16`.
-pub(super) fn with_channel_bias<'f>(x: Value<'f>, bias: Option<Value<'f>>) -> Value<'f> {
-    bias.map_or(x, |bias| x.apply_with(ops::BiasAdd::new(), &[bias.widen()]))
-}
+use crate::converter::prelude::*;
+use crate::shared::activations::swish;
+use crate::shared::arithmetic::{wide_type, with_channel_bias};
+use crate::shared::windows::{
+    CONVOLUTION, convolution, dims, same_padding, stated_windows, window_sources, windows,
+};
 
 /// The result of a `Conv`, before it is rounded.
 pub(super) fn conv<'f>(n: &Node<'f>) -> One<'f> {
@@ -220,21 +151,6 @@ fn max_unpool<'f>(n: &Node<'f>) -> One<'f> {
         .reshape(&shape))
 }
 
-/// The coordinate on spatial axis `axis` of each cell of each place, with the shape (cells..., places...).
-pub(super) fn window_sources<'f>(
-    n: &Node<'f>,
-    windows: &[Window],
-    places: &[Dim],
-    axis: usize,
-) -> Value<'f> {
-    let (window, rank) = (&windows[axis], windows.len());
-    let cells = (n.formula.iota(&window.size) * window.dilation).along(axis, 2 * rank);
-    let starts = (n.formula.iota(&places[axis]) * window.stride - &window.before)
-        .along(rank + axis, 2 * rank);
-    let sizes: Vec<Dim> = windows.iter().map(|window| window.size.clone()).collect();
-    (cells + starts).broadcast_to(&[&sizes, places].concat())
-}
-
 fn col2im<'f>(n: &Node<'f>) -> One<'f> {
     let [columns, image, block] = n.inputs();
     let extents: Vec<Dim> = n.demand_integers(image)?.into_iter().map(Dim::from).collect();
@@ -264,8 +180,6 @@ fn col2im<'f>(n: &Node<'f>) -> One<'f> {
     };
     Ok(windows.iter().zip(2..).fold(sums.split_axis(2, &padded), crop))
 }
-
-pub(super) const CONVOLUTION: &str = "auto_pad dilations group kernel_shape pads strides";
 
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[

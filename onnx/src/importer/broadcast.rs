@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use tenon_relay::{Dim, Value};
 
-use crate::import::Importer;
+use super::Importer;
 
 impl Importer<'_> {
     /// `result`, which is a broadcast of these shapes, with extents that hold whichever of them is 1.

@@ -8,8 +8,8 @@ use std::f64::consts::TAU;
 
 use tenon_relay::Formula;
 
-use super::index::rows_at;
-use super::prelude::*;
+use super::axes::rows_at;
+use crate::converter::prelude::*;
 
 /// Up to this length, one product is faster than several with the passes between them.
 const SHORT: i64 = 1024;
@@ -28,7 +28,7 @@ const LARGEST_PRIME: i64 = 256;
 const RUN_TIME_FACTORS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Transform {
+pub(crate) enum Transform {
     Forward,
     /// Gives only the bins up to half the length, which decide the rest when the signal is real.
     ForwardToHalf,
@@ -52,7 +52,7 @@ struct Plan<'f> {
 
 /// The transform of `length` points along the axis before the last, which holds the real part and
 /// perhaps the imaginary one. A longer signal is cut, and a shorter one is continued with zeros.
-pub(super) fn fourier<'f>(
+pub(crate) fn fourier<'f>(
     n: &Node<'f>,
     signal: Value<'f>,
     length: &Dim,

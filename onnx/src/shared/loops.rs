@@ -4,11 +4,11 @@ use rustc_hash::FxHashSet;
 use tenon_relay::{Builder, Formula, NodeId, NodeKind, TensorType, Type};
 use tenon_te::Var;
 
-use super::prelude::*;
+use crate::converter::prelude::*;
 use crate::scope::with_named_extents;
 
 /// When a loop runs, and what it starts from.
-pub(super) struct Loop<'f> {
+pub(crate) struct Loop<'f> {
     /// The most passes, as an `int64` scalar.
     pub limit: Value<'f>,
     /// Whether the first pass runs, if the body decides about the others.
@@ -18,7 +18,7 @@ pub(super) struct Loop<'f> {
 }
 
 /// What one pass of a loop gives.
-pub(super) struct Pass<'f> {
+pub(crate) struct Pass<'f> {
     /// Whether the next pass runs. It is ignored unless the loop has a condition.
     pub condition: Option<Value<'f>>,
     /// The values that the next pass is given.

@@ -3,10 +3,9 @@
 use crate::convert::attention::{
     Weighing, add_bias, after_past, from_heads, mask_bias, rotate, to_heads,
 };
-use crate::convert::index::rows_at;
-use crate::convert::linear::{biased, wide_product};
-use crate::convert::prelude::*;
-use crate::convert::slice::parts;
+use crate::converter::prelude::*;
+use crate::shared::arithmetic::{biased, wide_product};
+use crate::shared::axes::{parts, rows_at};
 
 /// The results of a node that has worked on `float16` as `float32`, in its own type.
 pub(super) fn rounded(results: Vec<Value<'_>>, dtype: DType) -> Vec<Value<'_>> {

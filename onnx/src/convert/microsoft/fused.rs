@@ -2,15 +2,16 @@
 
 use ops::UnaryKind::{Gelu, GeluTanh};
 
-use crate::convert::activation::{
+use crate::convert::linear::gemm;
+use crate::convert::norm::{RowNorm, SIMPLIFIED_LAYER_NORMALIZATION};
+use crate::convert::window::conv;
+use crate::converter::prelude::*;
+use crate::shared::activations::{
     celu, elu, hard_sigmoid, hard_swish, leaky_relu, parametric_softplus, relu, scaled_tanh,
     softplus, softsign, swish, thresholded_relu,
 };
-use crate::convert::index::rows_at;
-use crate::convert::linear::{biased, gemm, scaled, wide_product, with_vectors};
-use crate::convert::norm::{RowNorm, SIMPLIFIED_LAYER_NORMALIZATION};
-use crate::convert::prelude::*;
-use crate::convert::window::conv;
+use crate::shared::arithmetic::{biased, scaled, wide_product, with_vectors};
+use crate::shared::axes::rows_at;
 
 fn last_axis_norm<'f>(n: &Node<'f>, x: Value<'f>, centres: bool) -> RowNorm<'f> {
     RowNorm { x, axis: x.axis(-1), epsilon: n.float_or("epsilon", 1e-12), centres }

@@ -1,9 +1,8 @@
 //! `GroupQueryAttention`: a decoder's attention together with its key/value cache.
 
 use crate::convert::attention::{Weighing, add_bias, from_heads, mask_bias, rotate, to_heads};
-use crate::convert::index::rows_at;
-use crate::convert::prelude::*;
-use crate::convert::slice::parts;
+use crate::converter::prelude::*;
+use crate::shared::axes::{parts, rows_at};
 
 /// The query, the key and the value, as heads.
 fn heads<'f>(n: &Node<'f>) -> Result<[Value<'f>; 3], Fault> {

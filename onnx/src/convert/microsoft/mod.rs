@@ -5,5 +5,5 @@ mod fused;
 mod group_query;
 mod quantized;
 
-pub(super) const FAMILIES: &[&[super::Converter]] =
+pub(super) const FAMILIES: &[&[crate::converter::Converter]] =
     &[attention::CONVERTERS, fused::CONVERTERS, group_query::CONVERTERS, quantized::CONVERTERS];

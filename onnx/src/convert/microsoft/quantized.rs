@@ -2,19 +2,17 @@
 
 use super::attention::{rounded, self_attention};
 use super::fused::embed_layer_normalization;
-use crate::convert::activation::leaky_relu;
-use crate::convert::index::rows_at;
-use crate::convert::linear::{biased, with_vectors};
-use crate::convert::norm::softmax;
 use crate::convert::packing::bit_fields;
-use crate::convert::prelude::*;
-use crate::convert::quantize::{
-    dequantize_linear, dequantized, dynamic_product, integer_product, quantize_linear, quantized,
-    real_product, requantized,
-};
+use crate::convert::quantize::{dequantize_linear, quantize_linear};
 use crate::convert::recurrent::lstm;
-use crate::convert::slice::parts;
 use crate::convert::window::{average_pool, over_space};
+use crate::converter::prelude::*;
+use crate::shared::activations::{leaky_relu, softmax};
+use crate::shared::arithmetic::{biased, with_vectors};
+use crate::shared::axes::{parts, rows_at};
+use crate::shared::quantized::{
+    dequantized, dynamic_product, integer_product, quantized, real_product, requantized,
+};
 
 fn bits(n: &Node) -> Result<u8, TypeError> {
     let bits = n.int("bits").unwrap_or(4);

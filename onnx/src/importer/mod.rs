@@ -1,0 +1,106 @@
+//! The state of one import.
+
+mod broadcast;
+mod sources;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_relay::{Dim, Formula, NodeId, Origin, Value};
+use tenon_te::{Array, Var};
+
+use crate::domain::Functions;
+use crate::proto::{ModelProto, OperatorSetIdProto, TensorProto};
+use crate::{Host, Input, Specialization};
+
+/// What all the scopes of one import share.
+pub(crate) struct Importer<'a> {
+    pub formula: &'a Formula,
+    pub host: &'a dyn Host,
+    /// The model's own opsets.
+    pub opsets: &'a [OperatorSetIdProto],
+    inputs: &'a [Input],
+    /// One for each of the inputs.
+    parameters: &'a [NodeId],
+    /// The parameters whose values are given.
+    pub given: FxHashMap<NodeId, Array>,
+    pub functions: Functions<'a>,
+    /// Large tensors by their length and a sample of their bytes.
+    weights: RefCell<FxHashMap<Vec<u8>, Vec<Array>>>,
+    /// The node of each initializer so far. A body that is unrolled meets its own many times.
+    pub initializers: RefCell<FxHashMap<*const TensorProto, NodeId>>,
+    /// The initializers that the file stores as 4-bit integers.
+    pub widened: RefCell<FxHashSet<NodeId>>,
+    /// What each set of extents from data has broadcast to.
+    broadcasts: RefCell<BTreeMap<BTreeSet<Dim>, Dim>>,
+    /// How many nodes have been converted.
+    pub converted: Cell<usize>,
+}
+
+impl<'a> Importer<'a> {
+    pub fn new(
+        formula: &'a Formula,
+        host: &'a dyn Host,
+        model: &'a ModelProto,
+        inputs: &'a [Input],
+        parameters: &'a [NodeId],
+        given: &Specialization,
+    ) -> Self {
+        Self {
+            formula,
+            host,
+            opsets: &model.opset_import,
+            inputs,
+            parameters,
+            given: (inputs.iter().zip(parameters))
+                .filter_map(|(input, &id)| Some((id, given.values.get(&input.name)?.clone())))
+                .collect(),
+            functions: Functions::of(model),
+            weights: RefCell::default(),
+            initializers: RefCell::default(),
+            widened: RefCell::default(),
+            broadcasts: RefCell::default(),
+            converted: Cell::new(0),
+        }
+    }
+
+    /// A constant that shares its storage with any earlier one of the same contents.
+    pub fn constant(&self, array: Array) -> Value<'_> {
+        const WORTH_SHARING: usize = 1 << 12;
+        const MOST_COMPARED: usize = 8;
+        let bytes = array.bytes();
+        if bytes.len() < WORTH_SHARING {
+            return self.formula.constant(array);
+        }
+        let sample = [
+            &bytes.len().to_le_bytes(),
+            &bytes[..32],
+            &bytes[bytes.len() / 2..][..32],
+            &bytes[bytes.len() - 32..],
+        ]
+        .concat();
+        let mut weights = self.weights.borrow_mut();
+        let alike = weights.entry(sample).or_default();
+        let equal = alike.iter().find(|earlier| earlier.bytes() == bytes);
+        let shared = equal.and_then(|equal| {
+            Array::from_bytes(array.dtype(), array.shape(), equal.bytes().clone()).ok()
+        });
+        if shared.is_none() && alike.len() < MOST_COMPARED {
+            alike.push(array.clone());
+        }
+        self.formula.constant(shared.unwrap_or(array))
+    }
+
+    /// Whether the shapes of the model's inputs decide `dim`.
+    pub fn follows_from_inputs(&self, dim: &Dim) -> bool {
+        let definer = |symbol: &Var| self.formula.with_builder(|b| b.graph().definition(symbol));
+        dim.vars()
+            .iter()
+            .all(|symbol| definer(symbol).is_some_and(|id| self.parameters.contains(&id)))
+    }
+
+    pub fn set_origin(&self, name: &str) {
+        self.formula.with_builder(|b| b.set_origin(Origin::Name(name.into())));
+    }
+}

@@ -1,0 +1,11 @@
+//! What several families of converters build on.
+
+pub(crate) mod activations;
+pub(crate) mod arithmetic;
+pub(crate) mod axes;
+pub(crate) mod fourier;
+pub(crate) mod interpolation;
+pub(crate) mod loops;
+pub(crate) mod quantized;
+pub(crate) mod subgraphs;
+pub(crate) mod windows;
