@@ -1,14 +1,17 @@
 //! Programs written in Rust, with operators and methods.
+//!
+//! The nodes are built by Relay's [`Value`]. An [`Expr`] adds the caller's line to each step, and
+//! reports its fault at once.
 
 use std::cell::RefCell;
 use std::panic::Location;
 use std::{fmt, ops};
 
 use tenon_relay::ops::{
-    ArgKind, ArgReduce, BinaryKind, Clip, Concatenate, ExpandDims, Matmul, Reduce, ReduceKind,
-    Relu, Reshape, Softmax, SoftmaxKind, Squeeze, Transpose, UnaryKind,
+    ArgKind, ArgReduce, BinaryKind, Reduce, ReduceKind, Relu, Reshape, Softmax, SoftmaxKind,
+    Squeeze, Transpose, UnaryKind,
 };
-use tenon_relay::{self as relay, Axes, Builder, NodeId, Op, Origin, TypeError};
+use tenon_relay::{self as relay, Axes, NodeId, Op, Origin, SharedBuilder, TypeError, Value};
 
 use crate::{Array, DType, Dim, Error, Model, Scalar, TensorType, Type};
 
@@ -31,7 +34,7 @@ use crate::{Array, DType, Dim, Error, Model, Scalar, TensorType, Type};
 /// ```
 #[derive(Debug, Default)]
 pub struct Graph {
-    builder: RefCell<Builder>,
+    builder: SharedBuilder,
     inputs: RefCell<Vec<NodeId>>,
 }
 
@@ -58,23 +61,25 @@ impl Graph {
 
     /// Runs `step` with the caller's line as its place, once `operands` are known to belong here.
     #[track_caller]
-    fn build(
-        &self,
+    fn build<'g>(
+        &'g self,
         operands: &[Expr],
-        step: impl FnOnce(&mut Builder, &[NodeId]) -> Result<NodeId, relay::Error>,
-    ) -> Built<'_> {
+        step: impl FnOnce(&[Value<'g>]) -> Value<'g>,
+    ) -> Built<'g> {
         let origin = Origin::Code(Location::caller());
         if operands.iter().any(|operand| !std::ptr::eq(operand.graph, self)) {
             return Err(Error::program("an operand belongs to another graph", &origin));
         }
-        let mut builder = self.builder.borrow_mut();
-        builder.set_origin(origin.clone());
-        let id = step(&mut builder, &operands.iter().map(|operand| operand.id).collect::<Vec<_>>());
+        self.builder.with(|b| b.set_origin(origin.clone()));
+        let values: Vec<Value> =
+            operands.iter().map(|operand| self.builder.value(operand.id)).collect();
+        let id = step(&values).id();
         let placed = |mut fault: relay::Error| {
             fault.origin = origin;
             fault
         };
-        Ok(Expr { graph: self, id: id.map_err(placed)? })
+        self.builder.take_fault().map_err(placed)?;
+        Ok(Expr { graph: self, id })
     }
 
     /// Adds an input. The model takes them in the order they were added.
@@ -84,36 +89,36 @@ impl Graph {
         shape: impl IntoIterator<Item = impl Into<Dim>>,
         dtype: DType,
     ) -> Expr<'_> {
-        let id = self.builder.borrow_mut().variable(name, TensorType::new(shape, dtype));
+        let ty = TensorType::new(shape, dtype);
+        let id = self.builder.with(|b| b.variable(name, ty));
         self.inputs.borrow_mut().push(id);
         Expr { graph: self, id }
     }
 
     /// Adds a constant. Its elements are shared, not copied.
     pub fn constant(&self, array: impl Into<Array>) -> Expr<'_> {
-        Expr { graph: self, id: self.builder.borrow_mut().constant(array.into()) }
+        Expr { graph: self, id: self.builder.constant(array.into()).id() }
     }
 
     /// Calls any operator: one from [`ops`](crate::ops), or one's own.
     #[track_caller]
     pub fn call(&self, op: impl Into<Op>, operands: &[Expr]) -> Built<'_> {
-        let op = op.into();
-        self.build(operands, |b, ids| b.call(op, ids))
+        self.build(operands, |operands| self.builder.call(op, operands))
     }
 
     /// Joins tensors along an axis.
     #[track_caller]
     pub fn concatenate(&self, parts: &[Expr], axis: i64) -> Built<'_> {
-        self.call(Concatenate { axis }, parts)
+        self.build(parts, |parts| self.builder.concatenate(parts, axis))
     }
 
     /// The model that computes `results` from the inputs so far.
     #[track_caller]
     pub fn finish(&self, results: &[Expr]) -> Result<Model, Error> {
-        let result =
-            self.build(results, |b, ids| Ok(if let [only] = ids { *only } else { b.tuple(ids) }))?;
+        let result = self
+            .build(results, |all| if let [only] = all { *only } else { self.builder.tuple(all) })?;
         let model =
-            Model::from(self.builder.borrow().clone().finish(&self.inputs.borrow(), result.id));
+            Model::from(self.builder.with(|b| b.clone()).finish(&self.inputs.borrow(), result.id));
         let mut names = std::collections::BTreeSet::new();
         for port in model.inputs() {
             port.ty
@@ -132,7 +137,7 @@ macro_rules! unary_methods {
         #[doc = concat!("`", stringify!($method), "` of each element.")]
         #[track_caller]
         pub fn $method(self) -> Built<'g> {
-            self.graph.build(&[self], |b, x| b.unary(UnaryKind::$kind, x[0]))
+            self.then(|x| x.unary(UnaryKind::$kind))
         }
     )*};
 }
@@ -160,7 +165,7 @@ macro_rules! reductions {
 impl<'g> Expr<'g> {
     /// Its type.
     pub fn ty(self) -> Type {
-        self.graph.builder.borrow().ty(self.id).clone()
+        self.graph.builder.with(|b| b.ty(self.id).clone())
     }
 
     /// Calls an operator that takes one operand.
@@ -170,8 +175,13 @@ impl<'g> Expr<'g> {
     }
 
     #[track_caller]
+    fn then(self, step: impl FnOnce(Value<'g>) -> Value<'g>) -> Built<'g> {
+        self.graph.build(&[self], |x| step(x[0]))
+    }
+
+    #[track_caller]
     fn binary(self, kind: BinaryKind, other: impl Operand<'g>) -> Built<'g> {
-        self.graph.build(&[self, other.beside(self)?], |b, x| b.binary(kind, x[0], x[1]))
+        self.graph.build(&[self, other.beside(self)?], |x| x[0].binary(kind, x[1]))
     }
 
     unary_methods!(abs Abs, exp Exp, log Log, sqrt Sqrt, sigmoid Sigmoid, tanh Tanh, erf Erf, gelu Gelu, sin Sin, cos Cos);
@@ -181,13 +191,13 @@ impl<'g> Expr<'g> {
     /// One field of a tuple.
     #[track_caller]
     pub fn field(self, index: usize) -> Built<'g> {
-        self.graph.build(&[self], |b, x| b.field(x[0], index))
+        self.then(|x| x.field(index))
     }
 
     /// Converts each element.
     #[track_caller]
     pub fn cast(self, dtype: DType) -> Built<'g> {
-        self.graph.build(&[self], |b, x| b.cast(x[0], dtype))
+        self.then(|x| x.cast(dtype))
     }
 
     /// `maximum(x, 0)`.
@@ -199,13 +209,13 @@ impl<'g> Expr<'g> {
     /// Keeps each element between two bounds.
     #[track_caller]
     pub fn clip(self, least: f64, greatest: f64) -> Built<'g> {
-        self.apply(Clip::new(least, greatest))
+        self.then(|x| x.clip(least, greatest))
     }
 
     /// `then` where this holds and `otherwise` elsewhere.
     #[track_caller]
     pub fn select(self, then: Expr<'g>, otherwise: impl Operand<'g>) -> Built<'g> {
-        self.graph.build(&[self, then, otherwise.beside(then)?], |b, x| b.select(x[0], x[1], x[2]))
+        self.graph.build(&[self, then, otherwise.beside(then)?], |x| x[0].select(x[1], x[2]))
     }
 
     /// The same elements under another shape, in which one extent may be -1.
@@ -229,7 +239,7 @@ impl<'g> Expr<'g> {
     /// Inserts an axis of extent 1. -1 puts it last.
     #[track_caller]
     pub fn expand_dims(self, axis: i64) -> Built<'g> {
-        self.apply(ExpandDims::new(axis))
+        self.then(|x| x.unsqueeze(axis))
     }
 
     /// The position of the greatest element along some axes, as `int32`.
@@ -241,7 +251,7 @@ impl<'g> Expr<'g> {
     /// The matrix product over the last two axes. The others are broadcast.
     #[track_caller]
     pub fn matmul(self, other: Expr<'g>) -> Built<'g> {
-        self.graph.call(Matmul::new(), &[self, other])
+        self.graph.build(&[self, other], |x| x[0].matmul(x[1]))
     }
 
     /// The softmax along an axis.
@@ -259,12 +269,12 @@ impl<'g> Expr<'g> {
     /// A scalar of this tensor's element type, which must hold `value` if that type is not a float.
     #[track_caller]
     fn number(self, value: Scalar) -> Built<'g> {
-        self.graph.build(&[self], |b, x| {
-            let dtype = b.tensor(x[0])?.dtype;
+        self.then(|x| {
+            let dtype = x.dtype();
             if !dtype.is_float() && value.cast(dtype).to_f64() != value.to_f64() {
-                return Err(TypeError::invalid(format!("{value} is not a value of {dtype}")).into());
+                x.builder().fail(TypeError::invalid(format!("{value} is not a value of {dtype}")));
             }
-            Ok(b.scalar(value.cast(dtype)))
+            x.builder().constant(Array::scalar(value.cast(dtype)))
         })
     }
 }
@@ -344,6 +354,6 @@ impl<'g> ops::Neg for Expr<'g> {
 
     #[track_caller]
     fn neg(self) -> Built<'g> {
-        self.graph.build(&[self], |b, x| b.unary(UnaryKind::Negative, x[0]))
+        self.then(|x| x.unary(UnaryKind::Negative))
     }
 }

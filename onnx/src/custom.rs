@@ -25,8 +25,8 @@ pub(crate) fn convert(definition: &Definition, n: &Node) -> Result<Vec<Item>, Fa
     };
     let attributes = n.attributes.iter().map(attribute).collect::<Result<Vec<_>, TypeError>>()?;
     let op = definition.instantiate(&attributes).map_err(|fault| Fault::Here(fault.to_string()))?;
-    let result = n.formula.call(op, &n.inputs_from(0));
-    Ok(match n.formula.with_builder(|b| b.ty(result.id()).clone()) {
+    let result = n.builder.call(op, &n.inputs_from(0));
+    Ok(match n.builder.with(|b| b.ty(result.id()).clone()) {
         Type::Tuple(fields) => (0..fields.len()).map(|field| result.field(field).into()).collect(),
         _ => vec![result.into()],
     })

@@ -1,7 +1,7 @@
 //! One import, from the model's inputs to a module.
 
 use rustc_hash::FxHashSet;
-use tenon_relay::{Builder, Condition, Dim, Formula, Module, NodeId, Origin, TensorType};
+use tenon_relay::{Builder, Condition, Dim, Module, NodeId, Origin, SharedBuilder, TensorType};
 use tenon_te::Var;
 
 use crate::domain::domain_of;
@@ -35,8 +35,8 @@ fn import(model: &Model, given: &Specialization, host: &dyn Host) -> Result<Impo
         builder.set_origin(Origin::Name(input.name.as_str().into()));
         parameters.push(builder.variable(&input.name, input_type(model, input, given)?));
     }
-    let formula = Formula::new(builder);
-    let importer = Importer::new(&formula, host, &model.proto, model.inputs(), &parameters, given);
+    let builder = SharedBuilder::new(builder);
+    let importer = Importer::new(&builder, host, &model.proto, model.inputs(), &parameters, given);
     let convert = |node: &Node| match custom::find(&model.registry, node.proto) {
         Some(definition) => custom::convert(definition, node),
         None => convert::find(domain_of(&node.proto.domain), &node.proto.op_type)
@@ -47,7 +47,7 @@ fn import(model: &Model, given: &Specialization, host: &dyn Host) -> Result<Impo
     for (input, &parameter) in model.inputs().iter().zip(&parameters) {
         // Floats are still read from their parameters, or their gradients would be lost.
         let value = importer.given.get(&parameter).filter(|value| !value.dtype().is_float());
-        let constant = value.map(|value| formula.constant(value.clone()).id());
+        let constant = value.map(|value| builder.constant(value.clone()).id());
         scope.define(&input.name, constant.unwrap_or(parameter));
     }
     for input in model.defaults() {
@@ -62,7 +62,7 @@ fn import(model: &Model, given: &Specialization, host: &dyn Host) -> Result<Impo
     };
     let results = scope.graph(&model.graph)?.into_iter().zip(model.output_names()).map(tensor);
     let results = results.collect::<Result<Vec<_>, _>>()?;
-    let mut builder = formula.into_builder();
+    let mut builder = builder.into_inner();
     let result = if let [only] = results[..] { only } else { builder.tuple(&results) };
     let assumed_equal = assumed_equal(&builder, &parameters);
     let mut module = builder.finish(&parameters, result);

@@ -1,13 +1,13 @@
 //! One node, as its converter sees it.
 //!
-//! Like a [`Value`]'s methods, the accessors record a fault in the formula and return a stand-in,
+//! Like a [`Value`]'s methods, the accessors record a fault in the builder and return a stand-in,
 //! so that a converter reads as the operator's definition and not as a list of checks.
 
 use std::cell::Cell;
 
 use tenon_relay::limits::MAX_ELEMENTS;
 use tenon_relay::ops::CheckIndex;
-use tenon_relay::{Dim, Formula, TypeError, Value};
+use tenon_relay::{Dim, SharedBuilder, TypeError, Value};
 use tenon_te::{Array, DType};
 
 use crate::error::Fault;
@@ -16,7 +16,7 @@ use crate::scope::{Item, Scope};
 use crate::{storage, tensor};
 
 pub(crate) struct Node<'f> {
-    pub formula: &'f Formula,
+    pub builder: &'f SharedBuilder,
     pub scope: &'f Scope<'f>,
     /// The version of the operator's domain.
     pub opset: i64,
@@ -35,7 +35,7 @@ impl<'f> Node<'f> {
         attributes: Vec<(&'f str, &'f AttributeProto)>,
     ) -> Self {
         let inputs = inputs.into_iter().map(|item| (item, Cell::new(false))).collect();
-        Self { formula: scope.importer.formula, scope, opset, proto, inputs, attributes }
+        Self { builder: scope.importer.builder, scope, opset, proto, inputs, attributes }
     }
 
     pub fn label(&self) -> &str {
@@ -43,7 +43,7 @@ impl<'f> Node<'f> {
     }
 
     pub fn fail(&self, message: String) {
-        self.formula.fail(TypeError::Invalid(message));
+        self.builder.fail(TypeError::Invalid(message));
     }
 
     /// An operand that the converter never looked at would be silently ignored.
@@ -80,7 +80,7 @@ impl<'f> Node<'f> {
 
     pub fn optional(&self, position: usize) -> Option<Value<'f>> {
         match self.item(position) {
-            Item::Tensor(id) => Some(self.formula.value(id)),
+            Item::Tensor(id) => Some(self.builder.value(id)),
             Item::Nothing => None,
             Item::Sequence(_) => {
                 self.fail(format!("its input {position} must be a tensor, but is a sequence"));
@@ -92,7 +92,7 @@ impl<'f> Node<'f> {
     pub fn input(&self, position: usize) -> Value<'f> {
         self.optional(position).unwrap_or_else(|| {
             self.fail(format!("its input {position} is missing"));
-            self.formula.scalar(DType::F32, 0.0)
+            self.builder.scalar(DType::F32, 0.0)
         })
     }
 
@@ -147,7 +147,7 @@ impl<'f> Node<'f> {
         if list.size().as_const().is_some() {
             return Ok(list);
         }
-        Ok(list.reshape(&[self.demand_integer(self.formula.dim(&list.size()))?.into()]))
+        Ok(list.reshape(&[self.demand_integer(self.builder.dim(&list.size()))?.into()]))
     }
 
     /// The extents that an input lists.
@@ -157,7 +157,7 @@ impl<'f> Node<'f> {
 
     /// A list that older opsets give as an attribute, and newer ones as an input.
     pub fn list(&self, attribute: &str, input: usize) -> Option<Value<'f>> {
-        let listed = self.ints(attribute).map(|list| self.formula.constant(Array::vector(list)));
+        let listed = self.ints(attribute).map(|list| self.builder.constant(Array::vector(list)));
         listed.or_else(|| self.optional(input))
     }
 

@@ -136,7 +136,7 @@ impl<'a> Scope<'a> {
         let mut inner =
             Scope { outer: Some(self), arguments: self.arguments.clone(), ..self.nested()? };
         if let Some(iteration) = iteration {
-            let outer = self.iteration.map(|outer| self.importer.formula.value(outer));
+            let outer = self.iteration.map(|outer| self.importer.builder.value(outer));
             inner.iteration =
                 Some(outer.map_or(iteration, |outer| outer * (1 << 24) + iteration).id());
         }
@@ -205,7 +205,7 @@ impl<'a> Scope<'a> {
     }
 
     fn node(&self, proto: &NodeProto) -> Result<Vec<Item>, Fault> {
-        let Importer { formula, opsets, functions, converted, .. } = self.importer;
+        let Importer { builder, opsets, functions, converted, .. } = self.importer;
         converted.set(converted.get() + 1);
         if converted.get() > MAX_NODES {
             return Err(Fault::Here(format!(
@@ -242,7 +242,7 @@ impl<'a> Scope<'a> {
             self.importer.set_origin(proto.label());
             let results = (self.convert)(&node);
             if !matches!(results, Err(Fault::Located(_))) {
-                formula.check()?;
+                builder.check()?;
             }
             results.and_then(|results| node.require_all_inputs_read().map(|()| results))?
         };

@@ -39,7 +39,7 @@ pub use operator::{
     Access, Anchored, Assumption, Backward, Condition, Definition, Example, Fusion, Op, Operator,
     Outcome, Registry, Solver, computation_of,
 };
-pub use ops::formula::{Axis, Formula, Operand, Value};
+pub use ops::value::{Axis, Operand, SharedBuilder, Value};
 pub use origin::{Origin, Span};
 pub use rewrite::{Captures, DataflowPattern, rewrite};
 pub use specialize::{Specialized, specialize};

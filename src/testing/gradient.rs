@@ -81,7 +81,7 @@ fn weighted(module: &Module) -> Result<Module, tenon_relay::Error> {
     for result in b.flatten(&[main.body])? {
         if b.tensor(result)?.dtype.is_float() {
             let phase = results.len() as f64;
-            results.extend(b.formula(&[result], |f, [x]| {
+            results.extend(b.compose(&[result], |f, [x]| {
                 let positions = f.iota(&x.size()).cast(DType::F64) + phase;
                 x.flatten().cast(DType::F64) * ((positions * 1.7).sin() + 0.3)
             })?);

@@ -29,7 +29,7 @@ pub(super) fn attention(op: &Attention, selection: &mut Selection, operands: &[N
     let mut packed = operands.to_vec();
     packed[1] = selection
         .builder()
-        .formula(&operands[1..2], |_, [keys]| panels::pack(keys, panel, keys.rank() - 2))?
+        .compose(&operands[1..2], |_, [keys]| panels::pack(keys, panel, keys.rank() - 2))?
         .unwrap_or(operands[1]);
     let Attention { scale, masked_score, zero_for_nan, .. } = *op;
     let kernel = BlockedAttention {

@@ -25,7 +25,7 @@ pub(super) fn block_matmul(
         return Ok(None);
     }
     let width = VECTORS * selection.target().lanes();
-    selection.builder().formula(operands, |_, [x, codes, scales, zeros]| {
+    selection.builder().compose(operands, |_, [x, codes, scales, zeros]| {
         let (scales, outer) = (scales.widen(), x.dims_to(x.rank() - 1));
         let tables = [Terms::Bytes.words(codes, 1), scales, -(zeros.widen() * scales)];
         let rows = x.widen().reshape(&[outer.iter().product(), x.dim(-1)]);

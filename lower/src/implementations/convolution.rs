@@ -91,7 +91,7 @@ pub(super) fn convolution(
 
     let logical = selection
         .builder()
-        .formula(&operands[..1], |_, [x]| geometry.data.to_logical(x))?
+        .compose(&operands[..1], |_, [x]| geometry.data.to_logical(x))?
         .unwrap_or(operands[0]);
     let is_depthwise = shapes.groups > 1 && shapes.inputs == Dim::ONE && shapes.outputs == Dim::ONE;
     let arrives_channels_first = logical == operands[0] && selection.held_order(logical).is_none();
@@ -117,7 +117,7 @@ pub(super) fn convolution(
     let may_transform =
         terms == Terms::Floats && selection.may_regroup() && selection.is_constant(operands[1]);
 
-    let computed = selection.builder().formula(&[x, operands[1]], |_, [x, weight]| {
+    let computed = selection.builder().compose(&[x, operands[1]], |_, [x, weight]| {
         let weight = geometry.kernel.to_logical(weight);
         let result = if is_depthwise {
             Depthwise::apply(x, weight, &shapes, keeps_channels_first, terms.dtype())
@@ -144,7 +144,7 @@ pub(super) fn convolution(
             selection.transposed(logical, &order).map(Some)
         };
     }
-    selection.builder().try_formula(&[logical], |_, [logical]| geometry.out.to_stored(logical))
+    selection.builder().try_compose(&[logical], |_, [logical]| geometry.out.to_stored(logical))
 }
 
 fn with_channels_last<'f>(

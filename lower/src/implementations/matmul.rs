@@ -38,13 +38,13 @@ pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
         upright(operands[0], a.rank(), op.transpose_a)?,
         upright(operands[1], b.rank(), op.transpose_b)?,
     ];
-    selection.builder().formula(&upright, |_, [a, b]| product(a, b, terms, &target).cast(dtype))
+    selection.builder().compose(&upright, |_, [a, b]| product(a, b, terms, &target).cast(dtype))
 }
 
 /// `a` times `b`, whose leading axes are broadcast.
 pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Planner) -> Value<'f> {
     // After a fault every step gives its operand back, so the cases below would not end.
-    if a.formula().check().is_err() {
+    if a.builder().check().is_err() {
         return a;
     }
     if b.rank() == 2 && a.rank() > 2 {

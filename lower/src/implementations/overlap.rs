@@ -25,7 +25,7 @@ pub(super) fn apply(
     let [x, weight] = [0, 1].map(|position| selection.tensor_type(operands[position]));
     let (rank, dtype) = (windows.len(), op.out_dtype.unwrap_or(x.dtype));
     let patch = [&[op.groups.into()], &weight.shape[2..], &weight.shape[1..2]].concat();
-    let filters = selection.builder().formula(&operands[1..], |_, [weight]| {
+    let filters = selection.builder().compose(&operands[1..], |_, [weight]| {
         let inputs = weight.dim(0).floor_div(op.groups);
         let order: Vec<usize> = [0].into_iter().chain(3..rank + 3).chain([2, 1]).collect();
         let by_cell =
@@ -43,7 +43,7 @@ pub(super) fn apply(
         (fastest(pointwise, selection, [data, filters])?, channels_last(x.rank()));
     let held = selection.transposed(patches, &order)?;
     let (strides, dilation, padding) = Window::attributes(windows);
-    let result = selection.builder().formula(&[held], |_, [patches]| {
+    let result = selection.builder().compose(&[held], |_, [patches]| {
         let sum =
             OverlapAdd { strides, dilation, padding, output_padding: op.output_padding.clone() };
         patches.split_axis(rank + 1, &patch).apply(sum).merge_axes(rank + 1, 2).cast(dtype)

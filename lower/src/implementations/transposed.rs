@@ -42,7 +42,7 @@ pub(super) fn transposed_convolution(
 
     let filters = selection
         .builder()
-        .formula(&operands[1..], |_, [weight]| filters(weight, op.groups, &windows))?;
+        .compose(&operands[1..], |_, [weight]| filters(weight, op.groups, &windows))?;
     let Some(filters) = filters else { return Ok(None) };
     let sliding: Vec<Window> = axes.iter().map(|axis| axis.sliding.clone()).collect();
     let plain =
@@ -55,7 +55,7 @@ pub(super) fn transposed_convolution(
     }
     let order = channels_last(x.rank());
     let held = selection.transposed(phases, &order)?;
-    let result = selection.builder().formula(&[held], |_, [phases]| {
+    let result = selection.builder().compose(&[held], |_, [phases]| {
         let whole = interleaved(phases, op.groups, &weight.shape[1], &windows);
         axes.iter().zip(1..).fold(whole, |whole, (own, axis)| {
             whole.slice(axis, &own.start, &own.start + &own.extent)

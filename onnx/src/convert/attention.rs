@@ -19,7 +19,7 @@ pub(super) fn from_heads(x: Value<'_>) -> Value<'_> {
 
 /// The keys or values of earlier steps, followed by the new ones.
 pub(super) fn after_past<'f>(past: Option<Value<'f>>, new: Value<'f>) -> Value<'f> {
-    past.map_or(new, |past| new.formula().concatenate(&[past, new], 2))
+    past.map_or(new, |past| new.builder().concatenate(&[past, new], 2))
 }
 
 /// What is added to the scores so that only the allowed keys are attended to.
@@ -77,7 +77,7 @@ impl<'f> Weighing<'f> {
                     .widen()
                     .along(1, 4)
                     .broadcast_to(&[scores.dims_to(3), vec![Dim::ONE]].concat());
-                softmax(query.formula().concatenate(&[scores, column], 3), 3).slice(
+                softmax(query.builder().concatenate(&[scores, column], 3), 3).slice(
                     3,
                     0,
                     scores.dim(3),
@@ -102,15 +102,15 @@ fn standard_bias<'f>(n: &Node<'f>, query: Value<'f>, keys: &Dim) -> (Option<Valu
         };
         mask.pad(-1, 0, keys - mask.dim(-1), f64::NEG_INFINITY)
     });
-    let key = n.formula.iota(keys);
+    let key = n.builder.iota(keys);
     let lengths =
         n.optional(6).map(|lengths| n.below("nonpad_kv_seqlen", lengths, &(keys + 1)).along(0, 4));
     let first = match (n.optional(4), lengths) {
-        (Some(past), _) => n.formula.dim(&past.dim(2)),
+        (Some(past), _) => n.builder.dim(&past.dim(2)),
         (None, Some(lengths)) => lengths - &query.dim(2),
         (None, None) => key.like(0.0),
     };
-    let ahead = key - (n.formula.iota(&query.dim(2)).unsqueeze(1) + first);
+    let ahead = key - (n.builder.iota(&query.dim(2)).unsqueeze(1) + first);
     let [left, right] =
         ["left_window_size", "right_window_size"].map(|name| n.int(name).filter(|&size| size >= 0));
     let right = if n.flag("is_causal") { Some(0) } else { right };
@@ -167,20 +167,20 @@ pub(super) fn rotate<'f>(
     sin: Value<'f>,
     interleaved: bool,
 ) -> Value<'f> {
-    let (formula, pairs) = (heads.formula(), cos.dim(-1));
+    let (builder, pairs) = (heads.builder(), cos.dim(-1));
     let [cos, sin] = [cos, sin].map(|table| table.widen().unsqueeze(-3));
     let turned = heads.widen().slice(3, 0, &pairs * 2);
     let (extents, member) =
         if interleaved { ([pairs.clone(), 2.into()], 4) } else { ([2.into(), pairs.clone()], 3) };
     let [first, second] = [0, 1].map(|which| turned.split_axis(3, &extents).pick(member, which));
-    let turned = formula
+    let turned = builder
         .stack(&[first * cos - second * sin, first * sin + second * cos], member)
         .merge_axes(3, 2)
         .cast(heads.dtype());
     if heads.dim(3) == turned.dim(3) {
         turned
     } else {
-        formula.concatenate(&[turned, heads.slice(3, pairs * 2, heads.dim(3))], 3)
+        builder.concatenate(&[turned, heads.slice(3, pairs * 2, heads.dim(3))], 3)
     }
 }
 
@@ -231,7 +231,7 @@ fn linear_attention<'f>(n: &Node<'f>) -> Many<'f> {
     ]);
 
     let (last, stacks) =
-        Loop::times(n.formula.dim(&key.dim(2)), vec![initial]).run(|step, states| {
+        Loop::times(n.builder.dim(&key.dim(2)), vec![initial]).run(|step, states| {
             let (column, row) = (
                 |all: Value<'f>| all.take(step, 2).unsqueeze(3),
                 |all: Value<'f>| all.take(step, 2).unsqueeze(2),

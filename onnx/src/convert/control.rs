@@ -10,9 +10,9 @@ use crate::shared::subgraphs::{body, subgraph, tensors};
 fn both_branches(n: &Node, condition: Value) -> Result<Vec<Item>, Fault> {
     let then = tensors(n, subgraph(n, "then_branch", Vec::new(), None)?)?;
     let otherwise = tensors(n, subgraph(n, "else_branch", Vec::new(), None)?)?;
-    let (arms, count) = ([&then, &otherwise].map(|arm| n.formula.tuple(arm).id()), then.len());
-    let chosen = n.formula.build(|b| b.if_else(condition.id(), arms[0], arms[1]));
-    n.formula.check()?;
+    let (arms, count) = ([&then, &otherwise].map(|arm| n.builder.tuple(arm).id()), then.len());
+    let chosen = n.builder.build(|b| b.if_else(condition.id(), arms[0], arms[1]));
+    n.builder.check()?;
     Ok((0..count).map(|position| chosen.field(position).into()).collect())
 }
 
@@ -21,7 +21,7 @@ fn if_else(n: &Node) -> Result<Vec<Item>, Fault> {
     let branch = |holds: bool| {
         subgraph(n, if holds { "then_branch" } else { "else_branch" }, Vec::new(), None)
     };
-    n.formula.check()?;
+    n.builder.check()?;
     if let Some(known) = condition.to_array() {
         return branch(known.get(0).get());
     }
@@ -55,7 +55,7 @@ fn pass_inputs<'f>(n: &Node<'f>, scalars: [Value<'f>; 2]) -> [Value<'f>; 2] {
 fn unrolled_loop(n: &Node) -> Result<Vec<Item>, Fault> {
     let limit = n.optional(0).map_or(Ok(i64::MAX), |limit| n.demand_integer(limit))?;
     let mut carried: Vec<Item> = (2..n.input_count()).map(|position| n.item(position)).collect();
-    let mut condition = n.optional(1).unwrap_or(n.formula.scalar(DType::Bool, 1.0));
+    let mut condition = n.optional(1).unwrap_or(n.builder.scalar(DType::Bool, 1.0));
     let mut stacks = vec![Vec::new(); n.output_count().saturating_sub(carried.len())];
     for pass in 0..limit {
         if n.optional(1).is_some() && n.demand_integer(condition)? == 0 {
@@ -65,7 +65,7 @@ fn unrolled_loop(n: &Node) -> Result<Vec<Item>, Fault> {
             pass < MOST_UNROLLED,
             "a loop over sequences is past the limit of {MOST_UNROLLED} passes"
         );
-        let own = pass_inputs(n, [n.formula.dim(&pass.into()), condition]).map(Item::from);
+        let own = pass_inputs(n, [n.builder.dim(&pass.into()), condition]).map(Item::from);
         let inputs = [&own[..], &carried].concat();
         let mut outputs = subgraph(n, "body", inputs, None)?;
         require!(outputs.len() > carried.len(), "its body has too few outputs");
@@ -76,7 +76,7 @@ fn unrolled_loop(n: &Node) -> Result<Vec<Item>, Fault> {
     }
     Ok(carried
         .into_iter()
-        .chain(stacks.iter().map(|stack| n.formula.stack(stack, 0).into()))
+        .chain(stacks.iter().map(|stack| n.builder.stack(stack, 0).into()))
         .collect())
 }
 
@@ -86,14 +86,14 @@ fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
     }
     let limit = n
         .optional(0)
-        .map_or(n.formula.constant(Array::scalar(i64::MAX)), |limit| limit.reshape(&[]));
+        .map_or(n.builder.constant(Array::scalar(i64::MAX)), |limit| limit.reshape(&[]));
     // Exporters leave the condition out, or give it, and either way expect the body's to be obeyed.
     let condition = n
         .optional(1)
-        .map_or(n.formula.scalar(DType::Bool, 1.0), |condition| condition.reshape(&[]));
+        .map_or(n.builder.scalar(DType::Bool, 1.0), |condition| condition.reshape(&[]));
     let passes = Loop { limit, condition: Some(condition), initial: n.inputs_from(2) };
     let (last, stacks) = passes.run(|pass, carried| {
-        let goes_on = n.formula.scalar(DType::Bool, 1.0);
+        let goes_on = n.builder.scalar(DType::Bool, 1.0);
         let mut outputs =
             body(n, &[&pass_inputs(n, [pass, goes_on]), carried].concat(), Some(pass))?;
         require!(outputs.len() > carried.len(), "its body has too few outputs");
@@ -125,7 +125,7 @@ fn scan_over<'f>(n: &Node<'f>, inputs: &[Value<'f>]) -> Many<'f> {
     };
     let scanned: Vec<Value> = scanned.iter().enumerate().map(time_first).collect();
     let (last, stacks) =
-        Loop::times(n.formula.dim(&length), states.to_vec()).run(|pass, states| {
+        Loop::times(n.builder.dim(&length), states.to_vec()).run(|pass, states| {
             let inputs: Vec<Value> =
                 states.iter().copied().chain(scanned.iter().map(|x| x.take(pass, 0))).collect();
             let mut carried = body(n, &inputs, Some(pass))?;
@@ -150,7 +150,7 @@ fn scan<'f>(n: &Node<'f>) -> Many<'f> {
     let lengths = n.optional(0).map(|lengths| {
         n.below("sequence_lens", lengths, &(&longest + 1)).reshape(std::slice::from_ref(&batch))
     });
-    let samples = Loop::times(n.formula.dim(&batch), Vec::new()).run(|sample, _| {
+    let samples = Loop::times(n.builder.dim(&batch), Vec::new()).run(|sample, _| {
         let length = lengths.map_or(longest.clone(), |all| all.take(sample, 0).to_dim());
         let mut own: Vec<Value> = inputs.iter().map(|input| input.take(sample, 0)).collect();
         for sequence in own[states..].iter_mut().filter(|_| lengths.is_some()) {

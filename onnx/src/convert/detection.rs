@@ -11,7 +11,7 @@ fn non_max_suppression<'f>(n: &Node<'f>) -> One<'f> {
     let [batch, classes, count] = scores.dims();
     if n.flag("center_point_box") {
         let (centres, half) = (boxes.slice(2, 0, 2), boxes.slice(2, 2, 4) / 2.0);
-        boxes = n.formula.concatenate(&[centres - half, centres + half], 2);
+        boxes = n.builder.concatenate(&[centres - half, centres + half], 2);
     }
     let scalar = |input: usize| {
         n.optional(input).filter(|value| value.size() != Dim::ZERO).map(|value| value.reshape(&[]))
@@ -21,7 +21,7 @@ fn non_max_suppression<'f>(n: &Node<'f>) -> One<'f> {
         ops::Take { batch_dims: 1, axis: Some(1), mode: ops::IndexMode::Fast },
         &[order],
     );
-    let candidates = scalar(4).map_or(n.formula.full(&scores.shape(), DType::Bool, 1.0), |least| {
+    let candidates = scalar(4).map_or(n.builder.full(&scores.shape(), DType::Bool, 1.0), |least| {
         scores.gather(order, 2).gt(least)
     });
     let (limit, threshold) =
@@ -31,7 +31,7 @@ fn non_max_suppression<'f>(n: &Node<'f>) -> One<'f> {
         .apply_with(ops::SuppressOverlaps {}, &[candidates.merge_axes(0, 2), limit, threshold]);
     let positions = ops::TruePositions::of(kept.reshape(&[batch, classes.clone(), count.clone()]));
     let list = positions / &count;
-    Ok(n.formula.stack(&[list / &classes, list % &classes, order.flatten().take(positions, 0)], 1))
+    Ok(n.builder.stack(&[list / &classes, list % &classes, order.flatten().take(positions, 0)], 1))
 }
 
 /// The sample points of every bin of every region along one axis, each of shape (regions, bins, samples).
@@ -60,7 +60,7 @@ fn samples<'f>(
         Some(ratio) => (bin.like(ratio as f64).along(0, 3), ratio.into()),
         None => (bin.ceil(), bin.ceil().cast(DType::I64).max(&[0]).maximum(1).to_dim()),
     };
-    let [which, sample] = [bins, &most].map(|extent| n.formula.iota(extent).cast(bin.dtype()));
+    let [which, sample] = [bins, &most].map(|extent| n.builder.iota(extent).cast(bin.dtype()));
     let points = start + which.unsqueeze(1) * bin + (sample + 0.5) * bin / count.maximum(1.0);
     Samples {
         points,
@@ -124,7 +124,7 @@ fn max_roi_pool<'f>(n: &Node<'f>) -> One<'f> {
         let (start, size) =
             (edge(first), (edge(first + 2) - edge(first) + 1.0).maximum(1.0) / bins);
         let [bin, pixel] = [(bins.into(), axis), (x.dim(axis), axis + 1)]
-            .map(|(extent, axis)| n.formula.iota(&extent).cast(size.dtype()).along(axis, 5));
+            .map(|(extent, axis)| n.builder.iota(&extent).cast(size.dtype()).along(axis, 5));
         let is_member =
             pixel.ge((bin * size).floor() + start) & pixel.lt(((bin + 1.0) * size).ceil() + start);
         pooled = is_member.select(pooled.unsqueeze(axis), f64::NEG_INFINITY).reduce(

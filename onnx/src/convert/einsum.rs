@@ -66,7 +66,7 @@ impl<'f> Term<'f> {
                 .split_axis(first + 1, std::slice::from_ref(&extent));
             self.value = square
                 .merge_axes(first, 2)
-                .take(self.value.formula().iota(&extent) * &(&extent + 1), first);
+                .take(self.value.builder().iota(&extent) * &(&extent + 1), first);
             self.labels.remove(second);
         }
         self

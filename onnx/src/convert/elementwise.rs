@@ -93,7 +93,7 @@ fn is_inf<'f>(n: &Node<'f>) -> One<'f> {
         [true, true] => x.unary(U::IsInf),
         [true, false] => x.eq(f64::NEG_INFINITY),
         [false, true] => x.eq(f64::INFINITY),
-        [false, false] => n.formula.full(&x.shape(), DType::Bool, 0.0),
+        [false, false] => n.builder.full(&x.shape(), DType::Bool, 0.0),
     })
 }
 

@@ -11,7 +11,7 @@ fn with_parameters<'f>(n: &Node<'f>, function: fn(Value<'f>, f64, f64) -> Value<
 }
 
 fn image_scaler<'f>(n: &Node<'f>) -> One<'f> {
-    let bias = n.floats("bias").map(|bias| n.formula.constant(Array::vector(bias)));
+    let bias = n.floats("bias").map(|bias| n.builder.constant(Array::vector(bias)));
     activate(n, |x| {
         with_channel_bias(x * n.float_or("scale", 1.0), bias.map(|bias| bias.cast(x.dtype())))
     })

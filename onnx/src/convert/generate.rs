@@ -20,7 +20,7 @@ fn constant<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn constant_of_shape<'f>(n: &Node<'f>) -> One<'f> {
-    let value = n.formula.constant(n.tensor("value")?.unwrap_or(Array::scalar(0f32)));
+    let value = n.builder.constant(n.tensor("value")?.unwrap_or(Array::scalar(0f32)));
     Ok(value.reshape(&[]).broadcast_to(&n.shape_in(0)?))
 }
 
@@ -30,7 +30,7 @@ fn one_hot<'f>(n: &Node<'f>) -> One<'f> {
     let indices =
         if n.opset < 11 { indices } else { indices.lt(0).select(indices + &depth, indices) };
     let is_hot =
-        indices.unsqueeze(-1).eq(n.formula.iota(&depth)).move_axis(-1, n.int("axis").unwrap_or(-1));
+        indices.unsqueeze(-1).eq(n.builder.iota(&depth)).move_axis(-1, n.int("axis").unwrap_or(-1));
     let values = values.reshape(&[2.into()]);
     Ok(is_hot.select(values.pick(0, 1), values.pick(0, 0)))
 }
@@ -45,8 +45,8 @@ fn draw<'f>(
     let seed = seed.map(|seed| (seed as f32).to_bits().into());
     // Each node has a stream of its own, and so has each copy of it in an unrolled loop.
     let place = if seed.is_some() { 0 } else { n.scope.importer.converted.get() };
-    let pass = n.scope.iteration.map_or(n.formula.dim(&Dim::ZERO), |pass| n.formula.value(pass));
-    let key = n.formula.call(ops::RandomKey { seed }, &[])
+    let pass = n.scope.iteration.map_or(n.builder.dim(&Dim::ZERO), |pass| n.builder.value(pass));
+    let key = n.builder.call(ops::RandomKey { seed }, &[])
         + (pass * (MAX_NODES as i64 + 1) + place as i64);
     key.apply(ops::Random { kind, shape, dtype, seed })
 }
@@ -103,7 +103,7 @@ fn dropout<'f>(n: &Node<'f>) -> Many<'f> {
     let is_training = n.optional(2).filter(|is_training| !is_training.is_zero());
     let Some(is_training) = is_training else {
         let mask_type = if n.opset < 10 { x.dtype() } else { DType::Bool };
-        return Ok(vec![x, n.formula.full(&x.shape(), mask_type, 1.0)]);
+        return Ok(vec![x, n.builder.full(&x.shape(), mask_type, 1.0)]);
     };
     let wide = x.widen();
     let ratio =
@@ -136,5 +136,5 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("RandomUniform", 1, "dtype low high seed shape", |n| random(n, Distribution::Uniform)),
     one("RandomUniformLike", 1, "dtype low high seed", |n| random(n, Distribution::Uniform)),
     // `float16` is always worked on as `float32`, which is all that `stash_type` can ask for.
-    one("Range", 11, "stash_type", |n| Ok(n.formula.call(ops::Arange::new(), &n.inputs::<3>()))),
+    one("Range", 11, "stash_type", |n| Ok(n.builder.call(ops::Arange::new(), &n.inputs::<3>()))),
 ];

@@ -17,7 +17,7 @@ fn gather_nd<'f>(n: &Node<'f>) -> One<'f> {
 /// The indices, with the coordinates of each along their first axis instead of their last.
 fn coordinates_first<'f>(n: &Node<'f>) -> One<'f> {
     let indices = n.input(1).move_axis(-1, 0);
-    let count = n.demand_integer(n.formula.dim(&indices.dim(0)))?;
+    let count = n.demand_integer(n.builder.dim(&indices.dim(0)))?;
     Ok(indices.split_axis(0, &[count.into()]))
 }
 
@@ -37,7 +37,7 @@ fn reduction(n: &Node) -> ScatterMode {
 }
 
 fn scatter_elements<'f>(n: &Node<'f>) -> One<'f> {
-    Ok(n.formula.call(
+    Ok(n.builder.call(
         ops::ScatterElements { axis: n.int("axis").unwrap_or(0), reduction: reduction(n) },
         &n.inputs::<3>(),
     ))
@@ -51,7 +51,7 @@ fn scatter_nd<'f>(n: &Node<'f>) -> One<'f> {
         return Ok(scatter(reduction(n), x, updates));
     }
     let wide = if x.dtype().is_float() { x.dtype().arithmetic() } else { DType::I64 };
-    let [once, each] = [x, updates].map(|like| n.formula.full(&like.shape(), wide, 1.0));
+    let [once, each] = [x, updates].map(|like| n.builder.full(&like.shape(), wide, 1.0));
     let (totals, counts) = (
         scatter(ScatterMode::Add, x.cast(wide), updates.cast(wide)),
         scatter(ScatterMode::Add, once, each),
@@ -62,7 +62,7 @@ fn scatter_nd<'f>(n: &Node<'f>) -> One<'f> {
 fn tensor_scatter<'f>(n: &Node<'f>) -> One<'f> {
     let [cache, update] = n.inputs();
     let axis = cache.axis(n.int("axis").unwrap_or(-2));
-    let steps = n.formula.iota(&update.dim(axis)).along(axis, cache.rank());
+    let steps = n.builder.iota(&update.dim(axis)).along(axis, cache.rank());
     let mut positions = n.optional(2).map_or(steps, |starts| {
         n.below("write_indices", starts, &MAX_ELEMENTS.into()).along(0, cache.rank()) + steps
     });
@@ -106,7 +106,7 @@ fn dictionary_order<'f>(n: &Node<'f>, rows: Value<'f>) -> One<'f> {
     if columns == Dim::ONE {
         return Ok(sorting(rows.flatten()));
     }
-    let passes = Loop::times(n.formula.dim(&columns), vec![n.formula.iota(&count)]);
+    let passes = Loop::times(n.builder.dim(&columns), vec![n.builder.iota(&count)]);
     let (order, _) = passes.run(|pass, order| {
         let keys = rows.take(-pass - 1, 1).take(order[0], 0);
         Ok(Pass::carrying(vec![order[0].take(sorting(keys), 0)]))
@@ -117,11 +117,11 @@ fn dictionary_order<'f>(n: &Node<'f>, rows: Value<'f>) -> One<'f> {
 fn unique<'f>(n: &Node<'f>) -> Many<'f> {
     let (x, axis) = along_axis_or_flat(n);
     let (rows, count) = (flattened_at(x.move_axis(axis, 0), 1), x.dim(axis));
-    let (order, places) = (dictionary_order(n, rows)?, n.formula.iota(&count));
+    let (order, places) = (dictionary_order(n, rows)?, n.builder.iota(&count));
     let sorted = rows.take(order, 0);
     let opens_group = sorted.ne(sorted.take(places - 1, 0)).any(&[1]).flatten() | places.eq(0);
     let starts = TruePositions::of(opens_group);
-    let ends = n.formula.concatenate(&[starts, n.formula.dims(&[count])], 0).slice(
+    let ends = n.builder.concatenate(&[starts, n.builder.dims(&[count])], 0).slice(
         0,
         1,
         starts.dim(0) + 1,

@@ -34,7 +34,7 @@ fn hardmax(x: Value<'_>, axis: i64) -> Value<'_> {
     let filler = (Dim::ONE - x.dim(axis)).maximum(0);
     x.pad(axis, 0, filler, 0.0)
         .apply(first)
-        .eq(x.formula().iota(&x.dim(axis)).along(x.axis(axis), x.rank()))
+        .eq(x.builder().iota(&x.dim(axis)).along(x.axis(axis), x.rank()))
         .cast(x.dtype())
 }
 
@@ -185,7 +185,7 @@ fn likelihood_loss<'f>(n: &Node<'f>, log_probabilities: Value<'f>) -> Value<'f> 
     let (wide, targets) = (log_probabilities.widen(), n.input(1).cast(DType::I64));
     let counts = n
         .int("ignore_index")
-        .map_or(n.formula.full(&targets.shape(), DType::Bool, 1.0), |ignored| targets.ne(ignored));
+        .map_or(n.builder.full(&targets.shape(), DType::Bool, 1.0), |ignored| targets.ne(ignored));
     let classes = n.below("the target", counts.select(targets, 0), &wide.dim(1));
     let weights = counts.select(
         n.optional(2).map_or(wide.like(1.0), |weights| weights.widen().take(classes, 0)),

@@ -5,14 +5,14 @@ use crate::converter::prelude::*;
 /// The last axis of `words`, each replaced by its `count` digits in base `radix`, least first.
 fn digits(words: Value<'_>, radix: i64, count: u32) -> Value<'_> {
     let places =
-        words.formula().constant(Array::vector((0..count).map(|digit| radix.pow(digit)).collect()));
+        words.builder().constant(Array::vector((0..count).map(|digit| radix.pow(digit)).collect()));
     (words.cast(DType::I64).unsqueeze(-1) / places % radix).merge_axes(-2, 2)
 }
 
 /// The inverse of [`digits`]. A last word that is short of digits gets zeros.
 fn words(digits: Value<'_>, radix: i64, count: u32) -> Value<'_> {
     let places = digits
-        .formula()
+        .builder()
         .constant(Array::vector((0..count).map(|digit| radix.pow(digit)).collect()));
     let (length, count) = (digits.dim(-1), i64::from(count));
     let grouped = digits
@@ -74,7 +74,7 @@ fn unpack<'f>(n: &Node<'f>) -> One<'f> {
 
 /// The bytes along the last axis, each replaced by its fields of `bits` bits, least first.
 pub(super) fn bit_fields(bytes: Value<'_>, bits: u8) -> Value<'_> {
-    let shifts = bytes.formula().constant(Array::vector((0..8u8).step_by(bits.into()).collect()));
+    let shifts = bytes.builder().constant(Array::vector((0..8u8).step_by(bits.into()).collect()));
     ((bytes.unsqueeze(-1) >> shifts) & ((1i64 << bits) - 1)).merge_axes(-2, 2)
 }
 
@@ -93,7 +93,7 @@ impl<'f> Blocks<'f> {
     /// The low halves of the last 16 bytes, and then their high halves.
     fn nibbles(self) -> Value<'f> {
         let bytes = self.0.slice(1, self.0.dim(1) - 16, self.0.dim(1));
-        self.0.formula().concatenate(&[bytes & 15, bytes >> 4], 1)
+        self.0.builder().concatenate(&[bytes & 15, bytes >> 4], 1)
     }
 
     /// The nibbles, each with a fifth bit from the four bytes at `offset`.
@@ -108,7 +108,7 @@ impl<'f> Blocks<'f> {
 
     fn looked_up(self, table: [i8; 16]) -> Value<'f> {
         self.0
-            .formula()
+            .builder()
             .constant(Array::vector(table.map(f32::from).into()))
             .take(self.nibbles(), 0)
     }

@@ -22,7 +22,7 @@ pub(super) fn quantize_linear<'f>(n: &Node<'f>) -> One<'f> {
     let [x, scale] = n.inputs();
     let zero_point = n
         .optional(2)
-        .unwrap_or_else(|| n.formula.scalar(n.dtype("output_dtype").unwrap_or(DType::U8), 0.0));
+        .unwrap_or_else(|| n.builder.scalar(n.dtype("output_dtype").unwrap_or(DType::U8), 0.0));
     let precision = n.dtype("precision").unwrap_or(if scale.dtype().is_float() {
         scale.dtype()
     } else {

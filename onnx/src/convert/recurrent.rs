@@ -233,13 +233,13 @@ fn recurrent<'f>(
             given.unwrap_or(x.like(0.0)).broadcast_to(&[batch.clone(), width.clone()])
         };
         let initial = (0..state_count).map(initial).collect();
-        let passes = Loop::times(n.formula.dim(&steps.ceil_div(together)), initial);
+        let passes = Loop::times(n.builder.dim(&steps.ceil_div(together)), initial);
         let (last, stacks) = passes.run(|pass, states| {
             let (mut carried, mut outputs) = (states.to_vec(), Vec::new());
             for nth in 0..together {
                 // The steps that fill up the last pass repeat its last input, and change nothing.
                 let (number, end) =
-                    (pass * together as f64 + nth as f64, n.formula.dim(&(&steps - 1)));
+                    (pass * together as f64 + nth as f64, n.builder.dim(&(&steps - 1)));
                 let time = if backwards { end - number.minimum(end) } else { number.minimum(end) };
                 let is_real =
                     (nth > 0 && steps.exact_div(together).is_none()).then(|| number.le(end));
@@ -262,7 +262,7 @@ fn recurrent<'f>(
                     carried[0]
                 });
             }
-            let stacked = n.wants(0).then(|| n.formula.stack(&outputs, 0)).into_iter().collect();
+            let stacked = n.wants(0).then(|| n.builder.stack(&outputs, 0)).into_iter().collect();
             Ok(Pass { condition: None, carried, stacked })
         })?;
         let outputs = stacks.first().map_or(last[0].unsqueeze(0), |all| {
@@ -277,7 +277,7 @@ fn recurrent<'f>(
     }
     let joined = |output: usize| {
         let all = n
-            .formula
+            .builder
             .stack(&directions.iter().map(|direction| direction[output]).collect::<Vec<_>>(), -3);
         (if batch_first { all.move_axis(-2, 0) } else { all }).cast(n.input(0).dtype())
     };

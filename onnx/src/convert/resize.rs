@@ -53,7 +53,7 @@ fn targets<'f>(n: &Node<'f>, axes: &[usize]) -> Result<Vec<(Dim, Option<Value<'f
     let listed = n
         .floats("scales")
         .or(first_opset.map(|(height, width)| vec![1.0, 1.0, height as f32, width as f32]))
-        .map(|scales| n.formula.constant(Array::vector(scales)));
+        .map(|scales| n.builder.constant(Array::vector(scales)));
     let (scales, sizes) =
         (listed.or_else(|| present(if n.opset < 11 { 1 } else { 2 })), present(3));
     require!(sizes.is_none() || scales.is_none(), "it has both scales and sizes");
@@ -67,7 +67,7 @@ fn targets<'f>(n: &Node<'f>, axes: &[usize]) -> Result<Vec<(Dim, Option<Value<'f
         .or(scales.map(Value::widen))
         .ok_or(TypeError::invalid("it has neither scales nor sizes"))?
         .reshape(&[axes.len().into()]);
-    n.formula.check()?;
+    n.builder.check()?;
     if sizes.is_none() {
         let target = |(nth, extent)| (scaled(extent, list.pick(0, nth)), Some(list.pick(0, nth)));
         return Ok(extents.iter().enumerate().map(target).collect());
@@ -80,7 +80,7 @@ fn targets<'f>(n: &Node<'f>, axes: &[usize]) -> Result<Vec<(Dim, Option<Value<'f
     let Some(policy) = n.choice("keep_aspect_ratio_policy", &policies) else {
         return Ok(list.to_shape().into_iter().map(|size| (size, None)).collect());
     };
-    let scale = (list.cast(DType::F32) / n.formula.dims(&extents).cast(DType::F32)).reduce(
+    let scale = (list.cast(DType::F32) / n.builder.dims(&extents).cast(DType::F32)).reduce(
         policy,
         &[0],
         false,
@@ -104,7 +104,7 @@ fn resize<'f>(n: &Node<'f>) -> One<'f> {
             continue;
         }
         let end = |end: usize| {
-            region.map_or(n.formula.scalar(DType::F32, end as f64), |region| {
+            region.map_or(n.builder.scalar(DType::F32, end as f64), |region| {
                 region.pick(0, end * axes.len() + nth).cast(DType::F32)
             })
         };

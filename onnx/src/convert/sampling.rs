@@ -58,7 +58,7 @@ fn affine_grid<'f>(n: &Node<'f>) -> One<'f> {
     let extents = size.get(2..).unwrap_or_default();
     let theta = theta.split_axis(0, size.get(..1).unwrap_or_default());
     let ramp = |(axis, extent): (usize, &Dim)| {
-        let doubled = n.formula.iota(extent).cast(theta.dtype()) * 2.0;
+        let doubled = n.builder.iota(extent).cast(theta.dtype()) * 2.0;
         let from_edge = if n.flag("align_corners") {
             doubled / &(extent - 1).maximum(1)
         } else {
@@ -68,7 +68,7 @@ fn affine_grid<'f>(n: &Node<'f>) -> One<'f> {
     };
     let mut columns: Vec<Value> = extents.iter().enumerate().rev().map(ramp).collect();
     columns.push(theta.like(1.0).broadcast_to(&[extents.iter().product()]));
-    Ok(n.formula
+    Ok(n.builder
         .stack(&columns, 1)
         .matmul_transposed(theta)
         .split_axis(1, extents)

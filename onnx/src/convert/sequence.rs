@@ -14,7 +14,7 @@ type Items = Result<Vec<Item>, Fault>;
 
 fn elements<'f>(n: &Node<'f>) -> Many<'f> {
     match n.item(0) {
-        Item::Sequence(ids) => Ok(ids.into_iter().map(|id| n.formula.value(id)).collect()),
+        Item::Sequence(ids) => Ok(ids.into_iter().map(|id| n.builder.value(id)).collect()),
         _ => Err(Fault::Here("its first input must be a sequence".into())),
     }
 }
@@ -38,7 +38,7 @@ fn position(n: &Node, input: usize, length: usize, end: usize) -> Result<usize, 
 fn at<'f>(n: &Node<'f>) -> One<'f> {
     let (elements, which) = (elements(n)?, n.input(1));
     if which.to_array().is_none() && elements.windows(2).all(|pair| pair[0].ty() == pair[1].ty()) {
-        return Ok(n.formula.stack(&elements, 0).take(which.reshape(&[]), 0));
+        return Ok(n.builder.stack(&elements, 0).take(which.reshape(&[]), 0));
     }
     Ok(elements[position(n, 1, elements.len(), elements.len())?])
 }
@@ -63,7 +63,7 @@ fn split(n: &Node) -> Items {
     }
     let size = sizes.map_or(Ok(1), |size| n.demand_integer(size))?;
     require!(size > 0, "it cannot split into parts of {size}");
-    let count = n.demand_integer(n.formula.dim(&x.dim(axis).ceil_div(size)))?;
+    let count = n.demand_integer(n.builder.dim(&x.dim(axis).ceil_div(size)))?;
     require!(count <= LONGEST, "a sequence of {count} is past the limit of {LONGEST}");
     let extents: Vec<Dim> = (0..count)
         .map(|part| if part + 1 < count { size.into() } else { x.dim(axis) - part * size })
@@ -78,9 +78,9 @@ fn split(n: &Node) -> Items {
 fn concatenate<'f>(n: &Node<'f>) -> One<'f> {
     let (elements, axis) = (elements(n)?, n.required("axis", Node::int)?);
     Ok(if n.flag("new_axis") {
-        n.formula.stack(&elements, axis)
+        n.builder.stack(&elements, axis)
     } else {
-        n.formula.concatenate(&elements, axis)
+        n.builder.concatenate(&elements, axis)
     })
 }
 
@@ -89,7 +89,7 @@ fn map(n: &Node) -> Items {
     let mut results = vec![Vec::new(); n.output_count()];
     for position in 0..length {
         let argument = |input: usize| match n.item(input) {
-            Item::Sequence(ids) if ids.len() == length => Ok(n.formula.value(ids[position])),
+            Item::Sequence(ids) if ids.len() == length => Ok(n.builder.value(ids[position])),
             Item::Sequence(_) => Err(Fault::Here("its sequences differ in length".into())),
             _ => Ok(n.input(input)),
         };
@@ -103,7 +103,7 @@ fn map(n: &Node) -> Items {
 }
 
 fn has_element<'f>(n: &Node<'f>) -> One<'f> {
-    Ok(n.formula.constant(Array::scalar(!matches!(n.item(0), Item::Nothing))))
+    Ok(n.builder.constant(Array::scalar(!matches!(n.item(0), Item::Nothing))))
 }
 
 fn get_element(n: &Node) -> Items {
@@ -122,7 +122,7 @@ pub(super) const CONVERTERS: &[Converter] = &[
     items("SequenceEmpty", 11, "dtype", |_| sequence(&[])),
     items("SequenceErase", 11, "", erase),
     items("SequenceInsert", 11, "", insert),
-    one("SequenceLength", 11, "", |n| Ok(n.formula.dim(&elements(n)?.len().into()))),
+    one("SequenceLength", 11, "", |n| Ok(n.builder.dim(&elements(n)?.len().into()))),
     items("SequenceMap", 17, "body", map),
     items("SplitToSequence", 11, "axis keepdims", split),
 ];

@@ -9,8 +9,8 @@ use crate::shared::axes::{distinct_axes, flattened_at};
 fn measure(x: Value<'_>, kind: MeasureKind) -> Value<'_> {
     match (kind, x.ty().static_shape()) {
         (_, None) => x.apply(ops::Measure { kind, dtype: DType::I64 }),
-        (MeasureKind::Shape, _) => x.formula().dims(&x.shape()),
-        (MeasureKind::Size, _) => x.formula().dim(&x.size()),
+        (MeasureKind::Shape, _) => x.builder().dims(&x.shape()),
+        (MeasureKind::Size, _) => x.builder().dim(&x.size()),
     }
 }
 
@@ -58,7 +58,7 @@ fn squeeze<'f>(n: &Node<'f>) -> One<'f> {
             distinct_axes(x, axes).into_iter().map(|axis| axis as i64).collect::<Vec<_>>()
         }
         None => {
-            let is_unit = n.demand_integers(n.formula.dims(&x.shape()).eq(1))?;
+            let is_unit = n.demand_integers(n.builder.dims(&x.shape()).eq(1))?;
             (0..).zip(is_unit).filter(|&(_, is_unit)| is_unit == 1).map(|(axis, _)| axis).collect()
         }
     };
@@ -87,7 +87,7 @@ fn expand<'f>(n: &Node<'f>) -> One<'f> {
         Some(shape) => x.broadcast_to(&shape),
         // Either extent may turn out to be the 1, which only a broadcasting operator allows for.
         None => {
-            let result = n.formula.full(&asked, DType::Bool, 1.0).select(x, x);
+            let result = n.builder.full(&asked, DType::Bool, 1.0).select(x, x);
             n.scope.importer.broadcast(result, &[own, asked])
         }
     })
@@ -96,7 +96,7 @@ fn expand<'f>(n: &Node<'f>) -> One<'f> {
 fn concat<'f>(n: &Node<'f>) -> One<'f> {
     let axis =
         if n.opset < 4 { n.int("axis").unwrap_or(1) } else { n.required("axis", Node::int)? };
-    Ok(n.formula.concatenate(&n.inputs_from(0), axis))
+    Ok(n.builder.concatenate(&n.inputs_from(0), axis))
 }
 
 fn tile<'f>(n: &Node<'f>) -> One<'f> {
@@ -148,7 +148,7 @@ fn space_to_depth<'f>(n: &Node<'f>) -> One<'f> {
 
 fn trilu<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0);
-    let diagonal = n.formula.iota(&x.dim(-1)) - n.formula.iota(&x.dim(-2)).unsqueeze(1);
+    let diagonal = n.builder.iota(&x.dim(-1)) - n.builder.iota(&x.dim(-2)).unsqueeze(1);
     let edge = n.optional(1).map_or(diagonal.like(0.0), |edge| edge.reshape(&[]));
     Ok((if n.int("upper") == Some(0) { diagonal.le(edge) } else { diagonal.ge(edge) })
         .select(x, 0.0))
@@ -161,7 +161,7 @@ fn reverse_sequence<'f>(n: &Node<'f>) -> One<'f> {
     require!(batch != time, "its batch axis and its time axis must differ");
     let lengths = n.below("sequence_lens", lengths, &(x.dim(time) + 1)).reshape(&[x.dim(batch)]);
     let (steps, lengths) =
-        (n.formula.iota(&x.dim(time)).along(time, x.rank()), lengths.along(batch, x.rank()));
+        (n.builder.iota(&x.dim(time)).along(time, x.rank()), lengths.along(batch, x.rank()));
     Ok(x.gather(
         steps.lt(lengths).select(lengths - 1 - steps, steps).broadcast_to(&x.shape()),
         time,

@@ -33,7 +33,7 @@ fn stft<'f>(n: &Node<'f>) -> One<'f> {
     let length = window.map(Value::size).or(stated.clone()).unwrap_or(signal.dim(1));
     let count = ops::Window::for_each_axis(std::slice::from_ref(&length), &[step], &[], &[])?[0]
         .count(&signal.dim(1), false);
-    let places = n.formula.iota(&count).unsqueeze(1) * step + n.formula.iota(&length);
+    let places = n.builder.iota(&count).unsqueeze(1) * step + n.builder.iota(&length);
     let mut frames = signal.widen().take(places, 1);
     if let Some(window) = window {
         let window = window.reshape(&[stated.unwrap_or(length.clone())]);
@@ -48,7 +48,7 @@ fn stft<'f>(n: &Node<'f>) -> One<'f> {
 fn cosine_window<'f>(n: &Node<'f>, coefficients: &[f64]) -> One<'f> {
     let size = n.input(0).to_dim();
     let period = if n.int("periodic") == Some(0) { &size - 1 } else { size.clone() };
-    let angles = n.formula.iota(&size).cast(DType::F64) * TAU / &period;
+    let angles = n.builder.iota(&size).cast(DType::F64) * TAU / &period;
     let terms = (0..)
         .zip(coefficients)
         .map(|(multiple, &coefficient)| (angles * multiple as f64).cos() * coefficient);
@@ -69,13 +69,13 @@ fn mel_weight_matrix<'f>(n: &Node<'f>) -> One<'f> {
     let [rate, lowest, highest] = [2, 3, 4].map(|input| n.input(input).cast(DType::F64));
     let [lowest, highest] =
         [lowest, highest].map(|hertz| (hertz / BREAK_HERTZ).log1p() * (MELS_PER_DECADE / LN_10));
-    let mels = n.formula.iota(&(&bands + 2)).cast(DType::F64)
+    let mels = n.builder.iota(&(&bands + 2)).cast(DType::F64)
         * ((highest - lowest) / &(&bands + 2))
         + lowest;
     let edges =
         ((mels * (LN_10 / MELS_PER_DECADE)).expm1() * BREAK_HERTZ * &(&length + 1) / rate).floor();
     let [left, centre, right] = [0, 1, 2].map(|first| edges.slice(0, first, &bands + first));
-    let bin = n.formula.iota(&(length.floor_div(2) + 1)).cast(DType::F64).unsqueeze(1);
+    let bin = n.builder.iota(&(length.floor_div(2) + 1)).cast(DType::F64).unsqueeze(1);
     let slope = bin.lt(centre).select(
         (bin - left) / (centre - left).maximum(1.0),
         (right - bin) / (right - centre).maximum(1.0),

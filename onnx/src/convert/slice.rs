@@ -78,10 +78,10 @@ fn slice<'f>(n: &Node<'f>) -> One<'f> {
     if steps.iter().any(|&step| step < 0) {
         // Going backwards from before the first element still takes that one, unlike in Python.
         let least: Vec<Dim> = axes.iter().map(|&axis| -x.dim(axis).maximum(1)).collect();
-        starts = starts.cast(DType::I64).maximum(n.formula.dims(&least));
+        starts = starts.cast(DType::I64).maximum(n.builder.dims(&least));
     }
     let slice = ops::DynStridedSlice { axes: axes.into(), ..ops::DynStridedSlice::new() };
-    Ok(x.apply_with(slice, &[starts, ends, n.formula.constant(Array::vector(steps))]))
+    Ok(x.apply_with(slice, &[starts, ends, n.builder.constant(Array::vector(steps))]))
 }
 
 /// The widths of the border of an axis of this extent, from their values. For those that are read

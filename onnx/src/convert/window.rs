@@ -53,8 +53,8 @@ fn causal_conv<'f>(n: &Node<'f>) -> Many<'f> {
     let history = windows[0].span() - 1;
     let joined = n
         .optional(3)
-        .map_or(x.pad(2, &history, 0, 0.0), |past| n.formula.concatenate(&[past, x], 2));
-    let groups = n.demand_integer(n.formula.dim(&channels))?.max(1);
+        .map_or(x.pad(2, &history, 0, 0.0), |past| n.builder.concatenate(&[past, x], 2));
+    let groups = n.demand_integer(n.builder.dim(&channels))?.max(1);
     let sums =
         joined.widen().apply_with(ops::Convolution::sliding(&windows, groups)?, &[weight.widen()]);
     let sums = with_channel_bias(sums, n.optional(2));
@@ -107,10 +107,10 @@ fn max_pool<'f>(n: &Node<'f>) -> Many<'f> {
     let plane: Dim = spatial.iter().product();
     if n.flag("storage_order") {
         spatial.reverse();
-        let column_major = n.formula.iota(&plane).reshape(&spatial).apply(ops::Transpose::new());
+        let column_major = n.builder.iota(&plane).reshape(&spatial).apply(ops::Transpose::new());
         positions = column_major.flatten().take(positions, 0);
     }
-    let planes = n.formula.iota(&(x.dim(0) * x.dim(1))).reshape(&x.dims_to(2));
+    let planes = n.builder.iota(&(x.dim(0) * x.dim(1))).reshape(&x.dims_to(2));
     Ok(vec![values, positions + planes.along(0, x.rank()) * &plane])
 }
 
@@ -144,7 +144,7 @@ fn max_unpool<'f>(n: &Node<'f>) -> One<'f> {
         Some(_) => n.shape_in(2)?,
         None => x.dims_to(2).into_iter().chain(spread).collect(),
     };
-    let zeros = n.formula.full(&[shape.iter().product()], x.dtype(), 0.0);
+    let zeros = n.builder.full(&[shape.iter().product()], x.dtype(), 0.0);
     let positions = n.below("the indices", positions, &zeros.size());
     Ok(zeros
         .apply_with(ops::ScatterElements::new(), &[positions.flatten(), x.flatten()])
@@ -164,7 +164,7 @@ fn col2im<'f>(n: &Node<'f>) -> One<'f> {
         .zip(&extents)
         .map(|(window, extent)| extent + &window.before + &window.after)
         .collect();
-    let position = (0..windows.len()).fold(n.formula.dim(&Dim::ZERO), |outer, axis| {
+    let position = (0..windows.len()).fold(n.builder.dim(&Dim::ZERO), |outer, axis| {
         outer * &padded[axis] + window_sources(n, &windows, &places, axis) + &windows[axis].before
     });
     let leading = [columns.dim(0), columns.dim(1).floor_div(sizes.iter().product::<Dim>())];
@@ -172,7 +172,7 @@ fn col2im<'f>(n: &Node<'f>) -> One<'f> {
         [position.size(), padded.iter().product()].map(|size| [&leading[..], &[size]].concat());
     let add = ops::ScatterElements { axis: 2, reduction: ScatterMode::Add };
     let sums = n
-        .formula
+        .builder
         .full(&canvas, columns.dtype(), 0.0)
         .apply_with(add, &[position.flatten().broadcast_to(&blocks), columns.reshape(&blocks)]);
     let crop = |image: Value<'f>, (window, axis): (&Window, usize)| {

@@ -28,7 +28,7 @@ impl Importer<'_> {
     }
 
     fn is_from_data(&self, extent: &Dim) -> bool {
-        self.formula.with_builder(|b| {
+        self.builder.with(|b| {
             let is_input = |id| self.parameters.contains(&id);
             extent.vars().iter().any(|symbol| !b.graph().definition(symbol).is_some_and(is_input))
         })
@@ -42,11 +42,11 @@ impl Importer<'_> {
             earlier.map_or_else(|| BTreeSet::from([extent.clone()]), |(sources, _)| sources.clone())
         };
         let all: BTreeSet<Dim> = met.iter().copied().flat_map(sources).collect();
-        let formula = || {
+        let join = || {
             // The greater of the two, unless the other is 0.
             let joined = met.into_iter().cloned().reduce(|a, b| a.maximum(&b).minimum(&a * &b));
-            self.formula.dim(&joined.unwrap_or(Dim::ONE)).to_dim()
+            self.builder.dim(&joined.unwrap_or(Dim::ONE)).to_dim()
         };
-        known.entry(all).or_insert_with(formula).clone()
+        known.entry(all).or_insert_with(join).clone()
     }
 }

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_relay::{Dim, Formula, NodeId, Origin, Value};
+use tenon_relay::{Dim, NodeId, Origin, SharedBuilder, Value};
 use tenon_te::{Array, Var};
 
 use crate::domain::Functions;
@@ -16,7 +16,7 @@ use crate::{Host, Input, Specialization};
 
 /// What all the scopes of one import share.
 pub(crate) struct Importer<'a> {
-    pub formula: &'a Formula,
+    pub builder: &'a SharedBuilder,
     pub host: &'a dyn Host,
     /// The model's own opsets.
     pub opsets: &'a [OperatorSetIdProto],
@@ -40,7 +40,7 @@ pub(crate) struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     pub fn new(
-        formula: &'a Formula,
+        builder: &'a SharedBuilder,
         host: &'a dyn Host,
         model: &'a ModelProto,
         inputs: &'a [Input],
@@ -48,7 +48,7 @@ impl<'a> Importer<'a> {
         given: &Specialization,
     ) -> Self {
         Self {
-            formula,
+            builder,
             host,
             opsets: &model.opset_import,
             inputs,
@@ -71,7 +71,7 @@ impl<'a> Importer<'a> {
         const MOST_COMPARED: usize = 8;
         let bytes = array.bytes();
         if bytes.len() < WORTH_SHARING {
-            return self.formula.constant(array);
+            return self.builder.constant(array);
         }
         let sample = [
             &bytes.len().to_le_bytes(),
@@ -89,18 +89,18 @@ impl<'a> Importer<'a> {
         if shared.is_none() && alike.len() < MOST_COMPARED {
             alike.push(array.clone());
         }
-        self.formula.constant(shared.unwrap_or(array))
+        self.builder.constant(shared.unwrap_or(array))
     }
 
     /// Whether the shapes of the model's inputs decide `dim`.
     pub fn follows_from_inputs(&self, dim: &Dim) -> bool {
-        let definer = |symbol: &Var| self.formula.with_builder(|b| b.graph().definition(symbol));
+        let definer = |symbol: &Var| self.builder.with(|b| b.graph().definition(symbol));
         dim.vars()
             .iter()
             .all(|symbol| definer(symbol).is_some_and(|id| self.parameters.contains(&id)))
     }
 
     pub fn set_origin(&self, name: &str) {
-        self.formula.with_builder(|b| b.set_origin(Origin::Name(name.into())));
+        self.builder.with(|b| b.set_origin(Origin::Name(name.into())));
     }
 }

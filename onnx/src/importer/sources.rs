@@ -13,7 +13,7 @@ impl Importer<'_> {
     /// What `value` is computed from, or nothing if it depends on a loop's variables.
     pub(crate) fn sources(&self, value: Value, node: &str) -> Option<Demand> {
         let mut demand = Demand { node: Some(node.to_owned()), ..Demand::default() };
-        self.formula.with_builder(|b| {
+        self.builder.with(|b| {
             let graph = b.graph();
             let (mut pending, mut seen) = (vec![value.id()], FxHashSet::<NodeId>::default());
             let mut bound = FxHashSet::default();
@@ -57,7 +57,7 @@ impl Importer<'_> {
 
     /// The value of an operand of `node`, or the [`Demand`] that would make it known.
     pub(crate) fn demand(&self, value: Value, node: &str) -> Result<Array, Fault> {
-        self.formula.check()?;
+        self.builder.check()?;
         if let Some(array) = value.to_array() {
             return Ok(array);
         }
@@ -68,7 +68,7 @@ impl Importer<'_> {
             return Err(ImportError::Demand(demand).into());
         }
         let parameters: Vec<NodeId> = self.given.keys().copied().collect();
-        let mut module = self.formula.with_builder(|b| b.clone().finish(&parameters, value.id()));
+        let mut module = self.builder.with(|b| b.clone().finish(&parameters, value.id()));
         if !parameters.is_empty() {
             module = specialize(&module, &self.given, &Substitution::default()).module;
         }

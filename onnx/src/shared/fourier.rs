@@ -6,7 +6,7 @@
 
 use std::f64::consts::TAU;
 
-use tenon_relay::Formula;
+use tenon_relay::SharedBuilder;
 
 use super::axes::rows_at;
 use crate::converter::prelude::*;
@@ -39,7 +39,7 @@ pub(crate) enum Transform {
 
 /// One transform of `length` points.
 struct Plan<'f> {
-    formula: &'f Formula,
+    builder: &'f SharedBuilder,
     transform: Transform,
     length: Dim,
     /// How many points it gives.
@@ -59,11 +59,11 @@ pub(crate) fn fourier<'f>(
     transform: Transform,
 ) -> One<'f> {
     use Transform::*;
-    let parts = n.demand_integer(n.formula.dim(&signal.dim(-1)))?;
+    let parts = n.demand_integer(n.builder.dim(&signal.dim(-1)))?;
     require!([1, 2].contains(&parts), "the last axis of {} must have extent 1 or 2", signal.ty());
     let half = length.floor_div(2) + 1;
     let plan = Plan {
-        formula: n.formula,
+        builder: n.builder,
         transform,
         length: length.clone(),
         outputs: if transform == ForwardToHalf { &half } else { length }.clone(),
@@ -83,9 +83,9 @@ impl<'f> Plan<'f> {
     fn fastest(&self, rows: Value<'f>) -> Value<'f> {
         let Some(length) = self.length.as_const() else {
             let longest = (rows.dim(0) * POINTS_FOR_A_SIGNAL).minimum(SHORT_FOR_CONVOLUTION);
-            let is_short = self.formula.dim(&self.length).le(&longest.maximum(RADIX as i64));
+            let is_short = self.builder.dim(&self.length).le(&longest.maximum(RADIX as i64));
             let (short, long) = (self.product(rows), self.in_planes(rows, None));
-            return self.formula.build(|b| b.if_else(is_short.id(), short.id(), long.id()));
+            return self.builder.build(|b| b.if_else(is_short.id(), short.id(), long.id()));
         };
         let are_few = rows.dim(0).as_const().is_some_and(|signals| signals <= FEW_SIGNALS);
         match radices_of(length) {
@@ -98,7 +98,7 @@ impl<'f> Plan<'f> {
 
     /// What each of the first `count` points is multiplied by, as a `float64` column.
     fn weights(&self, count: &Dim) -> Option<Value<'f>> {
-        let one = self.formula.scalar(DType::F64, 1.0);
+        let one = self.builder.scalar(DType::F64, 1.0);
         match self.transform {
             Transform::Forward | Transform::ForwardToHalf => None,
             Transform::Inverse => Some(one / &self.length),
@@ -111,16 +111,16 @@ impl<'f> Plan<'f> {
 
     /// Whether each of the first `count` bins is bin 0 or the highest, as a column.
     fn is_own_mirror(&self, count: &Dim) -> Value<'f> {
-        (self.formula.iota(count).unsqueeze(1) * 2 % &self.length).eq(0)
+        (self.builder.iota(count).unsqueeze(1) * 2 % &self.length).eq(0)
     }
 
     fn product(&self, rows: Value<'f>) -> Value<'f> {
-        let (formula, [_, inputs, parts]) = (self.formula, rows.dims());
-        let steps = multiples(formula, &inputs, &self.outputs);
+        let (builder, [_, inputs, parts]) = (self.builder, rows.dims());
+        let steps = multiples(builder, &inputs, &self.outputs);
         let [cos, sin] = roots(steps, &self.length, self.sign)
             .map(|part| self.weights(&inputs).map_or(part, |weights| part * weights));
         let matrix =
-            formula.stack(&[formula.stack(&[cos, sin], 2), formula.stack(&[-sin, cos], 2)], 1);
+            builder.stack(&[builder.stack(&[cos, sin], 2), builder.stack(&[-sin, cos], 2)], 1);
         let matrix = matrix.slice(1, 0, parts).slice(3, 0, &self.out_parts);
         rows.merge_axes(1, 2)
             .matmul(matrix.merge_axes(2, 2).merge_axes(0, 2).cast(rows.dtype()))
@@ -140,12 +140,12 @@ impl<'f> Plan<'f> {
         let mut spectra = spectra.slice(1, 0, &self.outputs).slice(0, 0, &self.out_parts);
         if parts == Dim::ONE {
             // Rounding must not give these bins of a real signal a phase that flips at random.
-            let is_imaginary = self.formula.iota(&self.out_parts).along(0, 3).eq(1);
+            let is_imaginary = self.builder.iota(&self.out_parts).along(0, 3).eq(1);
             let is_zero = is_imaginary & self.is_own_mirror(&self.outputs);
             spectra = is_zero.select(spectra.like(0.0), spectra);
         }
         // A transpose would have its innermost loop over the two parts, which is several times slower.
-        let [bins, parts] = [&self.outputs, &self.out_parts].map(|count| self.formula.iota(count));
+        let [bins, parts] = [&self.outputs, &self.out_parts].map(|count| self.builder.iota(count));
         let order = (bins.unsqueeze(1) + parts * &self.outputs).flatten();
         let columns = rows_at(spectra.merge_axes(0, 2), order);
         columns.move_axis(0, 1).split_axis(1, &[self.outputs.clone(), self.out_parts.clone()])
@@ -154,21 +154,21 @@ impl<'f> Plan<'f> {
     /// As `2jk = j² + k² - (k - j)²`, the transform is a convolution with a chirp, between two
     /// products with it. The convolution is circular, and long enough not to wrap round.
     fn convolution(&self, planes: Value<'f>) -> Value<'f> {
-        let (formula, [parts, inputs, _]) = (self.formula, planes.dims());
-        let radices = radices_beyond(formula, &(&self.length + &self.outputs));
+        let (builder, [parts, inputs, _]) = (self.builder, planes.dims());
+        let radices = radices_beyond(builder, &(&self.length + &self.outputs));
         let size: Dim = radices.iter().product();
         let chirp = |at: Value<'f>, sign| roots((at * at).unsqueeze(1), &(&self.length * 2), sign);
-        let places = formula.iota(&size);
+        let places = builder.iota(&size);
         let distances = places.lt(&self.outputs).select(places, -places + &size);
-        let filter = formula.stack(&chirp(distances, -self.sign), 0) / &size;
+        let filter = builder.stack(&chirp(distances, -self.sign), 0) / &size;
         let filter = split_transform(filter.cast(planes.dtype()), &radices, -1.0);
 
         let planes = planes.pad(0, 0, Dim::from(2) - parts, 0.0);
         let spectra =
-            split_transform(times(planes, chirp(formula.iota(&inputs), self.sign)), &radices, -1.0);
+            split_transform(times(planes, chirp(builder.iota(&inputs), self.sign)), &radices, -1.0);
         let filtered = times(spectra, [0, 1].map(|part| filter.pick(0, part)));
         let sums = split_transform(filtered, &radices, 1.0).slice(1, 0, &self.outputs);
-        times(sums, chirp(formula.iota(&self.outputs), self.sign))
+        times(sums, chirp(builder.iota(&self.outputs), self.sign))
     }
 }
 
@@ -177,21 +177,21 @@ impl<'f> Plan<'f> {
 /// Each round transforms along the leading digit of the points, and makes the digit of the bins that
 /// this gives the leading one of the signals. So the bins end up in order.
 fn split_transform<'f>(planes: Value<'f>, radices: &[Dim], sign: f64) -> Value<'f> {
-    let (formula, [_, inputs, signals]) = (planes.formula(), planes.dims());
+    let (builder, [_, inputs, signals]) = (planes.builder(), planes.dims());
     let length: Dim = radices.iter().product();
     let mut planes = planes.pad(1, 0, &length - inputs, 0.0);
     for (round, radix) in radices.iter().enumerate() {
         let (parts, rest) = (planes.dim(0), radices[round + 1..].iter().product::<Dim>());
         let batch = radices[..round].iter().product::<Dim>() * &signals;
-        let [cos, sin] = roots(multiples(formula, radix, radix), radix, sign);
-        let halves = [[cos, -sin], [sin, cos]].map(|half| formula.concatenate(&half, 1));
-        let matrix = formula.concatenate(&halves, 0).slice(1, 0, &parts * radix);
+        let [cos, sin] = roots(multiples(builder, radix, radix), radix, sign);
+        let halves = [[cos, -sin], [sin, cos]].map(|half| builder.concatenate(&half, 1));
+        let matrix = builder.concatenate(&halves, 0).slice(1, 0, &parts * radix);
         planes = matrix
             .cast(planes.dtype())
             .matmul(planes.reshape(&[parts * radix, &rest * &batch]))
             .reshape(&[2.into(), radix.clone(), rest.clone(), batch]);
         if round + 1 < radices.len() {
-            let steps = multiples(formula, radix, &rest).unsqueeze(2);
+            let steps = multiples(builder, radix, &rest).unsqueeze(2);
             planes = times(planes, roots(steps, &(radix * rest), sign)).transpose(&[0, 2, 1, 3]);
         }
     }
@@ -199,8 +199,8 @@ fn split_transform<'f>(planes: Value<'f>, radices: &[Dim], sign: f64) -> Value<'
 }
 
 /// The table of the products of a row's number and a column's.
-fn multiples<'f>(formula: &'f Formula, rows: &Dim, columns: &Dim) -> Value<'f> {
-    formula.iota(rows).unsqueeze(1) * formula.iota(columns)
+fn multiples<'f>(builder: &'f SharedBuilder, rows: &Dim, columns: &Dim) -> Value<'f> {
+    builder.iota(rows).unsqueeze(1) * builder.iota(columns)
 }
 
 /// The `float64` cosines and sines of `sign * steps / whole` turns.
@@ -213,7 +213,7 @@ fn roots<'f>(steps: Value<'f>, whole: &Dim, sign: f64) -> [Value<'f>; 2] {
 /// Complex numbers, whose parts are along the first axis, times others that are given by part.
 fn times<'f>(planes: Value<'f>, factors: [Value<'f>; 2]) -> Value<'f> {
     let [real, imaginary] = factors.map(|part| part.cast(planes.dtype()));
-    planes * real + planes.flip(0) * planes.formula().stack(&[-imaginary, imaginary], 0)
+    planes * real + planes.flip(0) * planes.builder().stack(&[-imaginary, imaginary], 0)
 }
 
 fn factor_count(length: i64) -> usize {
@@ -237,9 +237,9 @@ fn radices_of(length: i64) -> Option<Vec<Dim>> {
 }
 
 /// A few factors of about equal size whose product is `least` or a little more.
-fn radices_beyond(formula: &Formula, least: &Dim) -> Vec<Dim> {
+fn radices_beyond(builder: &SharedBuilder, least: &Dim) -> Vec<Dim> {
     let count = least.as_const().map_or(RUN_TIME_FACTORS, factor_count);
-    let least = formula.dim(least);
+    let least = builder.dim(least);
     let root = least.cast(DType::F64).pow(1.0 / count as f64).ceil().cast(DType::I64);
     let others = root.pow(count as i64 - 1);
     let mut radices = vec![root.to_dim(); count - 1];

@@ -1,7 +1,7 @@
 //! Builds a loop as a function that calls itself. `Loop`, `Scan` and the recurrent layers share it.
 
 use rustc_hash::FxHashSet;
-use tenon_relay::{Builder, Formula, NodeId, NodeKind, TensorType, Type};
+use tenon_relay::{Builder, NodeId, NodeKind, SharedBuilder, TensorType, Type};
 use tenon_te::Var;
 
 use crate::converter::prelude::*;
@@ -50,33 +50,33 @@ impl<'f> Carried<'f> {
     /// The older and the recent part of a stack, and the extents of its slices. The parts grow as
     /// vectors, since those extents may be known only inside the loop.
     fn stack_of(slice: Value<'f>) -> [Self; 3] {
-        let formula = slice.formula();
+        let builder = slice.builder();
         let [older, recent] = ["older", "recent"].map(|name| {
-            variable(formula, name, slice.ty().with_shape(vec![varying_extent(formula, 0)]))
+            variable(builder, name, slice.ty().with_shape(vec![varying_extent(builder, 0)]))
         });
-        let empty = formula.full(&[Dim::ZERO], slice.dtype(), 0.0);
-        let longer = formula.concatenate(&[recent, slice.flatten()], 0);
-        let all = formula.concatenate(&[older, longer], 0);
-        let unknown = formula.dims(&vec![Dim::ZERO; slice.rank()]);
+        let empty = builder.full(&[Dim::ZERO], slice.dtype(), 0.0);
+        let longer = builder.concatenate(&[recent, slice.flatten()], 0);
+        let all = builder.concatenate(&[older, longer], 0);
+        let unknown = builder.dims(&vec![Dim::ZERO; slice.rank()]);
         [
             Self { after_emptying: all, ..Self::new(empty, older, older) },
             Self { after_emptying: empty, ..Self::new(empty, recent, longer) },
             Self::new(
                 unknown,
-                variable(formula, "extents", unknown.ty()),
-                formula.dims(&slice.shape()),
+                variable(builder, "extents", unknown.ty()),
+                builder.dims(&slice.shape()),
             ),
         ]
     }
 }
 
-fn variable<'f>(formula: &'f Formula, name: &str, ty: impl Into<Type>) -> Value<'f> {
-    formula.build(|b| Ok(b.variable(name, ty)))
+fn variable<'f>(builder: &'f SharedBuilder, name: &str, ty: impl Into<Type>) -> Value<'f> {
+    builder.build(|b| Ok(b.variable(name, ty)))
 }
 
 /// A symbol for an extent that changes from pass to pass.
-fn varying_extent(formula: &Formula, number: usize) -> Dim {
-    Var::named(&format!("varying_{}_{number}", formula.with_builder(|b| b.graph().len()))).into()
+fn varying_extent(builder: &SharedBuilder, number: usize) -> Dim {
+    Var::named(&format!("varying_{}_{number}", builder.with(|b| b.graph().len()))).into()
 }
 
 impl<'f> Loop<'f> {
@@ -90,12 +90,12 @@ impl<'f> Loop<'f> {
         self,
         mut body: impl FnMut(Value<'f>, &[Value<'f>]) -> Result<Pass<'f>, Fault>,
     ) -> Result<(Vec<Value<'f>>, Vec<Value<'f>>), Fault> {
-        let formula = self.limit.formula();
-        let count = variable(formula, "pass", TensorType::scalar(DType::I64));
-        let goes_on = variable(formula, "goes_on", TensorType::scalar(DType::Bool));
+        let builder = self.limit.builder();
+        let count = variable(builder, "pass", TensorType::scalar(DType::I64));
+        let goes_on = variable(builder, "goes_on", TensorType::scalar(DType::Bool));
         let (variables, pass) = self.settle_types(|variables| body(count, variables))?;
         let is_outer = |dim: &Dim| {
-            formula.with_builder(|b| {
+            builder.with(|b| {
                 dim.vars().iter().all(|symbol| b.graph().definition(symbol) < Some(count.id()))
             })
         };
@@ -124,7 +124,7 @@ impl<'f> Loop<'f> {
             let root = count.cast(DType::F64).sqrt();
             root.eq(root.floor())
         });
-        let last = recurse(formula, goes_on, empties, &carried);
+        let last = recurse(builder, goes_on, empties, &carried);
         // The result of a call has unknown extents, even where they never changed.
         let finals = variables.iter().enumerate().map(|(position, variable)| {
             let value = with_named_extents(last.field(2 + position));
@@ -145,7 +145,7 @@ impl<'f> Loop<'f> {
                 };
                 let extents = slice.shape().into_iter().enumerate().map(extent);
                 let parts = [field, field + 1].map(|part| with_named_extents(last.field(part)));
-                formula
+                builder
                     .concatenate(&parts, 0)
                     .reshape(&[passes.clone()].into_iter().chain(extents).collect::<Vec<_>>())
             });
@@ -157,14 +157,14 @@ impl<'f> Loop<'f> {
         &self,
         mut body: impl FnMut(&[Value<'f>]) -> Result<Pass<'f>, Fault>,
     ) -> Result<(Vec<Value<'f>>, Pass<'f>), Fault> {
-        let formula = self.limit.formula();
+        let builder = self.limit.builder();
         let mut types: Vec<TensorType> = self.initial.iter().map(|initial| initial.ty()).collect();
         let mut varying: Vec<(usize, usize)> = Vec::new();
         loop {
             let variables: Vec<Value> =
-                types.iter().map(|ty| variable(formula, "carried", ty.clone())).collect();
+                types.iter().map(|ty| variable(builder, "carried", ty.clone())).collect();
             let pass = body(&variables)?;
-            formula.check()?;
+            builder.check()?;
             require!(
                 pass.carried.len() == types.len(),
                 "its body carries {} values, but is given {}",
@@ -191,7 +191,7 @@ impl<'f> Loop<'f> {
                 return Ok((variables, pass));
             }
             for (number, &(position, axis)) in varying.iter().enumerate() {
-                types[position].shape[axis] = varying_extent(formula, number);
+                types[position].shape[axis] = varying_extent(builder, number);
             }
         }
     }
@@ -199,7 +199,7 @@ impl<'f> Loop<'f> {
 
 /// The tuple of the carried values once `goes_on` no longer holds.
 fn recurse<'f>(
-    formula: &'f Formula,
+    builder: &'f SharedBuilder,
     goes_on: Value<'f>,
     empties: Option<Value<'f>>,
     carried: &[Carried<'f>],
@@ -213,7 +213,7 @@ fn recurse<'f>(
         each(|carried| carried.next),
         each(|carried| carried.after_emptying),
     );
-    formula.build(|b| {
+    builder.build(|b| {
         let done = b.tuple(&variables);
         let parameters = variables.iter().map(|&variable| b.ty(variable).clone()).collect();
         // A varying extent is not the same at the end as in the arguments, and a call cannot tell

@@ -10,7 +10,7 @@ pub(crate) fn subgraph(
     inputs: Vec<Item>,
     iteration: Option<Value>,
 ) -> Result<Vec<Item>, Fault> {
-    n.formula.check()?;
+    n.builder.check()?;
     let outputs = n.scope.subgraph(n.required(name, Node::graph)?, inputs, iteration);
     n.scope.importer.set_origin(n.label());
     outputs
@@ -18,7 +18,7 @@ pub(crate) fn subgraph(
 
 pub(crate) fn tensors<'f>(n: &Node<'f>, items: Vec<Item>) -> Many<'f> {
     let tensor = |item| match item {
-        Item::Tensor(id) => Ok(n.formula.value(id)),
+        Item::Tensor(id) => Ok(n.builder.value(id)),
         _ => Err(Fault::Here(
             "a sequence or optional that is decided at run time is not supported".into(),
         )),

@@ -81,8 +81,8 @@ pub(crate) fn window_sources<'f>(
     axis: usize,
 ) -> Value<'f> {
     let (window, rank) = (&windows[axis], windows.len());
-    let cells = (n.formula.iota(&window.size) * window.dilation).along(axis, 2 * rank);
-    let starts = (n.formula.iota(&places[axis]) * window.stride - &window.before)
+    let cells = (n.builder.iota(&window.size) * window.dilation).along(axis, 2 * rank);
+    let starts = (n.builder.iota(&places[axis]) * window.stride - &window.before)
         .along(rank + axis, 2 * rank);
     let sizes: Vec<Dim> = windows.iter().map(|window| window.size.clone()).collect();
     (cells + starts).broadcast_to(&[&sizes, places].concat())

@@ -14,7 +14,6 @@ macro_rules! operators {
 
 mod block_matmul;
 mod elementwise;
-pub(crate) mod formula;
 mod nn;
 pub mod prelude;
 mod qnn;
@@ -24,6 +23,7 @@ mod resize;
 mod sequential;
 mod shape;
 mod shorthand;
+pub(crate) mod value;
 
 use crate::Registry;
 

@@ -108,7 +108,7 @@ impl Operator for Quantize {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x, scale, zero]| {
+        b.compose(operands, |_, [x, scale, zero]| {
             let whole = (x.cast(DType::F32) / per_channel(scale, x, self.axis)).round();
             saturate(whole + per_channel(zero, x, self.axis).cast(DType::F32), self.out_dtype)
         })
@@ -133,7 +133,7 @@ impl Operator for Dequantize {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [q, scale, zero]| {
+        b.compose(operands, |_, [q, scale, zero]| {
             let real =
                 steps(q, zero, self.axis).cast(DType::F32) * per_channel(scale, q, self.axis);
             real.cast(self.out_dtype.unwrap_or(DType::F32))
@@ -184,7 +184,7 @@ impl Operator for Requantize {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         let (float_type, out_dtype) = (self.float_type()?, self.out_dtype.unwrap_or(DType::I8));
-        b.formula(operands, |_, [q, scale, zero, out_scale, out_zero]| {
+        b.compose(operands, |_, [q, scale, zero, out_scale, out_zero]| {
             let [scale, out_scale, out_zero] =
                 [scale, out_scale, out_zero].map(|parameter| per_channel(parameter, q, self.axis));
             let Some(dtype) = float_type else {
@@ -234,7 +234,7 @@ impl Operator for QuantizedDense {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(&operands[..4], |_, [x, weight, x_zero, weight_zero]| {
+        b.compose(&operands[..4], |_, [x, weight, x_zero, weight_zero]| {
             let product = quantized_matmul(
                 [x.unsqueeze(0), x_zero.reshape(&[])],
                 [weight, weight_zero.flatten()],
@@ -311,7 +311,7 @@ impl Operator for QuantizedConv {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.try_formula(&operands[..4], |_, [x, weight, x_zero, weight_zero]| {
+        b.try_compose(&operands[..4], |_, [x, weight, x_zero, weight_zero]| {
             let geometry = self.convolution().geometry(&x.shape(), &weight.shape())?;
             // In the depthwise form the output channels span the weight's first two axes.
             let outer = geometry.kernel_shape[0].clone();
@@ -360,7 +360,7 @@ impl Operator for QuantizedBinary {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [a, b, a_scale, a_zero, b_scale, b_zero, scale, zero]| {
+        b.compose(operands, |_, [a, b, a_scale, a_zero, b_scale, b_zero, scale, zero]| {
             let (left, right) = (steps(a, a_zero, self.lhs_axis), steps(b, b_zero, self.rhs_axis));
             let a_scale = per_channel(a_scale, a, self.lhs_axis);
             let b_scale = per_channel(b_scale, b, self.rhs_axis);

@@ -82,9 +82,9 @@ impl Resampler {
     /// Resamples one axis of `x`. Positions are computed in `float32`. The last axis is the slowest
     /// to resample, so it is best done first, before the others have grown.
     pub fn resample<'f>(&self, x: Value<'f>, target: &ResizedAxis<'f>) -> Value<'f> {
-        let (formula, axis) = (x.formula(), target.axis);
-        let length = formula.dim(&x.dim(axis)).cast(DType::F32);
-        let count = formula.dim(&target.extent).cast(DType::F32);
+        let (builder, axis) = (x.builder(), target.axis);
+        let length = builder.dim(&x.dim(axis)).cast(DType::F32);
+        let count = builder.dim(&target.extent).cast(DType::F32);
         let scale = target.scale.unwrap_or(count / length);
         let points = self.points(target, length, count, scale);
         let pixels =
@@ -121,7 +121,7 @@ impl Resampler {
         count: Value<'f>,
         scale: Value<'f>,
     ) -> Value<'f> {
-        let pixels = length.formula().iota(&target.extent).cast(DType::F32);
+        let pixels = length.builder().iota(&target.extent).cast(DType::F32);
         let (centres, is_single) = ((pixels + 0.5) / scale - 0.5, count.le(1.0));
         let [start, end] = target.region;
         match self.sampling {
@@ -163,7 +163,7 @@ impl Resampler {
             true => (scale.like(radius as f64) / narrowing).ceil().cast(DType::I64).to_dim(),
             false => radius.into(),
         };
-        let offsets = (points.formula().iota(&(&reach * 2)) - &(reach - 1)).cast(DType::F32);
+        let offsets = (points.builder().iota(&(&reach * 2)) - &(reach - 1)).cast(DType::F32);
         let taps = points.floor() + offsets.unsqueeze(1);
         let distance = (taps - points).abs() * narrowing;
         let mut weights = match self.method {
@@ -265,11 +265,11 @@ impl Operator for Resize {
             antialias: false,
             extrapolation: self.extrapolation_value,
         };
-        b.formula(operands, |formula, [x]| {
+        b.compose(operands, |builder, [x]| {
             let resized = axes.iter().enumerate().rfold(x, |image, (nth, &axis)| {
                 let ends =
                     self.roi.as_ref().map_or([0.0, 1.0], |roi| [roi[nth], roi[nth + axes.len()]]);
-                let region = ends.map(|end| formula.scalar(DType::F32, end));
+                let region = ends.map(|end| builder.scalar(DType::F32, end));
                 resampler.resample(
                     image,
                     &ResizedAxis { axis, extent: self.size[nth].clone(), scale: None, region },

@@ -14,15 +14,15 @@ pub(super) fn rounded(results: Vec<Value<'_>>, dtype: DType) -> Vec<Value<'_>> {
 
 /// Which keys a mask allows. It holds lengths, ends and then starts, or a flag for each key.
 fn allowed_keys<'f>(mask: Value<'f>, batch: &Dim, keys: &Dim) -> One<'f> {
-    let key = mask.formula().iota(keys);
+    let key = mask.builder().iota(keys);
     let bounds = |first: &Dim| {
         let clipped = ops::Take { axis: Some(0), ..ops::Take::new() };
-        mask.apply_with(clipped, &[mask.formula().iota(batch) + first]).cast(DType::I64).along(0, 4)
+        mask.apply_with(clipped, &[mask.builder().iota(batch) + first]).cast(DType::I64).along(0, 4)
     };
     Ok(match mask.rank() {
         1 if mask.dim(0) == *batch => key.lt(bounds(&Dim::ZERO)),
         1 => {
-            let has_starts = mask.formula().dim(&mask.dim(0)).eq(&(batch * 2));
+            let has_starts = mask.builder().dim(&mask.dim(0)).eq(&(batch * 2));
             key.lt(bounds(&Dim::ZERO)) & key.ge(has_starts.select(bounds(batch), 0))
         }
         2 => mask.gt(0).unsqueeze(1).unsqueeze(1),
@@ -45,8 +45,8 @@ fn masked_attention<'f>(
         add_bias(&mut bias, mask_bias(allowed_keys(mask, &query.dim(0), &keys)?, query, filler));
     }
     if n.flag("unidirectional") {
-        let own = n.formula.iota(&queries).unsqueeze(1);
-        let mut is_earlier = n.formula.iota(&keys).le(own + &past_length);
+        let own = n.builder.iota(&queries).unsqueeze(1);
+        let mut is_earlier = n.builder.iota(&keys).le(own + &past_length);
         if keys != &queries + past_length {
             // ONNX Runtime hides nothing from the last query, which matters if there are more keys.
             is_earlier = is_earlier | own.eq(&(queries - 1));
@@ -84,7 +84,7 @@ pub(super) fn self_attention<'f>(
         mask,
         bias,
     )?;
-    Ok([result].into_iter().chain(n.wants(1).then(|| n.formula.stack(&[key, value], 0))).collect())
+    Ok([result].into_iter().chain(n.wants(1).then(|| n.builder.stack(&[key, value], 0))).collect())
 }
 
 fn attention<'f>(n: &Node<'f>) -> Many<'f> {
@@ -130,7 +130,7 @@ fn rotary_embedding<'f>(n: &Node<'f>) -> One<'f> {
     let heads = if x.rank() == 3 { to_heads(x, count()) } else { x };
     // A single position is that of the first token.
     let positions = if positions.rank() < 2 {
-        (positions.reshape(&[]) + n.formula.iota(&heads.dim(2))).unsqueeze(0)
+        (positions.reshape(&[]) + n.builder.iota(&heads.dim(2))).unsqueeze(0)
     } else {
         positions
     };

@@ -36,12 +36,12 @@ pub(super) fn embed_layer_normalization<'f>(
 ) -> Many<'f> {
     let tokens = n.input(0);
     let rows = |table: usize, ids| real(table, rows_at(n.input(table), ids)).widen();
-    let positions = positions.unwrap_or_else(|| n.formula.iota(&tokens.dim(1)));
+    let positions = positions.unwrap_or_else(|| n.builder.iota(&tokens.dim(1)));
     let segments = n.optional(1).map(|segments| rows(4, segments));
     let sum = biased(rows(2, tokens) + rows(3, positions), segments);
     let lengths = match n.optional(7) {
         Some(mask) => mask.eq(1).cast(DType::I32).reduce(ops::ReduceKind::Sum, &[1], false),
-        None => n.formula.full(&[tokens.dim(0)], DType::I32, 0.0),
+        None => n.builder.full(&[tokens.dim(0)], DType::I32, 0.0),
     };
     let (scale, shift) = (real(5, n.input(5)), n.optional(6).map(|shift| real(6, shift)));
     Ok(vec![last_axis_norm(n, sum, true).apply(scale, shift), lengths, sum.cast(scale.dtype())])

@@ -29,7 +29,7 @@ fn updated_cache<'f>(
     capacity: &Dim,
 ) -> Value<'f> {
     let earlier = past.map_or(new.like(0.0), |past| past.pad(2, 0, capacity - past.dim(2), 0.0));
-    let offset = new.formula().iota(capacity) - start;
+    let offset = new.builder().iota(capacity) - start;
     if new.dim(2) == Dim::ZERO {
         let kept = offset.unsqueeze(1).unsqueeze(3).lt(0).select(earlier, 0.0);
         return kept.broadcast_to(&new.ty().with_extent(2, capacity).shape);
@@ -45,7 +45,7 @@ fn group_query_attention<'f>(n: &Node<'f>) -> Many<'f> {
     ["k_quant_type", "v_quant_type"].into_iter().for_each(|name| n.choice(name, &[("NONE", ())]));
     let [mut query, mut key, value] = heads(n)?;
     let (steps, total, dtype) = (query.dim(2), n.input(6).to_dim(), query.dtype());
-    let is_prompt = n.formula.dim(&total).eq(&steps);
+    let is_prompt = n.builder.dim(&total).eq(&steps);
     let cached = n.optional(3).map_or(Dim::ZERO, |past| past.dim(2));
     let capacity = total.maximum(&cached);
 
@@ -60,7 +60,7 @@ fn group_query_attention<'f>(n: &Node<'f>) -> Many<'f> {
         None => is_prompt.select((lengths - &steps).maximum(0), lengths - &steps),
     };
     let start = n.below("the past length that seqlens_k gives", start, &(cached + 1));
-    let positions = start + n.formula.iota(&steps);
+    let positions = start + n.builder.iota(&steps);
     if n.flag("do_rotary") {
         let turned_at = n.optional(9).map_or(positions, |given| match n.optional(16) {
             Some(_) => given,
@@ -78,7 +78,7 @@ fn group_query_attention<'f>(n: &Node<'f>) -> Many<'f> {
     let [key, value] = [(3, key), (4, value)]
         .map(|(past, new)| updated_cache(n.optional(past), new, new_at, &capacity));
 
-    let (place, own) = (n.formula.iota(&capacity), positions.unsqueeze(1).unsqueeze(3));
+    let (place, own) = (n.builder.iota(&capacity), positions.unsqueeze(1).unsqueeze(3));
     let mut is_allowed = place.lt(lengths.along(0, 4));
     if n.int("causal") != Some(0) {
         is_allowed = is_allowed & place.le(own);

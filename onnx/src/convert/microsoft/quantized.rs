@@ -169,7 +169,7 @@ fn qlinear_pool<'f>(n: &Node<'f>, pool: impl FnOnce(Value<'f>) -> One<'f>) -> On
 
 fn qlinear_concat<'f>(n: &Node<'f>) -> One<'f> {
     let parts: Vec<Value> = (2..n.input_count()).step_by(3).map(|first| real(n, first)).collect();
-    stored(n, n.formula.concatenate(&parts, n.required("axis", Node::int)?), 0, 2)
+    stored(n, n.builder.concatenate(&parts, n.required("axis", Node::int)?), 0, 2)
 }
 
 fn qlinear_softmax<'f>(n: &Node<'f>) -> One<'f> {

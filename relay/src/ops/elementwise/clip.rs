@@ -54,7 +54,7 @@ impl Operator for DynClip {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x, least, greatest]| {
+        b.compose(operands, |_, [x, least, greatest]| {
             match [least, greatest].map(|bound| Some(bound.to_array()?.get(0).to_f64())) {
                 [Some(least), Some(greatest)] if x.dtype().is_float() && least <= greatest => {
                     x.clip(least, greatest)

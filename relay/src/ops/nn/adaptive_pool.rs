@@ -67,7 +67,7 @@ impl Operator for AdaptivePool {
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         let cells = self.cells(&b.tensor(operands[0])?)?;
         let kind = if self.is_max() { ReduceKind::Max } else { ReduceKind::Mean };
-        b.formula(operands, |_, [x]| {
+        b.compose(operands, |_, [x]| {
             let (whole, divided): (Vec<_>, Vec<_>) =
                 cells.into_iter().partition(|(_, count)| *count == Dim::ONE);
             let whole: Vec<usize> = whole.into_iter().map(|(axis, _)| axis).collect();
@@ -91,14 +91,14 @@ impl Operator for AdaptivePool {
 }
 
 fn pool_axis(x: Value<'_>, axis: usize, count: Dim, kind: ReduceKind) -> Value<'_> {
-    let (formula, extent) = (x.formula(), x.dim(axis));
+    let (builder, extent) = (x.builder(), x.dim(axis));
     if let Some(size) = extent.exact_div(&count) {
         return x.split_axis(axis, &[count, size]).reduce(kind, &[axis + 1], false);
     }
     // Every cell is read as wide as the widest, by repeating its last element.
-    let cell = formula.iota(&count).unsqueeze(1);
+    let cell = builder.iota(&count).unsqueeze(1);
     let (start, last) = (cell * &extent / &count, ((cell + 1) * &extent + &count - 1) / &count - 1);
-    let positions = start + formula.iota(&(extent.ceil_div(&count) + 1).minimum(&extent));
+    let positions = start + builder.iota(&(extent.ceil_div(&count) + 1).minimum(&extent));
     let elements = x.take(positions.minimum(last), axis);
     if kind == ReduceKind::Max {
         return elements.reduce(kind, &[axis + 1], false);

@@ -47,11 +47,11 @@ impl Operator for Attention {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(&operands[..4], |formula, [queries, keys, values, bias]| {
+        b.compose(&operands[..4], |builder, [queries, keys, values, bias]| {
             let scores = queries.matmul(keys) * self.scale;
             let kept = operands
                 .get(4)
-                .map_or(scores, |&keep| formula.value(keep).select(scores, self.masked_score));
+                .map_or(scores, |&keep| builder.value(keep).select(scores, self.masked_score));
             let weights = (kept + bias).apply(Softmax::new(SoftmaxKind::Softmax));
             if self.zero_for_nan {
                 weights.unary(UnaryKind::IsNan).select(weights.like(0.0), weights)

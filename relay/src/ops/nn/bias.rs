@@ -19,7 +19,7 @@ impl Operator for BiasAdd {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x, bias]| x + bias.along(x.axis(self.axis), x.rank()))
+        b.compose(operands, |_, [x, bias]| x + bias.along(x.axis(self.axis), x.rank()))
     }
 }
 
@@ -38,8 +38,8 @@ impl Operator for Dropout {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |formula, [x]| {
-            formula.tuple(&[x, formula.full(&x.shape(), x.dtype(), 1.0)])
+        b.compose(operands, |builder, [x]| {
+            builder.tuple(&[x, builder.full(&x.shape(), x.dtype(), 1.0)])
         })
     }
 }

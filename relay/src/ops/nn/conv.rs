@@ -178,7 +178,7 @@ impl Operator for Convolution {
         if canonical == *self {
             return Ok(None);
         }
-        b.formula(operands, |_, [x, mut weight]| {
+        b.compose(operands, |_, [x, mut weight]| {
             if regroups {
                 let mut shape = geometry.kernel_shape.clone();
                 (shape[0], shape[1]) = (&shape[0] * &shape[1], Dim::ONE);
@@ -220,7 +220,7 @@ impl Operator for Convolution {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
-        b.gradient_formula(call, |[x, weight], _, gradient| {
+        b.compose_gradient(call, |[x, weight], _, gradient| {
             let ConvGeometry { data, kernel, out, data_shape, windows, .. } =
                 self.geometry(&x.shape(), &weight.shape())?;
             let gradient = out.to_logical(gradient);

@@ -151,7 +151,7 @@ impl Operator for ConvTranspose {
         if canonical == *self {
             return Ok(None);
         }
-        b.try_formula(operands, |_, [x, weight]| {
+        b.try_compose(operands, |_, [x, weight]| {
             let (x, weight) = (data.to_logical(x), kernel.to_logical(weight));
             out.to_stored(x.apply_with(canonical, &[weight]))
         })
@@ -189,7 +189,7 @@ impl Operator for ConvTranspose {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
-        b.gradient_formula(call, |[x, weight], _, gradient| {
+        b.compose_gradient(call, |[x, weight], _, gradient| {
             let windows = self.windows(&weight.shape())?;
             if operand == 1 {
                 let sums =

@@ -19,7 +19,7 @@ impl Operator for LeakyRelu {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x]| {
+        b.compose(operands, |_, [x]| {
             x.binary(BinaryKind::Greater, 0.0).select(x, (x.widen() * self.alpha).cast(x.dtype()))
         })
     }
@@ -42,7 +42,7 @@ impl Operator for Prelu {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x, alpha]| {
+        b.compose(operands, |_, [x, alpha]| {
             x.binary(BinaryKind::Greater, 0.0)
                 .select(x, x * alpha.along(x.axis(self.axis), x.rank()))
         })

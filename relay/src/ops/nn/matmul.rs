@@ -74,7 +74,7 @@ impl Operator for Matmul {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
-        let product = b.gradient_formula(call, |[left, right], _, gradient| {
+        let product = b.compose_gradient(call, |[left, right], _, gradient| {
             let [left, right] = [left, right].map(|matrix| matrix.cast(gradient.dtype()));
             let (first, second, transposes) = match (operand, self.transpose_a, self.transpose_b) {
                 (0, false, transpose_b) => (gradient, right, (false, !transpose_b)),
@@ -128,7 +128,7 @@ impl Operator for Dense {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x, weight]| {
+        b.compose(operands, |_, [x, weight]| {
             let out_dtype = explicit_dtype(self.out_dtype, x.dtype(), weight.dtype());
             let product = Matmul { transpose_a: false, transpose_b: true, out_dtype };
             match x.rank() {

@@ -96,7 +96,7 @@ impl Operator for LayerNorm {
         if canonical == *self {
             return Ok(None);
         }
-        b.formula(operands, |_, [x, gamma, beta]| {
+        b.compose(operands, |_, [x, gamma, beta]| {
             let gamma = if self.scale { gamma } else { x.like(1.0).broadcast_to(&gamma.shape()) };
             let beta = if self.center { beta } else { x.like(0.0).broadcast_to(&beta.shape()) };
             x.apply_with(canonical, &[gamma, beta])
@@ -125,7 +125,7 @@ impl Operator for LayerNorm {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
-        b.gradient_formula(call, |[x, gamma, _], _, gradient| {
+        b.compose_gradient(call, |[x, gamma, _], _, gradient| {
             Ok(row_gradient([x, gamma, gradient], operand, x.axis(self.axis), self.epsilon, true))
         })
     }
@@ -170,7 +170,7 @@ impl Operator for RmsNorm {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
-        b.gradient_formula(call, |[x, gamma], _, gradient| {
+        b.compose_gradient(call, |[x, gamma], _, gradient| {
             Ok(row_gradient([x, gamma, gradient], operand, x.axis(self.axis), self.epsilon, false))
         })
     }
@@ -200,7 +200,7 @@ impl Operator for BatchNorm {
 
     /// One multiplication and one addition, whose factors fold to constants.
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |formula, [x, gamma, beta, mean, variance]| {
+        b.compose(operands, |builder, [x, gamma, beta, mean, variance]| {
             let axis = x.axis(self.axis);
             let gamma = if self.scale { gamma.widen() } else { gamma.widen().like(1.0) };
             let factor = gamma / (variance.widen() + self.epsilon).sqrt();
@@ -210,7 +210,7 @@ impl Operator for BatchNorm {
                 -mean.widen() * factor
             };
             let result = x.widen() * factor.along(axis, x.rank()) + offset.along(axis, x.rank());
-            formula.tuple(&[result.cast(x.dtype()), mean, variance])
+            builder.tuple(&[result.cast(x.dtype()), mean, variance])
         })
     }
 }
@@ -262,7 +262,7 @@ impl Operator for GroupNorm {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x, gamma, beta]| {
+        b.compose(operands, |_, [x, gamma, beta]| {
             let axis = x.axis(self.axis);
             let channels_first = x.widen().move_axis(axis, 1);
             let (groups, members) = match self.num_groups {
@@ -312,7 +312,7 @@ impl Operator for Lrn {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x]| {
+        b.compose(operands, |_, [x]| {
             let (axis, wide) = (x.axis(self.axis), x.widen());
             let (outer, inner) =
                 (x.dims_to(axis).iter().product(), x.dims_from(axis + 1).iter().product());
@@ -347,7 +347,7 @@ impl Operator for L2Normalize {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         let axes = self.axis.resolve(b.tensor(operands[0])?.rank())?;
-        b.formula(operands, |_, [x]| {
+        b.compose(operands, |_, [x]| {
             let wide = x.widen();
             (wide / (wide * wide).sum(&axes).maximum(self.eps).sqrt()).cast(x.dtype())
         })

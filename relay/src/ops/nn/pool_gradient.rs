@@ -170,7 +170,7 @@ impl Operator for PoolCompanion {
         if operand == 1 {
             return Ok(None);
         }
-        b.gradient_formula(call, |[_, x], _, gradient| {
+        b.compose_gradient(call, |[_, x], _, gradient| {
             if self.kind == PoolCompanionKind::AverageGradient {
                 return Ok(gradient.apply(self.pool()?));
             }

@@ -30,7 +30,7 @@ impl Operator for LayoutTransform {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         let (from, to) = self.layouts()?;
-        b.try_formula(operands, |_, [x]| {
+        b.try_compose(operands, |_, [x]| {
             let x = from.to_logical(x);
             let wholes = to.whole_blocks(&x.shape()).into_iter().enumerate();
             to.to_stored(
@@ -105,7 +105,7 @@ impl Operator for Shuffle {
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         let layout = Layout::of_data(&self.layout, 2)?;
-        b.try_formula(operands, |_, [x]| {
+        b.try_compose(operands, |_, [x]| {
             let x = layout.to_logical(x);
             let ([deep, wide], side) = (self.shapes(&x.shape()), Dim::from(self.block_size));
             // The axes of the form with many pixels, and their order in the form with many channels.

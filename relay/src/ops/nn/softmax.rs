@@ -114,7 +114,7 @@ impl Operator for Softmax {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
-        b.gradient_formula(call, |[x], result, gradient| {
+        b.compose_gradient(call, |[x], result, gradient| {
             let (axis, result, gradient) = ([x.axis(self.axis)], result.widen(), gradient.widen());
             let back = match self.kind {
                 SoftmaxKind::LogSoftmax => gradient - result.exp() * gradient.sum(&axis),
@@ -149,7 +149,7 @@ impl Operator for CrossEntropy {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x, targets]| {
+        b.compose(operands, |_, [x, targets]| {
             let wide = x.widen();
             let logarithms =
                 if self.kind == CrossEntropyKind::Probabilities { wide.log() } else { wide };

@@ -18,10 +18,10 @@ impl TruePositions {
 
     /// The coordinates of the elements of `x` that are not zero, one row for each.
     pub fn coordinates(x: Value<'_>) -> Value<'_> {
-        let (formula, positions) = (x.formula(), Self::of(x).unsqueeze(1));
+        let (builder, positions) = (x.builder(), Self::of(x).unsqueeze(1));
         let strides: Vec<_> =
             (1..=x.rank()).map(|axis| x.dims_from(axis).iter().product()).collect();
-        positions / formula.dims(&strides) % formula.dims(&x.shape())
+        positions / builder.dims(&strides) % builder.dims(&x.shape())
     }
 }
 
@@ -59,7 +59,7 @@ impl Operator for Argwhere {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x]| TruePositions::coordinates(x).cast(DType::I32))
+        b.compose(operands, |_, [x]| TruePositions::coordinates(x).cast(DType::I32))
     }
 }
 

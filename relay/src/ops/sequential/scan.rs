@@ -77,7 +77,7 @@ impl Operator for Scan {
         if canonical == *self {
             return Ok(None);
         }
-        b.formula(operands, |_, [x]| {
+        b.compose(operands, |_, [x]| {
             let x = if self.axis.is_some() { x } else { x.flatten() };
             x.cast(self.dtype.unwrap_or(x.dtype())).apply(canonical)
         })
@@ -105,7 +105,7 @@ impl Operator for Scan {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
-        b.gradient_formula(call, |[x], result, gradient| {
+        b.compose_gradient(call, |[x], result, gradient| {
             let axis = x.axis(self.axis.unwrap_or(0));
             let sum = Self { kind: ScanKind::Sum, ..*self };
             if self.kind == ScanKind::Sum {
@@ -120,7 +120,7 @@ impl Operator for Scan {
                 ([x, result, gradient].map(|v| v.reshape(&lines)), 1);
             // Axis `axis` is the element, and the next one the total. The derivatives are formed
             // for each pair, because dividing a total by an element fails at 0.
-            let steps = x.formula().iota(&x.dim(axis));
+            let steps = x.builder().iota(&x.dim(axis));
             let [element, total] = [axis, axis + 1].map(|own| steps.along(own, x.rank() + 1));
             let derivatives = if self.kind == ScanKind::Product {
                 let others = element.eq(total).select(x.like(1.0), x.unsqueeze(axis));

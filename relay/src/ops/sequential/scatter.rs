@@ -27,7 +27,7 @@ impl ScatterMode {
         if dtype == dtype.arithmetic() || !matches!(self, Self::Add | Self::Multiply) {
             return Ok(None);
         }
-        b.formula(operands, |_, [x, indices, updates]| {
+        b.compose(operands, |_, [x, indices, updates]| {
             x.widen().apply_with(op, &[indices, updates.widen()]).cast(dtype)
         })
     }
@@ -66,12 +66,12 @@ fn scatter_gradient<'f>(
     scatter: impl Fn(ScatterMode, Value<'f>, Value<'f>) -> Value<'f>,
     gather: impl Fn(Value<'f>) -> Value<'f>,
 ) -> Result<Value<'f>, TypeError> {
-    let formula = x.formula();
+    let builder = x.builder();
     let (own, landed, gradient) = match mode {
         ScatterMode::Add => return Ok(if operand == 0 { gradient } else { gather(gradient) }),
         ScatterMode::Update => {
-            let numbers = formula.iota(&updates.size()).reshape(&updates.shape());
-            let writers = scatter(mode, formula.full(&x.shape(), DType::I64, -1.0), numbers);
+            let numbers = builder.iota(&updates.size()).reshape(&updates.shape());
+            let writers = scatter(mode, builder.full(&x.shape(), DType::I64, -1.0), numbers);
             (writers.lt(0), gather(writers).eq(numbers), gradient)
         }
         ScatterMode::Min | ScatterMode::Max => {
@@ -131,11 +131,11 @@ impl Operator for ScatterElements {
         if self.reduction != ScatterMode::Mean {
             return self.reduction.widened(self.clone(), b, operands);
         }
-        b.formula(operands, |formula, [x, indices, updates]| {
+        b.compose(operands, |builder, [x, indices, updates]| {
             let add = Self { axis, reduction: ScatterMode::Add };
             let wide = if x.dtype().is_float() { x.dtype().arithmetic() } else { DType::I64 };
             let totals = x.cast(wide).apply_with(add.clone(), &[indices, updates.cast(wide)]);
-            let [once, each] = [x, updates].map(|like| formula.full(&like.shape(), wide, 1.0));
+            let [once, each] = [x, updates].map(|like| builder.full(&like.shape(), wide, 1.0));
             let counts = once.apply_with(add, &[indices, each]);
             (if wide.is_float() { totals / counts } else { totals.floor_div(counts) })
                 .cast(x.dtype())
@@ -157,7 +157,7 @@ impl Operator for ScatterElements {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
-        b.gradient_formula(call, |[x, indices, updates], result, gradient| {
+        b.compose_gradient(call, |[x, indices, updates], result, gradient| {
             scatter_gradient(
                 self.reduction,
                 operand,
@@ -220,7 +220,7 @@ impl Operator for ScatterNd {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, operand: usize) -> Built {
-        b.gradient_formula(call, |[x, indices, updates], result, gradient| {
+        b.compose_gradient(call, |[x, indices, updates], result, gradient| {
             scatter_gradient(
                 self.mode,
                 operand,

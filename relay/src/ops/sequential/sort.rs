@@ -107,7 +107,7 @@ impl Operator for Sort {
         if primitive == *self {
             return Ok(None);
         }
-        b.formula(operands, |_, [x]| match self.kind {
+        b.compose(operands, |_, [x]| match self.kind {
             SortKind::Values => x.gather(x.apply(primitive), axis),
             SortKind::Positions => x.apply(primitive).cast(self.dtype.unwrap_or(DType::I32)),
         })
@@ -179,7 +179,7 @@ impl Operator for TopK {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |formula, [x]| {
+        b.compose(operands, |builder, [x]| {
             let axis = x.axis(self.axis);
             let first = x.apply(Sort::positions(axis, self.is_ascend)).slice(
                 axis,
@@ -189,7 +189,7 @@ impl Operator for TopK {
             let (values, positions) =
                 (x.gather(first, axis), first.cast(self.dtype.unwrap_or(DType::I32)));
             match self.ret_type {
-                TopKResult::Both => formula.tuple(&[values, positions]),
+                TopKResult::Both => builder.tuple(&[values, positions]),
                 TopKResult::Values => values,
                 TopKResult::Indices => positions,
             }

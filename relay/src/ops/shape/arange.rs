@@ -98,8 +98,8 @@ impl Operator for Arange {
             None => {
                 let bounds = all_as(b, if integers { DType::I64 } else { DType::F64 })?;
                 let length =
-                    b.formula(&bounds, |_, [start, stop, step]| length_of(start, stop, step))?;
-                b.read_dimension(length.expect("a formula has a result"))?
+                    b.compose(&bounds, |_, [start, stop, step]| length_of(start, stop, step))?;
+                b.read_dimension(length.expect("what is composed has a result"))?
             }
         };
         let working = match dtype {

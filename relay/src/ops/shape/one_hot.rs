@@ -25,7 +25,7 @@ impl Operator for OneHot {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.try_formula(operands, |f, [indices, on, off]| {
+        b.try_compose(operands, |f, [indices, on, off]| {
             let (rank, dtype) = (indices.rank() + 1, self.dtype.unwrap_or(on.dtype()));
             let axis = resolve_axis(self.axis, rank)?;
             let positions = f.iota(&self.depth).along(axis, rank);

@@ -42,7 +42,7 @@ impl Operator for Tile {
                 copies.push(extent);
             }
         }
-        b.formula(operands, |_, [x]| {
+        b.compose(operands, |_, [x]| {
             if copies.len() <= MAX_RANK {
                 return x.reshape(&single).broadcast_to(&copies).reshape(&shape);
             }
@@ -72,7 +72,7 @@ impl Operator for Repeat {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.formula(operands, |_, [x]| x.repeat(self.axis, self.repeats))
+        b.compose(operands, |_, [x]| x.repeat(self.axis, self.repeats))
     }
 }
 

@@ -1,17 +1,17 @@
-//! Graphs written as arithmetic, for composite operators and importers.
+//! Graphs written as arithmetic, for composite operators, importers and the public `Graph`.
 //!
 //! A [`Value`] is a node together with the graph that it belongs to, so it can have operators and
-//! methods. They return values, not results: the first fault is kept in the [`Formula`], later
-//! steps do nothing, and the fault is reported when the formula ends.
+//! methods. They return values, not results: the first fault is kept in the [`SharedBuilder`], later
+//! steps do nothing, and the fault is reported at the end.
 //!
 //! ```
 //! use tenon_relay::{Builder, TensorType, te::DType};
 //!
 //! let mut b = Builder::new();
 //! let x = b.variable("x", TensorType::new([4, 3], DType::F32));
-//! let y = b.formula(&[x], |_, [x]| (x - x.mean(&[1])).abs() * 2.0)?;
+//! let y = b.compose(&[x], |_, [x]| (x - x.mean(&[1])).abs() * 2.0)?;
 //! assert_eq!(b.ty(y.unwrap()).to_string(), "Tensor[(4, 3), float32]");
-//! assert!(b.formula(&[x], |_, [x]| x.matmul(x).exp()).is_err());
+//! assert!(b.compose(&[x], |_, [x]| x.matmul(x).exp()).is_err());
 //! # Ok::<(), tenon_relay::Error>(())
 //! ```
 
@@ -29,17 +29,17 @@ use crate::{
     Backward, Builder, Dim, Error, Known, NodeId, Op, TensorType, TypeError, resolve_axis,
 };
 
-/// A graph under construction, and the first fault in it.
-#[derive(Debug)]
-pub struct Formula {
-    builder: RefCell<Builder>,
+/// A [`Builder`] that its [`Value`]s share, and the first fault in it.
+#[derive(Debug, Default)]
+pub struct SharedBuilder {
+    inner: RefCell<Builder>,
     fault: RefCell<Option<Error>>,
 }
 
-/// A node of a [`Formula`].
+/// A node of a [`SharedBuilder`].
 #[derive(Clone, Copy)]
 pub struct Value<'f> {
-    formula: &'f Formula,
+    builder: &'f SharedBuilder,
     id: NodeId,
 }
 
@@ -49,53 +49,53 @@ type Built = Result<Option<NodeId>, Error>;
 impl Builder {
     /// Builds what `write` makes of `N` operands. The result is in the form that an expansion returns.
     #[doc(hidden)]
-    pub fn formula<const N: usize>(
+    pub fn compose<const N: usize>(
         &mut self,
         operands: &[NodeId],
-        write: impl for<'f> FnOnce(&'f Formula, [Value<'f>; N]) -> Value<'f>,
+        write: impl for<'f> FnOnce(&'f SharedBuilder, [Value<'f>; N]) -> Value<'f>,
     ) -> Built {
-        self.try_formula(operands, |formula, operands| Ok(write(formula, operands)))
+        self.try_compose(operands, |builder, operands| Ok(write(builder, operands)))
     }
 
-    /// As [`formula`](Self::formula), for a closure that can fail by itself.
+    /// As [`compose`](Self::compose), for a closure that can fail by itself.
     #[doc(hidden)]
-    pub fn try_formula<const N: usize>(
+    pub fn try_compose<const N: usize>(
         &mut self,
         operands: &[NodeId],
-        write: impl for<'f> FnOnce(&'f Formula, [Value<'f>; N]) -> Result<Value<'f>, TypeError>,
+        write: impl for<'f> FnOnce(&'f SharedBuilder, [Value<'f>; N]) -> Result<Value<'f>, TypeError>,
     ) -> Built {
         let arity = |_| TypeError::Arity { expected: N, found: operands.len() };
         let operands: [NodeId; N] = operands.try_into().map_err(arity)?;
-        let formula = Formula::new(std::mem::take(self));
-        let result = write(&formula, operands.map(|id| formula.value(id))).map(Value::id);
-        let checked = formula.check();
-        *self = formula.into_builder();
+        let builder = SharedBuilder::new(std::mem::take(self));
+        let result = write(&builder, operands.map(|id| builder.value(id))).map(Value::id);
+        let checked = builder.check();
+        *self = builder.into_inner();
         checked?;
         Ok(Some(result?))
     }
 
     /// Builds a gradient rule from the call's `N` operands, its result and the result's gradient.
     #[doc(hidden)]
-    pub fn gradient_formula<const N: usize>(
+    pub fn compose_gradient<const N: usize>(
         &mut self,
         call: Backward,
         write: impl for<'f> FnOnce([Value<'f>; N], Value<'f>, Value<'f>) -> Result<Value<'f>, TypeError>,
     ) -> Built {
-        self.try_formula(call.operands, |formula, operands| {
-            write(operands, formula.value(call.result), formula.value(call.gradient))
+        self.try_compose(call.operands, |builder, operands| {
+            write(operands, builder.value(call.result), builder.value(call.gradient))
         })
     }
 }
 
-impl Formula {
+impl SharedBuilder {
     /// Continues the graph of `builder`.
     pub fn new(builder: Builder) -> Self {
-        Self { builder: RefCell::new(builder), fault: RefCell::new(None) }
+        Self { inner: RefCell::new(builder), fault: RefCell::new(None) }
     }
 
     /// The graph so far. Call [`check`](Self::check) first: after a fault its nodes mean nothing.
-    pub fn into_builder(self) -> Builder {
-        self.builder.into_inner()
+    pub fn into_inner(self) -> Builder {
+        self.inner.into_inner()
     }
 
     /// Reports the first fault, if there has been one.
@@ -103,14 +103,19 @@ impl Formula {
         self.fault.borrow().clone().map_or(Ok(()), Err)
     }
 
+    /// As [`check`](Self::check), but building can go on from the values that came before the fault.
+    pub fn take_fault(&self) -> Result<(), Error> {
+        self.fault.take().map_or(Ok(()), Err)
+    }
+
     /// Records a fault, unless there has been one already.
     pub fn fail(&self, fault: impl Into<Error>) {
         self.fault.borrow_mut().get_or_insert(fault.into());
     }
 
-    /// Uses the builder directly. `action` must not use this formula or its values.
-    pub fn with_builder<T>(&self, action: impl FnOnce(&mut Builder) -> T) -> T {
-        action(&mut self.builder.borrow_mut())
+    /// Uses the builder directly. `action` must not use this one or its values.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Builder) -> T) -> T {
+        action(&mut self.inner.borrow_mut())
     }
 
     /// What `step` gives, or nothing if it or an earlier step fails.
@@ -118,17 +123,17 @@ impl Formula {
         if self.fault.borrow().is_some() {
             return None;
         }
-        self.with_builder(step).map_err(|fault| self.fail(fault)).ok()
+        self.with(step).map_err(|fault| self.fail(fault)).ok()
     }
 
-    /// The node that `step` builds. `step` must not use this formula or its values.
+    /// The node that `step` builds. `step` must not use this one or its values.
     pub fn build(&self, step: impl FnOnce(&mut Builder) -> Result<NodeId, Error>) -> Value<'_> {
         self.attempt(step).map_or_else(|| self.scalar(DType::F32, 0.0), |id| self.value(id))
     }
 
     /// A node that is already in the graph.
     pub fn value(&self, id: NodeId) -> Value<'_> {
-        Value { formula: self, id }
+        Value { builder: self, id }
     }
 
     /// Calls an operator.
@@ -139,14 +144,14 @@ impl Formula {
 
     /// A constant.
     pub fn constant(&self, array: Array) -> Value<'_> {
-        self.value(self.with_builder(|b| b.constant(array)))
+        self.value(self.with(|b| b.constant(array)))
     }
 
     /// A constant of rank 0. It has no origin, since a name would make it a weight that a gradient
     /// can be asked for.
     pub fn scalar(&self, dtype: DType, value: f64) -> Value<'_> {
         let array = Array::scalar(Scalar::from_f64(dtype, value));
-        self.value(self.with_builder(|b| b.anonymous_constant(array)))
+        self.value(self.with(|b| b.anonymous_constant(array)))
     }
 
     /// A tensor with one value throughout.
@@ -206,14 +211,14 @@ impl<'f> Value<'f> {
         values.iter().map(|value| value.id).collect()
     }
 
-    /// The formula that it belongs to.
-    pub fn formula(self) -> &'f Formula {
-        self.formula
+    /// The builder that it belongs to.
+    pub fn builder(self) -> &'f SharedBuilder {
+        self.builder
     }
 
     /// The node that `step` builds from this one.
     fn then(self, step: impl FnOnce(&mut Builder, NodeId) -> Result<NodeId, Error>) -> Self {
-        self.formula.attempt(|b| step(b, self.id)).map_or(self, |id| self.formula.value(id))
+        self.builder.attempt(|b| step(b, self.id)).map_or(self, |id| self.builder.value(id))
     }
 
     /// Calls an operator on this alone.
@@ -234,8 +239,8 @@ impl<'f> Value<'f> {
 
     /// Its type, which must be that of a tensor.
     pub fn ty(self) -> TensorType {
-        self.formula.with_builder(|b| b.tensor(self.id)).unwrap_or_else(|fault| {
-            self.formula.fail(fault);
+        self.builder.with(|b| b.tensor(self.id)).unwrap_or_else(|fault| {
+            self.builder.fail(fault);
             TensorType::scalar(DType::F32)
         })
     }
@@ -263,7 +268,7 @@ impl<'f> Value<'f> {
     /// The position of one of its axes.
     pub fn axis(self, axis: impl Axis) -> usize {
         resolve_axis(axis.number(), self.rank())
-            .map_err(|fault| self.formula.fail(fault))
+            .map_err(|fault| self.builder.fail(fault))
             .unwrap_or(0)
     }
 
@@ -276,7 +281,7 @@ impl<'f> Value<'f> {
     pub fn dims<const N: usize>(self) -> [Dim; N] {
         self.shape().try_into().unwrap_or_else(|_| {
             let found = self.ty();
-            self.formula.fail(TypeError::invalid(format!(
+            self.builder.fail(TypeError::invalid(format!(
                 "expected a tensor of rank {N}, but found {found}"
             )));
             [Dim::ONE; N]
@@ -295,17 +300,17 @@ impl<'f> Value<'f> {
 
     /// What is known of its elements, if it is small.
     pub fn known(self) -> Option<Known> {
-        self.formula.with_builder(|b| b.known(self.id).cloned())
+        self.builder.with(|b| b.known(self.id).cloned())
     }
 
     /// Its value, if it is a constant or is small and computed from constants.
     pub fn to_array(self) -> Option<Array> {
-        self.formula.with_builder(|b| b.value(self.id))
+        self.builder.with(|b| b.value(self.id))
     }
 
     /// Whether every element is known to be zero.
     pub fn is_zero(self) -> bool {
-        let source = self.formula.with_builder(|b| {
+        let source = self.builder.with(|b| {
             let viewed = |&id: &NodeId| {
                 b.graph()[id].as_call().filter(|(op, _)| op.is_view()).map(|(_, source)| source[0])
             };
@@ -316,14 +321,14 @@ impl<'f> Value<'f> {
 
     /// A single integer as a dimension: a new symbol, unless its value is known.
     pub fn to_dim(self) -> Dim {
-        self.formula.attempt(|b| b.read_dimension(self.id)).unwrap_or(Dim::ONE)
+        self.builder.attempt(|b| b.read_dimension(self.id)).unwrap_or(Dim::ONE)
     }
 
     /// A short vector of integers as dimensions, each as by [`to_dim`](Self::to_dim).
     pub fn to_shape(self) -> Vec<Dim> {
         let known = self.known().and_then(|known| known.dims());
         let valid = known.filter(|dims| dims.iter().all(Dim::is_nonnegative));
-        valid.or_else(|| self.formula.attempt(|b| b.read_shape(self.id))).unwrap_or_default()
+        valid.or_else(|| self.builder.attempt(|b| b.read_shape(self.id))).unwrap_or_default()
     }
 }
 

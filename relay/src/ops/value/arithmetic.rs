@@ -6,7 +6,7 @@ use tenon_te::{Array, DType, Scalar};
 
 use super::Value;
 use crate::Dim;
-use crate::ops::{BinaryKind, Clip, Matmul, ReduceKind, UnaryKind, Where};
+use crate::ops::{BinaryKind, Clip, Matmul, ReduceKind, UnaryKind};
 
 /// The second operand of an operation: a value, or a number or a dimension that takes the first
 /// one's element type.
@@ -29,13 +29,13 @@ impl<'f> Operand<'f> for f64 {
 
 impl<'f> Operand<'f> for i64 {
     fn beside(self, first: Value<'f>) -> Value<'f> {
-        first.formula.constant(Array::scalar(Scalar::from_i64(first.dtype(), self)))
+        first.builder.constant(Array::scalar(Scalar::from_i64(first.dtype(), self)))
     }
 }
 
 impl<'f> Operand<'f> for &Dim {
     fn beside(self, first: Value<'f>) -> Value<'f> {
-        first.formula.dim(self).cast(first.dtype())
+        first.builder.dim(self).cast(first.dtype())
     }
 }
 
@@ -64,7 +64,7 @@ macro_rules! methods {
 impl<'f> Value<'f> {
     /// A scalar constant of the same element type.
     pub fn like(self, value: f64) -> Self {
-        self.formula.scalar(self.dtype(), value)
+        self.builder.scalar(self.dtype(), value)
     }
 
     /// The same numbers in another type.
@@ -95,7 +95,8 @@ impl<'f> Value<'f> {
 
     /// `if_true` where this holds, and `if_false` elsewhere.
     pub fn select(self, if_true: Self, if_false: impl Operand<'f>) -> Self {
-        self.apply_with(Where {}, &[if_true, if_false.beside(if_true)])
+        let if_false = if_false.beside(if_true);
+        self.then(|b, condition| b.select(condition, if_true.id, if_false.id))
     }
 
     /// Each element limited to a range.
