@@ -8,7 +8,7 @@ use tenon_relay::Module;
 use tenon_te::Array;
 
 /// What an import needs from the program around it.
-pub trait Host {
+pub trait Environment {
     /// Exactly these bytes of a file beside the model. `location` is relative and has no `..` in it.
     /// An error completes the sentence "the file ...".
     fn external_data(&self, location: &Path, range: Range<u64>) -> Result<Bytes, String>;

@@ -10,10 +10,10 @@ use crate::storage::storage;
 const EXTERNAL: i32 = 1;
 
 /// A file, relative to the model's folder, and some of its bytes.
-pub(crate) type Place = (PathBuf, Range<u64>);
+pub(crate) type FileRange = (PathBuf, Range<u64>);
 
 /// Where a tensor's contents are, unless they are in the model.
-pub(crate) fn place(tensor: &TensorProto) -> Result<Option<Place>, TensorError> {
+pub(crate) fn place(tensor: &TensorProto) -> Result<Option<FileRange>, TensorError> {
     if tensor.data_location != EXTERNAL {
         return Ok(None);
     }
@@ -38,7 +38,7 @@ pub(crate) fn place(tensor: &TensorProto) -> Result<Option<Place>, TensorError> 
 }
 
 /// The place of every tensor in a model that has a valid one.
-pub(crate) fn all_places(model: &ModelProto, graph: &GraphProto) -> Vec<Place> {
+pub(crate) fn all_places(model: &ModelProto, graph: &GraphProto) -> Vec<FileRange> {
     fn parts(sparse: &SparseTensorProto) -> impl Iterator<Item = &TensorProto> {
         sparse.values.iter().chain(&sparse.indices)
     }

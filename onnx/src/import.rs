@@ -8,7 +8,7 @@ use crate::domain::domain_of;
 use crate::importer::Importer;
 use crate::node::Node;
 use crate::scope::{Item, Scope};
-use crate::{Demand, Host, ImportError, Input, Model, Specialization, convert, custom};
+use crate::{Demand, Environment, ImportError, Input, Model, Specialization, convert, custom};
 
 /// The result of an import.
 #[derive(Clone, Debug)]
@@ -23,12 +23,20 @@ pub struct Imported {
 
 impl Model {
     /// Converts the graph.
-    pub fn import(&self, given: &Specialization, host: &dyn Host) -> Result<Imported, ImportError> {
-        import(self, given, host)
+    pub fn import(
+        &self,
+        given: &Specialization,
+        environment: &dyn Environment,
+    ) -> Result<Imported, ImportError> {
+        import(self, given, environment)
     }
 }
 
-fn import(model: &Model, given: &Specialization, host: &dyn Host) -> Result<Imported, ImportError> {
+fn import(
+    model: &Model,
+    given: &Specialization,
+    environment: &dyn Environment,
+) -> Result<Imported, ImportError> {
     let mut builder = Builder::new();
     let mut parameters = Vec::new();
     for input in model.inputs() {
@@ -36,7 +44,8 @@ fn import(model: &Model, given: &Specialization, host: &dyn Host) -> Result<Impo
         parameters.push(builder.variable(&input.name, input_type(model, input, given)?));
     }
     let builder = SharedBuilder::new(builder);
-    let importer = Importer::new(&builder, host, &model.proto, model.inputs(), &parameters, given);
+    let importer =
+        Importer::new(&builder, environment, &model.proto, model.inputs(), &parameters, given);
     let convert = |node: &Node| match custom::find(&model.registry, node.proto) {
         Some(definition) => custom::convert(definition, node),
         None => convert::find(domain_of(&node.proto.domain), &node.proto.op_type)

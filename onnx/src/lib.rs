@@ -35,7 +35,7 @@ mod tensor;
 
 pub use convert::{NEWEST_OPSET, SupportedOperator, supported_operators};
 pub use demand::Demand;
-pub use environment::Host;
+pub use environment::Environment;
 pub use error::{ImportError, TensorError, Unsupported};
 pub use import::Imported;
 pub use inputs::Input;

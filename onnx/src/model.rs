@@ -91,7 +91,8 @@ impl Model {
             .collect()
     }
 
-    /// Everything that an import may ask of [`Host::external_data`](crate::Host::external_data).
+    /// Everything that an import may ask of
+    /// [`Environment::external_data`](crate::Environment::external_data).
     pub fn external_data(&self) -> Vec<(PathBuf, Range<u64>)> {
         external::all_places(&self.proto, &self.graph)
     }

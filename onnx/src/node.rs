@@ -257,13 +257,15 @@ impl<'f> Node<'f> {
         let proto = self
             .attribute(name, attribute_type::TENSOR, "a tensor")
             .and_then(|attribute| attribute.t.as_deref());
-        Ok(proto.map(|proto| tensor::decode(proto, self.scope.importer.host)).transpose()?)
+        Ok(proto.map(|proto| tensor::decode(proto, self.scope.importer.environment)).transpose()?)
     }
 
     pub fn sparse_tensor(&self, name: &str) -> Result<Option<Array>, Fault> {
         let attribute = self.attribute(name, attribute_type::SPARSE_TENSOR, "a sparse tensor");
         let proto = attribute.and_then(|attribute| attribute.sparse_tensor.as_deref());
-        Ok(proto.map(|proto| tensor::decode_sparse(proto, self.scope.importer.host)).transpose()?)
+        Ok(proto
+            .map(|proto| tensor::decode_sparse(proto, self.scope.importer.environment))
+            .transpose()?)
     }
 
     pub fn graph(&self, name: &str) -> Option<&'f GraphProto> {

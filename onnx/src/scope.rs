@@ -146,7 +146,7 @@ impl<'a> Scope<'a> {
 
     /// The outputs of a graph whose inputs have been defined. An initializer is only a default for one.
     pub fn graph(&mut self, graph: &'a GraphProto) -> Result<Vec<Item>, ImportError> {
-        let host = self.importer.host;
+        let environment = self.importer.environment;
         let given: FxHashSet<&str> = self.names.keys().copied().collect();
         for dense in graph.initializer.iter().filter(|dense| !given.contains(&*dense.name)) {
             let earlier = self.importer.initializers.borrow().get(&ptr::from_ref(dense)).copied();
@@ -154,7 +154,7 @@ impl<'a> Scope<'a> {
                 self.define(&dense.name, id);
                 continue;
             }
-            let id = self.define_weight(&dense.name, tensor::decode(dense, host))?;
+            let id = self.define_weight(&dense.name, tensor::decode(dense, environment))?;
             self.importer.initializers.borrow_mut().insert(dense, id);
             if storage::is_four_bit(dense.data_type.into()) {
                 self.importer.widened.borrow_mut().insert(id);
@@ -163,7 +163,7 @@ impl<'a> Scope<'a> {
         for sparse in &graph.sparse_initializer {
             let name = sparse.values.as_ref().map_or("", |values| &values.name);
             if !given.contains(name) {
-                self.define_weight(name, tensor::decode_sparse(sparse, host))?;
+                self.define_weight(name, tensor::decode_sparse(sparse, environment))?;
             }
         }
         self.body(&graph.node, graph.output.iter().map(|output| &output.name))

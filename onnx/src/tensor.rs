@@ -6,30 +6,36 @@ use tenon_te::{Array, DType};
 
 use crate::proto::{SparseTensorProto, TensorProto};
 use crate::storage::{INT4, element_type, is_four_bit, shape_and_count, storage};
-use crate::{Host, TensorError, external};
+use crate::{Environment, TensorError, external};
 
 /// A sparse tensor is made dense, so a few bytes of file could otherwise ask for any amount of memory.
 const LARGEST_SPARSE_BYTES: usize = 1 << 31;
 
 /// The name, which may be empty, and the value of a serialized `TensorProto`: the contents of a `.pb`
 /// file in ONNX's test data.
-pub fn decode_tensor(bytes: Bytes, host: &dyn Host) -> Result<(String, Array), TensorError> {
+pub fn decode_tensor(
+    bytes: Bytes,
+    environment: &dyn Environment,
+) -> Result<(String, Array), TensorError> {
     let tensor =
         TensorProto::decode(bytes).map_err(|fault| TensorError::NotTensor(fault.to_string()))?;
     if tensor.data_type == 0 {
         return Err(TensorError::NotTensor("it has no element type".into()));
     }
     element_type(tensor.data_type.into())?;
-    let array = decode(&tensor, host)?;
+    let array = decode(&tensor, environment)?;
     Ok((tensor.name, array))
 }
 
 /// The value of `tensor`. Raw and external contents are shared, not copied.
-pub(crate) fn decode(tensor: &TensorProto, host: &dyn Host) -> Result<Array, TensorError> {
+pub(crate) fn decode(
+    tensor: &TensorProto,
+    environment: &dyn Environment,
+) -> Result<Array, TensorError> {
     let (code, (dtype, expected)) = (i64::from(tensor.data_type), storage(tensor)?);
     let (shape, count) = shape_and_count(&tensor.dims)?;
     let mut data = match (external::place(tensor)?, &tensor.raw_data) {
-        (Some((path, range)), _) => host.external_data(&path, range).map_err(|reason| {
+        (Some((path, range)), _) => environment.external_data(&path, range).map_err(|reason| {
             TensorError::External { location: path.display().to_string(), reason }
         })?,
         (None, Some(raw)) if !raw.is_empty() => raw.clone(),
@@ -65,12 +71,12 @@ fn widen_nibbles(packed: &[u8], signed: bool) -> impl Iterator<Item = u8> {
 /// The dense value of a sparse tensor.
 pub(crate) fn decode_sparse(
     tensor: &SparseTensorProto,
-    host: &dyn Host,
+    environment: &dyn Environment,
 ) -> Result<Array, TensorError> {
     let (Some(values), Some(indices)) = (&tensor.values, &tensor.indices) else {
         return Err(TensorError::Sparse("lacks its values or its indices"));
     };
-    let (values, indices) = (decode(values, host)?, decode(indices, host)?);
+    let (values, indices) = (decode(values, environment)?, decode(indices, environment)?);
     let (shape, count) = shape_and_count(&tensor.dims)?;
     let size = values.dtype().size();
     if count * size > LARGEST_SPARSE_BYTES {

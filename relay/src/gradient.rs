@@ -65,7 +65,7 @@ pub fn gradient(module: &Module, names: &[&str]) -> Result<Module, Error> {
     let Forward { b, copies, active, .. } = forward;
     let graph = b.graph().clone();
     let function = graph[copies[main]].as_function().expect("@main is a function");
-    let mut reverse = Reverse::new(b, &graph, copies[main], active)?;
+    let mut reverse = BackwardSweep::new(b, &graph, copies[main], active)?;
     let mut results = reverse.b.flatten(&[function.body])?;
     let seed = results.iter().map(|&result| reverse.ones_like(result)).collect::<Result<_, _>>()?;
     let mut adjoints = reverse.scope(1, seed, &FxHashMap::default(), 0)?;
@@ -191,7 +191,7 @@ impl Forward {
     }
 }
 
-struct Reverse<'a> {
+struct BackwardSweep<'a> {
     b: Builder,
     /// The forward program, whose nodes are also the first ones of `b`.
     graph: &'a Graph,
@@ -201,7 +201,7 @@ struct Reverse<'a> {
     active: FxHashSet<NodeId>,
 }
 
-impl<'a> Reverse<'a> {
+impl<'a> BackwardSweep<'a> {
     fn new(
         b: Builder,
         graph: &'a Graph,

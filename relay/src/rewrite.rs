@@ -7,12 +7,12 @@ use crate::{Builder, Copies, Error, Graph, Module, NodeId, NodeKind, Substitutio
 /// A shape of graph to look for.
 #[derive(Clone, Debug)]
 pub struct DataflowPattern {
-    form: Form,
+    form: PatternKind,
     capture: Option<String>,
 }
 
 #[derive(Clone, Debug)]
-enum Form {
+enum PatternKind {
     Any,
     Constant,
     Call(String, Vec<DataflowPattern>),
@@ -24,19 +24,19 @@ pub type Captures = BTreeMap<String, NodeId>;
 impl DataflowPattern {
     /// Any node, captured as `name`. A name that is used twice must match one node.
     pub fn any(name: &str) -> Self {
-        Self { form: Form::Any, capture: Some(name.to_owned()) }
+        Self { form: PatternKind::Any, capture: Some(name.to_owned()) }
     }
 
     /// A constant, captured as `name`.
     pub fn constant(name: &str) -> Self {
-        Self { form: Form::Constant, capture: Some(name.to_owned()) }
+        Self { form: PatternKind::Constant, capture: Some(name.to_owned()) }
     }
 
     /// A call of this operator, with any attributes. The operands of a commutative one match in
     /// either order.
     pub fn call(operator: &str, operands: impl IntoIterator<Item = Self>) -> Self {
         Self {
-            form: Form::Call(operator.to_owned(), operands.into_iter().collect()),
+            form: PatternKind::Call(operator.to_owned(), operands.into_iter().collect()),
             capture: None,
         }
     }
@@ -62,8 +62,10 @@ impl DataflowPattern {
             return Vec::new();
         }
         match (&self.form, &graph[id].kind) {
-            (Form::Any, _) | (Form::Constant, NodeKind::Constant(_)) => vec![captures],
-            (Form::Call(name, patterns), NodeKind::Call(op, operands))
+            (PatternKind::Any, _) | (PatternKind::Constant, NodeKind::Constant(_)) => {
+                vec![captures]
+            }
+            (PatternKind::Call(name, patterns), NodeKind::Call(op, operands))
                 if op.name() == name && patterns.len() == operands.len() =>
             {
                 let swapped = op.is_commutative().then(|| operands.iter().rev().copied().collect());

@@ -82,7 +82,7 @@ impl ExternalFile {
     }
 }
 
-impl tenon_onnx::Host for Folder {
+impl tenon_onnx::Environment for Folder {
     fn external_data(&self, location: &Path, range: Range<u64>) -> Result<Bytes, String> {
         let file = self.files.get(location);
         let file = file.ok_or("cannot be found, because the model was not loaded from a folder")?;

@@ -78,8 +78,8 @@ impl Computation {
         if let Some(buffer) = own.iter().find(|buffer| self.inputs.contains(buffer)) {
             return Err(format!("writes to `{}`, which is an input", buffer.name()));
         }
-        let mut scope = Scope { own, axes: Vec::new(), buffers: procedure.outputs.clone() };
-        procedure.body.iter().try_for_each(|stmt| scope.check(stmt))
+        let mut checker = NestChecker { own, axes: Vec::new(), buffers: procedure.outputs.clone() };
+        procedure.body.iter().try_for_each(|stmt| checker.check(stmt))
     }
 }
 
@@ -126,7 +126,7 @@ fn check_index(index: &Index) -> Result<(), String> {
     if fits { Ok(()) } else { Err("has an index that overflows 64 bits".to_owned()) }
 }
 
-struct Scope {
+struct NestChecker {
     /// All the buffers of the procedure.
     own: Vec<Tensor>,
     axes: Vec<Var>,
@@ -134,7 +134,7 @@ struct Scope {
     buffers: Vec<Tensor>,
 }
 
-impl Scope {
+impl NestChecker {
     fn check(&mut self, stmt: &Stmt) -> Result<(), String> {
         for expr in stmt.exprs() {
             check_expr(&expr, &self.axes)?;

@@ -9,9 +9,9 @@ use crate::{DType, Expr, ExprKind, Index, Nest, Reducer, Stmt, Var};
 /// A stage of a computation: an input, or a tensor defined from other tensors. Clones are the same
 /// stage.
 #[derive(Clone)]
-pub struct Tensor(Arc<Stage>);
+pub struct Tensor(Arc<TensorData>);
 
-struct Stage {
+struct TensorData {
     name: String,
     shape: Vec<Index>,
     dtype: DType,
@@ -66,7 +66,12 @@ impl Procedure {
 
 impl Tensor {
     pub(crate) fn new(name: &str, shape: &[Index], dtype: DType, definition: Definition) -> Tensor {
-        Tensor(Arc::new(Stage { name: name.to_owned(), shape: shape.to_vec(), dtype, definition }))
+        Tensor(Arc::new(TensorData {
+            name: name.to_owned(),
+            shape: shape.to_vec(),
+            dtype,
+            definition,
+        }))
     }
 
     /// The name that it prints as, and that schedules know it by.

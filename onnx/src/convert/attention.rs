@@ -4,7 +4,7 @@ use crate::converter::prelude::*;
 use crate::shared::activations::softmax;
 use crate::shared::arithmetic::biased;
 use crate::shared::axes::rows_at;
-use crate::shared::loops::{Loop, Pass};
+use crate::shared::loops::{Pass, Repetition};
 
 /// (batch, position, heads * features) as heads.
 pub(super) fn to_heads(x: Value<'_>, heads: impl Into<Dim>) -> Value<'_> {
@@ -231,7 +231,7 @@ fn linear_attention<'f>(n: &Node<'f>) -> Many<'f> {
     ]);
 
     let (last, stacks) =
-        Loop::times(n.builder.dim(&key.dim(2)), vec![initial]).run(|step, states| {
+        Repetition::times(n.builder.dim(&key.dim(2)), vec![initial]).run(|step, states| {
             let (column, row) = (
                 |all: Value<'f>| all.take(step, 2).unsqueeze(3),
                 |all: Value<'f>| all.take(step, 2).unsqueeze(2),

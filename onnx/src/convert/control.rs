@@ -4,7 +4,7 @@ use crate::ImportError;
 use crate::converter::items;
 use crate::converter::prelude::*;
 use crate::scope::Item;
-use crate::shared::loops::{Loop, Pass};
+use crate::shared::loops::{Pass, Repetition};
 use crate::shared::subgraphs::{body, subgraph, tensors};
 
 fn both_branches(n: &Node, condition: Value) -> Result<Vec<Item>, Fault> {
@@ -91,7 +91,7 @@ fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
     let condition = n
         .optional(1)
         .map_or(n.builder.scalar(DType::Bool, 1.0), |condition| condition.reshape(&[]));
-    let passes = Loop { limit, condition: Some(condition), initial: n.inputs_from(2) };
+    let passes = Repetition { limit, condition: Some(condition), initial: n.inputs_from(2) };
     let (last, stacks) = passes.run(|pass, carried| {
         let goes_on = n.builder.scalar(DType::Bool, 1.0);
         let mut outputs =
@@ -125,7 +125,7 @@ fn scan_over<'f>(n: &Node<'f>, inputs: &[Value<'f>]) -> Many<'f> {
     };
     let scanned: Vec<Value> = scanned.iter().enumerate().map(time_first).collect();
     let (last, stacks) =
-        Loop::times(n.builder.dim(&length), states.to_vec()).run(|pass, states| {
+        Repetition::times(n.builder.dim(&length), states.to_vec()).run(|pass, states| {
             let inputs: Vec<Value> =
                 states.iter().copied().chain(scanned.iter().map(|x| x.take(pass, 0))).collect();
             let mut carried = body(n, &inputs, Some(pass))?;
@@ -150,7 +150,7 @@ fn scan<'f>(n: &Node<'f>) -> Many<'f> {
     let lengths = n.optional(0).map(|lengths| {
         n.below("sequence_lens", lengths, &(&longest + 1)).reshape(std::slice::from_ref(&batch))
     });
-    let samples = Loop::times(n.builder.dim(&batch), Vec::new()).run(|sample, _| {
+    let samples = Repetition::times(n.builder.dim(&batch), Vec::new()).run(|sample, _| {
         let length = lengths.map_or(longest.clone(), |all| all.take(sample, 0).to_dim());
         let mut own: Vec<Value> = inputs.iter().map(|input| input.take(sample, 0)).collect();
         for sequence in own[states..].iter_mut().filter(|_| lengths.is_some()) {

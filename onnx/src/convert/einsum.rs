@@ -31,12 +31,12 @@ fn labels(term: &str, hidden: usize) -> Result<Vec<Label>, TypeError> {
 }
 
 /// A tensor with a label for each axis.
-struct Term<'f> {
+struct Labelled<'f> {
     value: Value<'f>,
     labels: Vec<Label>,
 }
 
-impl<'f> Term<'f> {
+impl<'f> Labelled<'f> {
     fn axis(&self, label: Label) -> Option<usize> {
         self.labels.iter().position(|&own| own == label)
     }
@@ -131,7 +131,7 @@ fn einsum<'f>(n: &Node<'f>) -> One<'f> {
     for (term, &value) in operands.split(',').zip(&inputs) {
         let labels = labels(term, value.rank().saturating_sub(labels(term, 0)?.len()))?;
         require!(labels.len() == value.rank(), "the term {term:?} does not fit {}", value.ty());
-        terms.push(Term { value: value.widen(), labels });
+        terms.push(Labelled { value: value.widen(), labels });
     }
 
     let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
@@ -153,7 +153,7 @@ fn einsum<'f>(n: &Node<'f>) -> One<'f> {
         "the result of {equation:?} repeats a label or has one that no operand has"
     );
 
-    let mut terms: Vec<Term> = terms.into_iter().rev().map(Term::without_repeats).collect();
+    let mut terms: Vec<Labelled> = terms.into_iter().rev().map(Labelled::without_repeats).collect();
     let mut total = terms.pop().expect("splitting gives at least one term");
     while let Some(next) = terms.pop() {
         let needed: Vec<Label> =

@@ -5,7 +5,7 @@ use tenon_relay::limits::MAX_ELEMENTS;
 
 use crate::converter::prelude::*;
 use crate::shared::axes::flattened_at;
-use crate::shared::loops::{Loop, Pass};
+use crate::shared::loops::{Pass, Repetition};
 
 fn gather_nd<'f>(n: &Node<'f>) -> One<'f> {
     let batch_dims = usize::try_from(n.int("batch_dims").unwrap_or(0));
@@ -106,7 +106,7 @@ fn dictionary_order<'f>(n: &Node<'f>, rows: Value<'f>) -> One<'f> {
     if columns == Dim::ONE {
         return Ok(sorting(rows.flatten()));
     }
-    let passes = Loop::times(n.builder.dim(&columns), vec![n.builder.iota(&count)]);
+    let passes = Repetition::times(n.builder.dim(&columns), vec![n.builder.iota(&count)]);
     let (order, _) = passes.run(|pass, order| {
         let keys = rows.take(-pass - 1, 1).take(order[0], 0);
         Ok(Pass::carrying(vec![order[0].take(sorting(keys), 0)]))

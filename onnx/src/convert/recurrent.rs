@@ -5,13 +5,13 @@ use crate::shared::activations::{
     elu, hard_sigmoid, leaky_relu, relu, scaled_tanh, softplus, softsign, thresholded_relu,
 };
 use crate::shared::arithmetic::biased;
-use crate::shared::loops::{Loop, Pass};
+use crate::shared::loops::{Pass, Repetition};
 use crate::shared::quantized::dynamic_product;
 
-type Function = for<'f> fn(Value<'f>, f64, f64) -> Value<'f>;
+type ActivationFunction = for<'f> fn(Value<'f>, f64, f64) -> Value<'f>;
 
 /// Each activation with the defaults of the parameters that it takes: alpha, and then beta.
-const ACTIVATIONS: [(&str, &[f32], Function); 11] = [
+const ACTIVATIONS: [(&str, &[f32], ActivationFunction); 11] = [
     ("Affine", &[1.0, 0.0], |x, alpha, beta| x * alpha + beta),
     ("Elu", &[1.0], |x, alpha, _| elu(x, alpha)),
     ("HardSigmoid", &[0.2, 0.5], hard_sigmoid),
@@ -27,7 +27,7 @@ const ACTIVATIONS: [(&str, &[f32], Function); 11] = [
 
 #[derive(Clone, Copy)]
 struct Activation {
-    function: Function,
+    function: ActivationFunction,
     parameters: [f64; 2],
     /// The bound on the magnitude of its input.
     clip: Option<f64>,
@@ -97,7 +97,7 @@ struct Cell<'f> {
 }
 
 /// The next states, from the step's projected input and the last states.
-type Step = for<'f> fn(&Node<'f>, &Cell<'f>, Value<'f>, &[Value<'f>]) -> Vec<Value<'f>>;
+type Transition = for<'f> fn(&Node<'f>, &Cell<'f>, Value<'f>, &[Value<'f>]) -> Vec<Value<'f>>;
 
 impl<'f> Cell<'f> {
     /// Gates `first..end` of a tensor that has them all along `axis`.
@@ -170,7 +170,7 @@ fn steps_in_a_pass(steps: &Dim, weights: &Dim) -> i64 {
 /// Quantised weights come transposed, with their scales and zero points after the other inputs.
 fn recurrent<'f>(
     n: &Node<'f>,
-    step: Step,
+    step: Transition,
     state_count: usize,
     default_activations: &[&str],
     is_quantized: bool,
@@ -233,7 +233,7 @@ fn recurrent<'f>(
             given.unwrap_or(x.like(0.0)).broadcast_to(&[batch.clone(), width.clone()])
         };
         let initial = (0..state_count).map(initial).collect();
-        let passes = Loop::times(n.builder.dim(&steps.ceil_div(together)), initial);
+        let passes = Repetition::times(n.builder.dim(&steps.ceil_div(together)), initial);
         let (last, stacks) = passes.run(|pass, states| {
             let (mut carried, mut outputs) = (states.to_vec(), Vec::new());
             for nth in 0..together {

@@ -12,12 +12,12 @@ use tenon_te::{Array, Var};
 
 use crate::domain::Functions;
 use crate::proto::{ModelProto, OperatorSetIdProto, TensorProto};
-use crate::{Host, Input, Specialization};
+use crate::{Environment, Input, Specialization};
 
 /// What all the scopes of one import share.
 pub(crate) struct Importer<'a> {
     pub builder: &'a SharedBuilder,
-    pub host: &'a dyn Host,
+    pub environment: &'a dyn Environment,
     /// The model's own opsets.
     pub opsets: &'a [OperatorSetIdProto],
     inputs: &'a [Input],
@@ -41,7 +41,7 @@ pub(crate) struct Importer<'a> {
 impl<'a> Importer<'a> {
     pub fn new(
         builder: &'a SharedBuilder,
-        host: &'a dyn Host,
+        environment: &'a dyn Environment,
         model: &'a ModelProto,
         inputs: &'a [Input],
         parameters: &'a [NodeId],
@@ -49,7 +49,7 @@ impl<'a> Importer<'a> {
     ) -> Self {
         Self {
             builder,
-            host,
+            environment,
             opsets: &model.opset_import,
             inputs,
             parameters,

@@ -72,6 +72,6 @@ impl Importer<'_> {
         if !parameters.is_empty() {
             module = specialize(&module, &self.given, &Substitution::default()).module;
         }
-        self.host.evaluate(module).map_err(Fault::Here)
+        self.environment.evaluate(module).map_err(Fault::Here)
     }
 }

@@ -38,7 +38,7 @@ pub(crate) enum Transform {
 }
 
 /// One transform of `length` points.
-struct Plan<'f> {
+struct SizedTransform<'f> {
     builder: &'f SharedBuilder,
     transform: Transform,
     length: Dim,
@@ -62,7 +62,7 @@ pub(crate) fn fourier<'f>(
     let parts = n.demand_integer(n.builder.dim(&signal.dim(-1)))?;
     require!([1, 2].contains(&parts), "the last axis of {} must have extent 1 or 2", signal.ty());
     let half = length.floor_div(2) + 1;
-    let plan = Plan {
+    let sized = SizedTransform {
         builder: n.builder,
         transform,
         length: length.clone(),
@@ -74,11 +74,13 @@ pub(crate) fn fourier<'f>(
     let batch = signal.dims_to(signal.rank().saturating_sub(2));
     let rows = signal.widen().slice(-2, 0, &inputs);
     let rows = rows.reshape(&[batch.iter().product(), inputs, parts.into()]);
-    let spectra = plan.fastest(rows);
-    Ok(spectra.reshape(&[batch, vec![plan.outputs, plan.out_parts]].concat()).cast(signal.dtype()))
+    let spectra = sized.fastest(rows);
+    Ok(spectra
+        .reshape(&[batch, vec![sized.outputs, sized.out_parts]].concat())
+        .cast(signal.dtype()))
 }
 
-impl<'f> Plan<'f> {
+impl<'f> SizedTransform<'f> {
     /// The transform of `rows`, which are (signal, point, part) as the result is.
     fn fastest(&self, rows: Value<'f>) -> Value<'f> {
         let Some(length) = self.length.as_const() else {

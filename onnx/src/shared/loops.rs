@@ -8,7 +8,7 @@ use crate::converter::prelude::*;
 use crate::scope::with_named_extents;
 
 /// When a loop runs, and what it starts from.
-pub(crate) struct Loop<'f> {
+pub(crate) struct Repetition<'f> {
     /// The most passes, as an `int64` scalar.
     pub limit: Value<'f>,
     /// Whether the first pass runs, if the body decides about the others.
@@ -79,7 +79,7 @@ fn varying_extent(builder: &SharedBuilder, number: usize) -> Dim {
     Var::named(&format!("varying_{}_{number}", builder.with(|b| b.graph().len()))).into()
 }
 
-impl<'f> Loop<'f> {
+impl<'f> Repetition<'f> {
     pub fn times(limit: Value<'f>, initial: Vec<Value<'f>>) -> Self {
         Self { limit, condition: None, initial }
     }

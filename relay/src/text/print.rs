@@ -59,7 +59,7 @@ enum Task {
     /// Give this node a graph binding, unless it has one or belongs to another scope.
     Bind(NodeId, usize),
     /// Print a line with this node between a prefix and a suffix. Its operands have been bound.
-    Line(NodeId, usize, Head),
+    Line(NodeId, usize, LineStart),
     /// Close a block with this text.
     Close(String),
     /// Open a block with this text.
@@ -67,7 +67,7 @@ enum Task {
 }
 
 /// What a node's line starts with.
-enum Head {
+enum LineStart {
     Nothing,
     Number,
     Let(NodeId),
@@ -146,9 +146,9 @@ impl<'a> Printer<'a> {
         // A result or the value of a `let` needs no number if nothing else uses it.
         let in_place =
             |id: NodeId, scope| uses.get(&id) == Some(&1) && scopes.home(id) == Some(scope);
-        let line = |id: NodeId, scope, head: Head| -> Vec<Task> {
+        let line = |id: NodeId, scope, head: LineStart| -> Vec<Task> {
             let needs = match head {
-                Head::Nothing | Head::Let(_) if !in_place(id, scope) => vec![id],
+                LineStart::Nothing | LineStart::Let(_) if !in_place(id, scope) => vec![id],
                 _ if is_let(id) => Vec::new(),
                 _ => scopes.prerequisites(id),
             };
@@ -160,7 +160,7 @@ impl<'a> Printer<'a> {
         };
         let open_let = |id: NodeId, scope| {
             let NodeKind::Let { variable, value, body } = graph[id].kind else { return Vec::new() };
-            line(value, scope, Head::Let(variable))
+            line(value, scope, LineStart::Let(variable))
                 .into_iter()
                 .chain([Task::Result(body, scope)])
                 .collect()
@@ -172,7 +172,7 @@ impl<'a> Printer<'a> {
         while let Some(task) = tasks.pop() {
             let next: Vec<Task> = match task {
                 Task::Result(id, scope) if is_let(id) && in_place(id, scope) => open_let(id, scope),
-                Task::Result(id, scope) => line(id, scope, Head::Nothing),
+                Task::Result(id, scope) => line(id, scope, LineStart::Nothing),
                 Task::Bind(id, scope) => {
                     let is_leaf = matches!(
                         graph[id].kind,
@@ -181,10 +181,10 @@ impl<'a> Printer<'a> {
                     if is_leaf || scopes.home(id) != Some(scope) || !bound.insert(id) {
                         continue;
                     }
-                    line(id, scope, Head::Number)
+                    line(id, scope, LineStart::Number)
                 }
                 Task::Line(id, scope, head) => {
-                    let is_named = !matches!(head, Head::Number) && !in_place(id, scope);
+                    let is_named = !matches!(head, LineStart::Number) && !in_place(id, scope);
                     let mut tasks = self.node(id, &scopes, head, is_named);
                     if is_let(id) && !is_named {
                         tasks.splice(1..1, open_let(id, scope));
@@ -209,12 +209,12 @@ impl<'a> Printer<'a> {
     }
 
     /// Prints a node that fits one line, or gives the tasks that print its blocks.
-    fn node(&mut self, id: NodeId, scopes: &Scopes, head: Head, is_named: bool) -> Vec<Task> {
-        let end = if matches!(head, Head::Nothing) { "" } else { ";" };
+    fn node(&mut self, id: NodeId, scopes: &Scopes, head: LineStart, is_named: bool) -> Vec<Task> {
+        let end = if matches!(head, LineStart::Nothing) { "" } else { ";" };
         let head = match head {
-            Head::Nothing => String::new(),
-            Head::Let(variable) => format!("let {} = ", self.let_binder(variable, id)),
-            Head::Number => {
+            LineStart::Nothing => String::new(),
+            LineStart::Let(variable) => format!("let {} = ", self.let_binder(variable, id)),
+            LineStart::Number => {
                 self.names.insert(id, format!("%{}", self.next_number));
                 self.next_number += 1;
                 format!("{} = ", self.names[&id])

@@ -1,11 +1,11 @@
 //! The reference interpreter: evaluates a [`Computation`] directly, with no schedule.
 //!
-//! Each stage is translated to a short list of steps, and each step works on a *row*: the values of
-//! one expression at consecutive positions of one axis. That spreads the cost of interpreting over
-//! many elements. Every read and write is checked against its tensor's shape.
+//! Each stage is translated to a short list of instructions, and each of them works on a *row*: the
+//! values of one expression at consecutive positions of one axis. That spreads the cost of
+//! interpreting over many elements. Every read and write is checked against its tensor's shape.
 
-mod machine;
-mod program;
+mod executor;
+mod instructions;
 mod rows;
 mod stage;
 #[cfg(test)]
@@ -76,7 +76,7 @@ pub fn run(
     bindings: &Bindings,
 ) -> Result<Vec<Array>, InterpError> {
     computation.check()?;
-    let mut known = Known { values: FxHashMap::default(), bindings };
+    let mut known = Available { values: FxHashMap::default(), bindings };
     known.bind_inputs(&computation.inputs, inputs)?;
     let mut procedures = FxHashMap::default();
     for tensor in computation.stages() {
@@ -99,12 +99,12 @@ pub fn run(
 }
 
 /// What a stage may refer to.
-struct Known<'a> {
+struct Available<'a> {
     values: FxHashMap<Tensor, Array>,
     bindings: &'a Bindings,
 }
 
-impl Known<'_> {
+impl Available<'_> {
     fn bind_inputs(
         &mut self,
         placeholders: &[Tensor],

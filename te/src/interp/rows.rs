@@ -3,7 +3,7 @@
 use bytemuck::checked::{cast_slice, cast_slice_mut};
 
 use super::InterpError;
-use super::machine::Outcome;
+use super::executor::Executed;
 use crate::{
     Arithmetic, BinaryOp, CompareOp, DType, Element, IndexOp, Reducer, Scalar, UnaryOp, f16,
 };
@@ -40,7 +40,7 @@ pub(super) fn compare<T: Element>(out: &mut [u8], op: CompareOp, a: &[u8], b: &[
     zip(out, a, b, |a: T, b| op.holds(a, b));
 }
 
-pub(super) fn index(out: &mut [u8], op: IndexOp, a: &[u8], b: &[u8]) -> Outcome {
+pub(super) fn index(out: &mut [u8], op: IndexOp, a: &[u8], b: &[u8]) -> Executed {
     let operands = cast_slice(a).iter().zip(cast_slice(b));
     for (out, (&a, &b)) in cast_slice_mut::<_, i64>(out).iter_mut().zip(operands) {
         *out = op.eval(a, b).ok_or(InterpError::Divisor(b))?;

@@ -2,9 +2,9 @@
 
 use rayon::prelude::*;
 
-use super::machine::{Machine, Outcome, ROW_LENGTH};
-use super::program::{Block, Translator};
-use super::{InterpError, Known, rows, zeros};
+use super::executor::{Executed, Executor, ROW_LENGTH};
+use super::instructions::{Block, Translator};
+use super::{Available, InterpError, rows, zeros};
 use crate::{
     Array, Compute, DType, ExprKind, Index, Procedure, Reducer, Tensor, Var, with_element,
 };
@@ -20,26 +20,26 @@ const TERMS_PER_BLOCK: usize = 1024;
 
 pub(super) fn run_procedure(
     procedure: &Procedure,
-    known: &Known,
+    known: &Available,
 ) -> Result<Vec<Array>, InterpError> {
     let mut translator = Translator::new(known, &[], None);
     translator.buffers = procedure.outputs.clone();
-    let steps = translator.body(&procedure.body)?;
-    let mut machine = Machine::new(translator.register_count, translator.slot_count, 1);
+    let instructions = translator.body(&procedure.body)?;
+    let mut executor = Executor::new(translator.register_count, translator.slot_count, 1);
     for buffer in &translator.buffers {
-        machine.buffers.push(zeros(buffer.dtype(), &known.shape(buffer.shape())?)?);
+        executor.buffers.push(zeros(buffer.dtype(), &known.shape(buffer.shape())?)?);
     }
-    machine.run(&steps, &(0..1)).map_err(|error| *error)?;
+    executor.run(&instructions, &(0..1)).map_err(|error| *error)?;
     let array = |(output, bytes): (&Tensor, Vec<u8>)| {
         Ok(Array::from_bytes(output.dtype(), &known.shape(output.shape())?, bytes.into())?)
     };
-    procedure.outputs.iter().zip(machine.buffers).map(array).collect()
+    procedure.outputs.iter().zip(executor.buffers).map(array).collect()
 }
 
 pub(super) fn run_compute(
     tensor: &Tensor,
     compute: &Compute,
-    known: &Known,
+    known: &Available,
 ) -> Result<Array, InterpError> {
     let (dtype, shape) = (tensor.dtype(), known.shape(tensor.shape())?);
     let mut bytes = zeros(dtype, &shape)?;
@@ -62,10 +62,10 @@ pub(super) fn run_compute(
     let task_length = (TERMS_PER_TASK / terms.max(1)).max(1);
     let task_length = task_length.next_multiple_of(if reduces_rows { 1 } else { row_length });
     let run_task = |(task, out): (usize, &mut [u8])| {
-        let mut machine =
-            Machine::new(translator.register_count, translator.slot_count, row_length);
+        let mut executor =
+            Executor::new(translator.register_count, translator.slot_count, row_length);
         let run = if reduces_rows { Walk::reduce_rows } else { Walk::fill_rows };
-        run(&walk, &mut machine, task * task_length, out).err()
+        run(&walk, &mut executor, task * task_length, out).err()
     };
     let failure = match task_length * dtype.size() {
         task_bytes if task_bytes >= bytes.len() => run_task((0, &mut bytes)),
@@ -88,7 +88,7 @@ fn cheapest_row_axis(
     compute: &Compute,
     axes: &[Var],
     extents: &[usize],
-    known: &Known,
+    known: &Available,
 ) -> Option<usize> {
     // Costs are in contiguous reads of one element.
     const STRIDED_READ: f64 = 5.0;
@@ -150,7 +150,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// Computes the elements from `first` on, when rows run along an axis of the result.
-    fn fill_rows(&self, machine: &mut Machine, first: usize, mut out: &mut [u8]) -> Outcome {
+    fn fill_rows(&self, executor: &mut Executor, first: usize, mut out: &mut [u8]) -> Executed {
         let mut position = first;
         let mut totals = Totals::new(self.body.value.dtype, self.row_extent.min(ROW_LENGTH));
         while !out.is_empty() {
@@ -158,14 +158,14 @@ impl Walk<'_> {
             let length =
                 (self.row_extent - row_start).min(ROW_LENGTH).min(out.len() / self.dtype.size());
             let (row, rest) = out.split_at_mut(length * self.dtype.size());
-            self.move_to(machine, position / self.row_extent);
-            machine.row_start = row_start as i64;
+            self.move_to(executor, position / self.row_extent);
+            executor.row_start = row_start as i64;
             match self.reducer {
-                None => self.store(row, machine.evaluate(&self.body, &(0..length))?),
+                None => self.store(row, executor.evaluate(&self.body, &(0..length))?),
                 Some(reducer) => {
                     totals.reset(reducer, length);
-                    self.for_each_term(machine, |machine| {
-                        totals.take(reducer, machine.evaluate(&self.body, &(0..length))?);
+                    self.for_each_term(executor, |executor| {
+                        totals.take(reducer, executor.evaluate(&self.body, &(0..length))?);
                         Ok(())
                     })?;
                     self.store(row, totals.bytes());
@@ -177,19 +177,19 @@ impl Walk<'_> {
     }
 
     /// Computes the elements from `first` on, when rows run along an axis of the reduction.
-    fn reduce_rows(&self, machine: &mut Machine, first: usize, out: &mut [u8]) -> Outcome {
+    fn reduce_rows(&self, executor: &mut Executor, first: usize, out: &mut [u8]) -> Executed {
         let reducer = self.reducer.expect("a compute with a reduction axis has a reducer");
         let width = self.row_extent.min(PARTIAL_TOTALS);
         let mut partial = Totals::new(self.body.value.dtype, width);
         let mut total = Totals::new(self.body.value.dtype, 1);
         for (element, position) in out.chunks_mut(self.dtype.size()).zip(first..) {
-            self.move_to(machine, position);
+            self.move_to(executor, position);
             partial.reset(reducer, width);
-            self.for_each_term(machine, |machine| {
+            self.for_each_term(executor, |executor| {
                 for row_start in (0..self.row_extent).step_by(ROW_LENGTH) {
-                    machine.row_start = row_start as i64;
+                    executor.row_start = row_start as i64;
                     let lanes = 0..(self.row_extent - row_start).min(ROW_LENGTH);
-                    partial.take(reducer, machine.evaluate(&self.body, &lanes)?);
+                    partial.take(reducer, executor.evaluate(&self.body, &lanes)?);
                 }
                 Ok(())
             })?;
@@ -200,8 +200,8 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn move_to(&self, machine: &mut Machine, mut position: usize) {
-        for (slot, extent) in machine.slots.iter_mut().zip(&self.extents[..self.rank]).rev() {
+    fn move_to(&self, executor: &mut Executor, mut position: usize) {
+        for (slot, extent) in executor.slots.iter_mut().zip(&self.extents[..self.rank]).rev() {
             *slot = (position % extent) as i64;
             position /= extent;
         }
@@ -210,16 +210,16 @@ impl Walk<'_> {
     /// Counts through the reduction's axes like an odometer, which ends where it began.
     fn for_each_term(
         &self,
-        machine: &mut Machine,
-        mut visit: impl FnMut(&mut Machine) -> Outcome,
-    ) -> Outcome {
+        executor: &mut Executor,
+        mut visit: impl FnMut(&mut Executor) -> Executed,
+    ) -> Executed {
         let mut more = !self.extents.contains(&0);
         while more {
-            visit(machine)?;
+            visit(executor)?;
             more = (self.rank..self.extents.len()).rev().any(|axis| {
-                let next = machine.slots[axis] + 1;
-                machine.slots[axis] = if next < self.extents[axis] as i64 { next } else { 0 };
-                machine.slots[axis] != 0
+                let next = executor.slots[axis] + 1;
+                executor.slots[axis] = if next < self.extents[axis] as i64 { next } else { 0 };
+                executor.slots[axis] != 0
             });
         }
         Ok(())

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use tenon::{Array, DType::*, Model, Options};
 use tenon_onnx::proto::*;
-use tenon_onnx::{Host, ImportError, Specialization, decode_tensor};
+use tenon_onnx::{Environment, ImportError, Specialization, decode_tensor};
 use tenon_relay::{Module, Registry};
 
 use super::build::*;
@@ -15,7 +15,7 @@ use super::build::*;
 /// Every external file holds the bytes 0, 1, 2 and so on.
 struct Counting;
 
-impl Host for Counting {
+impl Environment for Counting {
     fn external_data(&self, _: &Path, range: Range<u64>) -> Result<Bytes, String> {
         Ok(range.map(|position| position as u8).collect())
     }

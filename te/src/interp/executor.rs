@@ -1,16 +1,18 @@
-//! Runs steps.
+//! Runs instructions.
 
 use std::ops::Range;
 
-use super::program::{Block, Coordinate, Operation, Place, Register, Step, Storage, Uniform};
+use super::instructions::{
+    Block, Coordinate, Instruction, Operation, Place, Register, Storage, Uniform,
+};
 use super::{InterpError, rows};
 use crate::with_element;
 
-/// The most elements in a row: enough to hide the cost of a step, few enough to stay in the cache.
+/// The most elements in a row: enough to hide the cost of an instruction, few enough to stay in the cache.
 pub(super) const ROW_LENGTH: usize = 512;
 
 /// The state of one thread's interpretation.
-pub(super) struct Machine {
+pub(super) struct Executor {
     /// Every register's row, one after another. Words, so that each is aligned for any type.
     registers: Vec<u64>,
     row_length: usize,
@@ -25,8 +27,8 @@ pub(super) struct Machine {
 /// The part of the row that is being computed. It is never empty.
 type Lanes = Range<usize>;
 
-/// Failures are boxed to keep the result of a step small.
-pub(super) type Outcome<T = ()> = Result<T, Box<InterpError>>;
+/// Failures are boxed to keep the result of an instruction small.
+pub(super) type Executed<T = ()> = Result<T, Box<InterpError>>;
 
 /// Where the elements of a [`Place`] are, in row-major positions.
 enum Located {
@@ -34,7 +36,7 @@ enum Located {
         first: i64,
         stride: i64,
     },
-    /// In [`Machine::positions`].
+    /// In [`Executor::positions`].
     Scattered,
 }
 
@@ -44,9 +46,9 @@ fn bytes_of(register: Register, row_length: usize, lanes: &Lanes) -> Range<usize
     start + lanes.start * size..start + lanes.end * size
 }
 
-impl Machine {
-    pub fn new(register_count: usize, slot_count: usize, row_length: usize) -> Machine {
-        Machine {
+impl Executor {
+    pub fn new(register_count: usize, slot_count: usize, row_length: usize) -> Executor {
+        Executor {
             registers: vec![0; register_count * row_length],
             row_length,
             row_start: 0,
@@ -57,23 +59,23 @@ impl Machine {
     }
 
     /// The values of a block in `lanes`.
-    pub fn evaluate(&mut self, block: &Block, lanes: &Lanes) -> Outcome<&[u8]> {
-        self.run(&block.steps, lanes)?;
+    pub fn evaluate(&mut self, block: &Block, lanes: &Lanes) -> Executed<&[u8]> {
+        self.run(&block.instructions, lanes)?;
         Ok(self.row(block.value, lanes))
     }
 
-    pub fn run(&mut self, steps: &[Step], lanes: &Lanes) -> Outcome {
-        for step in steps {
-            match step {
-                Step::Fill(register, operation) => self.fill(*register, operation, lanes)?,
-                Step::Apply(slot, op, a, b) => {
+    pub fn run(&mut self, instructions: &[Instruction], lanes: &Lanes) -> Executed {
+        for instruction in instructions {
+            match instruction {
+                Instruction::Fill(register, operation) => self.fill(*register, operation, lanes)?,
+                Instruction::Apply(slot, op, a, b) => {
                     let (a, b) = (self.uniform(a), self.uniform(b));
                     self.slots[*slot] = op.eval(a, b).ok_or(InterpError::Divisor(b))?;
                 }
-                Step::Pick(slot, register) => {
+                Instruction::Pick(slot, register) => {
                     self.slots[*slot] = self.integers(*register, lanes)[0]
                 }
-                Step::Check { indices, extents } => {
+                Instruction::Check { indices, extents } => {
                     let pairs =
                         self.integers(*indices, lanes).iter().zip(self.integers(*extents, lanes));
                     for (&index, &extent) in pairs {
@@ -82,22 +84,22 @@ impl Machine {
                         }
                     }
                 }
-                Step::For { counter, extent, body } => {
+                Instruction::For { counter, extent, body } => {
                     for count in 0..self.uniform(extent) {
                         self.slots[*counter] = count;
                         self.run(body, lanes)?;
                     }
                 }
-                Step::While { condition, body } => {
+                Instruction::While { condition, body } => {
                     while self.evaluate(condition, lanes)?[0] != 0 {
                         self.run(body, lanes)?;
                     }
                 }
-                Step::If { condition, then, otherwise } => {
+                Instruction::If { condition, then, otherwise } => {
                     let holds = self.row(*condition, lanes)[0] != 0;
                     self.run(if holds { then } else { otherwise }, lanes)?;
                 }
-                Step::Store(place, value) => self.store(place, *value, lanes)?,
+                Instruction::Store(place, value) => self.store(place, *value, lanes)?,
             }
         }
         Ok(())
@@ -131,7 +133,7 @@ impl Machine {
         (self.uniform(start).wrapping_add(offset), step)
     }
 
-    fn fill(&mut self, result: Register, operation: &Operation, lanes: &Lanes) -> Outcome {
+    fn fill(&mut self, result: Register, operation: &Operation, lanes: &Lanes) -> Executed {
         let (first, step) = match operation {
             Operation::Read(place) => return self.read(result, place, lanes),
             Operation::Guard { conditions, inside, outside } => {
@@ -175,12 +177,12 @@ impl Machine {
         conditions: &[Coordinate],
         arms: [&Block; 2],
         lanes: &Lanes,
-    ) -> Outcome {
+    ) -> Executed {
         let mut rest = lanes.clone();
         while !rest.is_empty() {
             let (holds, length) = self.leading_run(conditions, &rest);
             let (run, arm) = (rest.start..rest.start + length, arms[usize::from(holds)]);
-            self.run(&arm.steps, &run)?;
+            self.run(&arm.instructions, &run)?;
             let [from, to] = [arm.value, result].map(|row| bytes_of(row, self.row_length, &run));
             bytemuck::cast_slice_mut::<_, u8>(&mut self.registers).copy_within(from, to.start);
             rest.start = run.end;
@@ -217,7 +219,7 @@ impl Machine {
     }
 
     #[inline]
-    fn locate(&mut self, place: &Place, lanes: &Lanes) -> Outcome<Located> {
+    fn locate(&mut self, place: &Place, lanes: &Lanes) -> Executed<Located> {
         let (mut first, mut stride, mut scattered) = (0i64, 0i64, false);
         for (axis, (coordinate, extent)) in place.axes.iter().enumerate() {
             let check = |coordinate: i64| {
@@ -257,7 +259,7 @@ impl Machine {
         Ok(Located::Scattered)
     }
 
-    fn read(&mut self, result: Register, place: &Place, lanes: &Lanes) -> Outcome {
+    fn read(&mut self, result: Register, place: &Place, lanes: &Lanes) -> Executed {
         let located = self.locate(place, lanes)?;
         let source = match place.storage {
             Storage::Finished(bytes) => bytes,
@@ -275,7 +277,7 @@ impl Machine {
         Ok(())
     }
 
-    fn store(&mut self, place: &Place, value: Register, lanes: &Lanes) -> Outcome {
+    fn store(&mut self, place: &Place, value: Register, lanes: &Lanes) -> Executed {
         let located = self.locate(place, lanes)?;
         let (Located::Strided { first, .. }, Storage::Buffer(number)) = (located, place.storage)
         else {

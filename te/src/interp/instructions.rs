@@ -1,15 +1,15 @@
-//! Translates expressions and statements to steps over rows.
+//! Translates expressions and statements to instructions over rows.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{InterpError, Known};
+use super::{Available, InterpError};
 use crate::{
     Atom, BinaryOp, CompareOp, DType, Expr, ExprKind, Index, IndexOp, Reducer, Scalar, Stmt,
     Tensor, UnaryOp, Var,
 };
 
-/// Holds one expression's values along the row. A step reads only registers older than its result.
+/// Holds one expression's values along the row. An instruction reads only registers older than its result.
 #[derive(Clone, Copy)]
 pub(super) struct Register {
     pub number: usize,
@@ -50,9 +50,9 @@ pub(super) struct Place<'a> {
     pub axes: Vec<(Coordinate, i64)>,
 }
 
-/// Steps, and the register that they leave their value in.
+/// Instructions, and the register that they leave their value in.
 pub(super) struct Block<'a> {
-    pub steps: Vec<Step<'a>>,
+    pub instructions: Vec<Instruction<'a>>,
     pub value: Register,
 }
 
@@ -70,7 +70,7 @@ pub(super) enum Operation<'a> {
     Guard { conditions: Vec<Coordinate>, inside: Block<'a>, outside: Block<'a> },
 }
 
-pub(super) enum Step<'a> {
+pub(super) enum Instruction<'a> {
     Fill(Register, Operation<'a>),
     Apply(Slot, IndexOp, Uniform, Uniform),
     /// Copies a register's value, known to be the same along the row, to a slot.
@@ -83,26 +83,26 @@ pub(super) enum Step<'a> {
     For {
         counter: Slot,
         extent: Uniform,
-        body: Vec<Step<'a>>,
+        body: Vec<Instruction<'a>>,
     },
     While {
         condition: Block<'a>,
-        body: Vec<Step<'a>>,
+        body: Vec<Instruction<'a>>,
     },
     If {
         condition: Register,
-        then: Vec<Step<'a>>,
-        otherwise: Vec<Step<'a>>,
+        then: Vec<Instruction<'a>>,
+        otherwise: Vec<Instruction<'a>>,
     },
     Store(Place<'a>, Register),
 }
 
-/// Builds steps. What has been computed is reused until the end of the block that computed it.
+/// Builds instructions. What has been computed is reused until the end of the block that computed it.
 pub(super) struct Translator<'a> {
-    known: &'a Known<'a>,
+    known: &'a Available<'a>,
     /// The axis that rows run along. A procedure has none, and works on rows of one element.
     row_axis: Option<Var>,
-    steps: Vec<Step<'a>>,
+    instructions: Vec<Instruction<'a>>,
     /// The expression is kept so that its identity cannot be reused.
     values: FxHashMap<usize, (Expr, Register)>,
     slots: FxHashMap<Atom, Slot>,
@@ -115,11 +115,11 @@ type Translated<T> = Result<T, InterpError>;
 
 impl<'a> Translator<'a> {
     /// `axes` get the first slots, in order.
-    pub fn new(known: &'a Known<'a>, axes: &[Var], row_axis: Option<Var>) -> Self {
+    pub fn new(known: &'a Available<'a>, axes: &[Var], row_axis: Option<Var>) -> Self {
         Translator {
             known,
             row_axis,
-            steps: Vec::new(),
+            instructions: Vec::new(),
             values: FxHashMap::default(),
             slots: axes.iter().cloned().map(Atom::Var).zip(0..).collect(),
             buffers: Vec::new(),
@@ -128,52 +128,52 @@ impl<'a> Translator<'a> {
         }
     }
 
-    /// The steps that compute `expr`, apart from those built so far.
+    /// The instructions that compute `expr`, apart from those built so far.
     pub fn block(&mut self, expr: &Expr) -> Translated<Block<'a>> {
-        let (steps, value) = self.scoped(|this| this.expr(expr))?;
-        Ok(Block { steps, value })
+        let (instructions, value) = self.scoped(|this| this.expr(expr))?;
+        Ok(Block { instructions, value })
     }
 
-    /// The steps of some statements. A store may change any value, so statements share none.
-    pub fn body(&mut self, body: &[Stmt]) -> Translated<Vec<Step<'a>>> {
-        let mut steps = Vec::new();
+    /// The instructions of some statements. A store may change any value, so statements share none.
+    pub fn body(&mut self, body: &[Stmt]) -> Translated<Vec<Instruction<'a>>> {
+        let mut instructions = Vec::new();
         for stmt in body {
-            steps.extend(self.scoped(|this| this.stmt(stmt))?.0);
+            instructions.extend(self.scoped(|this| this.stmt(stmt))?.0);
         }
-        Ok(steps)
+        Ok(instructions)
     }
 
     fn scoped<T>(
         &mut self,
         build: impl FnOnce(&mut Self) -> Translated<T>,
-    ) -> Translated<(Vec<Step<'a>>, T)> {
-        let outer_steps = std::mem::take(&mut self.steps);
+    ) -> Translated<(Vec<Instruction<'a>>, T)> {
+        let outer_instructions = std::mem::take(&mut self.instructions);
         let (first_register, first_slot) = (self.register_count, self.slot_count);
         let built = build(self)?;
         self.values.retain(|_, (_, register)| register.number < first_register);
         self.slots.retain(|_, slot| *slot < first_slot);
-        Ok((std::mem::replace(&mut self.steps, outer_steps), built))
+        Ok((std::mem::replace(&mut self.instructions, outer_instructions), built))
     }
 
     /// Builds the head of a statement, whose values its body must compute afresh.
     fn head<T>(&mut self, build: impl FnOnce(&mut Self) -> Translated<T>) -> Translated<T> {
-        let (steps, built) = self.scoped(build)?;
-        self.steps.extend(steps);
+        let (instructions, built) = self.scoped(build)?;
+        self.instructions.extend(instructions);
         Ok(built)
     }
 
     fn stmt(&mut self, stmt: &Stmt) -> Translated<()> {
-        let step = match stmt {
+        let instruction = match stmt {
             Stmt::For { var, extent, body, .. } => {
                 self.require_exact(extent)?;
                 let extent = self.head(|this| this.uniform(extent))?;
                 let counter = self.new_slot(Atom::Var(var.clone()));
-                Step::For { counter, extent, body: self.body(body)? }
+                Instruction::For { counter, extent, body: self.body(body)? }
             }
             Stmt::While { condition, body } => {
-                Step::While { condition: self.block(condition)?, body: self.body(body)? }
+                Instruction::While { condition: self.block(condition)?, body: self.body(body)? }
             }
-            Stmt::If { condition, then, otherwise } => Step::If {
+            Stmt::If { condition, then, otherwise } => Instruction::If {
                 condition: self.head(|this| this.expr(condition))?,
                 then: self.body(then)?,
                 otherwise: self.body(otherwise)?,
@@ -181,7 +181,7 @@ impl<'a> Translator<'a> {
             Stmt::Guard { conditions, body } => {
                 let holds = Expr::guard(conditions, Expr::constant(true), Expr::constant(false));
                 let condition = self.head(|this| this.expr(&holds))?;
-                Step::If { condition, then: self.body(body)?, otherwise: Vec::new() }
+                Instruction::If { condition, then: self.body(body)?, otherwise: Vec::new() }
             }
             Stmt::Store { buffer, at, value, combine } => {
                 let value = match combine {
@@ -189,24 +189,24 @@ impl<'a> Translator<'a> {
                     None => value.clone(),
                 };
                 let value = self.expr(&value)?;
-                Step::Store(self.place(buffer, at)?, self.cast(value, buffer.dtype()))
+                Instruction::Store(self.place(buffer, at)?, self.cast(value, buffer.dtype()))
             }
             Stmt::Allocate { buffer, body } => {
                 self.buffers.push(buffer.clone());
                 let body = self.body(body)?;
-                self.steps.extend(body);
+                self.instructions.extend(body);
                 return Ok(());
             }
             Stmt::Prefetch { .. } => return Ok(()),
         };
-        self.steps.push(step);
+        self.instructions.push(instruction);
         Ok(())
     }
 
     fn fill(&mut self, dtype: DType, operation: Operation<'a>) -> Register {
         let register = Register { number: self.register_count, dtype };
         self.register_count += 1;
-        self.steps.push(Step::Fill(register, operation));
+        self.instructions.push(Instruction::Fill(register, operation));
         register
     }
 
@@ -277,7 +277,7 @@ impl<'a> Translator<'a> {
         Ok(register)
     }
 
-    /// Steps wrap round, and indices do not.
+    /// Instructions wrap round, and indices do not.
     fn require_exact(&self, index: &Index) -> Translated<()> {
         let unbound = |var: &Var| var.extent().is_none() && self.known.bindings.get(var).is_none();
         if index.fits_64_bits(&|symbol| self.known.bindings.get(symbol)) {
@@ -345,7 +345,7 @@ impl<'a> Translator<'a> {
             Atom::Lookup(lookup) => {
                 let (indices, extents) =
                     (self.expr(lookup.value())?, self.index_row(lookup.extent())?);
-                self.steps.push(Step::Check { indices, extents });
+                self.instructions.push(Instruction::Check { indices, extents });
                 Ok(indices)
             }
         }
@@ -375,18 +375,18 @@ impl<'a> Translator<'a> {
         if let Some(slot) = self.slots.get(atom) {
             return Ok(*slot);
         }
-        let step = match atom {
+        let instruction = match atom {
             Atom::Var(symbol) => return Err(InterpError::Dimension(symbol.to_string())),
             Atom::Apply(op, operands) => {
                 let (a, b) = (self.uniform(&operands.0)?, self.uniform(&operands.1)?);
-                Step::Apply(self.slot_count, *op, a, b)
+                Instruction::Apply(self.slot_count, *op, a, b)
             }
             Atom::Lookup(_) | Atom::Overflow => {
                 let indices = self.atom_row(atom)?;
-                Step::Pick(self.slot_count, indices)
+                Instruction::Pick(self.slot_count, indices)
             }
         };
-        self.steps.push(step);
+        self.instructions.push(instruction);
         Ok(self.new_slot(atom.clone()))
     }
 }
