@@ -15,35 +15,41 @@ pub(super) fn extent(axis: &Var) -> Index {
 /// Whether several points of `reader` read the element at `at`, because some axis does not move it
 /// or two move it alike, as in a sliding window.
 pub(super) fn is_repeated(reader: &Compute, at: &[Index]) -> bool {
-    let mut axes = proper(&reader.axes).chain(proper(&reader.reduce_axes));
-    let slides = |at: &Index| {
-        [&reader.axes, &reader.reduce_axes]
-            .iter()
-            .all(|axes| axes.iter().any(|axis| at.mentions(axis)))
+    // The blocks of a long sum are windows that do not overlap.
+    let is_block = |at: &Index| {
+        let mut moving = reader.axes.iter().filter(|axis| at.mentions(axis));
+        let (Some(block), None) = (moving.next(), moving.next()) else { return false };
+        let within = at.linear_in(block).and_then(|(step, rest)| Some((step, rest.upper_bound()?)));
+        within.is_some_and(|(step, last)| step.as_const() > Some(last)) && at.is_nonnegative()
     };
+    let slides = |at: &Index| is_window(reader, at) && !is_block(at);
+    let mut axes = proper(&reader.axes).chain(proper(&reader.reduce_axes));
     axes.any(|axis| !at.iter().any(|at| at.mentions(axis))) || at.iter().any(slides)
 }
 
 /// Whether it is a reduction that reads the same elements for several results.
 pub(super) fn is_contraction(compute: &Compute) -> bool {
-    let over_terms = |at: &Index| compute.reduce_axes.iter().any(|axis| at.mentions(axis));
-    // The blocks of a long sum are windows that do not overlap.
-    let is_block = |at: &Index| {
-        let mut moving = compute.axes.iter().filter(|axis| at.mentions(axis));
-        let (Some(block), None) = (moving.next(), moving.next()) else { return false };
-        let within = at.linear_in(block).and_then(|(step, rest)| Some((step, rest.upper_bound()?)));
-        within.is_some_and(|(step, last)| step.as_const() > Some(last)) && at.is_nonnegative()
-    };
-    let reads = compute.body.reads();
-    reads.iter().any(|(_, at)| {
-        let is_unmoved = |axis: &Var| !at.iter().any(|at| at.mentions(axis));
-        let slides = |at: &Index| {
-            over_terms(at) && compute.axes.iter().any(|axis| at.mentions(axis)) && !is_block(at)
-        };
-        at.iter().any(over_terms)
-            && (proper(&compute.axes).chain(proper(&compute.reduce_axes)).any(is_unmoved)
-                || at.iter().any(slides))
+    compute.body.reads().iter().any(|(_, at)| {
+        at.iter().any(|at| moves_with(at, &compute.reduce_axes)) && is_repeated(compute, at)
     })
+}
+
+/// Whether a coordinate moves both with the results of `reader` and with its terms.
+pub(super) fn is_window(reader: &Compute, coordinate: &Index) -> bool {
+    moves_with(coordinate, &reader.axes) && moves_with(coordinate, &reader.reduce_axes)
+}
+
+fn moves_with(coordinate: &Index, axes: &[Var]) -> bool {
+    axes.iter().any(|axis| coordinate.mentions(axis))
+}
+
+/// The first of the `candidates` for a vectorized loop that costs least, if it beats scalar code.
+pub(super) fn cheapest_for_vectors<T: Copy>(
+    candidates: impl Iterator<Item = T>,
+    cost: impl Fn(T) -> f64,
+) -> Option<T> {
+    let costed = candidates.map(|candidate| (cost(candidate), candidate));
+    costed.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|best| best.0 < 1.0).map(|best| best.1)
 }
 
 /// Whether it only moves elements, by constant steps along each axis and by 1 along the last.

@@ -1,7 +1,6 @@
 //! Gives vectors and threads to a stage whose own steps say nothing of them.
 
-use super::access::{Accesses, extent};
-use super::reduction::COLUMN_VECTORS;
+use super::access::{Accesses, cheapest_for_vectors, extent};
 use super::tasks::TASK_OPERATIONS;
 use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
 use crate::lower::over_loops;
@@ -58,9 +57,10 @@ fn add_vectors(
             loops[level].kind == LoopKind::Serial && extent(&vars[level]) != Index::ONE
         })
         .collect();
-    let cost = |level: &usize| all.cost_along(&vars[*level], loops[*level].reduces, target.lanes());
-    let best = free.iter().rev().copied().min_by(|a, b| cost(a).total_cmp(&cost(b)));
-    let Some(across) = best.filter(|best| cost(best) < 1.0) else { return Ok(()) };
+    let cost = |level: usize| all.cost_along(&vars[level], loops[level].reduces, target.lanes());
+    let Some(across) = cheapest_for_vectors(free.iter().rev().copied(), cost) else {
+        return Ok(());
+    };
     let is_outside_terms =
         |level: usize| !loops[level].reduces && loops[level..].iter().any(|inner| inner.reduces);
     let handle = |level: usize| Loop::over(&name, &vars[level]);
@@ -74,14 +74,11 @@ fn add_vectors(
             && is_outside_terms(level)
             && reads.shares_vectors(&vars[level], &vars[across])
     });
-    let tile = down.map(|down| {
-        RegisterTile::choose(target, &extent(&vars[down]), &extent(&vars[across]), i64::MAX)
-    });
+    let tile = RegisterTile::for_reduction(target, down.map(|down| &vars[down]), &vars[across]);
     let mut inner_half =
         |level, factor| schedule.split(&handle(level), factor).map(|[_, inner]| inner);
-    let rows = down.zip(tile).map(|(down, tile)| inner_half(down, tile.rows)).transpose()?;
-    let columns =
-        inner_half(across, tile.map_or(target.lanes() * COLUMN_VECTORS, |tile| tile.columns))?;
+    let rows = down.map(|down| inner_half(down, tile.rows)).transpose()?;
+    let columns = inner_half(across, tile.columns)?;
     accumulate_in_registers(schedule, rows.as_slice(), &columns)
 }
 

@@ -79,18 +79,22 @@ fn inline_cheap_stages(schedule: &mut Schedule) -> Result<(), ScheduleError> {
             continue;
         }
         let mut reads = Vec::new();
-        let mut repeated = false;
+        let mut is_better_stored = false;
         for reader in &schedule.stages[position + 1..] {
             for (_, at) in reader.reads().into_iter().filter(|(source, _)| *source == stage.buffer)
             {
-                repeated |= reader.compute().is_none_or(|reader| access::is_repeated(reader, &at));
+                // Inside a window, even one that overlaps no other, its reads would be strided.
+                is_better_stored |= reader.compute().is_none_or(|reader| {
+                    access::is_repeated(reader, &at)
+                        || at.iter().any(|at| access::is_window(reader, at))
+                });
                 if !reads.contains(&at) {
                     reads.push(at);
                 }
             }
         }
         let cheap = compute.body.operations() <= CHEAP_OPERATIONS;
-        if !repeated && reads.len() <= if cheap { CHEAP_COPIES } else { 1 }
+        if !is_better_stored && reads.len() <= if cheap { CHEAP_COPIES } else { 1 }
             || access::is_affine_copy(compute)
         {
             let name = stage.name().to_owned();

@@ -1,12 +1,10 @@
 //! Reductions, with the stages before and after them.
 
-use super::access::{Accesses, extent, proper};
+use super::access::{Accesses, cheapest_for_vectors, extent, proper};
 use super::group::{Group, Member};
 use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
 use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
 
-/// The vectors across a tile that is no product: enough independent chains to hide latency.
-pub(super) const COLUMN_VECTORS: i64 = 4;
 /// A window with at most this many terms is unrolled.
 const SMALL_WINDOW: i64 = 9;
 
@@ -74,9 +72,7 @@ fn by_rows(schedule: &mut Schedule, group: &Group, target: &Target) -> Result<()
         let last = proper(&member.compute.axes).next_back().filter(is_own);
         let candidates = last.into_iter().chain(proper(&member.compute.reduce_axes).rev());
         let cost = |axis: &Var| accesses.vector_cost(axis, target.lanes());
-        if let Some(best) =
-            candidates.min_by(|a, b| cost(a).total_cmp(&cost(b))).filter(|best| cost(best) < 1.0)
-        {
+        if let Some(best) = cheapest_for_vectors(candidates, cost) {
             let (best, mut order) = (member.loop_over(best), schedule.nest(&member.name)?);
             order.sort_by_key(|axis| *axis == best);
             schedule.reorder(&order)?;
@@ -94,13 +90,7 @@ fn by_tiles(
     target: &Target,
 ) -> Result<(), ScheduleError> {
     let down = row_axis(group, last);
-    let (rows, columns) = match down {
-        Some(down) => {
-            let tile = RegisterTile::choose(target, &extent(down), &extent(last), i64::MAX);
-            (tile.rows, tile.columns)
-        }
-        None => (1, target.lanes() * COLUMN_VECTORS),
-    };
+    let RegisterTile { rows, columns } = RegisterTile::for_reduction(target, down, last);
     let (mut loops, mut tile) = (Vec::new(), Vec::new());
     for axis in &group.shared {
         let whole = group.members[0].loop_over(axis);

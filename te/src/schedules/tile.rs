@@ -1,7 +1,8 @@
 //! Register tiles.
 
+use super::access::extent;
 use super::estimate;
-use crate::{Index, Loop, Schedule, ScheduleError, Target};
+use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
 
 /// The block of a product that is summed in registers. Each step loads one row of vectors and
 /// multiplies it by one broadcast element for each row of the tile.
@@ -24,8 +25,19 @@ const FETCH_OF_A_WORD: f64 = 5.0 / 16.0;
 /// Rows that are a power of two apart compete for the ways of one cache set, and a row count that is
 /// known only at run time needs a copy of the tile for every remainder.
 const MOST_ROWS: i64 = 8;
+/// The vectors across a tile that is no product: enough independent chains to hide latency.
+const COLUMN_VECTORS: i64 = 4;
 
 impl RegisterTile {
+    /// The tile of a reduction with vectors along `across`. It has one row, unless there is an axis
+    /// `down` along which the same vectors are read again.
+    pub(super) fn for_reduction(target: &Target, down: Option<&Var>, across: &Var) -> RegisterTile {
+        match down {
+            Some(down) => RegisterTile::choose(target, &extent(down), &extent(across), i64::MAX),
+            None => RegisterTile { rows: 1, columns: target.lanes() * COLUMN_VECTORS },
+        }
+    }
+
     /// The fastest tile for a product of `rows` by `columns`, no wider than `most_columns` or two vectors.
     pub fn choose(
         target: &Target,
