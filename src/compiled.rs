@@ -3,17 +3,25 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use tenon_relay::{TensorType, Type};
+use tenon_relay::TensorType;
+use tenon_runtime::plan::Segment;
+use tenon_runtime::{Keys, Memory, Observer, Program, Run, RunError, Runs, Value};
 use tenon_te::{Array, Bindings};
 
-use crate::host::{self, Keys, Program, Runner, Runs, Value};
+use crate::compile::{Built, Notes, Recompiler};
 use crate::onnx::DemandCache;
-use crate::segment::Segment;
-use crate::{Buffer, Cancel, Error, InputError, Model, Options, Port, Source};
+use crate::port::{all_given, by_position};
+use crate::saved::StoredProgram;
+use crate::session::positions;
+use crate::spare::Spare;
+use crate::threads::Threads;
+use crate::{
+    Buffer, Cancel, Error, InputError, Model, Options, Outputs, Port, Request, Source, View,
+};
 
 /// A compiled model. It can be called from many threads at once, which share its weights and code.
-/// Cloning is cheap, and dropping the last clone frees both.
+/// Cloning is cheap, and dropping the last clone frees both. Its `run` methods are short forms of
+/// [`Session::run`](crate::Session::run), with working memory that they borrow from the model.
 ///
 /// ```
 /// use tenon::{Array, Model, Options};
@@ -26,74 +34,152 @@ use crate::{Buffer, Cancel, Error, InputError, Model, Options, Port, Source};
 /// ```
 #[derive(Clone)]
 pub struct Compiled {
+    shared: Arc<Shared>,
+    why_compiled_on_load: Option<Arc<str>>,
+}
+
+struct Shared {
     program: Arc<Program>,
-    parameter_types: Vec<Type>,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
-    pub(crate) source: Option<Arc<Source>>,
-    /// For a model whose types depend on its inputs, the forms that it has been compiled to.
-    forms: Option<Arc<DemandCache>>,
-    runs: Arc<Runs>,
+    inputs: Arc<[Port]>,
+    outputs: Arc<[Port]>,
+    source: Option<Arc<Source>>,
+    backing: Backing,
+    threads: Threads,
+    runs: Runs,
+    memory: Spare<Memory>,
+}
+
+/// What stands behind a plan, for the runs that it does not serve.
+pub(crate) enum Backing {
+    Compiled {
+        recompiler: Arc<Recompiler>,
+        notes: Vec<Notes>,
+        /// For an ONNX model whose types depend on its inputs, the other imports of it.
+        imports: Option<DemandCache>,
+    },
+    /// The plan was loaded. There is no program if no run can need it.
+    Saved(Option<StoredProgram>),
+}
+
+/// What steers a run, whichever plan serves it.
+struct Steering<'a, 'o> {
+    outputs: Option<&'a [&'a str]>,
+    cancel: Option<&'a Cancel>,
+    keys: Keys,
+    memory: &'a mut Memory,
+    observer: Option<Observer<'o>>,
 }
 
 impl Compiled {
     pub(crate) fn new(model: Model, options: &Options) -> Result<Self, Error> {
-        let program = Program::new(&model.specialized(), options)?;
-        let parameters = model.module.main().into_iter().flat_map(|main| &main.parameters);
-        let mut compiled = Self {
-            program: Arc::new(program),
-            runs: Arc::new(Runs::new(options)),
-            parameter_types: parameters.map(|&id| model.module.graph[id].ty.clone()).collect(),
-            inputs: model.inputs(),
-            outputs: model.outputs(),
-            source: model.source.clone(),
-            forms: model
-                .deferred
-                .clone()
-                .filter(|deferred| deferred.depends_on_inputs())
-                .map(|deferred| Arc::new(DemandCache::new(deferred, options))),
-        };
+        let (emitted, source) = (model.emitted()?, model.source.clone());
+        let ports = [model.inputs().into(), model.outputs().into()];
+        let deferred = model.deferred.clone().filter(|deferred| deferred.depends_on_inputs());
         // It may be the last holder of weights that are about to be packed.
         drop(model);
-        Arc::get_mut(&mut compiled.program).expect("it is not shared yet").compile_regions()?;
-        Ok(compiled)
+        let Built { program, recompiler, notes } =
+            emitted.compile(options).map_err(|fault| fault.in_source(source.as_ref()))?;
+        let imports = deferred.map(|deferred| DemandCache::new(deferred, options));
+        Ok(Self::assemble(
+            program,
+            ports,
+            source,
+            Backing::Compiled { recompiler, notes, imports },
+            options,
+        ))
+    }
+
+    pub(crate) fn assemble(
+        program: Program,
+        [inputs, outputs]: [Arc<[Port]>; 2],
+        source: Option<Arc<Source>>,
+        backing: Backing,
+        options: &Options,
+    ) -> Self {
+        let (program, threads) = (Arc::new(program), options.threads.clone());
+        let (runs, memory) = (options.runs(), Spare::default());
+        let shared = Shared { program, inputs, outputs, source, backing, threads, runs, memory };
+        Self { shared: Arc::new(shared), why_compiled_on_load: None }
+    }
+
+    pub(crate) fn in_place_of_saved(self, why: String) -> Self {
+        Self { why_compiled_on_load: Some(why.into()), ..self }
+    }
+
+    /// Why the saved model that this was [loaded](Self::load) from had to be compiled, if it had.
+    pub fn why_compiled_on_load(&self) -> Option<&str> {
+        self.why_compiled_on_load.as_deref()
+    }
+
+    pub(crate) fn source(&self) -> Option<&Source> {
+        self.shared.source.as_deref()
     }
 
     /// The tensors that it takes, in order.
     pub fn inputs(&self) -> &[Port] {
-        &self.inputs
+        &self.shared.inputs
     }
 
     /// The tensors that it gives, in order.
     pub fn outputs(&self) -> &[Port] {
-        &self.outputs
+        &self.shared.outputs
     }
 
     /// How many times a stretch of operators has been compiled. Running adds to it only when a
     /// value decides an axis, when a symbolic dimension broadcasts by being 1, or when an operator
     /// or a limit needs numbers in place of symbols.
     pub fn compilations(&self) -> usize {
-        let own: usize = self.program.regions().map(|region| region.compilations()).sum();
-        own + self.forms.as_ref().map_or(0, |forms| forms.compilations())
+        match &self.shared.backing {
+            Backing::Compiled { recompiler, imports, .. } => {
+                recompiler.compilations() + imports.as_ref().map_or(0, DemandCache::compilations)
+            }
+            Backing::Saved(stored) => stored
+                .as_ref()
+                .and_then(StoredProgram::if_compiled)
+                .map_or(0, |own| own.compilations()),
+        }
     }
 
     /// Why its runs have needed more code.
     pub(crate) fn causes_of_recompiling(&self) -> Vec<String> {
-        let imported = self.forms.iter().filter(|forms| forms.compilations() > 0);
-        let imported =
-            imported.map(|_| "the file is imported again for the values or shapes of its inputs");
-        let own = self.program.regions().filter_map(|region| region.cause_of_recompiling());
-        imported.chain(own).map(str::to_owned).collect()
+        const IMPORTED: &str = "the file is imported again for the values or shapes of its inputs";
+        const STORED: &str =
+            "the saved code does not serve these inputs, so the saved program is compiled";
+        match &self.shared.backing {
+            Backing::Compiled { recompiler, imports, .. } => {
+                let imported = imports.iter().filter(|own| own.compilations() > 0);
+                imported.map(|_| IMPORTED.to_owned()).chain(recompiler.causes().cloned()).collect()
+            }
+            Backing::Saved(stored) => {
+                let compiled = stored.as_ref().and_then(StoredProgram::if_compiled);
+                compiled.map_or(Vec::new(), |own| {
+                    [vec![STORED.to_owned()], own.causes_of_recompiling()].concat()
+                })
+            }
+        }
     }
 
     /// The segments that it has been compiled to for its symbolic types.
     pub(crate) fn segments(&self) -> impl Iterator<Item = &Segment> {
-        self.program.regions().flat_map(|region| region.segments())
+        self.shared.program.plan.segments()
+    }
+
+    /// How each of those came about, unless they were loaded.
+    pub(crate) fn notes(&self) -> &[Notes] {
+        match &self.shared.backing {
+            Backing::Compiled { notes, .. } => notes,
+            Backing::Saved(_) => &[],
+        }
+    }
+
+    fn run_request(&self, request: Request) -> Result<Vec<Array>, Error> {
+        Ok(self.shared.memory.lend(|memory| self.serve(request, memory))?.into_vec())
     }
 
     /// Runs it on inputs in the order of [`inputs`](Self::inputs).
     pub fn run(&self, inputs: &[Array]) -> Result<Vec<Array>, Error> {
-        self.run_with(inputs, &Segment::run)
+        self.check_count(inputs.len())?;
+        self.run_request(Request::in_order(inputs))
     }
 
     /// Runs it on inputs given by name.
@@ -101,15 +187,18 @@ impl Compiled {
         &self,
         inputs: impl IntoIterator<Item = (S, Array)>,
     ) -> Result<Vec<Array>, Error> {
-        self.run(&all_given(&self.inputs, by_position(&self.inputs, inputs)?)?)
+        let inputs: Vec<_> = inputs.into_iter().collect();
+        self.run_request(
+            inputs
+                .iter()
+                .fold(Request::new(), |request, (name, value)| request.input(name.as_ref(), value)),
+        )
     }
 
     /// As [`run`](Self::run), but ends with [`Error::Cancelled`] soon after `cancel` is switched on.
     pub fn run_cancellable(&self, inputs: &[Array], cancel: &Cancel) -> Result<Vec<Array>, Error> {
-        let mut results = Vec::with_capacity(self.outputs.len());
-        self.evaluate_until(inputs, &cancel.runner(), cancel, self.runs.next())?
-            .flatten_into(&mut results);
-        Ok(results)
+        self.check_count(inputs.len())?;
+        self.run_request(Request::in_order(inputs).cancel(cancel))
     }
 
     /// Runs it, copies each result into a buffer of the caller's, and gives the results' shapes. A
@@ -150,82 +239,92 @@ impl Compiled {
         Ok(results.iter().map(|result| result.shape().to_vec()).collect())
     }
 
-    /// Runs it, with `runner` in charge of each segment.
-    pub(crate) fn run_with(&self, inputs: &[Array], runner: Runner) -> Result<Vec<Array>, Error> {
-        let mut results = Vec::with_capacity(self.outputs.len());
-        self.evaluate(inputs, runner)?.flatten_into(&mut results);
-        Ok(results)
+    fn check_count(&self, found: usize) -> Result<(), InputError> {
+        let expected = self.inputs().len();
+        if found == expected { Ok(()) } else { Err(InputError::Count { expected, found }) }
     }
 
-    /// Runs it, and gives the result as it is, whatever its type.
-    pub(crate) fn evaluate(&self, inputs: &[Array], runner: Runner) -> Result<Value, Error> {
-        self.evaluate_until(inputs, runner, &Cancel::new(), self.runs.next())
+    pub(crate) fn serve(&self, request: Request, memory: &mut Memory) -> Result<Outputs, Error> {
+        let Request { in_order: mut inputs, named, outputs, cancel, seed } = request;
+        if inputs.is_empty() {
+            inputs = all_given(self.inputs(), by_position(self.inputs(), named)?)?;
+        }
+        let keys = seed
+            .map_or_else(|| self.shared.runs.next_keys(), |seed| Runs::new(Some(seed)).next_keys());
+        let outputs = outputs.as_deref();
+        let (value, ports) =
+            self.steered(&inputs, Steering { outputs, cancel, keys, memory, observer: None })?;
+        Outputs::new(ports, value.arrays(), outputs)
     }
 
-    fn evaluate_until(
+    /// Runs it, and gives the result as it is, whatever its type, with the ports of its tensors.
+    pub(crate) fn evaluate(
         &self,
         inputs: &[Array],
-        runner: Runner,
-        cancel: &Cancel,
-        keys: Keys,
-    ) -> Result<Value, Error> {
-        if inputs.len() != self.inputs.len() {
-            return Err(
-                InputError::Count { expected: self.inputs.len(), found: inputs.len() }.into()
-            );
-        }
-        if let Some(forms) = &self.forms
-            && let Some(form) = forms.form_for(inputs)?
+        observer: Option<Observer>,
+    ) -> Result<(Value<'static>, Arc<[Port]>), Error> {
+        let (inputs, keys) = (Request::in_order(inputs).in_order, self.shared.runs.next_keys());
+        self.shared.memory.lend(|memory| {
+            self.steered(&inputs, Steering { outputs: None, cancel: None, keys, memory, observer })
+        })
+    }
+
+    fn steered<'a>(
+        &self,
+        inputs: &[View<'a>],
+        mut steering: Steering,
+    ) -> Result<(Value<'a>, Arc<[Port]>), Error> {
+        let shared = &*self.shared;
+        if let Backing::Compiled { imports: Some(imports), .. } = &shared.backing
+            && let Some(import) = imports.form_for(inputs)?
         {
-            return form.evaluate_until(inputs, runner, cancel, keys);
+            return import.steered(inputs, steering);
         }
+        let chosen = steering.outputs.map(|names| positions(&shared.outputs, names)).transpose()?;
+        let wanted: Option<Vec<_>> =
+            chosen.map(|chosen| (0..shared.outputs.len()).map(|n| chosen.contains(&n)).collect());
+        let mut run = Run {
+            cancel: steering.cancel,
+            wanted: wanted.as_deref(),
+            observer: steering.observer.as_mut().map(|own| &mut **own as Observer),
+            ..Run::new(shared.threads.team(), steering.memory, steering.keys.clone())
+        };
+        let outcome = shared.program.evaluate(inputs, &mut run);
+        drop(run);
+        match (outcome, &shared.backing) {
+            (Ok(value), _) => Ok((value, shared.outputs.clone())),
+            (Err(RunError::Unmet(_)), Backing::Saved(Some(stored))) => {
+                stored.compiled()?.steered(inputs, steering)
+            }
+            (Err(refusal @ RunError::Inputs(_)), backing) => match (self.mismatch(inputs), backing)
+            {
+                // An ONNX file may give one name to axes that need not be equally long.
+                (Err(Error::Input(InputError::Dimension { .. })), Backing::Saved(Some(stored))) => {
+                    stored.compiled()?.steered(inputs, steering)
+                }
+                (mismatch, _) => Err(mismatch.err().unwrap_or_else(|| refusal.into())),
+            },
+            (Err(fault), _) => Err(Error::from(fault).in_source(shared.source.as_ref())),
+        }
+    }
+
+    /// What is wrong with inputs that the plan has refused, in the terms of the model's types.
+    fn mismatch(&self, inputs: &[View]) -> Result<(), Error> {
+        self.check_count(inputs.len())?;
         let mut bindings = Bindings::new();
-        for (port, input) in self.inputs.iter().zip(inputs) {
-            port.accept(input, &mut bindings)?;
-        }
-        let mut tensors = inputs.iter().cloned();
-        let arguments =
-            self.parameter_types.iter().map(|ty| Value::assemble(ty, &mut tensors)).collect();
-        let main = self.program.global("main").expect("a model without @main is not compiled");
-        host::call(&main, arguments, runner, cancel, keys)
-            .map_err(|fault| fault.in_source(self.source.as_ref()))
+        self.inputs()
+            .iter()
+            .zip(inputs)
+            .try_for_each(|(port, input)| port.accept(input.clone(), &mut bindings))
     }
 }
 
 impl fmt::Debug for Compiled {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut fields = f.debug_struct("Compiled");
-        fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
-    }
-}
-
-/// Puts named values in the order of `ports`.
-pub(crate) fn by_position<S: AsRef<str>>(
-    ports: &[Port],
-    named: impl IntoIterator<Item = (S, Array)>,
-) -> Result<Vec<Option<Array>>, Error> {
-    let positions: FxHashMap<&str, usize> = ports.iter().map(|port| &*port.name).zip(0..).collect();
-    let mut values = vec![None; ports.len()];
-    for (name, array) in named {
-        let name = name.as_ref();
-        let Some(&position) = positions.get(name) else {
-            let known = ports.iter().map(|port| port.name.clone()).collect();
-            return Err(InputError::Unknown { kind: "input", name: name.to_owned(), known }.into());
-        };
-        if values[position].replace(array).is_some() {
-            return Err(InputError::Repeated { name: name.to_owned() }.into());
-        }
-    }
-    Ok(values)
-}
-
-/// The values, if there is one for every port.
-pub(crate) fn all_given(ports: &[Port], values: Vec<Option<Array>>) -> Result<Vec<Array>, Error> {
-    let missing = ports.iter().zip(&values).filter(|(_, value)| value.is_none());
-    let names: Vec<_> = missing.map(|(port, _)| port.name.clone()).collect();
-    if names.is_empty() {
-        Ok(values.into_iter().flatten().collect())
-    } else {
-        Err(InputError::Missing { names }.into())
+        fields
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tenon_relay::{self as relay, Origin, TensorType, TypeError};
+use tenon_relay::{self as relay, Origin, Span, TensorType, TypeError};
+use tenon_runtime::{self as runtime, Failure, Fault, RunError};
 use tenon_te::{ArrayError, DType};
 
 use crate::files::FileError;
@@ -22,7 +23,7 @@ pub enum Error {
     /// The program is malformed or ill-typed, or cannot be compiled.
     #[error("{0}")]
     Program(Diagnostics),
-    /// The program failed while it ran, as when an index is out of range.
+    /// The program failed while it ran, as when an index is out of range. [`Error::fault`] tells how.
     #[error("{0}")]
     Run(Diagnostics),
     /// The inputs are not those that the model takes.
@@ -56,11 +57,18 @@ impl Error {
         faults.any(|fault| matches!(*fault.cause, TypeError::Compiler(_)))
     }
 
-    /// A fault that is found while the program runs.
-    pub(crate) fn run(message: impl ToString, operator: Option<&str>, origin: &Origin) -> Self {
-        let mut fault = relay::Error::new(TypeError::Invalid(message.to_string()), origin.clone());
-        fault.operator = operator.map(str::to_owned);
-        Self::Run(Diagnostics { source: None, faults: vec![fault] })
+    /// What went wrong, if the program failed while it ran.
+    ///
+    /// ```
+    /// use tenon::{Array, Fault, Model, Options};
+    ///
+    /// let pick = Model::parse(r#"fn (%i: int32) { take([4, 5], %i, mode="fast") }"#)?;
+    /// let error = pick.compile(&Options::new())?.run(&[Array::scalar(7)]).unwrap_err();
+    /// assert_eq!(error.fault(), Some(&Fault::Index { index: 7, extent: 2 }));
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn fault(&self) -> Option<&Fault> {
+        self.diagnostics()?.while_running.as_deref()
     }
 
     /// The same error, with the text that its places refer to.
@@ -80,9 +88,41 @@ impl Error {
     }
 }
 
+impl From<RunError> for Error {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Failed(failure) | RunError::Unmet(failure) => {
+                let Failure { fault, operator, origin } = *failure;
+                let origin = match origin {
+                    runtime::Origin::Unknown => Origin::Unknown,
+                    runtime::Origin::Text(bytes) => {
+                        Origin::Text(Span { start: bytes.start, end: bytes.end })
+                    }
+                    runtime::Origin::Code(_, Some(line)) => Origin::Code(line),
+                    runtime::Origin::Name(name) | runtime::Origin::Code(name, None) => {
+                        Origin::Name(name)
+                    }
+                };
+                let mut placed = relay::Error::new(TypeError::Invalid(fault.to_string()), origin);
+                placed.operator = operator.as_deref().map(str::to_owned);
+                Self::Run(Diagnostics {
+                    source: None,
+                    faults: vec![placed],
+                    while_running: Some(fault.into()),
+                })
+            }
+            RunError::Cancelled => Self::Cancelled,
+            RunError::Compiler(cause) => cause
+                .downcast()
+                .map_or_else(|other| Self::compiler(other, &Origin::Unknown), |own| *own),
+            other => RunError::from(Fault::Invalid(other.to_string())).into(),
+        }
+    }
+}
+
 impl From<Vec<relay::Error>> for Error {
     fn from(faults: Vec<relay::Error>) -> Self {
-        Self::Program(Diagnostics { source: None, faults })
+        Self::Program(Diagnostics { source: None, faults, while_running: None })
     }
 }
 
@@ -126,6 +166,7 @@ pub struct Diagnostics {
     pub source: Option<Arc<Source>>,
     /// The faults, in the order found.
     pub faults: Vec<relay::Error>,
+    while_running: Option<Box<Fault>>,
 }
 
 impl fmt::Display for Diagnostics {

@@ -16,8 +16,9 @@
 //! | To | Use |
 //! | --- | --- |
 //! | Load, inspect or differentiate a model | [`Model`] |
-//! | Run it, from any number of threads | [`Compiled`], [`Options`], [`Cancel`] |
-//! | Make and read tensors | [`Array`], [`files`] |
+//! | Run it, from any number of threads | [`Compiled`], [`Session`], [`Options`], [`Cancel`] |
+//! | Save it compiled, and load that | [`Model::save`], [`Compiled::load`] |
+//! | Make and read tensors | [`Array`], [`View`], [`files`] |
 //! | Build a program in Rust | [`Graph`], [`ops`] |
 //! | Write and schedule a kernel | [`te`] |
 //! | Add an operator or a pass | [`ir`], [`Registry`], [`testing`] |
@@ -37,39 +38,44 @@
 )]
 
 mod buffer;
-mod cancel;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod compile;
 mod compiled;
 mod error;
 pub mod files;
 mod graph;
-mod host;
 pub mod ir;
 mod model;
 mod onnx;
 pub mod ops;
 mod options;
+mod port;
 #[cfg(feature = "cli")]
 mod random;
 pub mod rules;
-mod segment;
+mod saved;
+mod session;
+mod spare;
 pub mod te;
 pub mod testing;
+mod threads;
 mod tuning;
 mod weights;
 
 pub use buffer::Buffer;
-pub use cancel::Cancel;
+pub use compile::Stage;
 pub use compiled::Compiled;
 pub use error::{Diagnostics, Error, InputError, Source};
 pub use graph::{Expr, Graph, Operand, named};
-pub use model::{Model, Port};
+pub use model::Model;
 pub use onnx::OnnxError;
 pub use options::{Backend, OptLevel, Options};
-pub use segment::Stage;
+pub use port::Port;
+pub use session::{Outputs, Request, Session};
 pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
+pub use tenon_runtime::{Cancel, Fault, View};
 pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, f16};
 pub use tuning::{StaleEntry, Tuning};
 
@@ -77,5 +83,6 @@ pub use tuning::{StaleEntry, Tuning};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/gradients.md")]
+#[doc = include_str!("../docs/saved-models.md")]
 #[doc = include_str!("../docs/schedules.md")]
 struct Manual;

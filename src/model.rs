@@ -11,75 +11,10 @@ use tenon_relay::{
 };
 use tenon_te::{Array, Bindings, Var};
 
+use crate::compile::Emitted;
 use crate::files::{self, Access, FileError};
-use crate::host::{Program, bind_shape, has_shape};
 use crate::onnx::{self, Deferred};
-use crate::{Compiled, Error, InputError, Options, Source};
-
-/// An input or output of a model: always one tensor.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Port {
-    /// Its name. The fields of a tuple parameter `%t` are `t.0`, `t.1` and so on, and results
-    /// that have no names are `out0`, `out1` and so on.
-    pub name: String,
-    /// Its type, which may have symbolic dimensions.
-    pub ty: TensorType,
-}
-
-impl Port {
-    /// Appends a port for each tensor in `ty`.
-    fn collect(name: &str, ty: &Type, ports: &mut Vec<Port>) {
-        match ty {
-            Type::Tensor(ty) => ports.push(Port { name: name.to_owned(), ty: ty.clone() }),
-            _ => (0..)
-                .zip(ty.parts())
-                .for_each(|(i, ty)| Self::collect(&format!("{name}.{i}"), ty, ports)),
-        }
-    }
-
-    /// Checks that `array` fits, and gives values to the symbols that it determines.
-    pub(crate) fn accept(&self, array: &Array, bindings: &mut Bindings) -> Result<(), Error> {
-        let (name, expected) = (|| self.name.clone(), &self.ty);
-        if array.dtype() != expected.dtype {
-            return Err(InputError::ElementType {
-                name: name(),
-                expected: expected.dtype,
-                found: array.dtype(),
-            }
-            .into());
-        }
-        let mut alone = Bindings::new();
-        bind_shape(&expected.shape, array.shape(), bindings);
-        if has_shape(&expected.shape, array.shape(), bindings) {
-            return Ok(());
-        }
-        let fits = |bindings: &Bindings| {
-            let agrees = |(dim, &n): (&crate::Dim, &usize)| {
-                dim.eval(bindings).is_none_or(|dim| dim == n as i64)
-            };
-            expected.rank() == array.shape().len()
-                && expected.shape.iter().zip(array.shape()).all(agrees)
-        };
-        if fits(bindings) {
-            return Ok(());
-        }
-        bind_shape(&expected.shape, array.shape(), &mut alone);
-        let conflict = expected.shape.iter().flat_map(crate::Dim::vars).find_map(|symbol| {
-            let earlier =
-                bindings.get(&symbol).filter(|&earlier| Some(earlier) != alone.get(&symbol))?;
-            Some((symbol.name().to_owned(), earlier))
-        });
-        let (name, expected, found) = (name(), expected.clone(), TensorType::of(array));
-        Err(match conflict.filter(|_| fits(&alone)) {
-            Some((dimension, value)) => {
-                InputError::Dimension { name, expected, found, dimension, value }
-            }
-            None => InputError::Shape { name, expected, found },
-        }
-        .into())
-    }
-}
+use crate::{Compiled, Error, InputError, Options, Port, Source};
 
 /// A type-checked program. It tells its inputs and outputs, and can be compiled. Cloning is cheap.
 ///
@@ -101,8 +36,8 @@ pub struct Model {
 }
 
 impl Model {
-    /// Reads an `.onnx` file, or Relay text from a file with any other name. The model does not
-    /// depend on its files afterwards.
+    /// Reads an `.onnx` file, or Relay text from a file with any other name but a saved model's.
+    /// The model does not depend on its files afterwards.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::load_with(path, &Registry::new())
     }
@@ -124,6 +59,13 @@ impl Model {
     }
 
     pub(crate) fn open(path: &Path, registry: &Registry, access: Access) -> Result<Self, Error> {
+        if tenon_runtime::saved::is_saved(path) {
+            let reason = "it is a saved model, which holds machine code; `Compiled::load` reads it"
+                .to_owned();
+            return Err(
+                FileError::Contents { path: path.to_owned(), format: "a program", reason }.into()
+            );
+        }
         if onnx::is_onnx(path) {
             return onnx::load(path, registry, access);
         }
@@ -148,7 +90,7 @@ impl Model {
         Self::from_source(Source { name: "<text>".to_owned(), text: text.to_owned() }, registry)
     }
 
-    fn from_source(source: Source, registry: &Registry) -> Result<Self, Error> {
+    pub(crate) fn from_source(source: Source, registry: &Registry) -> Result<Self, Error> {
         let _span = tracing::info_span!("parse").entered();
         let source = Arc::new(source);
         match text::parse(&source.text, registry) {
@@ -193,12 +135,7 @@ impl Model {
 
     /// The named dimensions of the inputs, in order of name.
     pub fn dimensions(&self) -> Vec<String> {
-        let symbols = self.parameters().iter().flat_map(|&id| self.module.graph[id].ty.symbols());
-        let mut names: Vec<_> =
-            symbols.filter(Var::is_named).map(|s| s.name().to_owned()).collect();
-        names.sort();
-        names.dedup();
-        names
+        crate::port::dimensions(&self.inputs())
     }
 
     pub(crate) fn unknown_input(&self, name: &str) -> InputError {
@@ -302,11 +239,18 @@ impl Model {
 
     /// The straight-line graphs of primitives that the program is cut into.
     pub(crate) fn dataflows(&self) -> Result<Vec<Dataflow>, Error> {
+        self.emitted()?.dataflows().map_err(|fault| self.locate(fault))
+    }
+
+    /// Its instructions and its ports.
+    pub(crate) fn emitted(&self) -> Result<Emitted, Error> {
         self.check_entry()?;
-        let program =
-            Program::new(&self.specialized(), &Options::new()).map_err(|e| self.locate(e))?;
-        let flows: Result<Vec<_>, _> = program.regions().map(|region| region.dataflows()).collect();
-        Ok(flows.map_err(|fault| self.locate(fault))?.concat())
+        let mut emitted = Emitted::new(&self.specialized()).map_err(|fault| self.locate(fault))?;
+        let numbered =
+            |ports: Vec<Port>| ports.iter().map(|port| port.numbered(&emitted.symbols)).collect();
+        let interface = &mut emitted.plan.interface;
+        (interface.inputs, interface.outputs) = (numbered(self.inputs()), numbered(self.outputs()));
+        Ok(emitted)
     }
 
     /// Compiles it, once for every value of its symbolic dimensions.
@@ -317,17 +261,8 @@ impl Model {
     /// As [`compile`](Self::compile), with less memory: if no clone of the model is left, a weight
     /// can be freed as soon as it has been packed.
     pub fn into_compiled(self, options: &Options) -> Result<Compiled, Error> {
-        self.check_entry()?;
         let _span = tracing::info_span!("compile").entered();
-        let (seeded, source) = (self.seeded(options), self.source.clone());
-        drop(self);
-        Compiled::new(seeded, options).map_err(|fault| fault.in_source(source.as_ref()))
-    }
-
-    /// The model whose random operators have the seed of `options`.
-    pub(crate) fn seeded(&self, options: &Options) -> Self {
-        let seeded = options.seed.map(|seed| Arc::new(self.module.seeded(seed as i64)));
-        Self { module: seeded.unwrap_or_else(|| self.module.clone()), ..self.clone() }
+        Compiled::new(self, options)
     }
 
     /// Applies a pass of one's own. `replace` sees each call once its operands have been rebuilt, and

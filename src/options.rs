@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use tenon_relay::optimizer::{CostFunction, Rule, estimated_time};
 use tenon_relay::{Op, TensorType};
+use tenon_runtime::Runs;
+use tenon_runtime::plan::Routine;
 use tenon_te::{Isa, Target};
 
-use crate::segment::Threads;
+use crate::threads::Threads;
 use crate::{Error, Tuning};
 
 /// How much a program may be rewritten.
@@ -65,6 +67,10 @@ pub struct Options {
     pub(crate) backend: Backend,
     /// `None` is the widest that the processor has.
     pub(crate) isa: Option<Isa>,
+    /// Whether a named instruction set stands for every processor that has it, and not for this one.
+    pub(crate) is_for_any_machine: bool,
+    /// What runs in place of every straight-line graph.
+    pub(crate) substitute: Option<Arc<dyn Routine>>,
     pub(crate) threads: Threads,
     pub(crate) seed: Option<u64>,
     pub(crate) repeats_draws: bool,
@@ -97,11 +103,11 @@ impl Options {
         Self { isa: Some(isa), ..self }
     }
 
-    /// Gives the model a pool of its own with this many threads, instead of the one that the
-    /// process shares. With 1, it runs on the calling thread.
+    /// Runs the model on this many threads, instead of on the process's pool. All the models that
+    /// ask for the same number share those threads. With 1, it runs on the calling thread.
     #[must_use]
     pub fn threads(self, count: usize) -> Self {
-        Self { threads: Threads::own(count), ..self }
+        Self { threads: Threads::exactly(count), ..self }
     }
 
     /// Uses the schedules and implementations that `tenon tune` found on this processor.
@@ -120,6 +126,15 @@ impl Options {
     /// Has every run draw the same random numbers, so that results can be compared.
     pub(crate) fn repeating_draws(self) -> Self {
         Self { repeats_draws: true, ..self }
+    }
+
+    /// The source of the keys for a model's runs.
+    pub(crate) fn runs(&self) -> Runs {
+        if self.repeats_draws {
+            Runs::repeating(self.seed.unwrap_or(0))
+        } else {
+            Runs::new(self.seed)
+        }
     }
 
     /// Gives the optimiser one more [rule](crate::rules).
@@ -149,6 +164,6 @@ impl Options {
     /// The processor that these options compile for. It is an error if this one lacks the
     /// instruction set.
     pub fn target(&self) -> Result<Target, Error> {
-        crate::segment::target(self)
+        crate::compile::target(self)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
-use tenon_codegen::host;
+use tenon_runtime::processor;
 use tenon_te::Isa;
 
 use crate::files::{self, Draft, FileError};
@@ -162,7 +162,8 @@ impl Tuning {
     /// How many entries go unused with these options, because they were measured on another
     /// processor or with another instruction set.
     pub fn foreign_entries(&self, options: &crate::Options) -> usize {
-        let (processor, isa) = (host::processor_name(), options.isa.unwrap_or_else(host::best_isa));
+        let (processor, isa) =
+            (processor::processor_name(), options.isa.unwrap_or_else(processor::best_isa));
         self.entries.iter().filter(|entry| !entry.is_for(&processor, isa)).count()
     }
 
@@ -171,8 +172,9 @@ impl Tuning {
     }
 
     fn position(&self, kernel: &str, isa: Isa) -> Option<usize> {
-        let is_own =
-            |entry: &Entry| entry.kernel == kernel && entry.is_for(&host::processor_name(), isa);
+        let is_own = |entry: &Entry| {
+            entry.kernel == kernel && entry.is_for(&processor::processor_name(), isa)
+        };
         self.entries.iter().position(is_own)
     }
 
@@ -183,7 +185,7 @@ impl Tuning {
     /// The entry for this processor, to be changed. It is added if there is none.
     pub(crate) fn entry_mut(&mut self, kernel: &str, isa: Isa) -> &mut Entry {
         let position = self.position(kernel, isa).unwrap_or_else(|| {
-            let (processor, isa) = (host::processor_name(), isa.to_string());
+            let (processor, isa) = (processor::processor_name(), isa.to_string());
             self.entries.push(Entry { processor, isa, kernel: kernel.into(), ..Entry::default() });
             self.entries.len() - 1
         });

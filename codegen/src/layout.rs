@@ -1,9 +1,9 @@
 //! What a kernel's code and its launcher agree on: the order of arguments, the tasks, the scratch.
 
 use rustc_hash::FxHashMap;
+use tenon_runtime::ALIGNMENT;
+use tenon_runtime::kernel::REPORT_BYTES;
 use tenon_te::{Index, LoopKind, LoopProgram, Stmt, Tensor, Var};
-
-use crate::memory::ALIGNMENT;
 
 /// One function of a kernel.
 pub struct Phase {
@@ -41,15 +41,12 @@ pub fn padded_size(buffer: &Tensor) -> Index {
 }
 
 impl Layout {
-    /// The scratch starts with room for reporting a failed lookup.
-    pub const REPORT_BYTES: usize = ALIGNMENT;
-
     pub fn new(program: &LoopProgram) -> Layout {
         let buffers = [program.inputs(), program.outputs(), program.temporaries()].concat();
         let mut layout =
             Layout { buffers, symbols: program.symbols(), locals: FxHashMap::default() };
         for stmt in program.phases().iter().flatten() {
-            layout.place(stmt, &Layout::REPORT_BYTES.into());
+            layout.place(stmt, &REPORT_BYTES.into());
         }
         layout
     }

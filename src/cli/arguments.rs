@@ -10,10 +10,12 @@ use tenon_te::{Array, Bindings, Isa};
 
 use super::bench::Timing;
 use crate::Stage;
-use crate::compiled::{all_given, by_position};
 use crate::files::Access;
+use crate::port::{all_given, by_position};
+use crate::saved::Opened;
 use crate::{
-    Backend, Error, InputError, Model, OptLevel, Options, Port, Registry, Tuning, files, random,
+    Backend, Compiled, Error, InputError, Model, OptLevel, Options, Port, Registry, Tuning, files,
+    random,
 };
 
 /// A tensor compiler for Relay text and ONNX models.
@@ -33,6 +35,14 @@ pub(super) enum Command {
         /// Also write the results to out0.npy, out1.npy, ... in this folder
         #[arg(long, value_name = "DIR")]
         output: Option<PathBuf>,
+    },
+    /// Compile a model to a file, which `run` and `bench` use without compiling
+    Compile {
+        #[command(flatten)]
+        job: Job,
+        /// The saved model. With --isa, it is for every processor that has that instruction set
+        #[arg(value_name = "OUT.tenon")]
+        output: PathBuf,
     },
     /// Type-check a model and print it as Relay text
     Check {
@@ -103,7 +113,7 @@ pub(super) enum Command {
 /// A model, and how to compile and feed it.
 #[derive(Args)]
 pub(super) struct Job {
-    /// A Relay text file or an .onnx file
+    /// A Relay text file, an .onnx file, or a .tenon file that `tenon compile` wrote
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
     /// One input, by its name without `%`: a .npy file, or an ONNX tensor in a .pb file
@@ -140,9 +150,9 @@ pub(super) struct Settings {
     /// How many threads to use [default: the cores available]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
-    /// 0: no rewrites. 1: fusion and the rewrites that keep rounding. 2: everything
-    #[arg(long, default_value_t = 2, value_parser = value_parser!(u8).range(0..=2))]
-    pub opt: u8,
+    /// 0: no rewrites. 1: fusion and the rewrites that keep rounding. 2: everything [default: 2]
+    #[arg(long, value_parser = value_parser!(u8).range(0..=2))]
+    pub opt: Option<u8>,
     /// `interp` evaluates the computes directly, with no machine code
     #[arg(long, default_value = "jit", value_parser = PossibleValuesParser::new(["jit", "interp"])
         .map(|name| if name == "jit" { Backend::Jit } else { Backend::Interpreter }))]
@@ -165,7 +175,8 @@ pub(super) fn named<T: std::str::FromStr<Err: ToString>>(
 
 impl Settings {
     pub(super) fn options(&self) -> Result<Options, Error> {
-        let level = [OptLevel::None, OptLevel::Exact, OptLevel::Full][usize::from(self.opt)];
+        let level =
+            [OptLevel::None, OptLevel::Exact, OptLevel::Full][usize::from(self.opt.unwrap_or(2))];
         let options = Options::new().opt(level).backend(self.backend);
         let options = self.seed.into_iter().fold(options, Options::seed);
         let options = Isa::from_name(&self.isa).into_iter().fold(options, Options::isa);
@@ -196,7 +207,59 @@ impl Job {
         if self.map { Access::Map } else { Access::Read }
     }
 
+    pub(super) fn is_saved(&self) -> bool {
+        tenon_runtime::saved::is_saved(&self.path)
+    }
+
+    pub(super) fn opened(&self) -> Result<Opened, Error> {
+        Opened::new(&self.path, self.access())
+    }
+
+    /// The first flag that asks for other code than a saved model has.
+    fn compiling_flag(&self) -> Option<&'static str> {
+        let Settings { opt, backend, isa, tuning, .. } = &self.settings;
+        let flags = [
+            ("--params", !self.params.is_empty()),
+            ("--dim", !self.dimensions.is_empty()),
+            ("--grad", !self.gradients.is_empty()),
+            ("--opt", opt.is_some()),
+            ("--backend", *backend != Backend::Jit),
+            ("--isa", isa != "auto"),
+            ("--tuning", tuning.is_some()),
+        ];
+        flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+
+    /// The model, ready to run. If it is a saved one that has to be compiled, that is said.
+    pub(super) fn compiled(&self) -> Result<Compiled, Error> {
+        let options = self.options()?;
+        let say =
+            |why: &str| super::report::note(&format!("{} is compiled: {why}", self.path.display()));
+        if !self.is_saved() {
+            return self.model()?.into_compiled(&options);
+        }
+        if let Some(flag) = self.compiling_flag() {
+            say(&format!("{flag} asks for other code than it holds"));
+            return self.model()?.into_compiled(&options);
+        }
+        // SAFETY: whoever gives the command a `.tenon` file runs it, as they would any other program.
+        #[allow(unsafe_code)]
+        let compiled = unsafe { self.opened()?.load(&options, &Registry::new()) }?;
+        compiled.why_compiled_on_load().into_iter().for_each(say);
+        let is_port = |name: &String| compiled.inputs().iter().any(|port| port.name == *name);
+        if let Some((name, _)) = self.inputs.iter().find(|(name, _)| !is_port(name))
+            && self.load()?.defaults().any(|own| own == name)
+        {
+            say(&format!("the input {name:?} replaces a constant"));
+            return self.model()?.into_compiled(&options);
+        }
+        Ok(compiled)
+    }
+
     fn load(&self) -> Result<Model, Error> {
+        if self.is_saved() {
+            return self.opened()?.model(&Registry::new());
+        }
         Model::open(&self.path, &Registry::new(), self.access())
     }
 
@@ -228,6 +291,15 @@ impl Job {
 
     /// The model, with its weights and dimensions bound.
     pub(super) fn model(&self) -> Result<Model, Error> {
+        self.bound_model(true)
+    }
+
+    /// As [`model`](Self::model), but one that waits for its inputs is left so.
+    pub(super) fn open_model(&self) -> Result<Model, Error> {
+        self.bound_model(false)
+    }
+
+    fn bound_model(&self, resolves: bool) -> Result<Model, Error> {
         let mut model = self.load()?;
         for (name, value) in &self.dimensions {
             model = model.with_dimension(name, *value)?;
@@ -238,7 +310,7 @@ impl Job {
                 self.gradients.contains(name) && model.defaults().all(|own| own != name)
             });
         model = model.with_weights(&weights)?;
-        if model.waits_for_inputs() {
+        if resolves && model.waits_for_inputs() {
             let inputs = self.given_inputs(&model.inputs())?;
             model = model.resolved_for(&inputs)?;
         }

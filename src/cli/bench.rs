@@ -13,8 +13,7 @@ use super::arguments::Job;
 use super::profile::{Profile, Row};
 use super::timing::{milliseconds, quantile};
 use super::{Failure, Outcome};
-use crate::segment::Segment;
-use crate::{Compiled, Error, InputError, random};
+use crate::{Compiled, Error, InputError, port, random};
 
 #[derive(Args)]
 pub(super) struct Timing {
@@ -78,10 +77,9 @@ fn repeat<T>(time: Duration, mut run: impl FnMut() -> Result<T, Error>) -> Resul
 
 pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome {
     let start = Instant::now();
-    let model = job.model()?;
-    let known = model.dimensions();
-    let compiled = model.into_compiled(&job.options()?)?;
+    let compiled = job.compiled()?;
     let (ready, compilations) = (start.elapsed(), compiled.compilations());
+    let known = port::dimensions(compiled.inputs());
     let inputs = job.input_values(compiled.inputs(), true)?;
     if let Some((name, _)) = timing.vary.iter().find(|(name, _)| !known.contains(name)) {
         return Err(Error::from(InputError::Unknown {
@@ -119,18 +117,14 @@ pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome 
     }
     let report = Report {
         ready_ms: milliseconds(ready),
-        optimize_ms: milliseconds(compiled.segments().map(|segment| segment.optimize_time).sum()),
+        optimize_ms: milliseconds(compiled.notes().iter().map(|notes| notes.optimize_time).sum()),
         median_ms: quantile(&mut times, 0.5),
         p99_ms: quantile(&mut times, 0.99),
         min_ms: quantile(&mut times, 0.0),
         runs: times.len(),
         recompilations,
         recompiled_because: compiled.causes_of_recompiling(),
-        kernels: compiled
-            .segments()
-            .filter_map(Segment::executable)
-            .map(|executable| executable.steps.len())
-            .sum(),
+        kernels: compiled.segments().map(|segment| segment.calls.len()).sum(),
         profile: profile.rows(),
     };
     if timing.json {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use super::Outcome;
+use super::arguments::Job;
 use super::values::plain;
 use crate::{Model, Port, Registry};
 
@@ -11,6 +12,19 @@ fn section(out: &mut dyn Write, title: &str, lines: impl IntoIterator<Item = Str
     let mut lines = lines.into_iter().peekable();
     writeln!(out, "{title}:{}", if lines.peek().is_none() { " none" } else { "" })?;
     Ok(lines.try_for_each(|line| writeln!(out, "  {}", plain(&line)))?)
+}
+
+/// Says, of a saved model, whether its code runs here.
+pub(super) fn saved_code(job: &Job, out: &mut dyn Write) -> Outcome {
+    if !job.is_saved() {
+        return Ok(());
+    }
+    Ok(match job.opened()?.code()? {
+        Ok(isa) => writeln!(out, "saved code: for {isa}, which runs here"),
+        Err(cause) => {
+            writeln!(out, "saved code: none that runs here, so the model will be compiled: {cause}")
+        }
+    }?)
 }
 
 pub(super) fn info(model: &Model, out: &mut dyn Write) -> Outcome {

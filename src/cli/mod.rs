@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod compile;
 mod convert;
 mod info;
 mod profile;
@@ -61,10 +62,14 @@ pub fn main() -> ExitCode {
 fn execute(command: Command, out: &mut dyn Write) -> Outcome {
     match command {
         Command::Run { job, output } => run::run(&job, output.as_deref(), out),
+        Command::Compile { job, output } => compile::compile(&job, &output),
         Command::Convert { job, output, weights } => {
             convert::convert(&job.model()?, &output, weights.as_deref())
         }
-        Command::Info { job } => info::info(&job.described_model()?, out),
+        Command::Info { job } => {
+            info::saved_code(&job, out)?;
+            info::info(&job.described_model()?, out)
+        }
         Command::Verify { job } => verify::verify(&job, out),
         Command::Ops { onnx } => info::operators(onnx, out),
         Command::Repl { settings } => repl::repl(settings.options()?, out),

@@ -1,15 +1,16 @@
 //! The rows of `tenon bench --profile`.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use tenon_relay::Origin;
+use tenon_runtime::Origin;
+use tenon_runtime::plan::Segment;
 use tenon_te::Array;
 
 use super::timing::{self, quantile};
-use crate::segment::Executable;
 use crate::{Compiled, Error};
 
 /// One call of a kernel.
@@ -42,14 +43,14 @@ type Measured = (Row, Vec<(Duration, f64)>);
 /// The calls that some runs have made, in the order of their first.
 pub(super) struct Profile<'a> {
     compiled: &'a Compiled,
-    loaded: FxHashMap<*const Executable, usize>,
+    loaded: FxHashMap<*const Segment, usize>,
     positions: FxHashMap<Call, usize>,
     calls: Vec<Measured>,
 }
 
 impl<'a> Profile<'a> {
     pub fn new(compiled: &'a Compiled) -> Self {
-        let loaded = timing::executables(compiled).into_iter().map(std::ptr::from_ref).zip(0..);
+        let loaded = compiled.segments().map(std::ptr::from_ref).zip(0..);
         Self {
             compiled,
             loaded: loaded.collect(),
@@ -61,19 +62,19 @@ impl<'a> Profile<'a> {
     /// Adds a run.
     pub fn run(&mut self, inputs: &[Array]) -> Result<(), Error> {
         let mut spent: FxHashMap<usize, (Duration, f64)> = FxHashMap::default();
-        timing::observe(self.compiled, inputs, |executable, step, (time, flops)| {
-            let total = spent.entry(self.position(executable, step)).or_default();
+        timing::observe(self.compiled, inputs, |segment, step, (time, flops)| {
+            let total = spent.entry(self.position(segment, step)).or_default();
             *total = (total.0 + time, total.1 + flops);
-            Ok(())
+            ControlFlow::Continue(())
         })?;
         spent.into_iter().for_each(|(position, total)| self.calls[position].1.push(total));
         Ok(())
     }
 
-    fn position(&mut self, executable: &Executable, step: usize) -> usize {
-        let segment = self.loaded.get(&std::ptr::from_ref(executable));
-        let row = || describe(self.compiled, executable, step, segment.is_none());
-        let call = match segment {
+    fn position(&mut self, segment: &Segment, step: usize) -> usize {
+        let loaded = self.loaded.get(&std::ptr::from_ref(segment));
+        let row = || describe(self.compiled, segment, step, loaded.is_none());
+        let call = match loaded {
             Some(&segment) => Call::Loaded(segment, step),
             None => {
                 let Row { kernel, sources, .. } = row();
@@ -101,21 +102,20 @@ impl<'a> Profile<'a> {
     }
 }
 
-fn describe(compiled: &Compiled, executable: &Executable, step: usize, is_recompiled: bool) -> Row {
+fn describe(compiled: &Compiled, segment: &Segment, step: usize, is_recompiled: bool) -> Row {
     let source_name = |(_, origin): &(_, Origin)| match origin {
         Origin::Name(name) => Some(name.to_string()),
         Origin::Text(span) => {
-            Some(format!("line {}", compiled.source.as_ref()?.line_and_column(span.start).0))
+            Some(format!("line {}", compiled.source()?.line_and_column(span.start).0))
         }
         _ => None,
     };
-    let (step, kernel) =
-        (&executable.steps[step], &executable.kernels[executable.steps[step].kernel]);
+    let (step, kernel) = (&segment.calls[step], &segment.kernels[segment.calls[step].kernel]);
     let mut sources: Vec<String> = step.members.iter().filter_map(source_name).collect();
     sources.dedup();
     let notes = [(is_recompiled, "recompiled"), (kernel.checks_indices, "checks its indices")];
     let notes = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
-    Row { kernel: kernel.kernel.name(), sources, notes, ..Row::default() }
+    Row { kernel: kernel.name.clone(), sources, notes, ..Row::default() }
 }
 
 impl fmt::Display for Row {

@@ -8,22 +8,26 @@ use super::{Outcome, report, signals, values};
 use crate::Array;
 use crate::error::listed;
 use crate::files::{self, FileError};
-use crate::segment::Segment;
 
 pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outcome {
-    let compiled = job.model()?.into_compiled(&job.options()?)?;
+    let compiled = job.compiled()?;
     let inputs = job.input_values(compiled.inputs(), false)?;
-    let value = compiled.evaluate(&inputs, &Segment::run)?;
-    let mut results = Vec::new();
-    value.flatten_into(&mut results);
+    let (value, ports) = compiled.evaluate(&inputs, None)?;
+    let results = value.arrays();
+    if job.is_saved() {
+        compiled
+            .causes_of_recompiling()
+            .iter()
+            .for_each(|cause| report::note(&values::plain(cause)));
+    }
     if let Some(folder) = folder {
         signals::held_during(|| write(&results, folder))?;
         mention_leftovers(folder, results.len());
     }
-    if results.is_empty() || results.len() != compiled.outputs().len() {
+    if results.is_empty() || results.len() != ports.len() {
         return Ok(writeln!(out, "{}", values::abridged(&value))?);
     }
-    for (port, array) in compiled.outputs().iter().zip(&results) {
+    for (port, array) in ports.iter().zip(&results) {
         writeln!(out, "{}", values::named_tensor(&port.name, array))?;
     }
     Ok(())

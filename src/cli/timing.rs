@@ -1,12 +1,13 @@
 //! The time of each kernel, measured in its place in a whole run.
 
-use std::cell::RefCell;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use tenon_lower::passes::FusedCalls;
+use tenon_runtime::Event;
+use tenon_runtime::plan::{self, Segment};
 use tenon_te::Array;
 
-use crate::segment::{Executable, Segment, Step};
 use crate::{Compiled, Error};
 
 /// The time of each step in one run.
@@ -14,7 +15,7 @@ pub(super) type Run = Vec<Duration>;
 
 /// One call of a kernel.
 pub(super) struct Call<'a> {
-    pub step: &'a Step,
+    pub step: &'a plan::Call,
     pub kernel: &'a FusedCalls,
     pub ms: f64,
 }
@@ -31,30 +32,28 @@ pub(super) fn quantile(times: &mut [Duration], fraction: f64) -> f64 {
         .map_or(0.0, milliseconds)
 }
 
-pub(super) fn executables(compiled: &Compiled) -> Vec<&Executable> {
-    compiled.segments().filter_map(Segment::executable).collect()
-}
-
-/// Runs it once, and tells `note` of each step that finishes, with its time and its floating-point
-/// operations. An error from that ends the run.
+/// Runs it once, and tells `note` of each call that finishes, with its time and its floating-point
+/// operations. That may cancel the run.
 pub(super) fn observe(
     compiled: &Compiled,
     inputs: &[Array],
-    note: impl FnMut(&Executable, usize, (Duration, f64)) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let note = RefCell::new(note);
-    compiled.run_with(inputs, &|segment, inputs, bindings, team| {
-        let mut start = Instant::now();
-        segment.run_observed(inputs, bindings, team, &mut |step| {
-            if let (time, Some(executable)) = (start.elapsed(), segment.executable()) {
-                let flops = executable.kernels[executable.steps[step].kernel].flops.eval(bindings);
-                note.borrow_mut()(executable, step, (time, flops.unwrap_or(0) as f64))?;
-            }
+    mut note: impl FnMut(&Segment, usize, (Duration, f64)) -> ControlFlow<()>,
+) -> Result<Vec<Array>, Error> {
+    let mut start = Instant::now();
+    let mut observer = |event: Event| {
+        let Event::Ended(segment, call, bindings) = event else {
             start = Instant::now();
-            Ok(())
-        })
-    })?;
-    Ok(())
+            return ControlFlow::Continue(());
+        };
+        let time = start.elapsed();
+        let flops = segment.kernels[segment.calls[call].kernel].flops.eval(bindings);
+        note(segment, call, (time, flops.unwrap_or(0) as f64))
+    };
+    Ok(compiled.evaluate(inputs, Some(&mut observer))?.0.arrays())
+}
+
+pub(super) fn until(stops: bool) -> ControlFlow<()> {
+    if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 /// Times the steps that were compiled when it was loaded. It is cancelled after the first kernel at
@@ -64,22 +63,22 @@ pub(super) fn run(
     inputs: &[Array],
     stops: &dyn Fn() -> bool,
 ) -> Result<Run, Error> {
-    let executables = executables(compiled);
-    let blank = executables.iter().map(|own| vec![Duration::ZERO; own.steps.len()]);
+    let segments = compiled.segments().collect::<Vec<_>>();
+    let blank = segments.iter().map(|own| vec![Duration::ZERO; own.calls.len()]);
     let mut spent: Vec<Run> = blank.collect();
-    observe(compiled, inputs, |executable, step, (time, _)| {
-        if let Some(number) = executables.iter().position(|&own| std::ptr::eq(own, executable)) {
+    observe(compiled, inputs, |segment, step, (time, _)| {
+        if let Some(number) = segments.iter().position(|&own| std::ptr::eq(own, segment)) {
             spent[number][step] += time;
         }
-        if stops() { Err(Error::Cancelled) } else { Ok(()) }
+        until(stops())
     })?;
     Ok(spent.concat())
 }
 
 /// Each call with its median time over one run or more.
 pub(super) fn medians<'a>(compiled: &'a Compiled, runs: &[Run]) -> Vec<Call<'a>> {
-    let steps = executables(compiled).into_iter().flat_map(|executable| {
-        executable.steps.iter().map(|step| (step, &executable.kernels[step.kernel].kernel))
+    let steps = compiled.segments().zip(compiled.notes()).flat_map(|(segment, notes)| {
+        segment.calls.iter().map(|step| (step, &notes.kernels[step.kernel]))
     });
     let call = |(position, (step, kernel)): (usize, _)| {
         let mut times: Vec<Duration> = runs.iter().map(|run| run[position]).collect();

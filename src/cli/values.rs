@@ -1,8 +1,7 @@
 //! Values as Relay text, abridged when they are long.
 
 use tenon_relay::{TensorType, text};
-
-use crate::host::{Tag, Value};
+use tenon_runtime::{Tag, Value};
 
 /// The most tensors and constructors that are shown of one value.
 const MOST_PARTS: usize = 64;
@@ -18,7 +17,9 @@ fn write(value: &Value, parts_left: &mut usize, shown: &mut String) {
     *parts_left = parts_left.saturating_sub(1);
     match (value, value.tag()) {
         _ if *parts_left == 0 => return shown.push_str("..."),
-        (Value::Tensor(array), _) => return shown.push_str(&text::abridged(array)),
+        (Value::Tensor(tensor), _) => {
+            return shown.push_str(&text::abridged(&tensor.clone().into_array()));
+        }
         (_, Some(Tag::Data(name) | Tag::Constructor(name))) => {
             shown.push_str(name);
             if value.fields().is_empty() {

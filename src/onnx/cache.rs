@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tenon_onnx::Specialization;
-use tenon_te::Array;
 
 use super::Deferred;
-use crate::{Compiled, Error, Options};
+use crate::{Compiled, Error, Options, View};
 
 /// How many forms are kept. The one that has gone unused for longest makes room.
 const CAPACITY: usize = 32;
@@ -36,8 +35,9 @@ impl DemandCache {
 
     /// The form for these inputs, unless the model's own body serves them. It may itself be
     /// deferred, if one answer raises another demand.
-    pub fn form_for(&self, inputs: &[Array]) -> Result<Option<Compiled>, Error> {
-        let Some(given) = self.deferred.answers(&inputs.iter().map(Some).collect::<Vec<_>>())?
+    pub fn form_for(&self, inputs: &[View]) -> Result<Option<Compiled>, Error> {
+        let Some(given) =
+            self.deferred.answers(&inputs.iter().cloned().map(Some).collect::<Vec<_>>())?
         else {
             return Ok(None);
         };

@@ -21,14 +21,14 @@ const ALIGNMENT: u64 = 64;
 #[derive(Debug, Default)]
 pub(super) struct Folder {
     /// An error completes the sentence "the file ...".
-    files: BTreeMap<PathBuf, Result<ExternalFile, String>>,
+    pub files: BTreeMap<PathBuf, Result<ExternalFile, String>>,
 }
 
 #[derive(Debug)]
-struct ExternalFile {
-    length: u64,
+pub(super) struct ExternalFile {
+    pub length: u64,
     /// By their offsets.
-    parts: BTreeMap<u64, Bytes>,
+    pub parts: BTreeMap<u64, Bytes>,
 }
 
 impl Folder {

@@ -7,6 +7,7 @@
 
 mod cache;
 mod folder;
+mod stored;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,17 +16,19 @@ use bytes::Bytes;
 pub(crate) use cache::DemandCache;
 use folder::Folder;
 use rustc_hash::FxHashMap;
+pub(crate) use stored::StoredImport;
 use tenon_onnx::{Demand, ImportError, Imported, Input, Specialization};
 use tenon_relay::{Builder, Dim, Registry, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
 use crate::files::{self, Access};
-use crate::{Error, Model, Port};
+use crate::{Error, Model, Port, View};
 
 /// A decoded file, and the folder that its external data is in.
 #[derive(Debug)]
 struct File {
     name: String,
+    bytes: Bytes,
     model: tenon_onnx::Model,
     folder: Folder,
 }
@@ -37,6 +40,14 @@ pub(crate) struct Import {
     given: Specialization,
     /// The inputs that have become constants.
     weights: Vec<(String, Array)>,
+    /// What the user has done to the model, for a saved model to repeat.
+    edits: Vec<Edit>,
+}
+
+#[derive(Clone, Debug)]
+enum Edit {
+    Dimension(String, i64),
+    Weights(Vec<(String, Array)>),
 }
 
 /// An import that may have to be repeated, once the model's inputs are known or for other weights.
@@ -82,10 +93,10 @@ fn decode(
     read_folder: impl FnOnce(&tenon_onnx::Model) -> Folder,
     registry: &Registry,
 ) -> Result<Model, Error> {
-    let model =
-        tenon_onnx::Model::decode(bytes, registry).map_err(|cause| in_file(&name, cause))?;
-    let file = Arc::new(File { name, folder: read_folder(&model), model });
-    Import { file, given: Specialization::default(), weights: Vec::new() }.run()
+    let model = tenon_onnx::Model::decode(bytes.clone(), registry)
+        .map_err(|cause| in_file(&name, cause))?;
+    let file = Arc::new(File { name, bytes, folder: read_folder(&model), model });
+    Import { file, given: Specialization::default(), weights: Vec::new(), edits: Vec::new() }.run()
 }
 
 /// The value of a serialized `TensorProto`.
@@ -95,7 +106,7 @@ pub(crate) fn decode_tensor(bytes: Bytes) -> Result<Array, tenon_onnx::TensorErr
 
 impl Import {
     fn run(self) -> Result<Model, Error> {
-        let File { name, model, folder } = &*self.file;
+        let File { name, model, folder, .. } = &*self.file;
         let metadata = model.metadata();
         let (imported, reason) = match model.import(&self.given, folder) {
             Ok(Imported { module, assumed_equal, .. }) => {
@@ -134,20 +145,24 @@ impl Import {
     }
 
     /// Checks an input against its declaration, and gives values to the dimensions that it determines.
-    fn accept(&self, input: &Input, array: &Array, bindings: &mut Bindings) -> Result<(), Error> {
-        let shape = self.given.shape_of(input).unwrap_or_else(|| TensorType::of(array).shape);
+    fn accept(&self, input: &Input, array: &View, bindings: &mut Bindings) -> Result<(), Error> {
+        let actual = || array.shape().iter().map(|&extent| extent.into()).collect();
+        let shape = self.given.shape_of(input).unwrap_or_else(actual);
         Port { name: input.name.clone(), ty: TensorType::new(shape, input.dtype) }
-            .accept(array, bindings)
+            .accept(array.clone(), bindings)
     }
 }
 
 impl Deferred {
     /// What to import the model with for `inputs`, which are in its order, unless its body serves
     /// them already. It is an error if one that it waits for is absent.
-    fn answers(&self, inputs: &[Option<&Array>]) -> Result<Option<Specialization>, Error> {
+    fn answers(&self, inputs: &[Option<View>]) -> Result<Option<Specialization>, Error> {
         let (mut given, mut bindings) = (self.import.given.clone(), Bindings::new());
         let present = || {
-            self.import.inputs().zip(inputs).filter_map(|(input, array)| Some((input, (*array)?)))
+            self.import
+                .inputs()
+                .zip(inputs)
+                .filter_map(|(input, array)| Some((input, array.as_ref()?)))
         };
         if given.separate_conflicts(present().map(|(input, array)| (input, array.shape()))) {
             return Ok(Some(given));
@@ -157,9 +172,12 @@ impl Deferred {
         match &self.reason {
             Reason::Waits(demand) => {
                 for (Input { name, .. }, array) in present() {
-                    given
-                        .values
-                        .extend(demand.values.get(name).map(|name| (name.clone(), array.clone())));
+                    given.values.extend(
+                        demand
+                            .values
+                            .get(name)
+                            .map(|name| (name.clone(), array.clone().into_array())),
+                    );
                     given.shapes.extend(
                         demand.shapes.get(name).map(|name| (name.clone(), array.shape().to_vec())),
                     );
@@ -202,6 +220,14 @@ impl Deferred {
             || !matches!(&self.reason, Reason::Assumes(pairs) if pairs.is_empty())
     }
 
+    /// The pairs of dimensions that the model's body takes to be equal.
+    pub(crate) fn assumed_equal(&self) -> &[[Dim; 2]] {
+        match &self.reason {
+            Reason::Assumes(pairs) => pairs,
+            Reason::Waits(_) => &[],
+        }
+    }
+
     /// The inputs that need no value, because they have an initializer.
     pub(crate) fn defaults(&self) -> impl Iterator<Item = &str> {
         self.import.file.model.defaults().iter().map(|input| &*input.name)
@@ -212,9 +238,10 @@ impl Deferred {
     }
 
     pub(crate) fn with_dimension(&self, name: &str, value: i64) -> Result<Model, Error> {
-        let mut given = self.import.given.clone();
-        given.dimensions.insert(name.to_owned(), value);
-        self.resume(given)
+        let mut import = self.import.clone();
+        import.given.dimensions.insert(name.to_owned(), value);
+        import.edits.push(Edit::Dimension(name.to_owned(), value));
+        import.run()
     }
 
     /// The model with some of its inputs, or of their defaults, replaced by constants.
@@ -224,13 +251,13 @@ impl Deferred {
             || self.import.inputs().filter_map(|input| Some((input, *weights.get(&*input.name)?)));
         import.given.separate_conflicts(bound().map(|(input, array)| (input, array.shape())));
         for (input, array) in bound() {
-            import.accept(input, array, &mut bindings)?;
+            import.accept(input, &array.into(), &mut bindings)?;
             import.weights.push((input.name.clone(), array.clone()));
         }
-        import
-            .given
-            .values
-            .extend(weights.iter().map(|(&name, &array)| (name.to_owned(), array.clone())));
+        let values: Vec<_> =
+            weights.iter().map(|(&name, &array)| (name.to_owned(), array.clone())).collect();
+        import.given.values.extend(values.iter().cloned());
+        import.edits.push(Edit::Weights(values));
         import.run()
     }
 }
@@ -268,7 +295,7 @@ impl Model {
     /// The model with a body for just these inputs. Only those that it waits for need be present,
     /// and it is right only while they keep their values.
     pub(crate) fn resolved_for(mut self, inputs: &[Option<Array>]) -> Result<Self, Error> {
-        let inputs: Vec<_> = inputs.iter().map(Option::as_ref).collect();
+        let inputs: Vec<_> = inputs.iter().map(|own| own.as_ref().map(View::from)).collect();
         while let Some(deferred) = self.deferred.as_ref().filter(|_| self.waits_for_inputs())
             && let Some(given) = deferred.answers(&inputs)?
         {

@@ -1,30 +1,37 @@
 //! A schedule as machine code that can be called by itself.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use tenon_codegen::{Generator, Symbols};
 use tenon_relay::{Origin, TensorType};
-use tenon_te::{Array, Bindings, LoopProgram, Schedule, Target, Tensor, Var};
+use tenon_runtime::{self as runtime, Buffer, RunError, Slot};
+use tenon_te::{Array, Bindings, LoopProgram, Schedule, Tensor, Var};
 
-use crate::segment::{Arena, Slot, Threads, array, lock};
+use crate::compile::{generator, tensor_type};
+use crate::spare::Spare;
+use crate::threads::Threads;
 use crate::{Error, InputError, Options, Port};
 
 /// A compiled [`Schedule`]. It can be called from many threads at once, with any extents.
 pub struct Kernel {
-    code: Arc<tenon_codegen::Kernel>,
+    code: Arc<runtime::kernel::Kernel>,
+    symbols: Symbols,
     program: LoopProgram,
-    target: Target,
+    generator: Generator,
     inputs: Vec<Port>,
     threads: Threads,
-    /// One for each call that has been going on at the same time.
-    arenas: Mutex<Vec<Arena>>,
+    /// The outputs and the workspace.
+    memory: Spare<(Vec<Slot>, Buffer)>,
 }
 
 impl Kernel {
     /// Compiles it. Of the options, the instruction set and the threads apply.
     pub fn compile(schedule: &Schedule, options: &Options) -> Result<Self, Error> {
-        let (program, target) = (schedule.lower()?, options.target()?);
-        let code = tenon_codegen::Kernel::compile(&program, &target)
+        let (program, generator, symbols) =
+            (schedule.lower()?, generator(options)?, Symbols::default());
+        let code = generator
+            .compile(&program, &symbols)
             .map_err(|fault| Error::program(fault, &Origin::Unknown))?;
         let port = |input: &Tensor| Port {
             name: input.name().to_owned(),
@@ -34,9 +41,10 @@ impl Kernel {
             code: Arc::new(code),
             inputs: program.inputs().iter().map(port).collect(),
             program,
-            target,
+            generator,
+            symbols,
             threads: options.threads.clone(),
-            arenas: Mutex::default(),
+            memory: Spare::default(),
         })
     }
 
@@ -47,7 +55,7 @@ impl Kernel {
 
     /// Its machine code, as text for people to read.
     pub fn assembly(&self) -> Result<String, Error> {
-        let listing = tenon_codegen::Kernel::listing(&self.program, &self.target);
+        let listing = self.generator.listing(&self.program);
         Ok(listing.map_err(|fault| Error::program(fault, &Origin::Unknown))?.asm)
     }
 
@@ -73,16 +81,17 @@ impl Kernel {
         inputs: &[Array],
         extents: &[(&str, usize)],
     ) -> Result<Vec<Array>, Error> {
-        let bindings = self.bindings(inputs, extents)?;
-        let mut arena = lock(&self.arenas).pop().unwrap_or_default();
-        let launched = self.launch(inputs, &bindings, &mut arena);
-        launched.map_err(|fault| Error::run(fault, None, &Origin::Unknown))?;
-        let result = |(output, slot): (&Tensor, &mut Slot)| {
-            Ok(array(output.dtype(), output.shape(), slot.give_away(), &bindings)?)
-        };
-        let results = self.program.outputs().iter().zip(&mut arena.slots).map(result).collect();
-        lock(&self.arenas).push(arena);
-        results
+        let bindings = self.symbols.of_symbols(&self.bindings(inputs, extents)?);
+        self.memory.lend(|(slots, workspace)| {
+            self.launch(inputs, &bindings, slots, workspace)?;
+            workspace.review();
+            let result = |(output, slot): (&Tensor, &mut Slot)| {
+                let ty =
+                    tensor_type(&TensorType::new(output.shape(), output.dtype()), &self.symbols);
+                Ok(Array::from_bytes(ty.dtype, &ty.extents(&bindings), slot.give_away())?)
+            };
+            self.program.outputs().iter().zip(slots).map(result).collect()
+        })
     }
 
     fn bindings(&self, inputs: &[Array], extents: &[(&str, usize)]) -> Result<Bindings, Error> {
@@ -106,19 +115,19 @@ impl Kernel {
     fn launch(
         &self,
         inputs: &[Array],
-        bindings: &Bindings,
-        Arena { slots, workspace, .. }: &mut Arena,
-    ) -> Result<(), tenon_codegen::LaunchError> {
-        let launch = self.code.bind(&|symbol| bindings.get(symbol))?;
+        bindings: &runtime::Bindings,
+        slots: &mut Vec<Slot>,
+        workspace: &mut Buffer,
+    ) -> Result<(), RunError> {
+        let launch = self.code.bind(bindings)?;
         slots.resize_with(launch.output_sizes().len(), Slot::default);
         slots
             .iter_mut()
             .zip(launch.output_sizes())
             .try_for_each(|(slot, &size)| slot.resize(size))?;
         let inputs: Vec<&[u8]> = inputs.iter().map(|input| &input.bytes()[..]).collect();
-        let mut outputs: Vec<&mut [u8]> =
-            slots.iter_mut().map(|slot| &mut slot.buffer[..slot.length]).collect();
-        launch.run(&inputs, &mut outputs, workspace, &mut self.threads.team())
+        let mut outputs: Vec<&mut [u8]> = slots.iter_mut().map(Slot::bytes_mut).collect();
+        launch.run(&inputs, &mut outputs, workspace, &mut self.threads.team(), None)
     }
 }
 

@@ -5,7 +5,7 @@ use tenon_relay::{Example, Outcome, Registry};
 use tenon_te::Target;
 
 use super::examples::with_literals_as_inputs;
-use crate::{Isa, Model, OptLevel, Options, segment};
+use crate::{Isa, Model, OptLevel, Options, compile};
 
 const RETURN: [u8; 4] = 0xD65F_03C0_u32.to_le_bytes();
 
@@ -17,9 +17,9 @@ fn compile_kernels(example: &Example, symbolic: bool) -> usize {
     let options = Options::new().isa(Isa::Portable).opt(OptLevel::None);
     let (compiled, target) = (model.compile(&options).unwrap(), Target::new(Isa::Portable));
     let mut count = 0;
-    for native in compiled.segments().flat_map(|segment| &segment.executable().unwrap().kernels) {
-        let definition = native.kernel.compute().unwrap();
-        let schedule = segment::schedule(&native.kernel, &definition, &target, &options).unwrap();
+    for calls in compiled.notes().iter().flat_map(|notes| &notes.kernels) {
+        let definition = calls.compute().unwrap();
+        let schedule = compile::schedule(calls, &definition, &target, &options).unwrap();
         let program = schedule.lower().unwrap();
         let code = tenon_codegen::portable_code(&program, "aarch64-unknown-linux-gnu")
             .unwrap_or_else(|fault| panic!("{expression}: {fault}"));

@@ -46,5 +46,5 @@ impl Failure {
 
 /// The instruction sets that this processor can run.
 pub fn host_isas() -> Vec<Isa> {
-    Isa::ALL.iter().copied().filter(|&isa| tenon_codegen::host::supports(isa)).collect()
+    Isa::ALL.iter().copied().filter(|&isa| tenon_runtime::processor::supports(isa)).collect()
 }

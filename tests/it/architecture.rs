@@ -155,3 +155,21 @@ fn no_standard_family_of_converters_uses_another() {
         .collect();
     assert!(tangled.is_empty(), "move what they share to onnx/src/shared: {tangled:#?}");
 }
+
+#[test]
+fn the_runtime_brings_no_part_of_a_compiler() {
+    let lock = read("Cargo.lock").replace("\r\n", "\n");
+    let (mut found, mut pending) = (BTreeSet::new(), vec!["tenon-runtime"]);
+    while let Some(name) = pending.pop() {
+        let start = format!("\nname = \"{name}\"\n");
+        for package in lock.split("[[package]]").filter(|package| package.starts_with(&start)) {
+            let list = package.split_once("dependencies = [").map_or("", |(_, list)| list);
+            let names = list.split('"').skip(1).step_by(2).filter_map(|own| own.split(' ').next());
+            pending.extend(names.filter(|&name| found.insert(name)));
+        }
+    }
+    assert!(found.contains("tenon-tensor") && found.contains("crossbeam-deque"), "{found:?}");
+    let is_compilers =
+        |name: &&str| ["cranelift", "egg", "prost", "iced"].iter().any(|own| name.starts_with(own));
+    assert_eq!(found.into_iter().find(is_compilers), None);
+}

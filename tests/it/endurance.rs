@@ -41,10 +41,57 @@ mod memory {
     use super::*;
     use crate::process::alone;
 
-    fn resident_kilobytes() -> i64 {
+    fn status(field: &str) -> i64 {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         line.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    fn resident_kilobytes() -> i64 {
+        status("RssAnon:")
+    }
+
+    #[test]
+    fn models_share_their_threads() {
+        alone(|| {
+            let model = || compile(NETWORK, &[32, 32], &Options::new().threads(3));
+            let (_first, threads) = (model(), status("Threads:"));
+            let _others = [(); 5].map(|()| model());
+            assert_eq!(status("Threads:"), threads);
+        });
+    }
+
+    #[test]
+    fn of_a_large_run_goes_back() {
+        alone(|| {
+            let text = "fn (%x: Tensor[(n), float32]) { max(cumsum(expand_dims(%x, axis=1) * %x, axis=0)) }";
+            let compiled = Model::parse(text).unwrap().compile(&Options::new()).unwrap();
+            let held_after = |length| {
+                compiled.run(&[wave(&[length])]).unwrap();
+                resident_kilobytes()
+            };
+            let [before, during, after] = [10, 6000, 10].map(held_after);
+            assert!(
+                during - before > 100_000 && after - before < 10_000,
+                "{before} {during} {after}"
+            );
+        });
+    }
+
+    #[test]
+    fn holds_a_weight_once_for_all_forms() {
+        alone(|| {
+            let text = "fn (%x: Tensor[(n, 2048), float32], %b: Tensor[(m, 2560), float32],
+                %w: Tensor[(2560, 2048), float32]) { nn.dense(%x, %w) + %b }";
+            let compiled = compile(text, &[2560, 2048], &Options::new());
+            let held_after = |[n, m]: [usize; 2]| {
+                compiled.run(&[wave(&[n, 2048]), wave(&[m, 2560])]).unwrap();
+                resident_kilobytes()
+            };
+            let [general, _, all] = [[2, 2], [2, 1], [2, 1]].map(held_after);
+            assert_eq!(compiled.compilations(), 2);
+            assert!(all - general < 10_000, "a weight of 20 MB added {} kB", all - general);
+        });
     }
 
     /// After the first fifth of the rounds, which fills the allocator's caches, the rest may add less

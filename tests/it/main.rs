@@ -23,6 +23,8 @@ mod random_numbers;
 mod recompiling;
 mod repl;
 mod saved_files;
+mod saved_models;
+mod sessions;
 mod stages;
 mod stored;
 mod support;

@@ -23,6 +23,21 @@ fn a_product_after_padding_by_named_widths_is_compiled_once() {
 }
 
 #[test]
+fn a_dimension_that_broadcasts_costs_one_compilation_for_all_shapes() {
+    let model = parse(
+        "fn (%x: Tensor[(n, 2), int32], %b: Tensor[(m, 1), int32]) { nn.dense(%x, [[1, 10]]) + %b }",
+    );
+    let compiled = model.compile(&Options::new()).unwrap();
+    for rows in 1..=20 {
+        let x = Array::from_vec(&[rows, 2], [2, 3].repeat(rows)).unwrap();
+        let results = compiled.run(&[x, tensors("[[100]]").remove(0)]).unwrap();
+        assert_eq!(results, [Array::from_vec(&[rows, 1], vec![132; rows]).unwrap()]);
+    }
+    assert_eq!(compiled.compilations(), 2);
+    assert_eq!(compiled.run(&tensors("([[2, 3]], [[1], [2]])")).unwrap(), tensors("[[33], [34]]"));
+}
+
+#[test]
 fn a_part_whose_extents_come_from_data_is_shown() {
     let model = parse("fn (%n: int32) { exp(cast(arange(0, %n, 1), dtype=\"float32\")) }");
     let fused = model.show(Stage::Fused, &Options::new()).unwrap();

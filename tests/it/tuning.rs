@@ -36,7 +36,7 @@ fn stored_steps_are_used_and_change_no_result() {
     let (folder, run) = (folder(), ["--random-inputs", "--isa", "portable"]);
     store(
         folder.path(),
-        &tenon_codegen::host::processor_name(),
+        &tenon_runtime::processor::processor_name(),
         &["split exp i0 3", "vectorize exp i1"],
     );
     let shown = tuned(folder.path(), "show", SHOW);
@@ -58,7 +58,7 @@ fn store_stale_entries(folder: &Path) {
         ("(Tensor[(4, 6), float32]) tanh(x0)", "levitate tanh"),
     ]
     .map(|(kernel, step)| {
-        let processor = tenon_codegen::host::processor_name();
+        let processor = tenon_runtime::processor::processor_name();
         json!({"processor": processor, "isa": "portable", "kernel": kernel, "steps": [step]})
     });
     let file = json!({"format": "tenon-tuning", "version": 1, "entries": entries});
@@ -104,7 +104,7 @@ fn a_stale_choice_leaves_the_default_implementation() {
         serde_json::from_slice(&fs::read(stored.join("layer.tuning.json")).unwrap()).unwrap();
     let entries = file["entries"].as_array_mut().unwrap();
     entries.retain(|entry| entry.get("choices").is_some());
-    entries[0]["processor"] = tenon_codegen::host::processor_name().into();
+    entries[0]["processor"] = tenon_runtime::processor::processor_name().into();
     entries[0]["choices"]["tile"] = "99x99".into();
     fs::write(folder.path().join("t.json"), file.to_string()).unwrap();
     fs::copy(stored.join("layer.relay"), folder.path().join("m.relay")).unwrap();

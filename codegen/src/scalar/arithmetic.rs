@@ -2,7 +2,11 @@
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, F64, I32, I64};
-use cranelift_codegen::ir::{AbiParam, InstBuilder, MemFlagsData, Signature, Type, Value};
+use cranelift_codegen::ir::{
+    AbiParam, ExtFuncData, ExternalName, InstBuilder, MemFlagsData, Signature, Type,
+    UserExternalName, Value,
+};
+use tenon_runtime::kernel::Helper;
 use tenon_te::{BinaryOp, CompareOp, DType, Expr, ExprKind, Scalar, UnaryOp};
 
 use super::Translator;
@@ -39,21 +43,9 @@ fn int_condition(op: CompareOp) -> IntCC {
     }
 }
 
-/// What generated code calls: an operation and a type, as positions in their lists, and operand bits.
-type Helper = extern "C" fn(usize, usize, u64, u64) -> u64;
-
-extern "C" fn unary_helper(op: usize, dtype: usize, x: u64, _: u64) -> u64 {
-    UnaryOp::ALL[op].apply(Scalar::from_bits(DType::ALL[dtype], x)).bits()
-}
-
-extern "C" fn binary_helper(op: usize, dtype: usize, a: u64, b: u64) -> u64 {
-    let [a, b] = [a, b].map(|bits| Scalar::from_bits(DType::ALL[dtype], bits));
-    BinaryOp::ALL[op].apply(a, b).bits()
-}
-
-extern "C" fn cast_helper(to: usize, from: usize, x: u64, _: u64) -> u64 {
-    Scalar::from_bits(DType::ALL[from], x).cast(DType::ALL[to]).bits()
-}
+/// The helpers for rare operations, which a function names by their positions here.
+pub const HELPERS: [Helper; 3] = [Helper::Unary, Helper::Binary, Helper::Cast];
+pub const HELPER_NAMESPACE: u32 = 1;
 
 fn position<T: PartialEq>(list: &[T], item: T) -> usize {
     list.iter().position(|own| *own == item).expect("the list is complete")
@@ -86,7 +78,7 @@ impl Translator<'_, '_> {
             (ExprKind::Reinterpret(_), &[x]) => self.bitcast(machine_type(dtype), x),
             (ExprKind::FromHalfBits(_), &[x]) => self.widen_half(x),
             (ExprKind::ToHalfBits(_), &[x]) => {
-                self.call(cast_helper, position(DType::ALL, DType::F16), DType::F32, [x, x], dtype)
+                self.call(Helper::Cast, position(DType::ALL, DType::F16), DType::F32, [x, x], dtype)
             }
             (ExprKind::Select(..), &[condition, a, b]) => self.b.ins().select(condition, a, b),
             _ => unreachable!("indices, reads and guards are not operations"),
@@ -95,7 +87,7 @@ impl Translator<'_, '_> {
 
     pub(super) fn widen_half(&mut self, bits: Value) -> Value {
         self.call(
-            cast_helper,
+            Helper::Cast,
             position(DType::ALL, DType::F32),
             DType::F16,
             [bits, bits],
@@ -144,11 +136,18 @@ impl Translator<'_, '_> {
         signature.params = vec![AbiParam::new(I64); 4];
         signature.returns.push(AbiParam::new(I64));
         let signature = self.b.import_signature(signature);
-        let numbers = [helper as usize, op, position(DType::ALL, dtype)];
-        let [callee, op, operand_type] =
-            numbers.map(|number| self.b.ins().iconst(I64, number as i64));
+        let name = UserExternalName::new(HELPER_NAMESPACE, position(&HELPERS, helper) as u32);
+        let name = ExternalName::User(self.b.func.declare_imported_user_function(name));
+        let callee = self.b.import_function(ExtFuncData {
+            name,
+            signature,
+            colocated: false,
+            patchable: false,
+        });
+        let [op, operand_type] =
+            [op, position(DType::ALL, dtype)].map(|number| self.b.ins().iconst(I64, number as i64));
         let [a, b] = operands.map(|operand| self.widened_bits(operand, dtype));
-        let call = self.b.ins().call_indirect(signature, callee, &[op, operand_type, a, b]);
+        let call = self.b.ins().call(callee, &[op, operand_type, a, b]);
         self.narrowed(self.b.inst_results(call)[0], result)
     }
 
@@ -167,7 +166,7 @@ impl Translator<'_, '_> {
             UnaryOp::Ceil => ins.ceil(x),
             UnaryOp::Trunc => ins.trunc(x),
             UnaryOp::RoundEven => ins.nearest(x),
-            _ => self.call(unary_helper, position(UnaryOp::ALL, op), dtype, [x, x], dtype),
+            _ => self.call(Helper::Unary, position(UnaryOp::ALL, op), dtype, [x, x], dtype),
         }
     }
 
@@ -194,7 +193,7 @@ impl Translator<'_, '_> {
             (Or, ..) => ins.bor(a, b),
             (Xor, ..) => ins.bxor(a, b),
             (Shl | Shr, ..) => self.shift(op, dtype, a, b),
-            _ => self.call(binary_helper, position(BinaryOp::ALL, op), dtype, [a, b], dtype),
+            _ => self.call(Helper::Binary, position(BinaryOp::ALL, op), dtype, [a, b], dtype),
         }
     }
 

@@ -4,8 +4,9 @@ mod arithmetic;
 mod expr;
 mod portable;
 
+pub use arithmetic::{HELPER_NAMESPACE, HELPERS};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{
     AbiParam, Block, BlockArg, FuncRef, Function, InstBuilder, MemFlagsData, Signature,
 };
@@ -13,6 +14,7 @@ use cranelift_codegen::ir::{StackSlotData, StackSlotKind, Value};
 use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_runtime::kernel::status;
 use tenon_te::{Atom, Expr, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
 
 use crate::CodegenError;
@@ -22,11 +24,13 @@ use crate::vector::{self, ir};
 /// Inputs may be unaligned, so no access promises alignment.
 const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();
 
-/// `fn(buffers, symbols, scratch, first_task, end_task) -> status`. A status other than 0 says that a
-/// lookup failed; the index and its extent are then the first two words of the scratch.
+/// A loop with no other in it looks for a cancellation only if it can have more passes than this.
+const BRIEF_PASSES: i64 = 1 << 16;
+
+/// That of a [phase's function](tenon_runtime::kernel::Phase).
 pub fn signature(convention: CallConv) -> Signature {
     let mut signature = Signature::new(convention);
-    signature.params = vec![AbiParam::new(I64); 5];
+    signature.params = vec![AbiParam::new(I64); 6];
     signature.returns.push(AbiParam::new(I32));
     signature
 }
@@ -54,10 +58,10 @@ pub fn translate(
 ) -> Result<FxHashSet<Index>, CodegenError> {
     let mut frontend = FunctionBuilderContext::new();
     let mut b = FunctionBuilder::new(function, &mut frontend);
-    let (entry, failure) = (b.create_block(), b.create_block());
+    let [entry, failure, abandoned] = [(); 3].map(|()| b.create_block());
     b.append_block_params_for_function_params(entry);
     b.switch_to_block(entry);
-    let [buffers, symbols, scratch, first, end] =
+    let [buffers, symbols, scratch, first, end, cancelled] =
         b.block_params(entry).try_into().expect("it has the signature");
     let mut word =
         |table: Value, position: usize| b.ins().load(I64, ACCESS, table, 8 * position as i32);
@@ -75,19 +79,38 @@ pub fn translate(
         .map(|(n, symbol)| (symbol.clone(), word(symbols, n)))
         .collect();
     let (exprs, atoms, exact) = Default::default();
-    let mut this =
-        Translator { b, context, install, scratch, failure, addresses, vars, exprs, atoms, exact };
-    this.counted_loop(first, end, &mut |this, task| this.task(task, &phase.tasks, &phase.body))?;
+    let mut this = Translator {
+        b,
+        context,
+        install,
+        scratch,
+        failure,
+        cancelled,
+        abandoned,
+        addresses,
+        vars,
+        exprs,
+        atoms,
+        exact,
+    };
+    this.counted_loop(first, end, &mut |this, task| {
+        this.stop_if_cancelled();
+        this.task(task, &phase.tasks, &phase.body)
+    })?;
 
     let mut b = this.b;
-    let success = b.ins().iconst(I32, 0);
+    let success = b.ins().iconst(I32, i64::from(status::DONE));
     b.ins().return_(&[success]);
+    b.set_cold_block(abandoned);
+    b.switch_to_block(abandoned);
+    let stopped = b.ins().iconst(I32, i64::from(status::CANCELLED));
+    b.ins().return_(&[stopped]);
     b.set_cold_block(failure);
     b.switch_to_block(failure);
     let details = [(); 2].map(|()| b.append_block_param(failure, I64));
     b.ins().store(ACCESS, details[0], scratch, 0);
     b.ins().store(ACCESS, details[1], scratch, 8);
-    let failed = b.ins().iconst(I32, 1);
+    let failed = b.ins().iconst(I32, i64::from(status::OUT_OF_RANGE));
     b.ins().return_(&[failed]);
     b.seal_all_blocks();
     b.finalize(context.config);
@@ -101,6 +124,9 @@ struct Translator<'a, 'i> {
     scratch: Value,
     /// Takes an index and the extent that it is not below.
     failure: Block,
+    /// The address of the byte that is set to cancel the run, and where to go then.
+    cancelled: Value,
+    abandoned: Block,
     addresses: FxHashMap<Tensor, Value>,
     vars: FxHashMap<Var, Value>,
     /// What the present statement has evaluated. The expression is kept to keep its identity.
@@ -124,6 +150,14 @@ impl Translator<'_, '_> {
         }
         let conditions: Vec<Index> = loops.iter().map(|(var, extent)| extent - 1 - var).collect();
         self.guarded(&conditions, body)
+    }
+
+    /// The load is atomic so that it is not moved out of its loop.
+    fn stop_if_cancelled(&mut self) {
+        let (is_set, next) =
+            (self.b.ins().atomic_load(I8, ACCESS, self.cancelled), self.b.create_block());
+        self.b.ins().brif(is_set, self.abandoned, &[], next, &[]);
+        self.b.switch_to_block(next);
     }
 
     fn guarded(&mut self, conditions: &[Index], body: &[Stmt]) -> Translated {
@@ -181,9 +215,12 @@ impl Translator<'_, '_> {
         }
         match stmt {
             Stmt::For { var, extent, kind, body } => {
-                let mut has_loops = false;
+                let (mut has_loops, mut is_long) =
+                    (false, extent.upper_bound().is_none_or(|most| most > BRIEF_PASSES));
                 Stmt::visit_all(body, &mut |inner| {
-                    has_loops |= matches!(inner, Stmt::For { kind: LoopKind::Vectorized, .. })
+                    has_loops |= matches!(inner, Stmt::For { kind: LoopKind::Vectorized, .. });
+                    is_long |=
+                        matches!(inner, Stmt::For { kind, .. } if *kind != LoopKind::Unrolled);
                 });
                 // Copies of a body that has no vector form would only cost time to compile.
                 if let (LoopKind::Unrolled, Some(extent), false) =
@@ -193,6 +230,9 @@ impl Translator<'_, '_> {
                 }
                 let (zero, end) = (self.index(&Index::ZERO), self.exact_index(extent));
                 self.counted_loop(zero, end, &mut |this, counter| {
+                    if is_long {
+                        this.stop_if_cancelled();
+                    }
                     this.vars.insert(var.clone(), counter);
                     this.stmts(body)
                 })?;
@@ -201,6 +241,7 @@ impl Translator<'_, '_> {
                 let [head, inside, after] = [(); 3].map(|()| self.b.create_block());
                 self.jump(head, &[]);
                 self.b.switch_to_block(head);
+                self.stop_if_cancelled();
                 let holds = self.expr(condition);
                 self.b.ins().brif(holds, inside, &[], after, &[]);
                 self.b.switch_to_block(inside);

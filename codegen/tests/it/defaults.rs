@@ -184,7 +184,7 @@ fn an_index_from_data_is_checked() {
                 &[table.clone(), Array::vector(vec![0, index])],
                 &bindings,
             );
-            assert_eq!(failure.unwrap_err(), LaunchError::Index { index, extent: 3 });
+            assert_eq!(failure.unwrap_err(), Fault::Index { index, extent: 3 });
         }
     }
 }
@@ -194,14 +194,16 @@ fn extents_that_would_read_outside_are_refused() {
     let [n, m] = ["n", "m"].map(Var::named);
     let x = placeholder("x", &[(&n).into()], DType::F32);
     let out = compute("out", &[(&m).into()], DType::F32, |i| x.at(&[&i[0] * 2]));
-    let (computation, target) = (Computation::new(&[x], &[out]), host::target(host::best_isa()));
+    let (computation, target) =
+        (Computation::new(&[x], &[out]), processor::target(processor::best_isa()));
     let kernel = compile(&automatic(&computation, &target), &target);
-    let bind =
-        |length, count| kernel.bind(&|var| Some(if *var == n { length } else { count })).map(drop);
+    let bind = |length, count| {
+        kernel.bind(&Bindings::from_iter([(n.clone(), length), (m.clone(), count)])).map(drop)
+    };
     assert_eq!((bind(5, 3), bind(0, 0)), (Ok(()), Ok(())));
     assert_eq!(
         bind(4, 3),
-        Err(LaunchError::Unmet { fault: "`out` would read outside `x`".into() })
+        Err(Fault::Unmet { requirement: "`out` would read outside `x`".into() })
     );
 }
 

@@ -6,7 +6,9 @@ mod random_schedules;
 
 use std::sync::Arc;
 
-use tenon_codegen::{Buffer, Kernel, LaunchError, Team, host};
+use tenon_codegen::{Generator, Symbols};
+use tenon_runtime::kernel::{Kernel, Launch};
+use tenon_runtime::{Buffer, Fault, RunError, Team, processor};
 use tenon_te::{
     Array, Bindings, Computation, DType, Index, Isa, Scalar, Schedule, Target, Tensor, interp,
     schedules,
@@ -14,9 +16,9 @@ use tenon_te::{
 
 fn targets() -> Vec<Target> {
     let (present, absent): (Vec<Isa>, Vec<Isa>) =
-        Isa::ALL.iter().partition(|&&isa| host::supports(isa));
+        Isa::ALL.iter().partition(|&&isa| processor::supports(isa));
     absent.iter().for_each(|isa| eprintln!("skipping {isa}, which this processor lacks"));
-    present.into_iter().map(host::target).collect()
+    present.into_iter().map(processor::target).collect()
 }
 
 fn shape(extents: &[i64]) -> Vec<Index> {
@@ -38,8 +40,17 @@ fn inputs(computation: &Computation, bindings: &Bindings) -> Vec<Array> {
     computation.inputs.iter().enumerate().map(input).collect()
 }
 
-fn compile(schedule: &Schedule, target: &Target) -> Arc<Kernel> {
-    Arc::new(Kernel::compile(&schedule.lower().unwrap(), target).unwrap())
+struct Compiled(Arc<Kernel>, Symbols);
+
+impl Compiled {
+    fn bind(&self, bindings: &Bindings) -> Result<Launch, Fault> {
+        self.0.bind(&self.1.of_symbols(bindings))
+    }
+}
+
+fn compile(schedule: &Schedule, target: &Target) -> Compiled {
+    let (generator, symbols) = (Generator::for_this_machine(target.clone()), Symbols::default());
+    Compiled(Arc::new(generator.compile(&schedule.lower().unwrap(), &symbols).unwrap()), symbols)
 }
 
 fn automatic(computation: &Computation, target: &Target) -> Schedule {
@@ -50,14 +61,14 @@ fn automatic(computation: &Computation, target: &Target) -> Schedule {
 
 /// Also checks that the bytes around each output are left alone.
 fn run(
-    kernel: &Arc<Kernel>,
+    kernel: &Compiled,
     computation: &Computation,
     inputs: &[Array],
     bindings: &Bindings,
-) -> Result<Vec<Array>, LaunchError> {
+) -> Result<Vec<Array>, Fault> {
     const MARGIN: usize = 256;
     const FILL: u8 = 0xa5;
-    let launch = kernel.bind(&|var| bindings.get(var))?;
+    let launch = kernel.bind(bindings)?;
     let mut memory: Vec<Vec<u8>> =
         launch.output_sizes().iter().map(|size| vec![FILL; size + 2 * MARGIN]).collect();
     let mut outputs: Vec<&mut [u8]> = memory
@@ -66,7 +77,10 @@ fn run(
         .map(|(bytes, &size)| &mut bytes[MARGIN..][..size])
         .collect();
     let inputs: Vec<&[u8]> = inputs.iter().map(|input| &input.bytes()[..]).collect();
-    launch.run(&inputs, &mut outputs, &mut Buffer::default(), &mut Team::new(2, None))?;
+    match launch.run(&inputs, &mut outputs, &mut Buffer::default(), &mut Team::new(2, None), None) {
+        Err(RunError::Failed(failure)) => return Err(failure.fault),
+        done => done.unwrap(),
+    }
     let output = |(bytes, tensor): (Vec<u8>, &Tensor)| {
         let end = bytes.len() - MARGIN;
         assert!(
@@ -85,7 +99,7 @@ fn run(
 
 /// With a `tolerance` of 0 the bits must be equal, except that any NaN is as good as another.
 fn assert_matches(
-    kernel: &Arc<Kernel>,
+    kernel: &Compiled,
     computation: &Computation,
     inputs: &[Array],
     bindings: &Bindings,

@@ -67,6 +67,9 @@ pub struct Known {
 }
 
 impl Known {
+    /// The most elements that are tracked.
+    pub const MAX_ELEMENTS: usize = MAX_KNOWN;
+
     /// All of `array`, if it is small enough to track.
     pub fn of(array: &Array) -> Option<Self> {
         (array.len() <= MAX_KNOWN).then(|| Self {

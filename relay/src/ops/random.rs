@@ -5,7 +5,6 @@ use std::f64::consts::TAU;
 use te::{Index, UnaryOp};
 
 use crate::ops::prelude::*;
-use crate::{Graph, Module, NodeKind};
 
 keywords! {
     /// The distributions.
@@ -100,36 +99,6 @@ impl Operator for Random {
 
     fn is_random(&self) -> bool {
         true
-    }
-}
-
-impl Module {
-    /// The module with `seed` in each random operator that has none of its own.
-    #[doc(hidden)]
-    pub fn seeded(&self, seed: i64) -> Module {
-        let mut graph = Graph::default();
-        for (_, node) in self.graph.iter() {
-            let random = node
-                .as_call()
-                .and_then(|(op, operands)| Some((op.downcast_ref::<Random>()?, operands)));
-            let kind = random.map_or_else(
-                || node.kind.clone(),
-                |(op, operands)| {
-                    NodeKind::Call(
-                        Random { seed: op.seed.or(Some(seed)), ..op.clone() }.into(),
-                        operands.to_vec(),
-                    )
-                },
-            );
-            graph.push(kind, node.ty.clone(), node.origin.clone());
-        }
-        let Module { functions, data_types, result_names, .. } = self;
-        Module {
-            graph,
-            functions: functions.clone(),
-            data_types: data_types.clone(),
-            result_names: result_names.clone(),
-        }
     }
 }
 

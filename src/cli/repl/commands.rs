@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use tenon_relay::{TensorType, nearest_name};
+use tenon_runtime::Value;
 
 use super::schedule::schedule;
 use super::session::{Session, result_type};
 use crate::cli::{Failure, Outcome, values};
-use crate::host::Value;
-use crate::segment::scheduled_text;
+use crate::compile::{generator, scheduled_text};
 use crate::{Isa, Model, OptLevel, Options, Stage, files};
 
 pub(super) struct Command {
@@ -93,7 +93,7 @@ impl Session {
     }
 
     /// The binding that is written `%name`.
-    fn binding<'a>(&self, written: &'a str) -> Result<(&'a str, &Value), Failure> {
+    fn binding<'a>(&self, written: &'a str) -> Result<(&'a str, &Value<'static>), Failure> {
         let found =
             written.strip_prefix('%').and_then(|name| Some((name, &self.bindings.get(name)?.1)));
         let names: Vec<_> = self.bindings.keys().map(|name| format!("%{name}")).collect();
@@ -116,7 +116,7 @@ fn show(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outcome 
     let text = match session.schedule_of(&model) {
         Some(own) if stage == Stage::Te => own.computation.to_string(),
         Some(own) if stage > Stage::Te => {
-            scheduled_text(&own.schedule, stage, &session.options.target()?)
+            scheduled_text(&own.schedule, stage, &generator(&session.options)?)
                 .map_err(|fault| refusal(fault.to_string()))?
         }
         _ => model.show(stage, &session.options)?,
@@ -163,7 +163,12 @@ fn gradient(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outc
 fn load(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outcome {
     if let Some((name, file)) = arguments.strip_prefix('%').map(first_word) {
         let array = files::read_tensor(path(file))?;
-        return session.remember(name, TensorType::of(&array).into(), Value::Tensor(array), out);
+        return session.remember(
+            name,
+            TensorType::of(&array).into(),
+            Value::Tensor(array.into()),
+            out,
+        );
     }
     let model = Model::load_with(path(arguments), &session.registry)?.resolved_for(&[])?;
     let mut definitions = session.definitions.clone();
@@ -174,7 +179,7 @@ fn load(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outcome 
 fn save(session: &mut Session, arguments: &str, _: &mut dyn Write) -> Outcome {
     let (written, file) = first_word(arguments);
     match session.binding(written)? {
-        (_, Value::Tensor(array)) => Ok(files::write_npy(path(file), array)?),
+        (_, Value::Tensor(array)) => Ok(files::write_npy(path(file), &array.clone().into_array())?),
         _ => Err(refusal(format!("only a tensor can be saved, and {written} is not one"))),
     }
 }
@@ -188,7 +193,7 @@ fn set(session: &mut Session, arguments: &str, _: &mut dyn Write) -> Outcome {
         ("opt", _) => return Err(refusal("opt must be 0, 1 or 2")),
         ("isa", "auto") => Options { isa: None, ..options },
         ("isa", name) => match Isa::from_name(name) {
-            Some(isa) if tenon_codegen::host::supports(isa) => options.isa(isa),
+            Some(isa) if tenon_runtime::processor::supports(isa) => options.isa(isa),
             Some(isa) => return Err(refusal(format!("this processor lacks {isa}"))),
             None => return Err(refusal("isa must be auto, avx512, avx2 or portable")),
         },

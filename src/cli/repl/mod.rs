@@ -83,7 +83,7 @@ fn interactive(session: &mut Session, out: &mut dyn Write) -> Outcome {
         Editor::with_config(config).map_err(terminal)?;
     // A REPL is still of use without its history, or without a way to interrupt it.
     let _ = history_file().map(|path| editor.load_history(&path));
-    let _ = signal_hook::flag::register(signal_hook::consts::SIGINT, session.cancel.flag());
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGINT, session.cancel.flag().clone());
     writeln!(out, "Enter Relay text, or :help for the commands.")?;
     out.flush()?;
     let mut entry = String::new();

@@ -1,20 +1,23 @@
 //! What a REPL remembers, and how it evaluates Relay text.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
-use tenon_codegen::Team;
 use tenon_relay::text::{self, ENTRY, ItemKind, Surroundings};
 use tenon_relay::{Builder, Module, NodeKind, Registry, TensorType, Type};
+use tenon_runtime::plan::Routine;
+use tenon_runtime::{self as runtime, Bindings, Memory, Run, RunError, Runs, Tag};
 
 use super::commands::COMMANDS;
 use super::schedule::Scheduled;
 use crate::cli::{Failure, Outcome, values};
-use crate::host::{self, Program, Tag, Value};
-use crate::segment::Segment;
+use crate::compile::Emitted;
 use crate::te::Kernel;
-use crate::{Array, Backend, Cancel, Error, Model, Options, Source};
+use crate::{Array, Cancel, Error, Model, Options, Source};
+
+type Value = runtime::Value<'static>;
 
 pub(super) struct Session {
     pub registry: Registry,
@@ -26,7 +29,7 @@ pub(super) struct Session {
     pub bindings: BTreeMap<String, (Type, Value)>,
     pub scheduled: Option<Scheduled>,
     pub cancel: Cancel,
-    runs: host::Runs,
+    runs: Runs,
     pub has_quit: bool,
 }
 
@@ -35,15 +38,23 @@ pub(super) struct Ready {
     main: Value,
     arguments: Vec<Value>,
     model: Model,
-    /// What `:schedule` has put in place of its one segment, and that kernel's last inputs.
-    scheduled: Option<(Kernel, Vec<Array>)>,
+    memory: RefCell<Memory>,
+}
+
+/// What `:schedule` puts in place of an expression's one graph: a kernel, and its last inputs.
+struct Substitute(Kernel, Vec<Array>);
+
+impl Routine for Substitute {
+    fn run(&self, inputs: &[Array], _: &Bindings) -> Result<Vec<Array>, RunError> {
+        self.0.run(&[inputs, &self.1].concat()).map_err(|fault| RunError::Compiler(fault.into()))
+    }
 }
 
 impl Session {
     pub(super) fn new(options: Options) -> Self {
         Self {
             registry: Registry::new(),
-            runs: host::Runs::new(&options),
+            runs: options.runs(),
             options,
             definitions: Module::default(),
             transcript: String::new(),
@@ -119,16 +130,14 @@ impl Session {
     }
 
     pub(super) fn compile(&self, model: &Model) -> Result<Ready, Error> {
-        let kernel = |own: &Scheduled| {
-            Kernel::compile(&own.schedule, &self.options).map(|code| (code, own.constants.clone()))
-        };
-        let scheduled = self.schedule_of(model).map(kernel).transpose()?;
-        // The segment that a schedule replaces needs no machine code.
-        let backend = if scheduled.is_some() { Backend::Interpreter } else { self.options.backend };
-        let options = self.options.clone().backend(backend);
-        let mut program = Program::new(&model.seeded(&options).specialized(), &options)
-            .map_err(|fault| model.locate(fault))?;
-        program.compile_regions().map_err(|fault| model.locate(fault))?;
+        let mut options = self.options.clone();
+        if let Some(Scheduled { schedule, constants, .. }) = self.schedule_of(model) {
+            let kernel = Kernel::compile(schedule, &options)?;
+            options.substitute = Some(Arc::new(Substitute(kernel, constants.clone())));
+        }
+        let built =
+            Emitted::new(&model.specialized()).and_then(|emitted| emitted.compile(&options));
+        let built = built.map_err(|fault| model.locate(fault))?;
         let module = model.module();
         let parameters = module.main().into_iter().flat_map(|main| &main.parameters);
         let value = |name: &str| match self.bindings.get(name) {
@@ -139,19 +148,16 @@ impl Session {
             .filter_map(|&id| module.graph[id].variable_name())
             .map(value)
             .collect::<Result<_, _>>()?;
-        let main = Arc::new(program).global("main").expect("an expression's model has a @main");
-        Ok(Ready { main, arguments, model: model.clone(), scheduled })
+        let main =
+            Arc::new(built.program).global("main").expect("an expression's model has a @main");
+        Ok(Ready { main, arguments, model: model.clone(), memory: RefCell::default() })
     }
 
     pub(super) fn run(&self, ready: &Ready) -> Result<Value, Error> {
-        let runner =
-            |segment: &Segment, inputs: &[Array], bindings: &_, team: &mut Team| match &ready
-                .scheduled
-            {
-                Some((kernel, constants)) => kernel.run(&[inputs, constants].concat()),
-                None => self.cancel.runner()(segment, inputs, bindings, team),
-            };
-        host::call(&ready.main, ready.arguments.clone(), &runner, &self.cancel, self.runs.next())
+        let (team, memory) = (self.options.threads.team(), &mut *ready.memory.borrow_mut());
+        let mut run =
+            Run { cancel: Some(&self.cancel), ..Run::new(team, memory, self.runs.next_keys()) };
+        runtime::call(&ready.main, ready.arguments.clone(), &mut run)
             .map_err(|fault| ready.model.locate(fault))
     }
 
@@ -227,7 +233,9 @@ pub(super) fn result_type(model: &Model) -> &Type {
 
 fn actual_type(ty: &Type, value: &Value) -> Type {
     match (value, value.tag()) {
-        (Value::Tensor(array), _) => TensorType::of(array).into(),
+        (Value::Tensor(tensor), _) => {
+            TensorType::new(tensor.shape().iter().copied(), tensor.dtype()).into()
+        }
         (_, Some(Tag::Tuple)) => {
             Type::tuple(ty.parts().zip(value.fields()).map(|(ty, field)| actual_type(ty, field)))
         }

@@ -25,7 +25,7 @@ pub(super) fn tune(job: &Job, budget: Duration, path: &Path, out: &mut dyn Write
     Tuning::create(path)?;
     let (options, model) = (job.options()?, job.model()?);
     let inputs = job.input_values(&model.inputs(), true)?;
-    let interrupted = Cancel::new().flag();
+    let interrupted = Cancel::new().flag().clone();
     signal_hook::flag::register(signal_hook::consts::SIGINT, interrupted.clone())
         .map_err(|fault| Failure::Other(format!("cannot catch Ctrl-C: {fault}")))?;
     let stops = || interrupted.load(Ordering::Relaxed) || start.elapsed() >= budget;

@@ -10,13 +10,13 @@ use rand::{RngExt, SeedableRng};
 use rustc_hash::FxHashSet;
 use tenon_lower::Choice;
 use tenon_lower::passes::FusedCalls;
-use tenon_relay::Origin;
+use tenon_runtime::Origin;
 use tenon_te::{Array, Step, Target};
 
 use super::mutation;
 use crate::cli::timing::{self, Call};
 use crate::testing::{Tolerance, compare};
-use crate::{Compiled, Error, Model, Options, Tuning, segment};
+use crate::{Compiled, Error, Model, Options, Tuning, compile};
 
 /// A winner takes at most this fraction of the time, so that noise alone does not make one.
 const WINNING: f64 = 0.98;
@@ -125,7 +125,7 @@ impl<'a> Search<'a> {
             model,
             inputs,
             expected: best.run(inputs)?,
-            target: segment::target(&options)?,
+            target: compile::target(&options)?,
             numbers: StdRng::seed_from_u64(options.seed.unwrap_or(0)),
             options,
             first: best.clone(),
@@ -177,11 +177,12 @@ impl<'a> Search<'a> {
     }
 
     fn other_options(&mut self, best: &Compiled, calls: &[Call]) -> Vec<Change> {
-        let choices: Vec<&Choice> = best.segments().flat_map(|segment| &segment.choices).collect();
+        let choices: Vec<&Choice> = best.notes().iter().flat_map(|notes| &notes.choices).collect();
         let (mut changes, mut seen) = (Vec::new(), FxHashSet::default());
         for first in choices.iter().filter(|choice| seen.insert(&choice.call)) {
             let same = || choices.iter().filter(|choice| choice.call == first.call);
-            let origins: Vec<Origin> = same().map(|choice| choice.origin.clone()).collect();
+            let origins: Vec<Origin> =
+                same().map(|choice| compile::origin(&choice.origin)).collect();
             if !self.is_due(time_at(&origins, calls), calls) {
                 continue;
             }
@@ -212,7 +213,7 @@ impl<'a> Search<'a> {
             self.is_due(time_of(kernel, calls), calls).then_some(())?;
             let (definition, signature) = (kernel.compute().ok()?, kernel.signature());
             let schedule =
-                segment::schedule(kernel, &definition, &self.target, &self.options).ok()?;
+                compile::schedule(kernel, &definition, &self.target, &self.options).ok()?;
             let is_new =
                 &mut |steps: &[Step]| self.tried.insert((signature.clone(), format!("{steps:?}")));
             let steps =
@@ -231,10 +232,8 @@ impl<'a> Search<'a> {
         changes.iter().for_each(|change| change.apply(&mut tuning, &self.target));
         let options = self.options.clone().tuning(tuning);
         let Ok(compiled) = self.model.compile(&options) else { return Ok(None) };
-        let watched = |_| if (self.stops)() { Err(Error::Cancelled) } else { Ok(()) };
-        let values = compiled.run_with(self.inputs, &|segment, inputs, bindings, team| {
-            segment.run_observed(inputs, bindings, team, &mut { watched })
-        })?;
+        let values =
+            timing::observe(&compiled, self.inputs, |_, _, _| timing::until((self.stops)()))?;
         if compare(&values, &self.expected, TOLERANCE).is_err() {
             return Ok(None);
         }

@@ -14,7 +14,7 @@ fn a_layer_that_release_0_1_converted_and_tuned() {
 
     let tuning = fs::read_to_string(stored.join("layer.tuning.json")).unwrap();
     let for_host = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&for_host, tuning.replace("PROCESSOR", &tenon_codegen::host::processor_name()))
+    fs::write(&for_host, tuning.replace("PROCESSOR", &tenon_runtime::processor::processor_name()))
         .unwrap();
     let options = Options::new().isa(Isa::Portable).tuning(Tuning::load(&for_host).unwrap());
     assert!(model.show(Stage::Fused, &options).unwrap().contains("tile_rows=2"));

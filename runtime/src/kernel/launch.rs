@@ -1,0 +1,229 @@
+//! Calling a kernel, after the checks that make that safe.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
+
+use super::guard::{self, Guarded, Side};
+use super::{Kernel, REPORT_BYTES, Requirement, Storage, status};
+use crate::{ALIGNMENT, Bindings, Buffer, Cancel, Fault, Formula, RunError, Symbol, Team};
+
+/// A kernel with values for its symbols. It can be run any number of times.
+pub struct Launch {
+    /// The kernel that it was checked against.
+    kernel: Arc<Kernel>,
+    symbols: Vec<i64>,
+    /// The bytes of each buffer.
+    sizes: Vec<usize>,
+    scratch: usize,
+    tasks: Vec<usize>,
+}
+
+/// No buffer is larger, so that sums of sizes and offsets cannot overflow.
+const MAX_BYTES: usize = 1 << 46;
+
+impl Kernel {
+    /// Gives the symbols their values, and checks all that depends on those alone.
+    pub fn bind(self: &Arc<Self>, bindings: &Bindings) -> Result<Launch, Fault> {
+        let object = &self.object;
+        let symbol = |symbol: &Symbol| {
+            let value = bindings.get(symbol).filter(|&value| value >= 0);
+            value.ok_or_else(|| Fault::Unbound { name: symbol.to_string() })
+        };
+        let symbols = object.symbols.iter().map(symbol).collect::<Result<Vec<_>, _>>()?;
+        let value = |formula: &Formula| formula.eval(bindings);
+        let product = |extents: &[Formula], unit: usize| {
+            let refused = || Fault::Extent { extent: Formula::Product(extents.into()).to_string() };
+            let values: Option<SmallVec<[usize; 8]>> =
+                extents.iter().map(|extent| value(extent)?.try_into().ok()).collect();
+            let count =
+                values.and_then(|values| tenon_tensor::element_count(&values)?.checked_mul(unit));
+            count.filter(|&count| count <= MAX_BYTES).ok_or_else(refused)
+        };
+        let size = |buffer: &Storage| product(&buffer.shape, buffer.element_bytes);
+        let sizes = object.buffers.iter().map(size).collect::<Result<Vec<_>, _>>()?;
+        for Requirement { fault, domain, margin } in &object.requirements {
+            let is_idle =
+                domain.iter().any(|extent| value(extent).is_some_and(|extent| extent <= 0));
+            if !is_idle && value(margin).is_none_or(|margin| margin < 0) {
+                return Err(Fault::Unmet { requirement: fault.clone() });
+            }
+        }
+        let work = || -> Result<_, Fault> {
+            if object.safe_extent.is_none_or(|most| symbols.iter().any(|&value| value > most))
+                && let Some(index) = object.exact.iter().find(|own| own.bounds(bindings).is_none())
+            {
+                return Err(Fault::Overflow { index: index.to_string() });
+            }
+            let mut scratch = REPORT_BYTES;
+            for (offset, buffer) in &object.locals {
+                scratch = scratch.max(product(std::slice::from_ref(offset), 1)? + size(buffer)?);
+            }
+            let tasks = object.phases.iter().map(|phase| product(&phase.tasks, 1));
+            Ok((scratch, tasks.collect::<Result<_, _>>()?))
+        };
+        let (scratch, tasks) = match work() {
+            // The coordinates of an empty result may divide by 0. No phase is then run.
+            Err(_) if sizes[object.inputs..][..object.outputs].iter().all(|&size| size == 0) => {
+                (REPORT_BYTES, Vec::new())
+            }
+            work => work?,
+        };
+        // Workers keep a cache line apart, or fetching ahead would take each other's.
+        Ok(Launch {
+            kernel: self.clone(),
+            symbols,
+            sizes,
+            scratch: scratch.next_multiple_of(ALIGNMENT) + ALIGNMENT,
+            tasks,
+        })
+    }
+}
+
+/// Addresses that the workers of one launch share.
+struct Addresses {
+    buffers: SmallVec<[*mut u8; 8]>,
+    scratch: *mut u8,
+}
+
+// SAFETY: the addresses are only passed to a kernel, whose tasks write disjoint elements.
+unsafe impl Sync for Addresses {}
+
+impl Launch {
+    /// Whether the symbols still have the values that it was bound to.
+    pub fn fits(&self, bindings: &Bindings) -> bool {
+        let values = self.kernel.object.symbols.iter().map(|symbol| bindings.get(symbol));
+        values.eq(self.symbols.iter().copied().map(Some))
+    }
+
+    /// The bytes of each output.
+    pub fn output_sizes(&self) -> &[usize] {
+        &self.sizes[self.kernel.object.inputs..][..self.kernel.object.outputs]
+    }
+
+    /// Fills `outputs`. Each buffer must have exactly its tensor's size, and needs no alignment.
+    /// The `workspace` grows as needed, and is best kept for the next call.
+    pub fn run(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        workspace: &mut Buffer,
+        team: &mut Team,
+        cancel: Option<&Cancel>,
+    ) -> Result<(), RunError> {
+        static NEVER: AtomicBool = AtomicBool::new(false);
+        let (kernel, cancelled) = (&self.kernel.object, cancel.map_or(&NEVER, |own| own.flag()));
+        for (role, expected, found) in
+            [("inputs", kernel.inputs, inputs.len()), ("outputs", kernel.outputs, outputs.len())]
+        {
+            if expected != found {
+                let message = format!("the kernel takes {expected} {role}, but was given {found}");
+                return Err(Fault::Invalid(message).into());
+            }
+        }
+        let lengths =
+            inputs.iter().map(|input| input.len()).chain(outputs.iter().map(|output| output.len()));
+        if let Some((position, found)) =
+            lengths.enumerate().find(|&(position, length)| length != self.sizes[position])
+        {
+            let (buffer, expected) = (&kernel.buffers[position].name, self.sizes[position]);
+            let message = format!("`{buffer}` must have {expected} bytes, but has {found}");
+            return Err(Fault::Invalid(message).into());
+        }
+
+        if *guard::IS_ON {
+            let mut sides = [Side::After, Side::Before].into_iter();
+            return sides
+                .try_for_each(|side| self.run_guarded(inputs, outputs, side, team, cancelled));
+        }
+
+        let temporaries = self.sizes[kernel.inputs + kernel.outputs..]
+            .iter()
+            .map(|size| size.next_multiple_of(ALIGNMENT));
+        workspace.reserve(
+            temporaries
+                .clone()
+                .fold(self.scratch.saturating_mul(team.size()), usize::saturating_add),
+        )?;
+        let mut buffers: SmallVec<_> =
+            inputs.iter().map(|input| input.as_ptr().cast_mut()).collect();
+        buffers.extend(outputs.iter_mut().map(|output| output.as_mut_ptr()));
+        let mut free = workspace.as_mut_ptr();
+        for size in temporaries {
+            buffers.push(free);
+            free = free.wrapping_add(size);
+        }
+        // SAFETY: the sizes were checked above, and the outputs and the workspace are borrowed
+        // exclusively, so they overlap nothing.
+        unsafe { self.call(&Addresses { buffers, scratch: free }, team, cancelled) }
+    }
+
+    fn run_guarded(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        side: Side,
+        team: &mut Team,
+        cancelled: &AtomicBool,
+    ) -> Result<(), RunError> {
+        let written = self.sizes[inputs.len()..].iter().map(|&size| Guarded::poisoned(size, side));
+        let copies = inputs.iter().map(|input| Guarded::read_only(input, side)).chain(written);
+        let copies = copies.collect::<Result<Vec<_>, _>>()?;
+        // The last worker's scratch needs no distance from a next one's.
+        let scratch = Guarded::poisoned(self.scratch * team.size() - ALIGNMENT, side)?;
+        let buffers = copies.iter().map(Guarded::start).collect();
+        // SAFETY: each buffer is an allocation of its own, of the size that `bind` found.
+        unsafe { self.call(&Addresses { buffers, scratch: scratch.start() }, team, cancelled)? };
+        for (output, copy) in outputs.iter_mut().zip(&copies[inputs.len()..]) {
+            output.copy_from_slice(copy.bytes());
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// Each buffer must have its size, the scratch must be aligned and have room for every worker,
+    /// and only inputs may overlap.
+    unsafe fn call(
+        &self,
+        addresses: &Addresses,
+        team: &mut Team,
+        cancelled: &AtomicBool,
+    ) -> Result<(), RunError> {
+        let (kernel, mut failure) = (&*self.kernel, OnceLock::new());
+        let absent = || Fault::Invalid("the kernel was compiled for another processor".to_owned());
+        let code = kernel.code.get().ok_or_else(absent)?;
+        for (phase, &tasks) in kernel.object.phases.iter().zip(&self.tasks) {
+            let entry = code.entry(phase);
+            team.parallel_for(tasks, &|worker, range| {
+                let scratch = addresses.scratch.wrapping_add(worker * self.scratch);
+                // SAFETY: whoever loaded the code answers for it, and `kernel` keeps it mapped.
+                // A `LoopProgram` stays in bounds, never writes an input, and has tasks that write
+                // disjoint elements, given that `bind` checked its requirements and that the indices
+                // which the code compares or divides do not wrap. The caller
+                // answers for the buffers, and no other running task has this worker's scratch.
+                let status = unsafe {
+                    entry(
+                        addresses.buffers.as_ptr(),
+                        self.symbols.as_ptr(),
+                        scratch,
+                        range.start,
+                        range.end,
+                        cancelled,
+                    )
+                };
+                if status == status::CANCELLED {
+                    failure.get_or_init(|| RunError::Cancelled);
+                } else if status != status::DONE {
+                    // SAFETY: the scratch is aligned, is this worker's, and starts with the report.
+                    let [index, extent] = unsafe { scratch.cast::<[i64; 2]>().read() };
+                    failure.get_or_init(|| Fault::Index { index, extent }.into());
+                }
+            });
+            if let Some(error) = failure.take() {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! Runs compiled models. It has no compiler and no importer in it.
+//!
+//! A [`Plan`](plan::Plan) is plain data: instructions, formulas for shapes, checks, constants and
+//! machine code. The compiler makes one in memory, [`saved`] writes and reads one, and a
+//! [`Program`] runs it.
+
+#[allow(unsafe_code)]
+pub mod kernel;
+pub mod plan;
+pub mod processor;
+#[allow(unsafe_code)]
+pub mod saved;
+
+mod buffer;
+mod fault;
+mod formula;
+mod named;
+mod run;
+#[allow(unsafe_code)]
+mod team;
+mod value;
+mod view;
+
+pub use buffer::{ALIGNMENT, Buffer};
+pub use fault::{Failure, Fault, Origin, RunError};
+pub use formula::{Bindings, Formula, Operation, Symbol};
+pub use run::{
+    Cancel, Event, Keys, Memory, Observer, Program, Run, Runs, Slot, Specializer, Unmet, Violation,
+    call, lock,
+};
+pub use team::Team;
+pub use tenon_tensor::{Array, ArrayError, DType, Element, Isa};
+pub use value::{Tag, Value};
+pub use view::View;

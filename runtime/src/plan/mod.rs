@@ -1,0 +1,72 @@
+//! A compiled model as plain data.
+//!
+//! A [`Plan`] has instructions for control flow, closures, data types and references. Each stretch
+//! of operator calls is one instruction, which runs a [`Region`].
+
+mod constants;
+mod instruction;
+mod region;
+mod segment;
+mod types;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use constants::Constants;
+pub use instruction::{Action, Block, Destination, Function, Instruction, Operand, Pattern};
+pub use region::{
+    Check, Condition, Form, KnownElement, Region, RegionInput, RegionResult, Stage, Work,
+};
+pub use segment::{Call, Code, Launchable, Place, Routine, Segment};
+use serde::{Deserialize, Serialize};
+pub use types::{Extent, Port, Structure, TensorType};
+
+/// A compiled program.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Plan {
+    /// What `@main` takes and gives.
+    pub interface: Interface,
+    /// The number of each function that has a name.
+    pub globals: BTreeMap<Arc<str>, usize>,
+    /// Every function and closure.
+    pub functions: Vec<Function>,
+    /// Their bodies, and the arms in those.
+    pub blocks: Vec<Block>,
+    /// The stretches of operator calls.
+    pub regions: Vec<Region>,
+    /// The tensors that instructions name.
+    pub constants: Constants,
+    /// Whether no inputs that the model takes can need other code.
+    pub is_complete: bool,
+    /// The name and the text of the source that origins refer to.
+    pub source: Option<(String, String)>,
+}
+
+/// How a model is called.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Interface {
+    /// The tensors that it takes, in order.
+    pub inputs: Vec<Port>,
+    /// The tensors that it gives, in order.
+    pub outputs: Vec<Port>,
+    /// What the whole program assumes of the inputs' dimensions.
+    pub assumptions: Vec<Condition>,
+}
+
+impl Plan {
+    /// The kernels of each straight-line part, in order.
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.regions.iter().flat_map(|region| &region.general).flat_map(Form::segments)
+    }
+
+    /// Every table of constants, in the order of [`tables_mut`](Self::tables_mut).
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &Constants> {
+        let forms = self.regions.iter().flat_map(|region| &region.general);
+        forms.flat_map(Form::tables).chain([&self.constants])
+    }
+
+    pub(crate) fn tables_mut(&mut self) -> impl Iterator<Item = &mut Constants> {
+        let forms = self.regions.iter_mut().flat_map(|region| &mut region.general);
+        forms.flat_map(Form::tables_mut).chain([&mut self.constants])
+    }
+}

@@ -1,0 +1,89 @@
+//! A straight-line graph as a list of calls of kernels.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tenon_tensor::Array;
+
+use super::{Constants, TensorType};
+use crate::kernel::Kernel;
+use crate::{Bindings, Formula, Origin, RunError};
+
+/// Calls of kernels, and the places of the tensors between them.
+#[derive(Serialize, Deserialize)]
+pub struct Segment {
+    /// Its distinct kernels.
+    pub kernels: Vec<Launchable>,
+    /// The calls, in order.
+    pub calls: Vec<Call>,
+    /// The weights, as the kernels read them.
+    pub constants: Constants,
+    /// The tensors that it gives.
+    pub results: Vec<(Place, TensorType)>,
+    /// How many slots it uses.
+    pub slots: usize,
+    /// What a [`Memory`](crate::Memory) knows it by, and learns from that it is gone.
+    #[serde(skip)]
+    pub identity: Arc<()>,
+}
+
+/// A kernel, with what a profile says of it.
+#[derive(Serialize, Deserialize)]
+pub struct Launchable {
+    /// The operators in it.
+    pub name: String,
+    /// The additions and multiplications of its sums of products.
+    pub flops: Formula,
+    /// Whether it checks, element by element, indices that could not be proved in range.
+    pub checks_indices: bool,
+    /// The member of a call that is blamed for a fault.
+    pub suspect: usize,
+    /// What runs.
+    pub code: Code,
+}
+
+/// What does the work of a kernel.
+#[derive(Serialize, Deserialize)]
+pub enum Code {
+    /// Machine code.
+    Machine(Arc<Kernel>),
+    /// Something of the compiler's, with the types of its inputs. It cannot be saved.
+    #[serde(skip)]
+    Routine(Box<dyn Routine>, Vec<TensorType>),
+}
+
+/// A function of tensors that the compiler supplies, such as its interpreter.
+pub trait Routine: Send + Sync {
+    /// Its results.
+    fn run(&self, inputs: &[Array], bindings: &Bindings) -> Result<Vec<Array>, RunError>;
+}
+
+impl std::fmt::Debug for dyn Routine {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("Routine")
+    }
+}
+
+/// One call of a kernel.
+#[derive(Serialize, Deserialize)]
+pub struct Call {
+    /// A position in [`Segment::kernels`].
+    pub kernel: usize,
+    /// The operator and the origin of each call that was fused into it.
+    pub members: Vec<(Arc<str>, Origin)>,
+    /// What it reads.
+    pub inputs: Vec<Place>,
+    /// The slots that it writes.
+    pub outputs: Vec<usize>,
+}
+
+/// Where a tensor lives.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Place {
+    /// It is this input of the segment.
+    Input(usize),
+    /// It is this constant of the segment.
+    Constant(usize),
+    /// In a buffer that grows to what it must hold, and that later tensors reuse.
+    Slot(usize),
+}

@@ -1,0 +1,124 @@
+//! Running a plan.
+
+mod cancel;
+mod keys;
+mod machine;
+mod memory;
+mod region;
+mod segment;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+pub use cancel::Cancel;
+pub use keys::{Keys, Runs};
+pub use machine::call;
+pub use memory::{Memory, Slot, lock};
+pub use region::{Specializer, Unmet, Violation};
+use tenon_tensor::Array;
+
+use crate::plan::{Plan, Segment};
+use crate::{Bindings, Origin, RunError, Team, Value, View};
+
+/// A plan that can be run, from many threads at once.
+pub struct Program {
+    /// What runs.
+    pub plan: Plan,
+    /// What compiles a region again when the plan's assumptions fail.
+    pub specializer: Option<Arc<dyn Specializer>>,
+}
+
+/// What one run works with.
+pub struct Run<'a> {
+    /// The threads. One team serves all the kernels, since the body of a loop may be too short to
+    /// gather its own.
+    pub team: Team<'a>,
+    /// The memory, which is best kept for the next run.
+    pub memory: &'a mut Memory,
+    /// The keys of the random operators.
+    pub keys: Keys,
+    /// A switch that stops it.
+    pub cancel: Option<&'a Cancel>,
+    /// For each output, whether it is wanted. The others have no meaningful value.
+    pub wanted: Option<&'a [bool]>,
+    /// What is told of each kernel.
+    pub observer: Option<Observer<'a>>,
+}
+
+/// Watches a run, and may cancel it.
+pub type Observer<'a> = &'a mut dyn FnMut(Event) -> ControlFlow<()>;
+
+/// What an [`Observer`] is told.
+pub enum Event<'a> {
+    /// A call of a kernel begins.
+    Begins,
+    /// It has ended: this call of this segment, with these dimensions.
+    Ended(&'a Segment, usize, &'a Bindings),
+}
+
+impl<'a> Run<'a> {
+    /// A run for all outputs, which nothing stops or watches.
+    pub fn new(team: Team<'a>, memory: &'a mut Memory, keys: Keys) -> Self {
+        Self { team, memory, keys, cancel: None, wanted: None, observer: None }
+    }
+
+    fn check_cancel(&self) -> Result<(), RunError> {
+        if self.cancel.is_some_and(Cancel::is_on) { Err(RunError::Cancelled) } else { Ok(()) }
+    }
+
+    fn tell(&mut self, event: Event) -> Result<(), RunError> {
+        let stops = self.observer.as_mut().is_some_and(|observer| observer(event).is_break());
+        if stops { Err(RunError::Cancelled) } else { Ok(()) }
+    }
+}
+
+impl Program {
+    /// The plan's function of this name.
+    pub fn global<'a>(self: &Arc<Self>, name: &str) -> Option<Value<'a>> {
+        let function = *self.plan.globals.get(name)?;
+        Some(Value::closure(self.clone(), function, Bindings::default(), Vec::new()))
+    }
+
+    /// Runs `@main` on a tensor for each input port, and gives the tensors of its result.
+    pub fn run(self: &Arc<Self>, inputs: &[View], run: &mut Run) -> Result<Vec<Array>, RunError> {
+        Ok(self.evaluate(inputs, run)?.arrays())
+    }
+
+    /// As [`run`](Self::run), and gives the result as it is, whatever its type.
+    pub fn evaluate<'a>(
+        self: &Arc<Self>,
+        inputs: &[View<'a>],
+        run: &mut Run,
+    ) -> Result<Value<'a>, RunError> {
+        self.accept(inputs)?;
+        let missing = || RunError::Inputs("there is no @main to run".to_owned());
+        let main = self.global("main").ok_or_else(missing)?;
+        let mut tensors = inputs.iter().cloned();
+        let parameters = &self.plan.functions[self.plan.globals["main"]].parameters;
+        let arguments = parameters.iter().map(|(_, ty)| Value::assemble(ty, &mut tensors));
+        call(&main, arguments.collect(), run)
+    }
+
+    fn accept(&self, inputs: &[View]) -> Result<(), RunError> {
+        let (interface, mut bindings) = (&self.plan.interface, Bindings::default());
+        let (expected, found) = (interface.inputs.len(), inputs.len());
+        if expected != found {
+            let message = format!("the model takes {expected} input(s), but was given {found}");
+            return Err(RunError::Inputs(message));
+        }
+        for (port, input) in interface.inputs.iter().zip(inputs) {
+            let (dtype, shape) = (input.dtype(), input.shape());
+            port.ty.bind(shape, &mut bindings);
+            if dtype != port.ty.dtype || !port.ty.admits(shape, &bindings) {
+                return Err(RunError::Inputs(format!(
+                    "input {:?} must have type {}, but holds {dtype} in the shape {shape:?}",
+                    port.name, port.ty
+                )));
+            }
+        }
+        match interface.assumptions.iter().find_map(|condition| condition.fault(&bindings)) {
+            Some(fault) => Err(RunError::Unmet(fault.at(&Origin::Unknown).into())),
+            None => Ok(()),
+        }
+    }
+}

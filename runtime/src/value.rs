@@ -1,0 +1,147 @@
+//! The values of a running program.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tenon_tensor::Array;
+
+use crate::plan::Structure;
+use crate::{Bindings, Program, View};
+
+/// Any value. Cloning shares it.
+#[derive(Clone)]
+pub enum Value<'a> {
+    /// A tensor.
+    Tensor(View<'a>),
+    /// Anything else.
+    Compound(Arc<Compound<'a>>),
+}
+
+/// A value that holds other values.
+pub struct Compound<'a> {
+    tag: Tag<'a>,
+    fields: Vec<Value<'a>>,
+}
+
+/// What kind of value something other than a tensor is.
+pub enum Tag<'a> {
+    /// A tuple.
+    Tuple,
+    /// A value made by this constructor.
+    Data(Arc<str>),
+    /// This constructor, as a function.
+    Constructor(Arc<str>),
+    /// A function, whose fields are the values that it captured.
+    Closure {
+        /// The program that it is in.
+        program: Arc<Program>,
+        /// Its number there.
+        function: usize,
+        /// The dimensions where it was made.
+        bindings: Bindings,
+    },
+    /// A reference, with its content.
+    Ref(Mutex<Option<Value<'a>>>),
+}
+
+impl<'a> Value<'a> {
+    /// A value of this kind.
+    pub fn compound(tag: Tag<'a>, fields: Vec<Self>) -> Self {
+        Self::Compound(Arc::new(Compound { tag, fields }))
+    }
+
+    pub(crate) fn closure(
+        program: Arc<Program>,
+        function: usize,
+        bindings: Bindings,
+        captures: Vec<Self>,
+    ) -> Self {
+        Self::compound(Tag::Closure { program, function, bindings }, captures)
+    }
+
+    /// Its kind, unless it is a tensor.
+    pub fn tag(&self) -> Option<&Tag<'a>> {
+        match self {
+            Self::Tensor(_) => None,
+            Self::Compound(compound) => Some(&compound.tag),
+        }
+    }
+
+    /// The values in it.
+    pub fn fields(&self) -> &[Self] {
+        match self {
+            Self::Tensor(_) => &[],
+            Self::Compound(compound) => &compound.fields,
+        }
+    }
+
+    /// Its tensors in order: those of a tuple, or of a value of a data type.
+    pub fn arrays(&self) -> Vec<Array> {
+        let mut tensors = Vec::new();
+        self.flatten_into(&mut tensors);
+        tensors.into_iter().map(View::into_array).collect()
+    }
+
+    /// Gives a value to each symbol of `structure` without one that its tensors determine.
+    pub(crate) fn bind(&self, structure: &Structure, bindings: &mut Bindings) {
+        match (structure, self) {
+            (Structure::Tensor(ty), Self::Tensor(tensor)) => ty.bind(tensor.shape(), bindings),
+            (Structure::Tuple(parts), _) => {
+                self.fields()
+                    .iter()
+                    .zip(parts)
+                    .for_each(|(field, part)| field.bind(part, bindings));
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn flatten_into(&self, tensors: &mut Vec<View<'a>>) {
+        let mut pending = vec![self];
+        while let Some(value) = pending.pop() {
+            match (value, value.tag()) {
+                (Self::Tensor(array), _) => tensors.push(array.clone()),
+                (_, Some(Tag::Tuple | Tag::Data(_))) => pending.extend(value.fields().iter().rev()),
+                _ => {}
+            }
+        }
+    }
+
+    /// The tensor or tuple that is made of the next of `tensors`.
+    pub(crate) fn assemble(
+        structure: &Structure,
+        tensors: &mut impl Iterator<Item = View<'a>>,
+    ) -> Self {
+        let parts = match structure {
+            Structure::Tensor(_) => {
+                return Self::Tensor(tensors.next().expect("there is one for each in the type"));
+            }
+            Structure::Tuple(parts) => &parts[..],
+            Structure::Opaque => &[],
+        };
+        Self::compound(Tag::Tuple, parts.iter().map(|part| Self::assemble(part, tensors)).collect())
+    }
+}
+
+impl<'a> Compound<'a> {
+    fn release(&mut self, into: &mut Vec<Value<'a>>) {
+        into.append(&mut self.fields);
+        if let Tag::Ref(cell) = &mut self.tag {
+            into.extend(cell.get_mut().unwrap_or_else(PoisonError::into_inner).take());
+        }
+    }
+}
+
+/// A list may be a million cells long, which the default drop would follow by recursion.
+impl Drop for Compound<'_> {
+    fn drop(&mut self) {
+        let mut pending = Vec::new();
+        self.release(&mut pending);
+        while let Some(value) = pending.pop() {
+            if let Value::Compound(shared) = value
+                && let Some(mut last) = Arc::into_inner(shared)
+            {
+                last.release(&mut pending);
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! `tenon compile`.
+
+use std::path::Path;
+
+use super::arguments::Job;
+use super::{Failure, Outcome, report, signals};
+
+pub(super) fn compile(job: &Job, path: &Path) -> Outcome {
+    if !job.inputs.is_empty() || job.random_inputs {
+        let message =
+            "a saved model is given its inputs when it runs; to make one a constant, use --params";
+        return Err(Failure::Other(message.to_owned()));
+    }
+    let model = job.open_model()?;
+    let contents = model.contents_to_save(path, &job.options()?)?;
+    signals::held_during(|| contents.write(path))?;
+    if model.waits_for_inputs() {
+        report::note(
+            "the values of the model's inputs decide its shapes, so it is saved as its program, and will compile when run",
+        );
+    }
+    Ok(())
+}

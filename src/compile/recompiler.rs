@@ -1,0 +1,216 @@
+//! Compiles a region again while the program runs, when its general form does not serve.
+//!
+//! A new form takes as given only the facts that it must: that `m` is 1, or that an axis is 2. So it
+//! serves every run that shares those. Whole shapes are the last resort, and typing the calls with
+//! them gives either a form or the error that explains why there is none.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tenon_relay::{Known, TensorType};
+use tenon_runtime::plan::Form;
+use tenon_runtime::{RunError, Specializer, Unmet, View, Violation, lock};
+use tenon_te::{Array, Var};
+
+use super::Compiler;
+use super::expansion::Input;
+use super::region::Region;
+use crate::Error;
+
+/// How many forms a region keeps. The least recently used one goes first.
+const MAX_FORMS: usize = 64;
+/// A constant of this size is worth looking for in the region's other forms.
+const SHARED_BYTES: usize = 4 << 10;
+
+pub(crate) struct Recompiler {
+    compiler: Compiler,
+    /// By number. There is none for a region whose general form serves every run.
+    regions: Vec<Option<Recompilable>>,
+    compilations: AtomicUsize,
+}
+
+struct Recompilable {
+    region: Region,
+    /// Those of the general form.
+    weights: Vec<Array>,
+    /// The most recently used first. There is no form for facts that turned out not to be enough.
+    forms: Mutex<VecDeque<(Facts, Option<Arc<Form>>)>>,
+    /// Why the general form first did not serve.
+    cause: OnceLock<String>,
+}
+
+/// What a form takes as given.
+#[derive(Clone, PartialEq)]
+struct Facts {
+    inputs: Vec<Input>,
+    symbols: Vec<(Var, i64)>,
+}
+
+type Attempt<'a> = &'a mut dyn FnMut(&Form) -> Result<Option<Violation>, RunError>;
+
+fn weights(form: &Form) -> impl Iterator<Item = &Array> {
+    form.tables().flat_map(|table| &table.0).filter(|array| array.bytes().len() >= SHARED_BYTES)
+}
+
+fn known(input: &View) -> Option<Known> {
+    let is_tracked = input.bytes().len() / input.dtype().size() <= Known::MAX_ELEMENTS;
+    is_tracked.then(|| Known::of(&input.clone().into_array()))?
+}
+
+impl Recompiler {
+    pub(super) fn new(compiler: Compiler) -> Self {
+        Self { compiler, regions: Vec::new(), compilations: AtomicUsize::new(0) }
+    }
+
+    /// Takes the next region, with its general form or with why it has none.
+    pub(super) fn add(
+        &mut self,
+        region: Option<Region>,
+        general: Option<&Form>,
+        cause: Option<String>,
+    ) {
+        self.regions.push(region.map(|region| Recompilable {
+            region,
+            weights: general.into_iter().flat_map(weights).cloned().collect(),
+            forms: Mutex::default(),
+            cause: cause.map_or_else(OnceLock::new, OnceLock::from),
+        }));
+    }
+
+    pub(super) fn has_no_regions(&self) -> bool {
+        self.regions.iter().all(Option::is_none)
+    }
+
+    pub(super) fn count_compilation(&self) {
+        self.compilations.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// How many times a region has been compiled, the first time included.
+    pub(crate) fn compilations(&self) -> usize {
+        self.compilations.load(Ordering::Relaxed)
+    }
+
+    /// Why each region that has been compiled while running was.
+    pub(crate) fn causes(&self) -> impl Iterator<Item = &String> {
+        let recompiled =
+            |own: &&Recompilable| lock(&own.forms).iter().any(|(_, form)| form.is_some());
+        self.regions.iter().flatten().filter(recompiled).filter_map(|own| own.cause.get())
+    }
+
+    /// The form for these facts. If they `may_fail`, a fault of the program only means that there is none.
+    fn form(
+        &self,
+        own: &Recompilable,
+        facts: &Facts,
+        may_fail: bool,
+    ) -> Result<Option<Arc<Form>>, RunError> {
+        let mut forms = lock(&own.forms);
+        let kept =
+            forms.iter().position(|(other, _)| other == facts).and_then(|at| forms.remove(at));
+        let entry = match kept.filter(|(_, form)| may_fail || form.is_some()) {
+            Some(entry) => entry,
+            None => {
+                let others = forms.iter().filter_map(|(_, form)| form.as_deref()).flat_map(weights);
+                let form =
+                    match self.compile(own, facts, own.weights.iter().chain(others).collect()) {
+                        Err(fault) if may_fail && !fault.is_compilers() => None,
+                        form => {
+                            Some(Arc::new(form.map_err(|fault| RunError::Compiler(fault.into()))?))
+                        }
+                    };
+                (facts.clone(), form)
+            }
+        };
+        let form = entry.1.clone();
+        forms.push_front(entry);
+        forms.truncate(MAX_FORMS);
+        Ok(form)
+    }
+
+    /// A weight that is packed as it is in another form is held once.
+    fn compile(&self, own: &Recompilable, facts: &Facts, held: Vec<&Array>) -> Result<Form, Error> {
+        self.count_compilation();
+        let (mut form, _) =
+            own.region.expand(&facts.inputs, &facts.symbols)?.compile(&self.compiler)?;
+        for constant in form.tables_mut().flat_map(|table| &mut table.0) {
+            if let Some(&same) = held.iter().find(|&&other| other == constant) {
+                *constant = same.clone();
+            }
+        }
+        Ok(form)
+    }
+
+    /// Tries forms that keep the symbols, but for those that broadcast. Tells whether one served.
+    fn serve_symbolically(
+        &self,
+        own: &Recompilable,
+        unmet: &mut Unmet,
+        attempt: Attempt,
+    ) -> Result<bool, RunError> {
+        let region = &own.region;
+        let mut facts = Facts { inputs: region.inputs.clone(), symbols: Vec::new() };
+        let mut has_news = !region.demanded.is_empty();
+        if has_news {
+            own.cause.get_or_init(|| "a value decides an axis, a width or a stride".to_owned());
+            region
+                .demanded
+                .iter()
+                .for_each(|&input| facts.inputs[input].known = known(&unmet.inputs[input]));
+        }
+        loop {
+            for symbol in unmet.violation.take().into_iter().flat_map(|own| own.broadcasting) {
+                let Some(value) = unmet.bindings.get(&symbol) else { continue };
+                let fact = (self.compiler.symbols.var(&symbol), value);
+                if let Err(at) = facts.symbols.binary_search(&fact) {
+                    facts.symbols.insert(at, fact);
+                    has_news = true;
+                }
+            }
+            if !std::mem::take(&mut has_news) {
+                return Ok(false);
+            }
+            let Some(form) = self.form(own, &facts, true)? else { return Ok(false) };
+            unmet.violation = attempt(&form)?;
+            if unmet.violation.is_none() {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+impl Specializer for Recompiler {
+    fn serve(&self, mut unmet: Unmet, attempt: Attempt) -> Result<(), RunError> {
+        let own =
+            self.regions[unmet.region].as_ref().expect("a plan keeps all its regions or none");
+        if let Some(Violation { failure, .. }) = &unmet.violation {
+            own.cause.get_or_init(|| failure.to_string());
+        }
+        if unmet.is_as_typed && self.serve_symbolically(own, &mut unmet, attempt)? {
+            return Ok(());
+        }
+        own.cause
+            .get_or_init(|| "an earlier result has another shape than was inferred".to_owned());
+        let region = &own.region;
+        let value = |var: &Var| {
+            Some((var.clone(), unmet.bindings.get(&self.compiler.symbols.symbol(var))?))
+        };
+        let mut run_exactly = |knows: &dyn Fn(usize) -> bool| {
+            let exact = |(position, input): (usize, &View)| Input {
+                ty: TensorType::new(input.shape().iter().copied(), input.dtype()),
+                known: known(input).filter(|_| knows(position)),
+            };
+            let inputs = unmet.inputs.iter().enumerate().map(exact).collect();
+            let facts =
+                Facts { inputs, symbols: region.symbols.iter().filter_map(value).collect() };
+            attempt(&self.form(own, &facts, false)?.expect("a failure would have been an error"))
+        };
+        let describes_shapes =
+            |input: usize| region.demanded.contains(&input) || region.inputs[input].known.is_some();
+        if run_exactly(&describes_shapes)?.is_none() {
+            return Ok(());
+        }
+        // The assumption is about a dimension that is read from data.
+        run_exactly(&|_| true)?.map_or(Ok(()), |violation| Err(violation.failure.into()))
+    }
+}

@@ -1,0 +1,149 @@
+//! A straight-line graph of primitives, as kernels and the calls of them.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use tenon_codegen::Generator;
+use tenon_lower::Choice;
+use tenon_lower::passes::{FusedCalls, Group};
+use tenon_relay::{Dataflow, TensorType, TypeError};
+use tenon_runtime::plan::{Call, Code, Constants, Launchable, Segment, Work};
+use tenon_te::{Tensor, schedules};
+
+use super::interpreted::{InterpretedGraph, InterpretedKernel};
+use super::{Compiler, origin, pipeline, slots, tensor_type};
+use crate::{Backend, Error};
+
+/// Why a kernel could not be compiled. It becomes an [`Error`] once its place is known.
+pub(super) type Refusal = Box<dyn StdError + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Running,
+    /// It runs once, here and now, so small kernels are not worth compiling.
+    Folding,
+}
+
+/// The interpreter does this many operations in the time that it takes to compile a kernel.
+const OPERATIONS_WORTH_COMPILING: f64 = 50_000.0;
+
+/// How a segment came about, for `tenon tune` and `tenon bench`.
+pub(crate) struct Notes {
+    /// The calls in each of its kernels.
+    pub kernels: Vec<FusedCalls>,
+    /// What its implementations left open to tuning.
+    pub choices: Vec<Choice>,
+    /// The time that the rewrites took.
+    pub optimize_time: Duration,
+}
+
+impl Compiler {
+    pub(super) fn work(&self, flow: Dataflow) -> Result<(Work, Option<Notes>), Error> {
+        let options = &self.options;
+        if let Some(routine) = &options.substitute {
+            return Ok((Work::Routine(routine.clone()), None));
+        }
+        // The interpreter is the reference, so nothing is rewritten for it.
+        if options.backend == Backend::Interpreter {
+            return Ok((Work::Routine(Arc::new(InterpretedGraph::new(flow, self)?)), None));
+        }
+        let start = Instant::now();
+        let (flow, _) = pipeline::optimized(flow, options)?;
+        let optimize_time = start.elapsed();
+        let pipeline::Fused { flow, groups, choices } = pipeline::fused(flow, options)?;
+        let (segment, kernels) = self.segment(&flow, &groups, Purpose::Running)?;
+        Ok((Work::Segment(segment), Some(Notes { kernels, choices, optimize_time })))
+    }
+
+    pub(super) fn segment(
+        &self,
+        flow: &Dataflow,
+        groups: &[Group],
+        purpose: Purpose,
+    ) -> Result<(Segment, Vec<FusedCalls>), Error> {
+        let _span = tracing::info_span!("codegen").entered();
+        let graph = &flow.graph;
+        let (mut distinct, mut numbers): (Vec<FusedCalls>, FxHashMap<FusedCalls, usize>) =
+            Default::default();
+        let (mut operands, mut kernels) = (Vec::new(), Vec::new());
+        for group in groups {
+            let (kernel, inputs) = FusedCalls::new(graph, group);
+            kernels.push(*numbers.entry(kernel).or_insert_with_key(|kernel| {
+                distinct.push(kernel.clone());
+                distinct.len() - 1
+            }));
+            operands.push((inputs, group.root()));
+        }
+        let members = |group: &Group| -> Vec<_> {
+            let member = |&id| Some((graph[id].as_call()?.0.name(), &graph[id].origin));
+            group.members.iter().filter_map(member).collect()
+        };
+
+        let mut generator = pipeline::generator(&self.options)?;
+        if purpose == Purpose::Folding && generator.instructions().missing().is_some() {
+            generator = pipeline::generator(&crate::Options::new())?;
+        }
+        let compiled =
+            self.options.threads.map(&distinct, |kernel| self.kernel(kernel, &generator, purpose));
+        for (group, &kernel) in groups.iter().zip(&kernels) {
+            let Err(refusal) = &compiled[kernel] else { continue };
+            let (operator, origin) = members(group)[distinct[kernel].suspect()];
+            // An operator may refuse to define its compute, as for shapes that are not numbers.
+            let error = if refusal.is::<TypeError>() { Error::program } else { Error::compiler };
+            return Err(error(format!("{operator}: {refusal}"), origin));
+        }
+
+        let places = slots::plan(flow, &operands);
+        let call = |((group, kernel), (inputs, outputs))| {
+            let members = members(group).into_iter().map(|(name, own)| (name.into(), origin(own)));
+            Call { kernel, members: members.collect(), inputs, outputs }
+        };
+        let types =
+            flow.results.iter().map(|&id| tensor_type(graph.tensor_type(id), &self.symbols));
+        let segment = Segment {
+            kernels: compiled.into_iter().flatten().collect(),
+            calls: groups.iter().zip(kernels).zip(places.calls).map(call).collect(),
+            constants: Constants(places.constants),
+            results: places.results.into_iter().zip(types).collect(),
+            slots: places.slots,
+            identity: Arc::default(),
+        };
+        Ok((segment, distinct))
+    }
+
+    fn kernel(
+        &self,
+        calls: &FusedCalls,
+        generator: &Generator,
+        purpose: Purpose,
+    ) -> Result<Launchable, Refusal> {
+        let _span = tracing::debug_span!("kernel", name = calls.name()).entered();
+        let compute = calls.compute()?;
+        let computation = &compute.computation;
+        let traffic = || {
+            let sizes =
+                computation.outputs.iter().map(|output| schedules::estimate(&output.size()) as f64);
+            sizes.sum::<f64>()
+        };
+        let flops = self.symbols.formula(&(schedules::multiply_adds(computation) * 2));
+        let mut checks_indices = false;
+        let code = if purpose == Purpose::Folding
+            && schedules::operation_count(computation) + traffic() < OPERATIONS_WORTH_COMPILING
+        {
+            let ty =
+                |x: &Tensor| tensor_type(&TensorType::new(x.shape(), x.dtype()), &self.symbols);
+            let types = computation.inputs.iter().map(ty).collect();
+            Code::Routine(
+                Box::new(InterpretedKernel(compute.computation, self.symbols.clone())),
+                types,
+            )
+        } else {
+            let schedule = pipeline::schedule(calls, &compute, generator.target(), &self.options)?;
+            checks_indices = schedule.checks_indices_in_loops();
+            Code::Machine(Arc::new(generator.compile(&schedule.lower()?, &self.symbols)?))
+        };
+        Ok(Launchable { name: calls.name(), flops, checks_indices, suspect: calls.suspect(), code })
+    }
+}

@@ -1,0 +1,134 @@
+//! The program in a saved model: a manifest in JSON, and the pieces that it names.
+//!
+//! Every later release must read what this writes. `docs/saved-models.md` describes it.
+
+use std::path::Path;
+
+use bytes::{Buf, Bytes};
+use serde::{Deserialize, Serialize};
+use tenon_runtime::ALIGNMENT;
+
+use crate::files::FileError;
+use crate::onnx::StoredImport;
+use crate::{Array, DType, Error, Model, OptLevel, Registry, Source};
+
+const LEVELS: [OptLevel; 3] = [OptLevel::None, OptLevel::Exact, OptLevel::Full];
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    opt: usize,
+    program: Program,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Program {
+    Relay {
+        text: Piece,
+        result_names: Vec<String>,
+        metadata: Vec<(String, String)>,
+    },
+    /// For a model that may have to be imported again.
+    Onnx(StoredImport),
+}
+
+/// The offset of some bytes among the pieces, and their length.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Piece(usize, usize);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredArray {
+    dtype: String,
+    shape: Vec<usize>,
+    elements: Piece,
+}
+
+/// The pieces that are being written, with their padding.
+#[derive(Default)]
+pub(crate) struct Pieces {
+    parts: Vec<Bytes>,
+    length: usize,
+}
+
+impl Pieces {
+    pub fn add(&mut self, bytes: Bytes) -> Piece {
+        let (piece, padded) =
+            (Piece(self.length, bytes.len()), bytes.len().next_multiple_of(ALIGNMENT));
+        self.parts.extend([bytes, vec![0; padded - piece.1].into()]);
+        self.length += padded;
+        piece
+    }
+
+    pub fn add_array(&mut self, array: &Array) -> StoredArray {
+        let elements = self.add(array.bytes().clone());
+        StoredArray { dtype: array.dtype().to_string(), shape: array.shape().to_vec(), elements }
+    }
+}
+
+impl Piece {
+    pub fn within(self, pieces: &Bytes) -> Option<Bytes> {
+        Some(pieces.slice_ref(pieces.get(self.0..)?.get(..self.1)?))
+    }
+}
+
+impl StoredArray {
+    pub fn within(&self, pieces: &Bytes) -> Option<Array> {
+        Array::from_bytes(
+            DType::from_name(&self.dtype)?,
+            &self.shape,
+            self.elements.within(pieces)?,
+        )
+        .ok()
+    }
+}
+
+/// The section, in parts.
+pub(super) fn encode(model: &Model, level: OptLevel) -> Vec<Bytes> {
+    let mut pieces = Pieces::default();
+    let program = match &model.deferred {
+        Some(deferred) => Program::Onnx(deferred.stored(&mut pieces)),
+        None => Program::Relay {
+            text: pieces.add(model.to_text().into()),
+            result_names: model.module.result_names.clone(),
+            metadata: model.metadata.clone(),
+        },
+    };
+    let opt = LEVELS.iter().position(|&own| own == level).expect("the list is complete");
+    let manifest = serde_json::to_vec(&Manifest { opt, program }).expect("all its keys are text");
+    let mut start = Pieces::default();
+    start.add([&(manifest.len() as u64).to_le_bytes(), &manifest[..]].concat().into());
+    [start.parts, pieces.parts].concat()
+}
+
+pub(super) fn decode(
+    section: &Bytes,
+    path: &Path,
+    registry: &Registry,
+) -> Result<(Model, OptLevel), Error> {
+    let malformed = || {
+        let reason = "its program is malformed".to_owned();
+        Error::from(FileError::Contents { path: path.to_owned(), format: "a saved model", reason })
+    };
+    let parts = || {
+        let mut rest = &section[..];
+        let length = usize::try_from(rest.try_get_u64_le().ok()?).ok()?;
+        let Manifest { opt, program } = serde_json::from_slice(rest.get(..length)?).ok()?;
+        let pieces = section.get((size_of::<u64>() + length).next_multiple_of(ALIGNMENT)..)?;
+        Some((*LEVELS.get(opt)?, program, section.slice_ref(pieces)))
+    };
+    let (level, program, pieces) = parts().ok_or_else(malformed)?;
+    let model = match program {
+        Program::Onnx(import) => import.repeat(&pieces, registry).ok_or_else(malformed)??,
+        Program::Relay { text, result_names, metadata } => {
+            let text = text.within(&pieces).and_then(|text| String::from_utf8(text.into()).ok());
+            let source = Source {
+                name: format!("the program in {}", path.display()),
+                text: text.ok_or_else(malformed)?,
+            };
+            let mut model = Model { metadata, ..Model::from_source(source, registry)? };
+            std::sync::Arc::make_mut(&mut model.module).result_names = result_names;
+            model
+        }
+    };
+    Ok((model, level))
+}
