@@ -3,18 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tenon_lower::Threads;
+use tenon_lower::planning::{Built, Notes, Recompiler};
 use tenon_relay::TensorType;
 use tenon_runtime::plan::Segment;
 use tenon_runtime::{Keys, Memory, Observer, Program, Run, RunError, Runs, Value};
 use tenon_te::{Array, Bindings};
 
-use crate::compile::{Built, Notes, Recompiler};
 use crate::onnx::DemandCache;
 use crate::port::{all_given, by_position};
 use crate::saved::StoredProgram;
 use crate::session::positions;
 use crate::spare::Spare;
-use crate::threads::Threads;
 use crate::{
     Buffer, Cancel, Error, InputError, Model, Options, Outputs, Port, Request, Source, View,
 };
@@ -72,13 +72,15 @@ struct Steering<'a, 'o> {
 
 impl Compiled {
     pub(crate) fn new(model: Model, options: &Options) -> Result<Self, Error> {
+        let options = &options.for_one_model();
         let (emitted, source) = (model.emitted()?, model.source.clone());
         let ports = [model.inputs().into(), model.outputs().into()];
         let deferred = model.deferred.clone().filter(|deferred| deferred.depends_on_inputs());
         // It may be the last holder of weights that are about to be packed.
         drop(model);
-        let Built { program, recompiler, notes } =
-            emitted.compile(options).map_err(|fault| fault.in_source(source.as_ref()))?;
+        let Built { program, recompiler, notes } = emitted
+            .compile(&options.settings())
+            .map_err(|fault| Error::from(fault).in_source(source.as_ref()))?;
         let imports = deferred.map(|deferred| DemandCache::new(deferred, options));
         Ok(Self::assemble(
             program,

@@ -46,17 +46,6 @@ impl Error {
         relay::Error::new(TypeError::Invalid(message.to_string()), origin.clone()).into()
     }
 
-    /// A failure to compile a program that is right.
-    pub(crate) fn compiler(message: impl ToString, origin: &Origin) -> Self {
-        relay::Error::new(TypeError::Compiler(message.to_string()), origin.clone()).into()
-    }
-
-    /// Whether it is a [failure to compile](Self::compiler), which no other shapes or path excuse.
-    pub(crate) fn is_compilers(&self) -> bool {
-        let mut faults = self.diagnostics().into_iter().flat_map(|found| &found.faults);
-        faults.any(|fault| matches!(*fault.cause, TypeError::Compiler(_)))
-    }
-
     /// What went wrong, if the program failed while it ran.
     ///
     /// ```
@@ -88,6 +77,17 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
+impl From<tenon_lower::Error> for Error {
+    fn from(error: tenon_lower::Error) -> Self {
+        match error {
+            tenon_lower::Error::Program(fault) => fault.into(),
+            tenon_lower::Error::Folding(fault) => fault.into(),
+        }
+    }
+}
+
+#[doc(hidden)]
 impl From<RunError> for Error {
     fn from(error: RunError) -> Self {
         match error {
@@ -112,9 +112,12 @@ impl From<RunError> for Error {
                 })
             }
             RunError::Cancelled => Self::Cancelled,
-            RunError::Compiler(cause) => cause
-                .downcast()
-                .map_or_else(|other| Self::compiler(other, &Origin::Unknown), |own| *own),
+            RunError::Compiler(cause) => match cause.downcast::<tenon_lower::Error>() {
+                Ok(own) => (*own).into(),
+                Err(cause) => cause
+                    .downcast()
+                    .map_or_else(|other| Self::program(other, &Origin::Unknown), |own| *own),
+            },
             other => RunError::from(Fault::Invalid(other.to_string())).into(),
         }
     }

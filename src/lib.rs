@@ -41,7 +41,6 @@ mod buffer;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod compile;
 mod compiled;
 mod error;
 pub mod files;
@@ -58,22 +57,23 @@ pub mod rules;
 mod saved;
 mod session;
 mod spare;
+mod stages;
 pub mod te;
 pub mod testing;
-mod threads;
 mod tuning;
 mod weights;
 
 pub use buffer::Buffer;
-pub use compile::Stage;
 pub use compiled::Compiled;
 pub use error::{Diagnostics, Error, InputError, Source};
 pub use graph::{Expr, Graph, Operand, named};
 pub use model::Model;
 pub use onnx::OnnxError;
-pub use options::{Backend, OptLevel, Options};
+pub use options::Options;
 pub use port::Port;
 pub use session::{Outputs, Request, Session};
+pub use stages::Stage;
+pub use tenon_lower::{Backend, OptLevel};
 pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
 pub use tenon_runtime::{Cancel, Fault, View};
 pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, f16};

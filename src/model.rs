@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tenon_lower::planning::Emitted;
 use tenon_relay::{
     Builder, Dataflow, Graph, Module, NodeId, NodeKind, Origin, Registry, Specialized,
     Substitution, TensorType, Type, text,
 };
 use tenon_te::{Array, Bindings, Var};
 
-use crate::compile::Emitted;
 use crate::files::{self, Access, FileError};
 use crate::onnx::{self, Deferred};
 use crate::{Compiled, Error, InputError, Options, Port, Source};

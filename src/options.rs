@@ -3,38 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tenon_lower::{Backend, OptLevel, Settings, Threads, WeightStore};
 use tenon_relay::optimizer::{CostFunction, Rule, estimated_time};
 use tenon_relay::{Op, TensorType};
 use tenon_runtime::Runs;
-use tenon_runtime::plan::Routine;
 use tenon_te::{Isa, Target};
 
-use crate::threads::Threads;
 use crate::{Error, Tuning};
-
-/// How much a program may be rewritten.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum OptLevel {
-    /// A kernel for each operator, and no rewrites.
-    None,
-    /// Fusion, and the rewrites that keep rounding.
-    Exact,
-    /// Everything, including rewrites that change rounding.
-    #[default]
-    Full,
-}
-
-/// What evaluates the operators.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Backend {
-    /// Machine code, generated when the model is compiled.
-    #[default]
-    Jit,
-    /// The reference interpreter, with no schedule and no machine code.
-    Interpreter,
-}
 
 /// What the optimiser minimises.
 #[derive(Clone)]
@@ -67,10 +42,8 @@ pub struct Options {
     pub(crate) backend: Backend,
     /// `None` is the widest that the processor has.
     pub(crate) isa: Option<Isa>,
-    /// Whether a named instruction set stands for every processor that has it, and not for this one.
-    pub(crate) is_for_any_machine: bool,
-    /// What runs in place of every straight-line graph.
-    pub(crate) substitute: Option<Arc<dyn Routine>>,
+    /// Set once a model is compiled, so that all that is compiled for it later shares its weights.
+    pub(crate) weights: Option<WeightStore>,
     pub(crate) threads: Threads,
     pub(crate) seed: Option<u64>,
     pub(crate) repeats_draws: bool,
@@ -128,6 +101,28 @@ impl Options {
         Self { repeats_draws: true, ..self }
     }
 
+    /// The same for one model, and whatever is compiled for it later.
+    pub(crate) fn for_one_model(&self) -> Self {
+        Self { weights: Some(self.weights.clone().unwrap_or_default()), ..self.clone() }
+    }
+
+    /// What the passes need of them.
+    pub(crate) fn settings(&self) -> Settings {
+        Settings {
+            level: self.level,
+            backend: self.backend,
+            isa: self.isa,
+            is_for_any_machine: false,
+            substitute: None,
+            threads: self.threads.clone(),
+            tuning: self.tuning.clone(),
+            rules: self.rules.clone(),
+            cost: self.cost.0.clone(),
+            weights: self.weights.clone().unwrap_or_default(),
+            was_read: crate::files::release_pages,
+        }
+    }
+
     /// The source of the keys for a model's runs.
     pub(crate) fn runs(&self) -> Runs {
         if self.repeats_draws {
@@ -164,6 +159,6 @@ impl Options {
     /// The processor that these options compile for. It is an error if this one lacks the
     /// instruction set.
     pub fn target(&self) -> Result<Target, Error> {
-        crate::compile::target(self)
+        Ok(self.settings().target()?)
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use tenon_codegen::Symbols;
+use tenon_lower::planning::tensor_type;
 use tenon_runtime::plan;
 use tenon_te::{Bindings, Var};
 
-use crate::compile::tensor_type;
 use crate::{Dim, Error, InputError, TensorType, Type, View};
 
 /// An input or output of a model: always one tensor.

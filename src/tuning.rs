@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
+use tenon_lower::Tuned;
 use tenon_runtime::processor;
 use tenon_te::Isa;
 
@@ -119,18 +120,6 @@ impl Tuning {
         Self { listener: Some(Arc::new(listener)), ..self }
     }
 
-    /// Reports an entry that does not fit. A search's candidate is an error instead, or the default
-    /// would be measured in its name.
-    pub(crate) fn set_aside(&self, entry: &Entry, reason: String) -> Result<(), String> {
-        let Some(stored) = &entry.stored else { return Err(reason) };
-        if !stored.was_reported.swap(true, Ordering::Relaxed) {
-            let stale = StaleEntry { number: stored.number, kernel: entry.kernel.clone(), reason };
-            tracing::warn!("in the tuning file, {stale}");
-            self.listener.iter().for_each(|listener| listener(&stale));
-        }
-        Ok(())
-    }
-
     /// Starts a file with no entries, unless there is one.
     pub(crate) fn create(path: &Path) -> Result<(), FileError> {
         if path.exists() { Ok(()) } else { Self::default().draft(path)?.commit_if_absent() }
@@ -167,10 +156,6 @@ impl Tuning {
         self.entries.iter().filter(|entry| !entry.is_for(&processor, isa)).count()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
-
     fn position(&self, kernel: &str, isa: Isa) -> Option<usize> {
         let is_own = |entry: &Entry| {
             entry.kernel == kernel && entry.is_for(&processor::processor_name(), isa)
@@ -178,7 +163,7 @@ impl Tuning {
         self.entries.iter().position(is_own)
     }
 
-    pub(crate) fn entry(&self, kernel: &str, isa: Isa) -> Option<&Entry> {
+    fn entry(&self, kernel: &str, isa: Isa) -> Option<&Entry> {
         Some(&self.entries[self.position(kernel, isa)?])
     }
 
@@ -191,6 +176,34 @@ impl Tuning {
         });
         self.entries[position].stored = None;
         &mut self.entries[position]
+    }
+}
+
+impl Tuned for Tuning {
+    fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    fn option(&self, call: &str, isa: Isa, choice: &str) -> Option<&String> {
+        self.entry(call, isa)?.choices.get(choice)
+    }
+
+    fn steps(&self, kernel: &str, isa: Isa) -> Option<&[String]> {
+        self.entry(kernel, isa)?.steps.as_deref()
+    }
+
+    /// Reports an entry that does not fit. A search's candidate is an error instead, or the default
+    /// would be measured in its name.
+    fn set_aside(&self, signature: &str, isa: Isa, reason: String) -> Result<(), String> {
+        let Some(entry @ Entry { stored: Some(stored), .. }) = self.entry(signature, isa) else {
+            return Err(reason);
+        };
+        if !stored.was_reported.swap(true, Ordering::Relaxed) {
+            let stale = StaleEntry { number: stored.number, kernel: entry.kernel.clone(), reason };
+            tracing::warn!("in the tuning file, {stale}");
+            self.listener.iter().for_each(|listener| listener(&stale));
+        }
+        Ok(())
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Fault {
     NegativeExtent { extent: i64 },
     #[error("the extent {extent} is negative or too large")]
     Extent { extent: String },
-    #[error("the dimension {name} has no value: no input gives it one")]
+    #[error("the dimension `{name}` has no value: no input gives it one")]
     Unbound { name: String },
     #[error("with these dimensions, {requirement}")]
     Unmet { requirement: String },

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use tenon_lower::planning;
 use tenon_relay::{Builder, Module, NodeId, Scopes};
 use tenon_runtime::{Fault, RunError};
 use tenon_te::{Array, DType};
@@ -32,7 +33,7 @@ pub(super) fn verify(job: &Job, out: &mut dyn Write) -> Outcome {
     let (node, difference) =
         culprit.map_or((None, difference), |(id, why)| (Some(&module.graph[id]), why));
     let operator = node.and_then(|node| node.as_call()).map(|(op, _)| op.name());
-    let origin = node.map(|node| crate::compile::origin(&node.origin)).unwrap_or_default();
+    let origin = node.map(|node| planning::origin(&node.origin)).unwrap_or_default();
     let message = format!("the compiled program differs from the interpreter: {difference}");
     let failure = tenon_runtime::Failure {
         fault: Fault::Invalid(message),

@@ -1,15 +1,12 @@
 //! The compiled forms of a deferred model, one for each answer to its demand.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tenon_lower::Recent;
 use tenon_onnx::Specialization;
 
 use super::Deferred;
 use crate::{Compiled, Error, Options, View};
-
-/// How many forms are kept. The one that has gone unused for longest makes room.
-const CAPACITY: usize = 32;
 
 pub(crate) struct DemandCache {
     deferred: Arc<Deferred>,
@@ -19,8 +16,7 @@ pub(crate) struct DemandCache {
 
 #[derive(Default)]
 struct State {
-    /// The most recently used first.
-    forms: VecDeque<(Specialization, Compiled)>,
+    forms: Recent<Specialization, Compiled>,
     evicted_compilations: usize,
 }
 
@@ -41,25 +37,20 @@ impl DemandCache {
         else {
             return Ok(None);
         };
-        let cached =
-            self.state().forms.iter().find(|(key, _)| *key == given).map(|(_, form)| form.clone());
-        // Compiling runs on the thread pool, so the lock is not held meanwhile.
-        let form = cached
-            .map_or_else(|| self.deferred.resume(given.clone())?.compile(&self.options), Ok)?;
-        let mut state = self.state();
-        state.forms.retain(|(key, _)| *key != given);
-        state.forms.push_front((given, form.clone()));
-        if state.forms.len() > CAPACITY {
-            state.evicted_compilations +=
-                state.forms.pop_back().map_or(0, |(_, oldest)| oldest.compilations());
+        if let Some(form) = self.state().forms.get(&given) {
+            return Ok(Some(form.clone()));
         }
+        // Compiling runs on the thread pool, so the lock is not held meanwhile.
+        let form = self.deferred.resume(given.clone())?.compile(&self.options)?;
+        let mut state = self.state();
+        state.evicted_compilations +=
+            state.forms.insert(given, form.clone()).map_or(0, |left| left.compilations());
         Ok(Some(form))
     }
 
     /// How many compilations all its forms have needed.
     pub fn compilations(&self) -> usize {
         let state = self.state();
-        state.evicted_compilations
-            + state.forms.iter().map(|(_, form)| form.compilations()).sum::<usize>()
+        state.evicted_compilations + state.forms.values().map(Compiled::compilations).sum::<usize>()
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 pub(crate) use source::{Piece, Pieces, StoredArray};
+use tenon_lower::Settings;
 use tenon_runtime::plan::{self, Condition};
 use tenon_runtime::processor::Instructions;
 use tenon_runtime::saved::{self, NoCode, Saved, SavedError};
@@ -17,7 +18,6 @@ use crate::compiled::Backing;
 use crate::files::{Access, Draft, FileError};
 use crate::{
     Backend, Compiled, Dim, Error, Model, OptLevel, Options, Port, Registry, Source, TensorType,
-    compile,
 };
 
 impl Model {
@@ -47,20 +47,20 @@ impl Model {
         if options.backend == Backend::Interpreter {
             return Err(refused("the interpreter has no code to save").into());
         }
-        let options = Options { is_for_any_machine: true, ..options.clone() };
-        let instructions = compile::generator(&options)?.instructions();
-        let plan = (!self.waits_for_inputs()).then(|| self.plan_to_save(&options)).transpose()?;
+        let settings = Settings { is_for_any_machine: true, ..options.settings() };
+        let instructions = settings.generator()?.instructions();
+        let plan = (!self.waits_for_inputs()).then(|| self.plan_to_save(&settings)).transpose()?;
         Ok(Contents { plan, instructions, source: source::encode(self, options.level) })
     }
 
     /// The plan, with what the model and the importer would otherwise stand by for.
-    fn plan_to_save(&self, options: &Options) -> Result<plan::Plan, Error> {
+    fn plan_to_save(&self, settings: &Settings) -> Result<plan::Plan, Error> {
         let mut emitted = self.emitted()?;
         let formula = |dim| emitted.symbols.formula(dim);
         let assumed = self.deferred.iter().flat_map(|deferred| deferred.assumed_equal());
         emitted.plan.interface.assumptions =
             assumed.map(|[a, b]| Condition::Equal(formula(a), formula(b))).collect();
-        let mut plan = emitted.compile(options).map_err(|fault| self.locate(fault))?.program.plan;
+        let mut plan = emitted.compile(settings).map_err(|fault| self.locate(fault))?.program.plan;
         plan.is_complete &= !self.deferred.as_ref().is_some_and(|own| own.depends_on_inputs());
         // Origins point only at what comes before the constants.
         let before_metadata =
@@ -153,7 +153,15 @@ impl Opened {
             }
             Err(cause) => return Err(unusable(&self.path, cause)),
         };
+        let options = &options.for_one_model();
         let stored = (!plan.is_complete).then(|| self.source(options, registry)).transpose()?;
+        if stored.is_some() {
+            let weights = options.settings().weights;
+            plan.regions
+                .iter_mut()
+                .flat_map(|region| &mut region.general)
+                .for_each(|form| weights.share(form));
+        }
         let mut unnamed = rustc_hash::FxHashMap::default();
         let mut var = |symbol: &Symbol| match &symbol.name {
             Some(name) => Var::named(name),

@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use tenon_codegen::{Generator, Symbols};
+use tenon_lower::Threads;
+use tenon_lower::planning::tensor_type;
 use tenon_relay::{Origin, TensorType};
 use tenon_runtime::{self as runtime, Buffer, RunError, Slot};
 use tenon_te::{Array, Bindings, LoopProgram, Schedule, Tensor, Var};
 
-use crate::compile::{generator, tensor_type};
 use crate::spare::Spare;
-use crate::threads::Threads;
 use crate::{Error, InputError, Options, Port};
 
 /// A compiled [`Schedule`]. It can be called from many threads at once, with any extents.
@@ -29,7 +29,7 @@ impl Kernel {
     /// Compiles it. Of the options, the instruction set and the threads apply.
     pub fn compile(schedule: &Schedule, options: &Options) -> Result<Self, Error> {
         let (program, generator, symbols) =
-            (schedule.lower()?, generator(options)?, Symbols::default());
+            (schedule.lower()?, options.settings().generator()?, Symbols::default());
         let code = generator
             .compile(&program, &symbols)
             .map_err(|fault| Error::program(fault, &Origin::Unknown))?;

@@ -1,11 +1,12 @@
 //! Every operator's portable kernels compile for AArch64, whatever processor the tests run on.
 
 use rayon::prelude::*;
+use tenon_lower::planning::pipeline;
 use tenon_relay::{Example, Outcome, Registry};
 use tenon_te::Target;
 
 use super::examples::with_literals_as_inputs;
-use crate::{Isa, Model, OptLevel, Options, compile};
+use crate::{Isa, Model, OptLevel, Options};
 
 const RETURN: [u8; 4] = 0xD65F_03C0_u32.to_le_bytes();
 
@@ -19,7 +20,8 @@ fn compile_kernels(example: &Example, symbolic: bool) -> usize {
     let mut count = 0;
     for calls in compiled.notes().iter().flat_map(|notes| &notes.kernels) {
         let definition = calls.compute().unwrap();
-        let schedule = compile::schedule(calls, &definition, &target, &options).unwrap();
+        let schedule =
+            pipeline::schedule(calls, &definition, &target, &options.settings()).unwrap();
         let program = schedule.lower().unwrap();
         let code = tenon_codegen::portable_code(&program, "aarch64-unknown-linux-gnu")
             .unwrap_or_else(|fault| panic!("{expression}: {fault}"));

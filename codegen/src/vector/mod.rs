@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod builder;
+mod duration;
 mod expr;
 mod interleave;
 pub mod ir;
@@ -21,7 +22,7 @@ use strips::{Item, Place};
 
 /// The block that does the work of `stmt`, if there is one.
 pub fn vectorize(stmt: &Stmt, target: &Target) -> Option<Block> {
-    if !is_candidate(stmt) {
+    if !is_candidate(stmt) || !duration::is_brief(stmt) {
         return None;
     }
     let items = strips::cut(stmt, target)?;

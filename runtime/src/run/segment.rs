@@ -67,7 +67,7 @@ impl Segment {
     pub fn run_once(
         mut self,
         team: &mut Team,
-        was_read: &dyn Fn(&Bytes),
+        was_read: fn(&[u8]),
     ) -> Result<Vec<Array>, RunError> {
         let mut last_uses = vec![0; self.constants.0.len()];
         let reads =

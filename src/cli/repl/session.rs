@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
+use tenon_lower::planning::Emitted;
 use tenon_relay::text::{self, ENTRY, ItemKind, Surroundings};
 use tenon_relay::{Builder, Module, NodeKind, Registry, TensorType, Type};
 use tenon_runtime::plan::Routine;
@@ -13,7 +14,6 @@ use tenon_runtime::{self as runtime, Bindings, Memory, Run, RunError, Runs, Tag}
 use super::commands::COMMANDS;
 use super::schedule::Scheduled;
 use crate::cli::{Failure, Outcome, values};
-use crate::compile::Emitted;
 use crate::te::Kernel;
 use crate::{Array, Cancel, Error, Model, Options, Source};
 
@@ -130,13 +130,13 @@ impl Session {
     }
 
     pub(super) fn compile(&self, model: &Model) -> Result<Ready, Error> {
-        let mut options = self.options.clone();
+        let mut settings = self.options.settings();
         if let Some(Scheduled { schedule, constants, .. }) = self.schedule_of(model) {
-            let kernel = Kernel::compile(schedule, &options)?;
-            options.substitute = Some(Arc::new(Substitute(kernel, constants.clone())));
+            let kernel = Kernel::compile(schedule, &self.options)?;
+            settings.substitute = Some(Arc::new(Substitute(kernel, constants.clone())));
         }
         let built =
-            Emitted::new(&model.specialized()).and_then(|emitted| emitted.compile(&options));
+            Emitted::new(&model.specialized()).and_then(|emitted| emitted.compile(&settings));
         let built = built.map_err(|fault| model.locate(fault))?;
         let module = model.module();
         let parameters = module.main().into_iter().flat_map(|main| &main.parameters);

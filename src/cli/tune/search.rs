@@ -10,13 +10,14 @@ use rand::{RngExt, SeedableRng};
 use rustc_hash::FxHashSet;
 use tenon_lower::Choice;
 use tenon_lower::passes::FusedCalls;
+use tenon_lower::planning::{self, pipeline};
 use tenon_runtime::Origin;
 use tenon_te::{Array, Step, Target};
 
 use super::mutation;
 use crate::cli::timing::{self, Call};
 use crate::testing::{Tolerance, compare};
-use crate::{Compiled, Error, Model, Options, Tuning, compile};
+use crate::{Compiled, Error, Model, Options, Tuning};
 
 /// A winner takes at most this fraction of the time, so that noise alone does not make one.
 const WINNING: f64 = 0.98;
@@ -125,7 +126,7 @@ impl<'a> Search<'a> {
             model,
             inputs,
             expected: best.run(inputs)?,
-            target: compile::target(&options)?,
+            target: options.target()?,
             numbers: StdRng::seed_from_u64(options.seed.unwrap_or(0)),
             options,
             first: best.clone(),
@@ -182,7 +183,7 @@ impl<'a> Search<'a> {
         for first in choices.iter().filter(|choice| seen.insert(&choice.call)) {
             let same = || choices.iter().filter(|choice| choice.call == first.call);
             let origins: Vec<Origin> =
-                same().map(|choice| compile::origin(&choice.origin)).collect();
+                same().map(|choice| planning::origin(&choice.origin)).collect();
             if !self.is_due(time_at(&origins, calls), calls) {
                 continue;
             }
@@ -213,7 +214,8 @@ impl<'a> Search<'a> {
             self.is_due(time_of(kernel, calls), calls).then_some(())?;
             let (definition, signature) = (kernel.compute().ok()?, kernel.signature());
             let schedule =
-                compile::schedule(kernel, &definition, &self.target, &self.options).ok()?;
+                pipeline::schedule(kernel, &definition, &self.target, &self.options.settings())
+                    .ok()?;
             let is_new =
                 &mut |steps: &[Step]| self.tried.insert((signature.clone(), format!("{steps:?}")));
             let steps =

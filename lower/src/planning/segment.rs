@@ -4,12 +4,13 @@ use std::error::Error as StdError;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::Choice;
+use crate::passes::{FusedCalls, Group};
 use rustc_hash::FxHashMap;
 use tenon_codegen::Generator;
-use tenon_lower::Choice;
-use tenon_lower::passes::{FusedCalls, Group};
 use tenon_relay::{Dataflow, TensorType, TypeError};
 use tenon_runtime::plan::{Call, Code, Constants, Launchable, Segment, Work};
+use tenon_runtime::processor;
 use tenon_te::{Tensor, schedules};
 
 use super::interpreted::{InterpretedGraph, InterpretedKernel};
@@ -17,7 +18,7 @@ use super::{Compiler, origin, pipeline, slots, tensor_type};
 use crate::{Backend, Error};
 
 /// Why a kernel could not be compiled. It becomes an [`Error`] once its place is known.
-pub(super) type Refusal = Box<dyn StdError + Send + Sync>;
+pub type Refusal = Box<dyn StdError + Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
@@ -30,7 +31,7 @@ pub(super) enum Purpose {
 const OPERATIONS_WORTH_COMPILING: f64 = 50_000.0;
 
 /// How a segment came about, for `tenon tune` and `tenon bench`.
-pub(crate) struct Notes {
+pub struct Notes {
     /// The calls in each of its kernels.
     pub kernels: Vec<FusedCalls>,
     /// What its implementations left open to tuning.
@@ -41,18 +42,18 @@ pub(crate) struct Notes {
 
 impl Compiler {
     pub(super) fn work(&self, flow: Dataflow) -> Result<(Work, Option<Notes>), Error> {
-        let options = &self.options;
-        if let Some(routine) = &options.substitute {
+        let settings = &self.settings;
+        if let Some(routine) = &settings.substitute {
             return Ok((Work::Routine(routine.clone()), None));
         }
         // The interpreter is the reference, so nothing is rewritten for it.
-        if options.backend == Backend::Interpreter {
+        if settings.backend == Backend::Interpreter {
             return Ok((Work::Routine(Arc::new(InterpretedGraph::new(flow, self)?)), None));
         }
         let start = Instant::now();
-        let (flow, _) = pipeline::optimized(flow, options)?;
+        let (flow, _) = pipeline::optimized(flow, settings)?;
         let optimize_time = start.elapsed();
-        let pipeline::Fused { flow, groups, choices } = pipeline::fused(flow, options)?;
+        let pipeline::Fused { flow, groups, choices } = pipeline::fused(flow, settings)?;
         let (segment, kernels) = self.segment(&flow, &groups, Purpose::Running)?;
         Ok((Work::Segment(segment), Some(Notes { kernels, choices, optimize_time })))
     }
@@ -81,12 +82,12 @@ impl Compiler {
             group.members.iter().filter_map(member).collect()
         };
 
-        let mut generator = pipeline::generator(&self.options)?;
+        let mut generator = self.settings.generator()?;
         if purpose == Purpose::Folding && generator.instructions().missing().is_some() {
-            generator = pipeline::generator(&crate::Options::new())?;
+            generator = Generator::for_this_machine(processor::target(processor::best_isa()));
         }
         let compiled =
-            self.options.threads.map(&distinct, |kernel| self.kernel(kernel, &generator, purpose));
+            self.settings.threads.map(&distinct, |kernel| self.kernel(kernel, &generator, purpose));
         for (group, &kernel) in groups.iter().zip(&kernels) {
             let Err(refusal) = &compiled[kernel] else { continue };
             let (operator, origin) = members(group)[distinct[kernel].suspect()];
@@ -140,7 +141,7 @@ impl Compiler {
                 types,
             )
         } else {
-            let schedule = pipeline::schedule(calls, &compute, generator.target(), &self.options)?;
+            let schedule = pipeline::schedule(calls, &compute, generator.target(), &self.settings)?;
             checks_indices = schedule.checks_indices_in_loops();
             Code::Machine(Arc::new(generator.compile(&schedule.lower()?, &self.symbols)?))
         };

@@ -5,7 +5,8 @@ use tenon_relay::{Dim, Origin, TensorType, Type};
 use tenon_runtime as runtime;
 use tenon_runtime::plan::{self, Extent, Structure};
 
-pub(crate) fn tensor_type(ty: &TensorType, symbols: &Symbols) -> plan::TensorType {
+/// The type with its extents as formulas.
+pub fn tensor_type(ty: &TensorType, symbols: &Symbols) -> plan::TensorType {
     let extent = |dim: &Dim| {
         let solution = |var| {
             let (factor, rest) = dim.linear_in(var)?;
@@ -29,7 +30,8 @@ pub(super) fn structure(ty: &Type, symbols: &Symbols) -> Structure {
     }
 }
 
-pub(crate) fn origin(origin: &Origin) -> runtime::Origin {
+/// The same place, in a form that can be saved.
+pub fn origin(origin: &Origin) -> runtime::Origin {
     match origin {
         Origin::Text(span) => runtime::Origin::Text(span.start..span.end),
         Origin::Name(name) => runtime::Origin::Name(name.clone()),

@@ -20,15 +20,18 @@ use crate::Error;
 
 /// A plan whose regions are not compiled yet.
 #[derive(Default)]
-pub(crate) struct Emitted {
+pub struct Emitted {
+    /// Its instructions.
     pub plan: Plan,
     /// The calls of each region.
     pub(super) regions: Vec<Region>,
+    /// The numbers of its symbols.
     pub symbols: Symbols,
 }
 
 impl Emitted {
-    pub(crate) fn new(source: &Specialized) -> Result<Self, Error> {
+    /// Turns a module into instructions.
+    pub fn new(source: &Specialized) -> Result<Self, Error> {
         let mut emitted = Self::default();
         for (name, &root) in &source.module.functions {
             let scopes = Scopes::new(&source.module.graph, root)?;

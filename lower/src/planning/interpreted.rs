@@ -9,7 +9,7 @@ use tenon_te::{Array, ArrayError, Bindings, Computation, element_count};
 
 use super::{Compiler, origin};
 use crate::Error;
-use crate::threads::Threads;
+use crate::Threads;
 
 fn fault(cause: InterpError) -> Fault {
     match cause {
@@ -59,7 +59,7 @@ impl InterpretedGraph {
             Ok(Some(computation_of(op, &operands, &results).map_err(blamed)?))
         };
         let computations = graph.ids().map(computation).collect::<Result<_, Error>>()?;
-        let (symbols, threads) = (compiler.symbols.clone(), compiler.options.threads.clone());
+        let (symbols, threads) = (compiler.symbols.clone(), compiler.settings.threads.clone());
         Ok(Self { symbols, threads, computations, use_counts: flow.use_counts(), flow })
     }
 

@@ -3,12 +3,12 @@
 use std::fmt::Write;
 
 use tenon_codegen::Generator;
+use tenon_lower::Settings;
 use tenon_lower::passes::{self, FusedCalls};
+use tenon_lower::planning::{Refusal, pipeline};
 use tenon_relay::optimizer::Explanation;
 use tenon_relay::{Dataflow, Module, NodeKind, Origin, Scopes};
 
-use super::pipeline;
-use super::segment::Refusal;
 use crate::{Error, Model, Options};
 
 /// A stage of compilation, for [`Model::show`].
@@ -53,14 +53,17 @@ impl Model {
         if stage == Stage::Relay {
             return printed(&self.module).map_err(|fault| self.locate(fault));
         }
-        let parts = self.dataflows()?.into_iter().map(|flow| text(flow, stage, options));
+        let parts =
+            self.dataflows()?.into_iter().map(|flow| text(flow, stage, &options.settings()));
         Ok(parts.collect::<Result<Vec<_>, _>>().map_err(|fault| self.locate(fault))?.join("\n"))
     }
 
     /// The rules that shaped each straight-line part, with its estimated time before and after.
     pub fn explain(&self, options: &Options) -> Result<Vec<Explanation>, Error> {
-        let parts =
-            self.dataflows()?.into_iter().map(|flow| Ok(pipeline::optimized(flow, options)?.1));
+        let parts = self
+            .dataflows()?
+            .into_iter()
+            .map(|flow| Ok(pipeline::optimized(flow, &options.settings())?.1));
         parts.collect::<Result<_, Error>>().map_err(|fault| self.locate(fault))
     }
 }
@@ -73,15 +76,15 @@ fn printed(module: &Module) -> Result<String, Error> {
     Ok(module.to_string())
 }
 
-fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error> {
+fn text(flow: Dataflow, stage: Stage, settings: &Settings) -> Result<String, Error> {
     if stage == Stage::Primitives {
         return printed(&flow.to_module());
     }
-    let (flow, _) = pipeline::optimized(flow, options)?;
+    let (flow, _) = pipeline::optimized(flow, settings)?;
     if stage == Stage::Optimized {
         return printed(&flow.to_module());
     }
-    let pipeline::Fused { flow, groups, .. } = pipeline::fused(flow, options)?;
+    let pipeline::Fused { flow, groups, .. } = pipeline::fused(flow, settings)?;
     match stage {
         Stage::Fused => return printed(&passes::fused_module(&flow, &groups)),
         Stage::Dot => return Ok(dot(&flow, &groups)),
@@ -91,7 +94,7 @@ fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error
     for group in &groups {
         let (kernel, _) = FusedCalls::new(&flow.graph, group);
         if seen.insert(kernel.clone()) {
-            let text = kernel_text(&kernel, stage, options)
+            let text = kernel_text(&kernel, stage, settings)
                 .map_err(|fault| Error::program(fault, &flow.graph[group.root()].origin))?;
             parts.push(format!("// kernel {}: {}\n{text}", parts.len(), kernel.name()));
         }
@@ -99,13 +102,13 @@ fn text(flow: Dataflow, stage: Stage, options: &Options) -> Result<String, Error
     Ok(parts.join("\n"))
 }
 
-fn kernel_text(kernel: &FusedCalls, stage: Stage, options: &Options) -> Result<String, Refusal> {
-    let (definition, generator) = (kernel.compute()?, pipeline::generator(options)?);
+fn kernel_text(kernel: &FusedCalls, stage: Stage, settings: &Settings) -> Result<String, Refusal> {
+    let (definition, generator) = (kernel.compute()?, settings.generator()?);
     if stage == Stage::Te {
         return Ok(definition.computation.to_string());
     }
     scheduled_text(
-        &super::schedule(kernel, &definition, generator.target(), options)?,
+        &pipeline::schedule(kernel, &definition, generator.target(), settings)?,
         stage,
         &generator,
     )

@@ -7,40 +7,38 @@ mod constant_calls;
 mod emit;
 mod expansion;
 mod interpreted;
-mod pipeline;
+pub mod pipeline;
 mod recompiler;
 mod region;
 mod segment;
 mod slots;
-mod stages;
 mod types;
 
 use std::sync::Arc;
 
-pub(crate) use emit::Emitted;
-pub(crate) use pipeline::{generator, schedule, target};
-pub(crate) use recompiler::Recompiler;
-pub(crate) use segment::Notes;
-pub use stages::Stage;
-pub(crate) use stages::scheduled_text;
+pub use emit::Emitted;
+pub use recompiler::Recompiler;
+pub use segment::{Notes, Refusal};
 use tenon_codegen::Symbols;
 use tenon_relay::Dataflow;
 use tenon_runtime::Program;
 use tenon_runtime::plan::{Action, Instruction, Plan};
-pub(crate) use types::{origin, tensor_type};
+pub use types::{origin, tensor_type};
 
-use crate::{Error, Options};
+use crate::{Error, Settings};
 
 /// What all the parts of one program are compiled with.
 #[derive(Clone)]
 struct Compiler {
-    options: Options,
+    settings: Settings,
     symbols: Symbols,
 }
 
 /// A plan, and what the compiler keeps beside it.
-pub(crate) struct Built {
+pub struct Built {
+    /// The plan, with the recompiler if a run may need that.
     pub program: Program,
+    /// It also keeps the count of compilations.
     pub recompiler: Arc<Recompiler>,
     /// For each of the plan's segments.
     pub notes: Vec<Notes>,
@@ -58,7 +56,7 @@ fn feeds_one_region(plan: &Plan) -> bool {
 
 impl Emitted {
     /// The graphs of primitives that the regions expand to for their symbolic types.
-    pub(crate) fn dataflows(&self) -> Result<Vec<Dataflow>, Error> {
+    pub fn dataflows(&self) -> Result<Vec<Dataflow>, Error> {
         let of_region =
             |region: &region::Region| Ok(region.expand(&region.inputs, &[])?.dataflows());
         Ok(self.regions.iter().map(of_region).collect::<Result<Vec<_>, Error>>()?.concat())
@@ -66,9 +64,9 @@ impl Emitted {
 
     /// Compiles each region for its symbolic types. A fault of the program is reported now if `@main`
     /// always reaches its region and that has no symbols, for whose values it might not arise.
-    pub(crate) fn compile(self, options: &Options) -> Result<Built, Error> {
+    pub fn compile(self, settings: &Settings) -> Result<Built, Error> {
         let Self { mut plan, regions, symbols } = self;
-        let compiler = Compiler { options: options.clone(), symbols };
+        let compiler = Compiler { settings: settings.clone(), symbols };
         let entry = plan.globals.get("main").map(|&main| &plan.blocks[plan.functions[main].body]);
         let mut is_always_reached = vec![false; regions.len()];
         for instruction in entry.into_iter().flat_map(|block| &block.instructions) {
@@ -82,7 +80,7 @@ impl Emitted {
             regions.into_iter().zip(&mut plan.regions).zip(is_always_reached)
         {
             if !region.demanded.is_empty() {
-                recompiler.add(Some(region), None, None);
+                recompiler.add(Some(region), None);
                 continue;
             }
             recompiler.count_compilation();
@@ -96,13 +94,13 @@ impl Emitted {
             match expanded.and_then(|expanded| expanded.compile(&compiler)) {
                 Ok((form, own)) => {
                     notes.extend(own);
-                    recompiler.add(region.filter(|_| !serves_all), Some(&form), None);
+                    recompiler.add(region.filter(|_| !serves_all), None);
                     compiled.general = Some(form);
                 }
                 Err(fault) if fault.is_compilers() || (is_fixed && is_reached) => {
                     return Err(fault);
                 }
-                Err(fault) => recompiler.add(region, None, Some(fault.to_string())),
+                Err(fault) => recompiler.add(region, Some(fault.to_string())),
             }
         }
         plan.is_complete = recompiler.has_no_regions();

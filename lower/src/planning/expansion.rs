@@ -299,9 +299,9 @@ impl Expanded {
             let inputs = if work.is_some() { numbered(&inputs) } else { Vec::new() };
             stages.push(plan::Stage { checks, work, inputs, outputs: outputs.len(), reads });
         }
-        Ok((
-            Form { constants: Constants(constants), stages, results: numbered(&self.results) },
-            notes,
-        ))
+        let mut form =
+            Form { constants: Constants(constants), stages, results: numbered(&self.results) };
+        compiler.settings.weights.share(&mut form);
+        Ok((form, notes))
     }
 }

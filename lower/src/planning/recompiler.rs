@@ -4,26 +4,21 @@
 //! serves every run that shares those. Whole shapes are the last resort, and typing the calls with
 //! them gives either a form or the error that explains why there is none.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tenon_relay::{Known, TensorType};
 use tenon_runtime::plan::Form;
 use tenon_runtime::{RunError, Specializer, Unmet, View, Violation, lock};
-use tenon_te::{Array, Var};
+use tenon_te::Var;
 
 use super::Compiler;
 use super::expansion::Input;
 use super::region::Region;
-use crate::Error;
+use crate::Recent;
 
-/// How many forms a region keeps. The least recently used one goes first.
-const MAX_FORMS: usize = 64;
-/// A constant of this size is worth looking for in the region's other forms.
-const SHARED_BYTES: usize = 4 << 10;
-
-pub(crate) struct Recompiler {
+/// The compiler, as it stands by while one program runs.
+pub struct Recompiler {
     compiler: Compiler,
     /// By number. There is none for a region whose general form serves every run.
     regions: Vec<Option<Recompilable>>,
@@ -32,10 +27,8 @@ pub(crate) struct Recompiler {
 
 struct Recompilable {
     region: Region,
-    /// Those of the general form.
-    weights: Vec<Array>,
-    /// The most recently used first. There is no form for facts that turned out not to be enough.
-    forms: Mutex<VecDeque<(Facts, Option<Arc<Form>>)>>,
+    /// There is no form for facts that turned out not to be enough.
+    forms: Mutex<Recent<Facts, Option<Arc<Form>>>>,
     /// Why the general form first did not serve.
     cause: OnceLock<String>,
 }
@@ -49,10 +42,6 @@ struct Facts {
 
 type Attempt<'a> = &'a mut dyn FnMut(&Form) -> Result<Option<Violation>, RunError>;
 
-fn weights(form: &Form) -> impl Iterator<Item = &Array> {
-    form.tables().flat_map(|table| &table.0).filter(|array| array.bytes().len() >= SHARED_BYTES)
-}
-
 fn known(input: &View) -> Option<Known> {
     let is_tracked = input.bytes().len() / input.dtype().size() <= Known::MAX_ELEMENTS;
     is_tracked.then(|| Known::of(&input.clone().into_array()))?
@@ -63,16 +52,10 @@ impl Recompiler {
         Self { compiler, regions: Vec::new(), compilations: AtomicUsize::new(0) }
     }
 
-    /// Takes the next region, with its general form or with why it has none.
-    pub(super) fn add(
-        &mut self,
-        region: Option<Region>,
-        general: Option<&Form>,
-        cause: Option<String>,
-    ) {
+    /// Takes the next region, and why it has no general form if compiling that failed.
+    pub(super) fn add(&mut self, region: Option<Region>, cause: Option<String>) {
         self.regions.push(region.map(|region| Recompilable {
             region,
-            weights: general.into_iter().flat_map(weights).cloned().collect(),
             forms: Mutex::default(),
             cause: cause.map_or_else(OnceLock::new, OnceLock::from),
         }));
@@ -87,14 +70,13 @@ impl Recompiler {
     }
 
     /// How many times a region has been compiled, the first time included.
-    pub(crate) fn compilations(&self) -> usize {
+    pub fn compilations(&self) -> usize {
         self.compilations.load(Ordering::Relaxed)
     }
 
     /// Why each region that has been compiled while running was.
-    pub(crate) fn causes(&self) -> impl Iterator<Item = &String> {
-        let recompiled =
-            |own: &&Recompilable| lock(&own.forms).iter().any(|(_, form)| form.is_some());
+    pub fn causes(&self) -> impl Iterator<Item = &String> {
+        let recompiled = |own: &&Recompilable| lock(&own.forms).values().any(Option::is_some);
         self.regions.iter().flatten().filter(recompiled).filter_map(|own| own.cause.get())
     }
 
@@ -106,38 +88,17 @@ impl Recompiler {
         may_fail: bool,
     ) -> Result<Option<Arc<Form>>, RunError> {
         let mut forms = lock(&own.forms);
-        let kept =
-            forms.iter().position(|(other, _)| other == facts).and_then(|at| forms.remove(at));
-        let entry = match kept.filter(|(_, form)| may_fail || form.is_some()) {
-            Some(entry) => entry,
-            None => {
-                let others = forms.iter().filter_map(|(_, form)| form.as_deref()).flat_map(weights);
-                let form =
-                    match self.compile(own, facts, own.weights.iter().chain(others).collect()) {
-                        Err(fault) if may_fail && !fault.is_compilers() => None,
-                        form => {
-                            Some(Arc::new(form.map_err(|fault| RunError::Compiler(fault.into()))?))
-                        }
-                    };
-                (facts.clone(), form)
-            }
-        };
-        let form = entry.1.clone();
-        forms.push_front(entry);
-        forms.truncate(MAX_FORMS);
-        Ok(form)
-    }
-
-    /// A weight that is packed as it is in another form is held once.
-    fn compile(&self, own: &Recompilable, facts: &Facts, held: Vec<&Array>) -> Result<Form, Error> {
-        self.count_compilation();
-        let (mut form, _) =
-            own.region.expand(&facts.inputs, &facts.symbols)?.compile(&self.compiler)?;
-        for constant in form.tables_mut().flat_map(|table| &mut table.0) {
-            if let Some(&same) = held.iter().find(|&&other| other == constant) {
-                *constant = same.clone();
-            }
+        if let Some(kept) = forms.get(facts).filter(|form| may_fail || form.is_some()) {
+            return Ok(kept.clone());
         }
+        self.count_compilation();
+        let expanded = own.region.expand(&facts.inputs, &facts.symbols);
+        let form = match expanded.and_then(|expanded| expanded.compile(&self.compiler)) {
+            Ok((form, _)) => Some(Arc::new(form)),
+            Err(fault) if may_fail && !fault.is_compilers() => None,
+            Err(fault) => return Err(RunError::Compiler(fault.into())),
+        };
+        forms.insert(facts.clone(), form.clone());
         Ok(form)
     }
 

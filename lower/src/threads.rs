@@ -9,7 +9,7 @@ use tenon_runtime::{Team, lock};
 /// The pool that the process shares, or the one that all who ask for its size share. If the system
 /// refuses threads, the caller works alone.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Threads(Option<Arc<SizedPool>>);
+pub struct Threads(Option<Arc<SizedPool>>);
 
 #[derive(Debug)]
 struct SizedPool {
@@ -27,7 +27,8 @@ impl SizedPool {
 }
 
 impl Threads {
-    pub(crate) fn exactly(count: usize) -> Self {
+    /// The pool of this many threads.
+    pub fn exactly(count: usize) -> Self {
         static IN_USE: Mutex<Vec<Weak<SizedPool>>> = Mutex::new(Vec::new());
         let (count, mut in_use) = (count.max(1), lock(&IN_USE));
         in_use.retain(|pool| pool.strong_count() > 0);
@@ -40,7 +41,7 @@ impl Threads {
     }
 
     /// The calling thread, with helpers up to the count.
-    pub(crate) fn team(&self) -> Team<'_> {
+    pub fn team(&self) -> Team<'_> {
         match self.0.as_deref() {
             None if tenon_te::has_thread_pool() => Team::new(rayon::current_num_threads(), None),
             Some(own) if own.count > 1 && own.pool().is_some() => Team::new(own.count, own.pool()),

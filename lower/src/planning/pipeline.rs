@@ -1,0 +1,119 @@
+//! The order of the passes.
+
+use std::cell::RefCell;
+
+use crate::Choice;
+use crate::passes::{self, FusedCalls, FusedCompute, Group};
+use tenon_codegen::Symbols;
+use tenon_relay::optimizer::{self, Explanation};
+use tenon_relay::{Dataflow, TypeError};
+use tenon_te::{Schedule, Target};
+
+use super::Compiler;
+use super::segment::{Purpose, Refusal};
+use crate::{Error, OptLevel, Settings};
+
+/// Constants up to this size are folded before the rewrites, which may need their values. Larger
+/// ones wait until their final form is known.
+const SMALL_CONSTANT_BYTES: i64 = 32 << 10;
+
+/// A pass is given a well-typed graph, so short of a limit it has no reason to fail.
+fn of_a_pass(fault: tenon_relay::Error) -> Error {
+    match *fault.cause {
+        TypeError::Limit { .. } => fault.into(),
+        _ => Error::compiler(&fault, &fault.origin),
+    }
+}
+
+/// The graph after the rewrites.
+pub fn optimized(flow: Dataflow, settings: &Settings) -> Result<(Dataflow, Explanation), Error> {
+    if settings.level == OptLevel::None {
+        return Ok((flow, Explanation::default()));
+    }
+    let _span = tracing::info_span!("optimize").entered();
+    let flow = fold(flow, SMALL_CONSTANT_BYTES, settings)?;
+    let mut rules = optimizer::built_in_rules();
+    rules.extend_from_slice(&settings.rules);
+    rules.retain(|rule| rule.keeps_rounding() || settings.level == OptLevel::Full);
+    let (flow, explanation) =
+        optimizer::optimize(&flow, &rules, &*settings.cost, &settings.target()?);
+    Ok((passes::merge_siblings(flow).map_err(of_a_pass)?, explanation))
+}
+
+/// An optimised graph in terms of implementations, with its weights packed.
+pub struct Fused {
+    /// The graph.
+    pub flow: Dataflow,
+    /// The calls of each kernel.
+    pub groups: Vec<Group>,
+    /// What its implementations left open to tuning.
+    pub choices: Vec<Choice>,
+}
+
+/// The passes after the rewrites.
+pub fn fused(flow: Dataflow, settings: &Settings) -> Result<Fused, Error> {
+    let (selected, choices) = selected(&flow, settings)?;
+    drop(flow);
+    let flow = fold(selected, i64::MAX, settings)?;
+    let _span = tracing::info_span!("fuse").entered();
+    let groups =
+        if settings.level == OptLevel::None { passes::unfused(&flow) } else { passes::fuse(&flow) };
+    Ok(Fused { flow, groups, choices })
+}
+
+fn selected(flow: &Dataflow, settings: &Settings) -> Result<(Dataflow, Vec<Choice>), Error> {
+    let _span = tracing::info_span!("select").entered();
+    let (target, asked) = (settings.target()?, RefCell::new(Vec::new()));
+    let tuned = |choice: &Choice| settings.tuning.option(&choice.call, target.isa, choice.name);
+    let chooser = |choice: Choice| {
+        let position = tuned(&choice)
+            .and_then(|wanted| choice.options.iter().position(|option| option == wanted));
+        asked.borrow_mut().push(choice);
+        position.unwrap_or(0)
+    };
+    let flow = passes::select(flow, &target, settings.level == OptLevel::Full, &chooser)
+        .map_err(of_a_pass)?;
+    let choices = asked.into_inner();
+    for choice @ Choice { call, name, options: offered, origin, .. } in &choices {
+        if let Some(wanted) = tuned(choice).filter(|own| !offered.contains(own)) {
+            let reason = format!("its {name} {wanted:?} is not one of {}", offered.join(", "));
+            settings
+                .tuning
+                .set_aside(call, target.isa, reason)
+                .map_err(|why| Error::program(why, origin))?;
+        }
+    }
+    Ok((flow, choices))
+}
+
+/// The schedule that a kernel is compiled with.
+pub fn schedule(
+    kernel: &FusedCalls,
+    compute: &FusedCompute,
+    target: &Target,
+    settings: &Settings,
+) -> Result<Schedule, Refusal> {
+    if let Some(signature) = (!settings.tuning.is_empty()).then(|| kernel.signature())
+        && let Some(steps) = settings.tuning.steps(&signature, target.isa)
+    {
+        let mut schedule = Schedule::new(&compute.computation)?;
+        // Some steps are found to be illegal only once the extents of the loops are known.
+        match schedule.apply_text(&steps.join("\n")).map(drop).and_then(|()| schedule.lower()) {
+            Ok(_) => return Ok(schedule),
+            Err(fault) => settings.tuning.set_aside(&signature, target.isa, fault.to_string())?,
+        }
+    }
+    Ok(compute.schedule(target)?)
+}
+
+fn fold(flow: Dataflow, most_bytes: i64, settings: &Settings) -> Result<Dataflow, Error> {
+    let _span = tracing::info_span!("fold").entered();
+    let (constants, rest) = passes::split_constants(&flow, most_bytes);
+    if constants.results.is_empty() {
+        return Ok(flow);
+    }
+    let compiler = Compiler { settings: settings.clone(), symbols: Symbols::default() };
+    let (segment, _) = compiler.segment(&constants, &passes::fuse(&constants), Purpose::Folding)?;
+    drop((flow, constants));
+    Ok(rest.with_constants(segment.run_once(&mut settings.threads.team(), settings.was_read)?))
+}
