@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tenon_onnx::ImportError;
 use tenon_relay::{self as relay, Origin, Span, TensorType, TypeError};
 use tenon_runtime::{self as runtime, Failure, Fault, RunError};
 use tenon_te::{ArrayError, DType};
@@ -19,7 +20,7 @@ pub enum Error {
     File(#[from] FileError),
     /// An ONNX file could not be imported.
     #[error(transparent)]
-    Onnx(#[from] crate::OnnxError),
+    Onnx(#[from] OnnxError),
     /// The program is malformed or ill-typed, or cannot be compiled.
     #[error("{0}")]
     Program(Diagnostics),
@@ -133,6 +134,18 @@ impl From<relay::Error> for Error {
     fn from(fault: relay::Error) -> Self {
         vec![fault].into()
     }
+}
+
+/// Why an ONNX file could not be imported.
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {cause}")]
+pub struct OnnxError {
+    file: String,
+    cause: Box<ImportError>,
+}
+
+pub(crate) fn in_file(file: &str, cause: ImportError) -> Error {
+    OnnxError { file: file.to_owned(), cause: Box::new(cause) }.into()
 }
 
 /// The text of a program.

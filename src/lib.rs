@@ -65,10 +65,9 @@ mod weights;
 
 pub use buffer::Buffer;
 pub use compiled::Compiled;
-pub use error::{Diagnostics, Error, InputError, Source};
+pub use error::{Diagnostics, Error, InputError, OnnxError, Source};
 pub use graph::{Expr, Graph, Operand, named};
 pub use model::Model;
-pub use onnx::OnnxError;
 pub use options::Options;
 pub use port::Port;
 pub use session::{Outputs, Request, Session};

@@ -77,7 +77,7 @@ impl Model {
                     reason: format!("{}; save it as UTF-8", fault.utf8_error()),
                 }
             })?;
-        Self::from_source(Source { name: path.display().to_string(), text }, registry)
+        Self::from_source(Source { name: path.display().to_string(), text }, &[], registry)
     }
 
     /// Reads Relay text.
@@ -87,13 +87,21 @@ impl Model {
 
     /// As [`parse`](Self::parse), with the operators of `registry`.
     pub fn parse_with(text: &str, registry: &Registry) -> Result<Self, Error> {
-        Self::from_source(Source { name: "<text>".to_owned(), text: text.to_owned() }, registry)
+        Self::from_source(
+            Source { name: "<text>".to_owned(), text: text.to_owned() },
+            &[],
+            registry,
+        )
     }
 
-    pub(crate) fn from_source(source: Source, registry: &Registry) -> Result<Self, Error> {
+    pub(crate) fn from_source(
+        source: Source,
+        constants: &[Array],
+        registry: &Registry,
+    ) -> Result<Self, Error> {
         let _span = tracing::info_span!("parse").entered();
         let source = Arc::new(source);
-        match text::parse(&source.text, registry) {
+        match text::parse_with_constants(&source.text, constants, registry) {
             Ok(module) => Ok(Self { source: Some(source), ..module.into() }),
             Err(faults) => Err(Error::from(faults).in_source(Some(&source))),
         }

@@ -119,6 +119,7 @@ impl Options {
             rules: self.rules.clone(),
             cost: self.cost.0.clone(),
             weights: self.weights.clone().unwrap_or_default(),
+            remembers_recipes: false,
             was_read: crate::files::release_pages,
         }
     }

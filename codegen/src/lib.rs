@@ -5,6 +5,7 @@
 //! Cranelift lacks, an emitter encodes them and Cranelift's code calls them.
 
 mod backend;
+mod error;
 #[allow(unsafe_code)]
 mod kernel;
 mod layout;
@@ -14,21 +15,7 @@ mod symbols;
 mod vector;
 mod x86;
 
+pub use error::CodegenError;
 pub use kernel::{Generator, portable_code};
 pub use link::Listing;
 pub use symbols::Symbols;
-
-/// Why a loop program could not be compiled.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
-pub enum CodegenError {
-    /// Cranelift, the register allocator or the encoder refused.
-    #[error("code generation failed: {0}")]
-    Backend(String),
-}
-
-impl CodegenError {
-    fn backend(error: impl std::fmt::Display) -> CodegenError {
-        CodegenError::Backend(error.to_string())
-    }
-}

@@ -73,6 +73,8 @@ pub struct Settings {
     pub cost: Arc<CostFunction>,
     /// Where the model's packed weights are shared.
     pub weights: WeightStore,
+    /// Whether the store is also told how they were made. Planning sets it for the regions that it keeps.
+    pub remembers_recipes: bool,
     /// Is told of each constant that folding has read, whose pages it may let go of.
     pub was_read: fn(&[u8]),
 }

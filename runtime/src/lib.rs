@@ -12,6 +12,7 @@ pub mod processor;
 pub mod saved;
 
 mod buffer;
+mod cancel;
 mod fault;
 mod formula;
 mod named;
@@ -22,11 +23,12 @@ mod value;
 mod view;
 
 pub use buffer::{ALIGNMENT, Buffer};
+pub use cancel::Cancel;
 pub use fault::{Failure, Fault, Origin, RunError};
 pub use formula::{Bindings, Formula, Operation, Symbol};
 pub use run::{
-    Cancel, Event, Keys, Memory, Observer, Program, Run, Runs, Slot, Specializer, Unmet, Violation,
-    call, lock,
+    Event, Keys, Memory, Observer, Program, Run, Runs, Slot, Specializer, Unmet, Violation, call,
+    lock,
 };
 pub use team::Team;
 pub use tenon_tensor::{Array, ArrayError, DType, Element, Isa};

@@ -132,7 +132,8 @@ pub fn read_tensor(path: impl AsRef<Path>) -> Result<Array, FileError> {
     if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pb")) {
         return read_npy(path);
     }
-    let decoded = crate::onnx::decode_tensor(contents(path, Access::Read)?);
+    let decoded =
+        tenon_onnx::decode_tensor(contents(path, Access::Read)?, &Alone).map(|(_, array)| array);
     decoded.map_err(|fault| Malformed::other(fault).in_file(path, "an ONNX tensor"))
 }
 
@@ -159,4 +160,17 @@ pub(crate) fn draft_safetensors(
     notes: Option<Notes>,
 ) -> Result<Draft, FileError> {
     Draft::new(path, |out| safetensors::encode(weights, notes, out))
+}
+
+/// The surroundings of a `.pb` file, which belongs to no model.
+struct Alone;
+
+impl tenon_onnx::Environment for Alone {
+    fn external_data(&self, _: &Path, _: std::ops::Range<u64>) -> Result<bytes::Bytes, String> {
+        Err("cannot be read, because only a model can have external data".to_owned())
+    }
+
+    fn evaluate(&self, _: tenon_relay::Module) -> Result<Array, String> {
+        Err("a tensor's file holds no graph".to_owned())
+    }
 }

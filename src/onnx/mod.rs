@@ -21,6 +21,7 @@ use tenon_onnx::{Demand, ImportError, Imported, Input, Specialization};
 use tenon_relay::{Builder, Dim, Registry, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
+use crate::error::in_file;
 use crate::files::{self, Access};
 use crate::{Error, Model, Port, View};
 
@@ -65,18 +66,6 @@ enum Reason {
     Assumes(Vec<[Dim; 2]>),
 }
 
-/// Why an ONNX file could not be imported.
-#[derive(Debug, thiserror::Error)]
-#[error("{file}: {cause}")]
-pub struct OnnxError {
-    file: String,
-    cause: Box<ImportError>,
-}
-
-fn in_file(file: &str, cause: ImportError) -> Error {
-    OnnxError { file: file.to_owned(), cause: Box::new(cause) }.into()
-}
-
 /// Whether a path names an ONNX file.
 pub(crate) fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
@@ -97,11 +86,6 @@ fn decode(
         .map_err(|cause| in_file(&name, cause))?;
     let file = Arc::new(File { name, bytes, folder: read_folder(&model), model });
     Import { file, given: Specialization::default(), weights: Vec::new(), edits: Vec::new() }.run()
-}
-
-/// The value of a serialized `TensorProto`.
-pub(crate) fn decode_tensor(bytes: Bytes) -> Result<Array, tenon_onnx::TensorError> {
-    tenon_onnx::decode_tensor(bytes, &Folder::default()).map(|(_, array)| array)
 }
 
 impl Import {

@@ -25,6 +25,7 @@ struct Manifest {
 enum Program {
     Relay {
         text: Piece,
+        constants: Vec<StoredArray>,
         result_names: Vec<String>,
         metadata: Vec<(String, String)>,
     },
@@ -87,11 +88,15 @@ pub(super) fn encode(model: &Model, level: OptLevel) -> Vec<Bytes> {
     let mut pieces = Pieces::default();
     let program = match &model.deferred {
         Some(deferred) => Program::Onnx(deferred.stored(&mut pieces)),
-        None => Program::Relay {
-            text: pieces.add(model.to_text().into()),
-            result_names: model.module.result_names.clone(),
-            metadata: model.metadata.clone(),
-        },
+        None => {
+            let (text, constants) = tenon_relay::text::with_constants(&model.module);
+            Program::Relay {
+                text: pieces.add(text.into()),
+                constants: constants.iter().map(|array| pieces.add_array(array)).collect(),
+                result_names: model.module.result_names.clone(),
+                metadata: model.metadata.clone(),
+            }
+        }
     };
     let opt = LEVELS.iter().position(|&own| own == level).expect("the list is complete");
     let manifest = serde_json::to_vec(&Manifest { opt, program }).expect("all its keys are text");
@@ -119,13 +124,15 @@ pub(super) fn decode(
     let (level, program, pieces) = parts().ok_or_else(malformed)?;
     let model = match program {
         Program::Onnx(import) => import.repeat(&pieces, registry).ok_or_else(malformed)??,
-        Program::Relay { text, result_names, metadata } => {
+        Program::Relay { text, constants, result_names, metadata } => {
             let text = text.within(&pieces).and_then(|text| String::from_utf8(text.into()).ok());
             let source = Source {
                 name: format!("the program in {}", path.display()),
                 text: text.ok_or_else(malformed)?,
             };
-            let mut model = Model { metadata, ..Model::from_source(source, registry)? };
+            let constants = constants.iter().map(|own| own.within(&pieces));
+            let constants = constants.collect::<Option<Vec<_>>>().ok_or_else(malformed)?;
+            let mut model = Model { metadata, ..Model::from_source(source, &constants, registry)? };
             std::sync::Arc::make_mut(&mut model.module).result_names = result_names;
             model
         }

@@ -42,7 +42,7 @@ fn crates_use_the_crates_that_the_table_lists() {
     assert_eq!(found, listed.collect());
 }
 
-/// The Rust files at or under `path`, each with its text less the comments.
+/// The Rust files at or under `path`, each with its text less the comments and the tests.
 fn sources(path: &Path) -> Vec<(PathBuf, String)> {
     if path.is_dir() {
         return path
@@ -51,12 +51,15 @@ fn sources(path: &Path) -> Vec<(PathBuf, String)> {
             .flat_map(|entry| sources(&entry.unwrap().path()))
             .collect();
     }
-    if path.extension().is_none_or(|extension| extension != "rs") {
+    if path.extension().is_none_or(|extension| extension != "rs") || path.ends_with("tests.rs") {
         return Vec::new();
     }
     let text = read(path);
-    let code: Vec<&str> =
-        text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+    let code: Vec<&str> = text
+        .lines()
+        .take_while(|&line| line != "mod tests {")
+        .filter(|line| !line.trim_start().starts_with("//"))
+        .collect();
     vec![(path.to_owned(), code.join("\n"))]
 }
 
@@ -86,7 +89,7 @@ fn check_module_order(name: &str) {
         let own = modules.iter().filter_map(|module| module.strip_prefix(&format!("{name}::")));
         rows.extend(own.map(|module| (module.to_owned(), row)));
     }
-    let folder = Path::new(ROOT).join(name).join("src");
+    let folder = Path::new(ROOT).join(if name == "tenon" { "" } else { name }).join("src");
     let module_of = |path: &Path| {
         leading_name(path.strip_prefix(&folder).unwrap().to_str().unwrap()).to_owned()
     };
@@ -126,23 +129,10 @@ fn check_module_order(name: &str) {
 }
 
 #[test]
-fn the_modules_of_relay_depend_one_way() {
-    check_module_order("relay");
-}
-
-#[test]
-fn the_modules_of_lower_depend_one_way() {
-    check_module_order("lower");
-}
-
-#[test]
-fn the_modules_of_te_depend_one_way() {
-    check_module_order("te");
-}
-
-#[test]
-fn the_modules_of_onnx_depend_one_way() {
-    check_module_order("onnx");
+fn the_modules_of_each_crate_depend_one_way() {
+    for [folder, _] in table("Folder") {
+        check_module_order(if folder[0] == "src/" { "tenon" } else { leading_name(&folder[0]) });
+    }
 }
 
 #[test]

@@ -66,7 +66,11 @@ impl Emitted {
     /// always reaches its region and that has no symbols, for whose values it might not arise.
     pub fn compile(self, settings: &Settings) -> Result<Built, Error> {
         let Self { mut plan, regions, symbols } = self;
-        let compiler = Compiler { settings: settings.clone(), symbols };
+        let once = Compiler { settings: settings.clone(), symbols };
+        let again = Compiler {
+            settings: Settings { remembers_recipes: true, ..settings.clone() },
+            ..once.clone()
+        };
         let entry = plan.globals.get("main").map(|&main| &plan.blocks[plan.functions[main].body]);
         let mut is_always_reached = vec![false; regions.len()];
         for instruction in entry.into_iter().flat_map(|block| &block.instructions) {
@@ -75,7 +79,7 @@ impl Emitted {
             }
         }
         let is_direct = feeds_one_region(&plan);
-        let (mut recompiler, mut notes) = (Recompiler::new(compiler.clone()), Vec::new());
+        let (mut recompiler, mut notes) = (Recompiler::new(again.clone()), Vec::new());
         for ((region, compiled), is_reached) in
             regions.into_iter().zip(&mut plan.regions).zip(is_always_reached)
         {
@@ -91,7 +95,9 @@ impl Emitted {
                 && expanded.as_ref().is_ok_and(|own| own.assumes_only_limits());
             // Without the region, each weight is freed once it is packed.
             let region = Some(region).filter(|_| !(serves_all && is_fixed));
-            match expanded.and_then(|expanded| expanded.compile(&compiler)) {
+            match expanded
+                .and_then(|expanded| expanded.compile(if serves_all { &once } else { &again }))
+            {
                 Ok((form, own)) => {
                     notes.extend(own);
                     recompiler.add(region.filter(|_| !serves_all), None);

@@ -7,10 +7,11 @@ use crate::passes::{self, FusedCalls, FusedCompute, Group};
 use tenon_codegen::Symbols;
 use tenon_relay::optimizer::{self, Explanation};
 use tenon_relay::{Dataflow, TypeError};
-use tenon_te::{Schedule, Target};
+use tenon_te::{Array, Schedule, Target};
 
 use super::Compiler;
 use super::segment::{Purpose, Refusal};
+use crate::weights::Recipe;
 use crate::{Error, OptLevel, Settings};
 
 /// Constants up to this size are folded before the rewrites, which may need their values. Larger
@@ -112,8 +113,33 @@ fn fold(flow: Dataflow, most_bytes: i64, settings: &Settings) -> Result<Dataflow
     if constants.results.is_empty() {
         return Ok(flow);
     }
+    drop(flow);
+    let Dataflow { graph, results, .. } = constants;
+    let recipe = |&id| settings.remembers_recipes.then(|| Recipe::of(&graph, id)).flatten();
+    let recipes: Vec<_> = results.iter().map(recipe).collect();
+    let stored = |(&id, recipe): (_, &Option<Recipe>)| {
+        let (bytes, ty) = (settings.weights.made_by(recipe.as_ref()?)?, graph.tensor_type(id));
+        Array::from_bytes(ty.dtype, &ty.static_shape()?, bytes).ok()
+    };
+    let stored: Vec<_> = results.iter().zip(&recipes).map(stored).collect();
+    let missing = results.iter().zip(&stored).filter(|(_, own)| own.is_none()).map(|(&id, _)| id);
+    let missing = Dataflow::extract(&graph, &[], &missing.collect::<Vec<_>>());
+    drop(graph);
+    let mut computed = evaluate(missing, settings)?.into_iter();
+    let value = |(stored, recipe): (Option<Array>, Option<Recipe>)| {
+        stored.or_else(|| {
+            let mut value = computed.next()?;
+            recipe.into_iter().for_each(|recipe| settings.weights.remember(recipe, &mut value));
+            Some(value)
+        })
+    };
+    Ok(rest.with_constants(stored.into_iter().zip(recipes).filter_map(value).collect()))
+}
+
+/// The results of a graph that has no parameters.
+fn evaluate(flow: Dataflow, settings: &Settings) -> Result<Vec<Array>, Error> {
     let compiler = Compiler { settings: settings.clone(), symbols: Symbols::default() };
-    let (segment, _) = compiler.segment(&constants, &passes::fuse(&constants), Purpose::Folding)?;
-    drop((flow, constants));
-    Ok(rest.with_constants(segment.run_once(&mut settings.threads.team(), settings.was_read)?))
+    let (segment, _) = compiler.segment(&flow, &passes::fuse(&flow), Purpose::Folding)?;
+    drop(flow);
+    Ok(segment.run_once(&mut settings.threads.team(), settings.was_read)?)
 }

@@ -14,7 +14,9 @@ use std::cmp::Ordering;
 
 pub use items::{ItemKind, expects_more, items};
 pub use literal::{abridged, literal};
-pub use print::{call_text, with_metadata};
+pub use print::{call_text, with_constants, with_metadata};
+
+use tenon_te::Array;
 
 use crate::infer::infer;
 use crate::{Error, Module, Registry, Type, TypeError};
@@ -31,7 +33,16 @@ const VERSION: &str = "0.0.5";
 /// assert!(module.unwrap().to_string().contains("-> Tensor[(n), int8]"));
 /// ```
 pub fn parse(text: &str, registry: &Registry) -> Result<Module, Vec<Error>> {
-    typed(parser::parse(text, registry, None)?)
+    typed(parser::parse(text, registry, None, &[])?)
+}
+
+/// Reads what [`with_constants`] gave.
+pub fn parse_with_constants(
+    text: &str,
+    constants: &[Array],
+    registry: &Registry,
+) -> Result<Module, Vec<Error>> {
+    typed(parser::parse(text, registry, None, constants)?)
 }
 
 /// The name of the function that [`parse_within`] makes of a bare expression.
@@ -55,7 +66,7 @@ pub fn parse_within(
     registry: &Registry,
     around: &Surroundings,
 ) -> Result<Module, Vec<Error>> {
-    typed(parser::parse(text, registry, Some(around))?)
+    typed(parser::parse(text, registry, Some(around), &[])?)
 }
 
 /// Whether more lines are needed to close the brackets and comments that `text` opens.

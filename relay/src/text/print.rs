@@ -25,11 +25,16 @@ impl fmt::Display for Module {
     }
 }
 
+/// The text without the metadata section, and the constants that it refers to, in order.
+pub fn with_constants(module: &Module) -> (String, Vec<Array>) {
+    let Printer { text, stored, .. } = Printer::print(module);
+    (text, stored.iter().map_while(|&id| module.graph[id].as_constant().cloned()).collect())
+}
+
 /// The text with the metadata section, which holds the constants that are not printed in place.
 pub fn with_metadata(module: &Module) -> String {
-    let Printer { text, stored, .. } = Printer::print(module);
-    let stored = stored.iter().map_while(|&id| module.graph[id].as_constant().cloned());
-    match &stored.collect::<Vec<Array>>()[..] {
+    let (text, stored) = with_constants(module);
+    match &stored[..] {
         [] => text,
         constants => {
             let json = serde_json::to_string_pretty(&Metadata::of_constants(constants))

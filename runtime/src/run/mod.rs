@@ -1,6 +1,5 @@
 //! Running a plan.
 
-mod cancel;
 mod keys;
 mod machine;
 mod memory;
@@ -10,7 +9,6 @@ mod segment;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-pub use cancel::Cancel;
 pub use keys::{Keys, Runs};
 pub use machine::call;
 pub use memory::{Memory, Slot, lock};
@@ -18,7 +16,7 @@ pub use region::{Specializer, Unmet, Violation};
 use tenon_tensor::Array;
 
 use crate::plan::{Plan, Segment};
-use crate::{Bindings, Origin, RunError, Team, Value, View};
+use crate::{Bindings, Cancel, Origin, RunError, Team, Value, View};
 
 /// A plan that can be run, from many threads at once.
 pub struct Program {

@@ -6,9 +6,9 @@ use smallvec::SmallVec;
 use tenon_tensor::{Array, ArrayError};
 
 use super::memory::{Arena, Slot};
-use super::{Cancel, Event, Run};
+use super::{Event, Run};
 use crate::plan::{Call, Code, Constants, Place, Segment, TensorType};
-use crate::{Bindings, Fault, RunError, Team, View};
+use crate::{Bindings, Cancel, Fault, RunError, Team, View};
 
 fn misshapen(cause: ArrayError) -> RunError {
     Fault::Invalid(cause.to_string()).into()

@@ -5,6 +5,9 @@ use std::path::Path;
 
 use tenon::{Array, Isa, Model, Options, Stage, Tuning, files};
 
+use crate::saved_models::load;
+use crate::support::{tenon, tensors};
+
 /// `relu(x * weight - 300)` at columns 15, 0 and 2, where `weight[k, j]` is `k / 2 + j` for 32 `k`.
 #[test]
 fn a_layer_that_release_0_1_converted_and_tuned() {
@@ -24,4 +27,27 @@ fn a_layer_that_release_0_1_converted_and_tuned() {
     let results = model.compile(&options).unwrap().run(&[ones]).unwrap();
     let column = |j: f32| (248.0 + 32.0 * j - 300.0).max(0.0);
     assert_eq!(results[0].elements::<f32>().unwrap()[..], [15.0, 0.0, 2.0].map(column));
+}
+
+/// The same layer. A build that takes the file's code for its own runs that too, so a change to plans
+/// that leaves their revision alone shows here.
+#[test]
+fn a_layer_in_the_first_format_of_saved_models() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored/saved-1/layer.tenon");
+    let ones = Array::from_vec(&[1, 32], vec![1f32; 32]).unwrap();
+    let results = load(&path).unwrap().run(&[ones]).unwrap();
+    assert_eq!(results[0].elements::<f32>().unwrap()[..], [428.0, 0.0, 12.0]);
+    let program = tenon(path.parent().unwrap(), &["verify", "layer.tenon"], "");
+    assert_eq!(program.code, Some(0), "{}", program.err);
+}
+
+/// `(x + y) * w + 100` and `-z`, with 100 as external data, `w` bound to 2 and the length of `z` to 1.
+#[test]
+fn an_onnx_model_in_the_first_format_of_saved_models() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored/saved-1/sum.tenon");
+    let loaded = load(&path).unwrap();
+    for (y, sum) in [("[3f, 4f]", "[108f, 112f]"), ("[3f]", "[108f, 110f]")] {
+        let results = loaded.run(&tensors(&format!("([1f, 2f], {y}, [5f])"))).unwrap();
+        assert_eq!(results, tensors(&format!("({sum}, [-5f])")));
+    }
 }

@@ -393,7 +393,10 @@ impl Parser<'_> {
         let constant = match self.constants.get(&number) {
             Some(&constant) => constant,
             None => {
-                let stored = self.metadata.constant(number);
+                let stored = match self.given.get(number) {
+                    Some(array) => Ok(Some(array.clone())),
+                    None => self.metadata.constant(number),
+                };
                 let stored = stored
                     .map_err(|why| fault(format!("cannot read this constant: {why}"), span))?;
                 self.push(

@@ -45,6 +45,8 @@ struct Parser<'a> {
     lexer: Lexer<'a>,
     registry: &'a Registry,
     metadata: Metadata,
+    /// The constants that come beside the text, in place of those of a metadata section.
+    given: &'a [tenon_te::Array],
     parsed: Parsed,
     faults: Vec<Error>,
     depth: usize,
@@ -66,6 +68,7 @@ pub(super) fn parse(
     text: &str,
     registry: &Registry,
     around: Option<&Surroundings>,
+    given: &[tenon_te::Array],
 ) -> Result<Parsed, Vec<Error>> {
     let start = around.map_or(0, |around| around.start);
     let (program, metadata) = split_metadata(text, start).map_err(|fault| vec![fault])?;
@@ -73,6 +76,7 @@ pub(super) fn parse(
         lexer: Lexer::at(program, start),
         registry,
         metadata,
+        given,
         parsed: Parsed {
             source: around.map(|around| Untyped::after(around.module)).unwrap_or_default(),
             old_readings: FxHashMap::default(),
