@@ -300,8 +300,10 @@ impl Compiled {
             }
             (Err(refusal @ RunError::Inputs(_)), backing) => match (self.mismatch(inputs), backing)
             {
-                // An ONNX file may give one name to axes that need not be equally long.
-                (Err(Error::Input(InputError::Dimension { .. })), Backing::Saved(Some(stored))) => {
+                (
+                    Err(Error::Input(InputError::Dimension { .. } | InputError::Shape { .. })),
+                    Backing::Saved(Some(stored)),
+                ) if shared.program.plan.interface.names_may_differ => {
                     stored.compiled()?.steered(inputs, steering)
                 }
                 (mismatch, _) => Err(mismatch.err().unwrap_or_else(|| refusal.into())),

@@ -270,7 +270,13 @@ impl Model {
     /// can be freed as soon as it has been packed.
     pub fn into_compiled(self, options: &Options) -> Result<Compiled, Error> {
         let _span = tracing::info_span!("compile").entered();
-        Compiled::new(self, options)
+        Compiled::new(self.seeded(options.seed), options)
+    }
+
+    /// The model whose random operators with fixed keys have this seed.
+    pub(crate) fn seeded(self, seed: Option<u64>) -> Self {
+        let seeded = seed.map(|seed| Arc::new(self.module.seeded(seed as i64)));
+        Self { module: seeded.unwrap_or(self.module), ..self }
     }
 
     /// Applies a pass of one's own. `replace` sees each call once its operands have been rebuilt, and

@@ -200,7 +200,9 @@ impl Settings {
 
 impl Job {
     pub(super) fn options(&self) -> Result<Options, Error> {
-        self.settings.options()
+        let options = self.settings.options()?;
+        let keeps_level = self.is_saved() && self.settings.opt.is_none();
+        Ok(if keeps_level { options.opt(self.opened()?.level()?) } else { options })
     }
 
     fn access(&self) -> Access {
@@ -232,26 +234,25 @@ impl Job {
 
     /// The model, ready to run. If it is a saved one that has to be compiled, that is said.
     pub(super) fn compiled(&self) -> Result<Compiled, Error> {
-        let options = self.options()?;
         let say =
             |why: &str| super::report::note(&format!("{} is compiled: {why}", self.path.display()));
         if !self.is_saved() {
-            return self.model()?.into_compiled(&options);
+            return self.model()?.into_compiled(&self.options()?);
         }
         if let Some(flag) = self.compiling_flag() {
             say(&format!("{flag} asks for other code than it holds"));
-            return self.model()?.into_compiled(&options);
+            return self.model()?.into_compiled(&self.options()?);
         }
         // SAFETY: whoever gives the command a `.tenon` file runs it, as they would any other program.
         #[allow(unsafe_code)]
-        let compiled = unsafe { self.opened()?.load(&options, &Registry::new()) }?;
+        let compiled = unsafe { self.opened()?.load(&self.settings.options()?, &Registry::new()) }?;
         compiled.why_compiled_on_load().into_iter().for_each(say);
         let is_port = |name: &String| compiled.inputs().iter().any(|port| port.name == *name);
         if let Some((name, _)) = self.inputs.iter().find(|(name, _)| !is_port(name))
             && self.load()?.defaults().any(|own| own == name)
         {
             say(&format!("the input {name:?} replaces a constant"));
-            return self.model()?.into_compiled(&options);
+            return self.model()?.into_compiled(&self.options()?);
         }
         Ok(compiled)
     }

@@ -14,9 +14,9 @@ pub(super) fn compile(job: &Job, path: &Path) -> Outcome {
     let model = job.open_model()?;
     let contents = model.contents_to_save(path, &job.options()?)?;
     signals::held_during(|| contents.write(path))?;
-    if model.waits_for_inputs() {
+    if contents.lacks_code() {
         report::note(
-            "the values of the model's inputs decide its shapes, so it is saved as its program, and will compile when run",
+            "the model's inputs decide how some of it is compiled, so that is saved as its program, and will compile when run",
         );
     }
     Ok(())

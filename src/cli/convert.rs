@@ -16,7 +16,10 @@ const MARK: &str = "tenon convert";
 pub(super) fn convert(model: &Model, text_path: &Path, named_weights: Option<&Path>) -> Outcome {
     let beside = text_path.with_extension("safetensors");
     let weights_path = named_weights.unwrap_or(&beside);
-    if is_safetensors(text_path) || crate::onnx::is_onnx(text_path) {
+    if is_safetensors(text_path)
+        || crate::onnx::is_onnx(text_path)
+        || tenon_runtime::saved::is_saved(text_path)
+    {
         return Err(Failure::Other(format!(
             "{} is not a name for Relay text",
             text_path.display()

@@ -20,7 +20,10 @@ pub(super) fn saved_code(job: &Job, out: &mut dyn Write) -> Outcome {
         return Ok(());
     }
     Ok(match job.opened()?.code()? {
-        Ok(isa) => writeln!(out, "saved code: for {isa}, which runs here"),
+        Ok((isa, true)) => {
+            writeln!(out, "saved code: for {isa}, but some of the model will compile when run")
+        }
+        Ok((isa, false)) => writeln!(out, "saved code: for {isa}, which runs here"),
         Err(cause) => {
             writeln!(out, "saved code: none that runs here, so the model will be compiled: {cause}")
         }

@@ -200,8 +200,13 @@ impl Deferred {
 
     /// Whether some inputs need another import.
     pub(crate) fn depends_on_inputs(&self) -> bool {
-        self.import.file.model.shares_dimensions()
+        self.shares_dimensions()
             || !matches!(&self.reason, Reason::Assumes(pairs) if pairs.is_empty())
+    }
+
+    /// Whether the file gives several axes one name, though they need not be equally long.
+    pub(crate) fn shares_dimensions(&self) -> bool {
+        self.import.file.model.shares_dimensions()
     }
 
     /// The pairs of dimensions that the model's body takes to be equal.

@@ -49,8 +49,11 @@ impl Model {
         }
         let settings = Settings { is_for_any_machine: true, ..options.settings() };
         let instructions = settings.generator()?.instructions();
-        let plan = (!self.waits_for_inputs()).then(|| self.plan_to_save(&settings)).transpose()?;
-        Ok(Contents { plan, instructions, source: source::encode(self, options.level) })
+        // With no seed left open, the program gives what the code does, whatever it is loaded with.
+        let model = self.clone().seeded(options.seed.or(Some(0)));
+        let plan =
+            (!model.waits_for_inputs()).then(|| model.plan_to_save(&settings)).transpose()?;
+        Ok(Contents { plan, instructions, source: source::encode(&model, options.level) })
     }
 
     /// The plan, with what the model and the importer would otherwise stand by for.
@@ -60,6 +63,8 @@ impl Model {
         let assumed = self.deferred.iter().flat_map(|deferred| deferred.assumed_equal());
         emitted.plan.interface.assumptions =
             assumed.map(|[a, b]| Condition::Equal(formula(a), formula(b))).collect();
+        emitted.plan.interface.names_may_differ =
+            self.deferred.as_ref().is_some_and(|own| own.shares_dimensions());
         let mut plan = emitted.compile(settings).map_err(|fault| self.locate(fault))?.program.plan;
         plan.is_complete &= !self.deferred.as_ref().is_some_and(|own| own.depends_on_inputs());
         // Origins point only at what comes before the constants.
@@ -79,6 +84,11 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
+    /// Whether some part of the model has no code until it runs.
+    pub fn lacks_code(&self) -> bool {
+        self.plan.as_ref().is_none_or(plan::Plan::lacks_code)
+    }
+
     pub fn write(&self, path: &Path) -> Result<(), FileError> {
         let plan = self.plan.as_ref().map(|plan| (plan, self.instructions));
         let source: Vec<&[u8]> = self.source.iter().map(|piece| &piece[..]).collect();
@@ -125,13 +135,24 @@ impl Opened {
 
     /// The program that it holds. None of its code is loaded.
     pub fn model(&self, registry: &Registry) -> Result<Model, Error> {
+        self.check(&Options::new())?;
         Ok(self.source(&Options::new(), registry)?.decode()?.0)
     }
 
-    /// The instruction set of its code, or why that cannot run here.
-    pub fn code(&self) -> Result<Result<crate::Isa, NoCode>, Error> {
-        match self.saved.instructions() {
-            Ok(instructions) => Ok(Ok(instructions.isa)),
+    /// The level that it was compiled at.
+    pub fn level(&self) -> Result<OptLevel, Error> {
+        source::level(&self.source(&Options::new(), &Registry::new())?.bytes, &self.path)
+    }
+
+    fn check(&self, options: &Options) -> Result<(), Error> {
+        self.saved.check(&mut options.threads.team()).map_err(|cause| unusable(&self.path, cause))
+    }
+
+    /// The instruction set of its code and whether some part has none, or why the code cannot run here.
+    pub fn code(&self) -> Result<Result<(crate::Isa, bool), NoCode>, Error> {
+        self.check(&Options::new())?;
+        match self.saved.outline() {
+            Ok((instructions, plan)) => Ok(Ok((instructions.isa, plan.lacks_code()))),
             Err(SavedError::NoCode(cause)) => Ok(Err(cause)),
             Err(cause) => Err(unusable(&self.path, cause)),
         }
@@ -145,6 +166,7 @@ impl Opened {
         let mut plan = match unsafe { self.saved.plan(&mut options.threads.team()) } {
             Ok(plan) => plan,
             Err(SavedError::NoCode(cause)) => {
+                self.check(options)?;
                 tracing::warn!("{} is compiled again: {cause}", self.path.display());
                 return Ok(self
                     .source(options, registry)?
@@ -161,6 +183,10 @@ impl Opened {
                 .iter_mut()
                 .flat_map(|region| &mut region.general)
                 .for_each(|form| weights.share(form));
+        } else {
+            self.saved
+                .check_source(&mut options.threads.team())
+                .map_err(|cause| unusable(&self.path, cause))?;
         }
         let mut unnamed = rustc_hash::FxHashMap::default();
         let mut var = |symbol: &Symbol| match &symbol.name {
@@ -227,9 +253,10 @@ impl StoredProgram {
     }
 
     pub fn compiled(&self) -> Result<Compiled, Error> {
-        // Compiling runs on the thread pool, so the lock is not held meanwhile.
-        let compiled = self.if_compiled().map_or_else(|| self.compile(), Ok)?;
-        Ok(lock(&self.compiled).get_or_insert(compiled).clone())
+        // Callers that come meanwhile wait, or each would pack the weights for itself.
+        let mut kept = lock(&self.compiled);
+        let compiled = kept.clone().map_or_else(|| self.compile(), Ok)?;
+        Ok(kept.insert(compiled).clone())
     }
 }
 

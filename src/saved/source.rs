@@ -105,23 +105,31 @@ pub(super) fn encode(model: &Model, level: OptLevel) -> Vec<Bytes> {
     [start.parts, pieces.parts].concat()
 }
 
+fn malformed(path: &Path) -> Error {
+    let reason = "its program is malformed".to_owned();
+    FileError::Contents { path: path.to_owned(), format: "a saved model", reason }.into()
+}
+
+/// The manifest's two parts, and the pieces.
+fn split(section: &Bytes) -> Option<(OptLevel, Program, Bytes)> {
+    let mut rest = &section[..];
+    let length = usize::try_from(rest.try_get_u64_le().ok()?).ok()?;
+    let Manifest { opt, program } = serde_json::from_slice(rest.get(..length)?).ok()?;
+    let pieces = section.get((size_of::<u64>() + length).next_multiple_of(ALIGNMENT)..)?;
+    Some((*LEVELS.get(opt)?, program, section.slice_ref(pieces)))
+}
+
+pub(super) fn level(section: &Bytes, path: &Path) -> Result<OptLevel, Error> {
+    Ok(split(section).ok_or_else(|| malformed(path))?.0)
+}
+
 pub(super) fn decode(
     section: &Bytes,
     path: &Path,
     registry: &Registry,
 ) -> Result<(Model, OptLevel), Error> {
-    let malformed = || {
-        let reason = "its program is malformed".to_owned();
-        Error::from(FileError::Contents { path: path.to_owned(), format: "a saved model", reason })
-    };
-    let parts = || {
-        let mut rest = &section[..];
-        let length = usize::try_from(rest.try_get_u64_le().ok()?).ok()?;
-        let Manifest { opt, program } = serde_json::from_slice(rest.get(..length)?).ok()?;
-        let pieces = section.get((size_of::<u64>() + length).next_multiple_of(ALIGNMENT)..)?;
-        Some((*LEVELS.get(opt)?, program, section.slice_ref(pieces)))
-    };
-    let (level, program, pieces) = parts().ok_or_else(malformed)?;
+    let malformed = || malformed(path);
+    let (level, program, pieces) = split(section).ok_or_else(malformed)?;
     let model = match program {
         Program::Onnx(import) => import.repeat(&pieces, registry).ok_or_else(malformed)??,
         Program::Relay { text, constants, result_names, metadata } => {

@@ -244,3 +244,49 @@ fn the_command_compiles_runs_times_and_describes_a_file() {
         described.contains("which runs here") && described.contains("x: Tensor[(n, 2), float32]")
     );
 }
+
+#[test]
+fn damage_is_found_in_a_large_program_that_is_not_needed() {
+    let model = parse("fn (%x: float32, %w: Tensor[(1000000), float32]) { %x + sum(%w) }");
+    let model = model.with_weights(&[("w".to_owned(), vec![1f32; 1_000_000].into())]).unwrap();
+    let (folder, path) = saved(&model, &Options::new());
+    assert_gives(&load(&path).unwrap(), "1f", "1000001f");
+    let mut bytes = fs::read(&path).unwrap();
+    *bytes.iter_mut().nth_back(5000).unwrap() ^= 1;
+    fs::write(&path, bytes).unwrap();
+    build::assert_says(load(&path), &["damaged in its program"]);
+    assert_eq!(tenon(folder.path(), &["info", "model.tenon"], "").code, Some(1));
+}
+
+#[test]
+fn only_an_onnx_model_may_have_two_lengths_for_one_name() {
+    let file = build::model(vec![input("x", DType::F32, "n n")], &[], nodes("y = Neg(x)"), "y");
+    assert_gives(&reloaded(&build::load(&file).unwrap()), "[[1f, 2f]]", "[[-1f, -2f]]");
+    let loaded =
+        reloaded(&parse("fn (%x: Tensor[(n, n), int32], %y: Tensor[(m), int32]) { %x + %y }"));
+    assert!(loaded.run(&tensors("([[1, 2]], [1])")).is_err() && loaded.compilations() == 0);
+}
+
+#[test]
+fn the_command_keeps_a_saved_model_and_its_level_and_says_what_is_left_to_compile() {
+    let text =
+        "fn (%x: Tensor[(2), float32], %w: Tensor[(1, 2), int64]) { dyn.nn.pad(exp(%x), %w, 0f) }";
+    let (folder, _) = saved(&parse(text), &Options::new().opt(tenon::OptLevel::None));
+    let command = |line: &str| tenon(folder.path(), &line.split(' ').collect::<Vec<_>>(), "");
+    assert!(command("convert model.tenon model.tenon").err.contains("not a name for Relay text"));
+    assert!(command("compile model.tenon model.tenon").err.contains("will compile when run"));
+    assert!(command("info model.tenon").out.contains("will compile when run"));
+    let bytes = fs::read(folder.path().join("model.tenon")).unwrap();
+    assert!(String::from_utf8_lossy(&bytes).contains("{\"opt\":0,"));
+}
+
+#[test]
+fn the_seed_of_a_fixed_key_is_the_one_that_it_is_compiled_with() {
+    let model = parse("fn () { random.uniform(5i64, shape=[4]) }");
+    let drawn = |seed| model.compile(&Options::new().seed(seed)).unwrap().run(&[]).unwrap();
+    assert_ne!(drawn(1), drawn(2));
+    assert_eq!(
+        load(&saved(&model, &Options::new().seed(2)).1).unwrap().run(&[]).unwrap(),
+        drawn(2)
+    );
+}

@@ -5,6 +5,7 @@ use std::f64::consts::TAU;
 use te::{Index, UnaryOp};
 
 use crate::ops::prelude::*;
+use crate::{Graph, Module, NodeKind};
 
 keywords! {
     /// The distributions.
@@ -23,7 +24,7 @@ attributes! {
         shape: Vec<Dim>,
         /// The result's element type, which must be a float.
         dtype: DType = DType::F32,
-        /// Chooses among the streams that a key has. Unset, the seed that the program is compiled with.
+        /// Chooses among the streams that a key has. Unset, the seed that the program is compiled with, or 0 for a key that is made from `random.key`.
         seed: Option<i64> = None,
     }
 }
@@ -99,6 +100,35 @@ impl Operator for Random {
 
     fn is_random(&self) -> bool {
         true
+    }
+}
+
+impl Module {
+    /// The module with `seed` in each random operator that has none of its own, and whose key does not
+    /// bring the run's seed already.
+    #[doc(hidden)]
+    pub fn seeded(&self, seed: i64) -> Module {
+        let (mut graph, mut is_drawn) = (Graph::default(), Vec::<bool>::new());
+        for (_, node) in self.graph.iter() {
+            let (call, operands) = (node.as_call().map(|(op, _)| op), node.kind.operands());
+            let has_drawn_key = operands.iter().any(|x| is_drawn.get(x.index()) == Some(&true));
+            is_drawn.push(has_drawn_key || call.is_some_and(|op| op.is::<RandomKey>()));
+            let kind = match call.and_then(|op| op.downcast_ref::<Random>()) {
+                Some(op) if op.seed.is_none() && !has_drawn_key => NodeKind::Call(
+                    Random { seed: Some(seed), ..op.clone() }.into(),
+                    operands.to_vec(),
+                ),
+                _ => node.kind.clone(),
+            };
+            graph.push(kind, node.ty.clone(), node.origin.clone());
+        }
+        let Module { functions, data_types, result_names, .. } = self;
+        Module {
+            graph,
+            functions: functions.clone(),
+            data_types: data_types.clone(),
+            result_names: result_names.clone(),
+        }
     }
 }
 

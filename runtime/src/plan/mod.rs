@@ -51,9 +51,16 @@ pub struct Interface {
     pub outputs: Vec<Port>,
     /// What the whole program assumes of the inputs' dimensions.
     pub assumptions: Vec<Condition>,
+    /// Whether axes of one name may differ in length, for which the program must be compiled again.
+    pub names_may_differ: bool,
 }
 
 impl Plan {
+    /// Whether some region can be compiled only once it runs.
+    pub fn lacks_code(&self) -> bool {
+        self.regions.iter().any(|region| region.general.is_none())
+    }
+
     /// The kernels of each straight-line part, in order.
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
         self.regions.iter().flat_map(|region| &region.general).flat_map(Form::segments)

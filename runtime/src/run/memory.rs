@@ -43,7 +43,7 @@ impl Memory {
     pub(super) fn review(&mut self) {
         self.arenas.retain(|_, (segment, arena)| {
             arena.workspace.review();
-            arena.slots.iter_mut().for_each(|slot| slot.buffer.review());
+            arena.slots.iter_mut().for_each(Slot::review);
             segment.strong_count() > 0
         });
     }
@@ -106,6 +106,12 @@ impl Slot {
         self.buffer.reserve(length)?;
         self.length = length;
         Ok(())
+    }
+
+    /// A buffer that has come back and is still waiting has not been needed by this run.
+    fn review(&mut self) {
+        self.buffer.review();
+        self.returned.iter().for_each(|returned| lock(returned).review_for(0));
     }
 
     /// Hands the contents over, without copying them.

@@ -28,6 +28,12 @@ pub struct Section {
     pub checksum: u32,
 }
 
+impl Section {
+    pub fn verify(&self, checksum: u32) -> Result<(), SavedError> {
+        if checksum == self.checksum { Ok(()) } else { Err(SavedError::Damaged(self.name)) }
+    }
+}
+
 impl Header {
     /// Writes a whole file. Each section is given in pieces.
     pub fn write(out: &mut dyn Write, sections: [&[&[u8]]; 3]) -> io::Result<()> {

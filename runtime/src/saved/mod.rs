@@ -26,9 +26,6 @@ pub const EXTENSION: &str = "tenon";
 /// Changes whenever a plan's types, or what kernels and their launcher agree on, do.
 const PLAN_REVISION: u32 = 1;
 
-/// A program up to this size is checked even if it is not needed.
-const SMALL_PROGRAM_BYTES: usize = 2 << 20;
-
 /// Why a saved model cannot be opened.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -137,21 +134,31 @@ impl Saved {
     }
 
     fn new(origin: Origin) -> Result<Self, SavedError> {
-        let saved = Self { header: Header::read(&origin)?, origin };
-        if saved.header.sections[PROGRAM].length <= SMALL_PROGRAM_BYTES {
-            saved.source(&mut Team::new(1, None))?;
-        }
-        Ok(saved)
+        Ok(Self { header: Header::read(&origin)?, origin })
+    }
+
+    fn check_section(&self, number: usize, team: &mut Team) -> Result<(), SavedError> {
+        let section = &self.header.sections[number];
+        section.verify(self.origin.checksum(section.offset, section.length, team)?)
+    }
+
+    /// Looks for damage in the whole file, and keeps none of it.
+    pub fn check(&self, team: &mut Team) -> Result<(), SavedError> {
+        [PLAN, CONSTANTS, PROGRAM]
+            .into_iter()
+            .try_for_each(|number| self.check_section(number, team))
+    }
+
+    /// The same for the [source](Self::source) alone, whose damage would otherwise show only on the
+    /// day that it is needed.
+    pub fn check_source(&self, team: &mut Team) -> Result<(), SavedError> {
+        self.check_section(PROGRAM, team)
     }
 
     fn section(&self, number: usize, team: &mut Team) -> Result<Bytes, SavedError> {
         let section = &self.header.sections[number];
         let (bytes, checksum) = self.origin.read(section.offset, section.length, team)?;
-        if checksum == section.checksum {
-            Ok(bytes)
-        } else {
-            Err(SavedError::Damaged(section.name))
-        }
+        section.verify(checksum).map(|()| bytes)
     }
 
     /// The program that the plan was made from, as the compiler stored it.
@@ -173,9 +180,22 @@ impl Saved {
         }
     }
 
-    /// The instructions that its code uses, if that can run here.
-    pub fn instructions(&self) -> Result<Instructions, SavedError> {
-        Ok(runnable(&self.plan_of_this_build(&mut Team::new(1, None))?)?.0)
+    fn decoded(&self, team: &mut Team) -> Result<(Instructions, Vec<Stored>, Plan), SavedError> {
+        let bytes = self.plan_of_this_build(team)?;
+        let (instructions, rest) =
+            postcard::take_from_bytes::<Instructions>(&bytes).map_err(undecodable)?;
+        if let Some(name) = instructions.missing() {
+            return Err(NoCode::Processor(name).into());
+        }
+        let (stored, plan) = postcard::from_bytes(rest).map_err(undecodable)?;
+        Ok((instructions, stored, plan))
+    }
+
+    /// The instructions that its code uses, if that can run here, and its plan with neither
+    /// constants nor executable code.
+    pub fn outline(&self) -> Result<(Instructions, Plan), SavedError> {
+        let (instructions, _, plan) = self.decoded(&mut Team::new(1, None))?;
+        Ok((instructions, plan))
     }
 
     /// Its plan, with the code made executable.
@@ -184,9 +204,7 @@ impl Saved {
     /// The file holds machine code, which can do whatever the process can. It must have been written
     /// by tenon, for someone whom you would trust with a program. The checksums find damage, not malice.
     pub unsafe fn plan(&self, team: &mut Team) -> Result<Plan, SavedError> {
-        let bytes = self.plan_of_this_build(team)?;
-        let (stored, mut plan): (Vec<Stored>, Plan) =
-            postcard::from_bytes(runnable(&bytes)?.1).map_err(undecodable)?;
+        let (_, stored, mut plan) = self.decoded(team)?;
         let (elements, mut stored) = (self.section(CONSTANTS, team)?, stored.into_iter());
         let mut next = || {
             let Stored { dtype, shape, offset, length } = stored.next()?;
@@ -211,6 +229,7 @@ impl Saved {
     /// # Safety
     /// As for [`plan`](Self::plan).
     pub unsafe fn program(&self, team: &mut Team) -> Result<Arc<Program>, SavedError> {
+        self.check_source(team)?;
         // SAFETY: the caller undertakes the same.
         Ok(Arc::new(Program { plan: unsafe { self.plan(team) }?, specializer: None }))
     }
@@ -218,13 +237,4 @@ impl Saved {
 
 fn undecodable(_: postcard::Error) -> SavedError {
     SavedError::Damaged("plan")
-}
-
-/// The instructions that `bytes` start with, if this processor has them, and what follows.
-fn runnable(bytes: &[u8]) -> Result<(Instructions, &[u8]), SavedError> {
-    let (instructions, rest) =
-        postcard::take_from_bytes::<Instructions>(bytes).map_err(undecodable)?;
-    instructions
-        .missing()
-        .map_or(Ok((instructions, rest)), |name| Err(NoCode::Processor(name).into()))
 }

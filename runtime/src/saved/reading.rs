@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use bytes::Bytes;
 use crc32fast::Hasher;
@@ -49,46 +50,62 @@ impl Origin {
         }
     }
 
-    /// A range that lies inside it, and that range's checksum.
+    /// The checksum of a range that lies inside it.
+    pub fn checksum(&self, offset: u64, length: usize, team: &mut Team) -> io::Result<u32> {
+        let rooms: Vec<Mutex<Vec<u8>>> = (0..team.size()).map(|_| Mutex::default()).collect();
+        summed(length, team, &|worker, chunk, sum| {
+            match self {
+                Self::Memory(bytes) => sum.update(&bytes[offset as usize..][chunk]),
+                Self::File(file) => {
+                    let mut room = lock(&rooms[worker]);
+                    room.resize(chunk.len(), 0);
+                    read_at(file, &mut room, offset + chunk.start as u64)?;
+                    sum.update(&room);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Such a range, and its checksum.
     pub fn read(&self, offset: u64, length: usize, team: &mut Team) -> io::Result<(Bytes, u32)> {
-        match self {
+        let file = match self {
+            Self::File(file) => file,
             Self::Memory(bytes) => {
                 let part = bytes.slice(offset as usize..offset as usize + length);
-                let checksum = summed(part.chunks(CHUNK_BYTES), team, |_, _| Ok(()))?;
-                Ok((part, checksum))
+                return Ok((part, self.checksum(offset, length, team)?));
             }
-            Self::File(file) => {
-                let mut slot = Slot::default();
-                slot.resize(length).map_err(io::Error::other)?;
-                let checksum =
-                    summed(slot.bytes_mut().chunks_mut(CHUNK_BYTES), team, |number, chunk| {
-                        read_at(file, chunk, offset + (number * CHUNK_BYTES) as u64)
-                    })?;
-                Ok((slot.give_away(), checksum))
-            }
-        }
+        };
+        let mut slot = Slot::default();
+        slot.resize(length).map_err(io::Error::other)?;
+        let rooms: Vec<_> = slot.bytes_mut().chunks_mut(CHUNK_BYTES).map(Mutex::new).collect();
+        let checksum = summed(length, team, &|_, chunk, sum| {
+            let mut room = lock(&rooms[chunk.start / CHUNK_BYTES]);
+            read_at(file, &mut room, offset + chunk.start as u64)?;
+            sum.update(&room);
+            Ok(())
+        })?;
+        drop(rooms);
+        Ok((slot.give_away(), checksum))
     }
 }
 
-/// The checksum of all the chunks, once `fill` has seen each with its number.
-fn summed<C: AsRef<[u8]> + Send>(
-    chunks: impl Iterator<Item = C>,
-    team: &mut Team,
-    fill: impl Fn(usize, &mut C) -> io::Result<()> + Sync,
-) -> io::Result<u32> {
-    let chunks: Vec<_> = chunks.map(|chunk| Mutex::new((chunk, Hasher::new(), Ok(())))).collect();
-    team.parallel_for(chunks.len(), &|_, numbers| {
+/// Adds a chunk to a sum. It is given a worker's number, and the chunk's range.
+type Summing<'a> = &'a (dyn Fn(usize, Range<usize>, &mut Hasher) -> io::Result<()> + Sync);
+
+/// The checksum of `length` bytes.
+fn summed(length: usize, team: &mut Team, add: Summing) -> io::Result<u32> {
+    let sums: Vec<_> = (0..length.div_ceil(CHUNK_BYTES)).map(|_| OnceLock::new()).collect();
+    team.parallel_for(sums.len(), &|worker, numbers| {
         for number in numbers {
-            let (chunk, sum, filled) = &mut *lock(&chunks[number]);
-            *filled = fill(number, chunk);
-            sum.update(chunk.as_ref());
+            let (start, mut sum) = (number * CHUNK_BYTES, Hasher::new());
+            let added = add(worker, start..length.min(start + CHUNK_BYTES), &mut sum);
+            sums[number].get_or_init(|| added.map(|()| sum));
         }
     });
     let mut total = Hasher::new();
-    for chunk in &chunks {
-        let (_, sum, filled) = &mut *lock(chunk);
-        std::mem::replace(filled, Ok(()))?;
-        total.combine(sum);
+    for sum in sums.into_iter().filter_map(OnceLock::into_inner) {
+        total.combine(&sum?);
     }
     Ok(total.finalize())
 }

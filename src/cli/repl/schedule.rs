@@ -24,8 +24,8 @@ pub(super) struct Scheduled {
 
 impl Scheduled {
     /// The naive nests: a stage for each primitive, and no steps.
-    fn new(expression: &str, model: &Model) -> Result<Self, Failure> {
-        let flows = model.dataflows()?;
+    fn new(expression: &str, model: &Model, seed: Option<u64>) -> Result<Self, Failure> {
+        let flows = model.clone().seeded(seed).dataflows()?;
         let is_fixed =
             |flow: &Dataflow| flow.graph.iter().all(|(_, node)| node.ty.symbols().is_empty());
         let flow = match &flows[..] {
@@ -124,7 +124,7 @@ impl Session {
         let steps: Vec<_> = old.schedule.steps().iter().map(ToString::to_string).collect();
         let (expression, steps) = (&old.expression, steps.join("; "));
         let renewed = self.model(expression).and_then(|model| {
-            let mut renewed = Scheduled::new(expression, &model)?;
+            let mut renewed = Scheduled::new(expression, &model, self.options.seed)?;
             renewed.apply(&steps, 0)?;
             Ok(renewed)
         });
@@ -156,7 +156,7 @@ pub(super) fn schedule(session: &mut Session, line: &str, out: &mut dyn Write) -
     let mut scheduled = if expression.is_empty() {
         session.scheduled.clone().ok_or(Failure::Other("expected an expression".into()))?
     } else {
-        Scheduled::new(expression, &session.model(expression)?)?
+        Scheduled::new(expression, &session.model(expression)?, session.options.seed)?
     };
     scheduled.apply(line, start)?;
     let schedule = &session.scheduled.insert(scheduled).schedule;

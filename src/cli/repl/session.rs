@@ -135,8 +135,8 @@ impl Session {
             let kernel = Kernel::compile(schedule, &self.options)?;
             settings.substitute = Some(Arc::new(Substitute(kernel, constants.clone())));
         }
-        let built =
-            Emitted::new(&model.specialized()).and_then(|emitted| emitted.compile(&settings));
+        let built = Emitted::new(&model.clone().seeded(self.options.seed).specialized())
+            .and_then(|emitted| emitted.compile(&settings));
         let built = built.map_err(|fault| model.locate(fault))?;
         let module = model.module();
         let parameters = module.main().into_iter().flat_map(|main| &main.parameters);
