@@ -1,6 +1,6 @@
 //! Constant folding: sets aside the part of a graph that can be computed once.
 
-use tenon_relay::{Dataflow, Fusion, Graph, Node, NodeKind};
+use tenon_relay::{Copies, Dataflow, Fusion, Graph, Node, NodeId, NodeKind};
 use tenon_te::Array;
 
 use crate::constness::is_constant;
@@ -83,4 +83,25 @@ pub fn split_constants(flow: &Dataflow, most_bytes: i64) -> (Dataflow, Unfolded)
     folded.reverse();
     let rest = Dataflow::extract(graph, &[&flow.parameters[..], &folded].concat(), &flow.results);
     (Dataflow::extract(graph, &[], &folded), Unfolded(rest))
+}
+
+/// Gives each user of a rearranged constant, such as a transposed weight, its own copy of that call.
+/// The call is then fused into its users, and the rearranged weight is never in memory.
+pub fn unshare_rearrangements(flow: Dataflow) -> Dataflow {
+    let old = &flow.graph;
+    let rearranges = |id: &NodeId| {
+        old[*id].ty.as_tensor().is_some()
+            && old[*id].as_call().is_some_and(|(op, operands)| {
+                op.fusion() == Fusion::Injective
+                    && operands.iter().all(|&x| old[x].as_constant().is_some())
+            })
+    };
+    let (mut graph, mut copies) = (Graph::default(), Copies::default());
+    for (id, node) in old.iter() {
+        for operand in node.kind.operands().into_iter().filter(rearranges) {
+            copies.copy(old, operand, &mut graph);
+        }
+        copies.copy(old, id, &mut graph);
+    }
+    Dataflow::extract(&graph, &copies.all(&flow.parameters), &copies.all(&flow.results))
 }

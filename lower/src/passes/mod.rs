@@ -14,7 +14,7 @@ mod select;
 mod share;
 mod siblings;
 
-pub use constants::{Unfolded, split_constants};
+pub use constants::{Unfolded, split_constants, unshare_rearrangements};
 pub use fuse::{Group, fuse, unfused};
 pub use fused::{FusedCalls, FusedCompute};
 pub use fused_module::fused_module;

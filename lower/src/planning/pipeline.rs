@@ -125,7 +125,7 @@ fn fold(flow: Dataflow, most_bytes: i64, settings: &Settings) -> Result<Dataflow
     let missing = results.iter().zip(&stored).filter(|(_, own)| own.is_none()).map(|(&id, _)| id);
     let missing = Dataflow::extract(&graph, &[], &missing.collect::<Vec<_>>());
     drop(graph);
-    let mut computed = evaluate(missing, settings)?.into_iter();
+    let mut computed = evaluate(passes::unshare_rearrangements(missing), settings)?.into_iter();
     let value = |(stored, recipe): (Option<Array>, Option<Recipe>)| {
         stored.or_else(|| {
             let mut value = computed.next()?;
