@@ -200,7 +200,7 @@ fn malformed_text_is_refused() {
         ("fn (%x: Tensor[(2), bfloat16]) { %x }", "an element type that tenon supports"),
         ("fn (%x: Tensor[(-2), int8]) { %x }", "negative extent"),
         ("fn (%x: int8, %x: int8) { %x }", "%x is bound twice"),
-        ("zeros(shape=[n])", "the dimension n"),
+        ("zeros(shape=[n])", "the dimension `n`"),
         ("def @main() { 1 } def @main() { 2 }", "defined twice"),
         ("#[version = \"0.0.6\"] 1", "version \"0.0.6\""),
         ("match ((1, 2)) { (%a, %a) => %a }", "%a is bound twice"),

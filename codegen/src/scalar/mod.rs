@@ -93,10 +93,7 @@ pub fn translate(
         atoms,
         exact,
     };
-    this.counted_loop(first, end, &mut |this, task| {
-        this.stop_if_cancelled();
-        this.task(task, &phase.tasks, &phase.body)
-    })?;
+    this.counted_loop(first, end, &mut |this, task| this.task(task, &phase.tasks, &phase.body))?;
 
     let mut b = this.b;
     let success = b.ins().iconst(I32, i64::from(status::DONE));

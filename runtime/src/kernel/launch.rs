@@ -1,6 +1,7 @@
 //! Calling a kernel, after the checks that make that safe.
 
-use std::sync::atomic::AtomicBool;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
@@ -19,6 +20,9 @@ pub struct Launch {
     scratch: usize,
     tasks: Vec<usize>,
 }
+
+/// The code looks for a cancellation only inside a task, so that a short one spends no register on it.
+const TASKS_BETWEEN_LOOKS: usize = 16;
 
 /// No buffer is larger, so that sums of sizes and offsets cannot overflow.
 const MAX_BYTES: usize = 1 << 46;
@@ -195,7 +199,7 @@ impl Launch {
         let code = kernel.code.get().ok_or_else(absent)?;
         for (phase, &tasks) in kernel.object.phases.iter().zip(&self.tasks) {
             let entry = code.entry(phase);
-            team.parallel_for(tasks, &|worker, range| {
+            let run = |worker: usize, range: Range<usize>| {
                 let scratch = addresses.scratch.wrapping_add(worker * self.scratch);
                 // SAFETY: whoever loaded the code answers for it, and `kernel` keeps it mapped.
                 // A `LoopProgram` stays in bounds, never writes an input, and has tasks that write
@@ -218,6 +222,17 @@ impl Launch {
                     // SAFETY: the scratch is aligned, is this worker's, and starts with the report.
                     let [index, extent] = unsafe { scratch.cast::<[i64; 2]>().read() };
                     failure.get_or_init(|| Fault::Index { index, extent }.into());
+                }
+            };
+            team.parallel_for(tasks, &|worker, range| {
+                for first in range.clone().step_by(TASKS_BETWEEN_LOOKS) {
+                    if cancelled.load(Ordering::Relaxed) {
+                        failure.get_or_init(|| RunError::Cancelled);
+                    }
+                    if failure.get().is_some() {
+                        return;
+                    }
+                    run(worker, first..range.end.min(first + TASKS_BETWEEN_LOOKS));
                 }
             });
             if let Some(error) = failure.take() {
