@@ -5,6 +5,7 @@ mod bench;
 mod compile;
 mod convert;
 mod info;
+mod job;
 mod profile;
 mod repl;
 mod report;

@@ -1,0 +1,167 @@
+//! The model and the inputs that a command line describes.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use tenon_te::{Array, Bindings};
+
+use super::arguments::{Job, Settings};
+use crate::files::{self, Access};
+use crate::port::{all_given, by_position};
+use crate::saved::Opened;
+use crate::{Backend, Compiled, Error, InputError, Model, Options, Port, Registry, random};
+
+impl Job {
+    pub(super) fn options(&self) -> Result<Options, Error> {
+        let options = self.settings.options()?;
+        let keeps_level = self.is_saved() && self.settings.opt.is_none();
+        Ok(if keeps_level { options.opt(self.opened()?.level()?) } else { options })
+    }
+
+    fn access(&self) -> Access {
+        if self.map { Access::Map } else { Access::Read }
+    }
+
+    pub(super) fn is_saved(&self) -> bool {
+        tenon_runtime::saved::is_saved(&self.path)
+    }
+
+    pub(super) fn opened(&self) -> Result<Opened, Error> {
+        Opened::new(&self.path, self.access())
+    }
+
+    /// The first flag that asks for other code than a saved model has.
+    fn compiling_flag(&self) -> Option<&'static str> {
+        let Settings { opt, backend, isa, tuning, .. } = &self.settings;
+        let flags = [
+            ("--params", !self.params.is_empty()),
+            ("--dim", !self.dimensions.is_empty()),
+            ("--grad", !self.gradients.is_empty()),
+            ("--opt", opt.is_some()),
+            ("--backend", *backend != Backend::Jit),
+            ("--isa", isa != "auto"),
+            ("--tuning", tuning.is_some()),
+        ];
+        flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+
+    /// The model, ready to run. If it is a saved one that has to be compiled, that is said.
+    pub(super) fn compiled(&self) -> Result<Compiled, Error> {
+        let say =
+            |why: &str| super::report::note(&format!("{} is compiled: {why}", self.path.display()));
+        if !self.is_saved() {
+            return self.model()?.into_compiled(&self.options()?);
+        }
+        if let Some(flag) = self.compiling_flag() {
+            say(&format!("{flag} asks for other code than it holds"));
+            return self.model()?.into_compiled(&self.options()?);
+        }
+        // SAFETY: whoever gives the command a `.tenon` file runs it, as they would any other program.
+        #[allow(unsafe_code)]
+        let compiled = unsafe { self.opened()?.load(&self.settings.options()?, &Registry::new()) }?;
+        compiled.why_compiled_on_load().into_iter().for_each(say);
+        let is_port = |name: &String| compiled.inputs().iter().any(|port| port.name == *name);
+        if let Some((name, _)) = self.inputs.iter().find(|(name, _)| !is_port(name))
+            && self.load()?.defaults().any(|own| own == name)
+        {
+            say(&format!("the input {name:?} replaces a constant"));
+            return self.model()?.into_compiled(&self.options()?);
+        }
+        Ok(compiled)
+    }
+
+    fn load(&self) -> Result<Model, Error> {
+        if self.is_saved() {
+            return self.opened()?.model(&Registry::new());
+        }
+        Model::open(&self.path, &Registry::new(), self.access())
+    }
+
+    /// What `--params` binds, and what `--input` gives to inputs that have an initializer.
+    fn weights(&self, model: &Model) -> Result<Vec<(String, Array)>, Error> {
+        let mut found: BTreeMap<String, (&PathBuf, Array)> = BTreeMap::new();
+        let mut add = |path, (name, array): (String, Array)| match found
+            .insert(name.clone(), (path, array.clone()))
+        {
+            Some((first, other)) if other != array => {
+                Err(InputError::Conflict { name, first: first.clone(), second: path.clone() })
+            }
+            _ => Ok(()),
+        };
+        for path in &self.params {
+            model
+                .weights_in(path, self.access())?
+                .into_iter()
+                .try_for_each(|own| add(path, own))?;
+        }
+        for (name, path) in
+            self.inputs.iter().filter(|(name, _)| model.defaults().any(|own| own == name))
+        {
+            add(path, (name.clone(), files::read_tensor(path)?))?;
+            self.bound_inputs.borrow_mut().push(name.clone());
+        }
+        Ok(found.into_iter().map(|(name, (_, array))| (name, array)).collect())
+    }
+
+    /// The model, with its weights and dimensions bound.
+    pub(super) fn model(&self) -> Result<Model, Error> {
+        self.bound_model(true)
+    }
+
+    /// As [`model`](Self::model), but one that waits for its inputs is left so.
+    pub(super) fn open_model(&self) -> Result<Model, Error> {
+        self.bound_model(false)
+    }
+
+    fn bound_model(&self, resolves: bool) -> Result<Model, Error> {
+        let mut model = self.load()?;
+        for (name, value) in &self.dimensions {
+            model = model.with_dimension(name, *value)?;
+        }
+        // A weight whose gradient is wanted stays an input until that gradient has been built.
+        let (differentiated, weights): (Vec<_>, Vec<_>) =
+            self.weights(&model)?.into_iter().partition(|(name, _)| {
+                self.gradients.contains(name) && model.defaults().all(|own| own != name)
+            });
+        model = model.with_weights(&weights)?;
+        if resolves && model.waits_for_inputs() {
+            let inputs = self.given_inputs(&model.inputs())?;
+            model = model.resolved_for(&inputs)?;
+        }
+        if self.gradients.is_empty() {
+            return Ok(model);
+        }
+        model.gradient(&self.gradients)?.with_weights(&differentiated)
+    }
+
+    /// As [`model`](Self::model), but one that waits for its inputs is left so if none is given.
+    pub(super) fn described_model(&self) -> Result<Model, Error> {
+        let is_bare =
+            self.inputs.is_empty() && self.params.is_empty() && self.dimensions.is_empty();
+        if is_bare && self.gradients.is_empty() { self.load() } else { self.model() }
+    }
+
+    /// The inputs that were given, in the order of `ports`.
+    pub(super) fn given_inputs(&self, ports: &[Port]) -> Result<Vec<Option<Array>>, Error> {
+        let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), files::read_tensor(path)?));
+        let unbound =
+            self.inputs.iter().filter(|(name, _)| !self.bound_inputs.borrow().contains(name));
+        by_position(ports, unbound.map(read).collect::<Result<Vec<_>, Error>>()?)
+    }
+
+    /// A value for each port. Those not given are random if that was asked for, or if `always`,
+    /// which is then said.
+    pub(super) fn input_values(&self, ports: &[Port], always: bool) -> Result<Vec<Array>, Error> {
+        let given = self.given_inputs(ports)?;
+        let missing = given.iter().filter(|value| value.is_none()).count();
+        if missing == 0 || !(always || self.random_inputs) {
+            return all_given(ports, given);
+        }
+        if !self.random_inputs {
+            super::report::note(&format!(
+                "{missing} input(s) not given are filled with random values"
+            ));
+        }
+        random::fill(ports, given, Bindings::new(), self.settings.seed.unwrap_or(0))
+    }
+}
