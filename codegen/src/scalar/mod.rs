@@ -24,8 +24,19 @@ use crate::vector::{self, ir};
 /// Inputs may be unaligned, so no access promises alignment.
 const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();
 
-/// A loop with no other in it looks for a cancellation only if it can have more passes than this.
-const BRIEF_PASSES: i64 = 1 << 16;
+/// A loop looks for a cancellation only if it can make more passes than this, with those inside it.
+const BRIEF_PASSES: i64 = 1 << 22;
+
+/// The most passes of any statement in `stmt`, if that is known.
+fn most_passes(stmt: &Stmt) -> Option<i64> {
+    let inner =
+        stmt.children().try_fold(1, |most: i64, child| Some(most.max(most_passes(child)?)))?;
+    match stmt {
+        Stmt::For { extent, .. } => inner.checked_mul(extent.upper_bound()?),
+        Stmt::While { .. } => None,
+        _ => Some(inner),
+    }
+}
 
 /// That of a [phase's function](tenon_runtime::kernel::Phase).
 pub fn signature(convention: CallConv) -> Signature {
@@ -212,12 +223,9 @@ impl Translator<'_, '_> {
         }
         match stmt {
             Stmt::For { var, extent, kind, body } => {
-                let (mut has_loops, mut is_long) =
-                    (false, extent.upper_bound().is_none_or(|most| most > BRIEF_PASSES));
+                let mut has_loops = false;
                 Stmt::visit_all(body, &mut |inner| {
-                    has_loops |= matches!(inner, Stmt::For { kind: LoopKind::Vectorized, .. });
-                    is_long |=
-                        matches!(inner, Stmt::For { kind, .. } if *kind != LoopKind::Unrolled);
+                    has_loops |= matches!(inner, Stmt::For { kind: LoopKind::Vectorized, .. })
                 });
                 // Copies of a body that has no vector form would only cost time to compile.
                 if let (LoopKind::Unrolled, Some(extent), false) =
@@ -225,6 +233,7 @@ impl Translator<'_, '_> {
                 {
                     return self.stmts(&tenon_te::unroll(var, extent, body));
                 }
+                let is_long = most_passes(stmt).is_none_or(|most| most > BRIEF_PASSES);
                 let (zero, end) = (self.index(&Index::ZERO), self.exact_index(extent));
                 self.counted_loop(zero, end, &mut |this, counter| {
                     if is_long {
