@@ -10,7 +10,7 @@ use tenon_runtime::plan::Segment;
 use tenon_runtime::{Keys, Memory, Observer, Program, Run, RunError, Runs, Value};
 use tenon_te::{Array, Bindings};
 
-use crate::onnx::DemandCache;
+use crate::deferred::DemandCache;
 use crate::port::{all_given, by_position};
 use crate::saved::StoredProgram;
 use crate::session::positions;

@@ -21,6 +21,9 @@ pub enum Error {
     /// An ONNX file could not be imported.
     #[error(transparent)]
     Onnx(#[from] OnnxError),
+    /// A Caffe2 net could not be read or translated.
+    #[error(transparent)]
+    Caffe2(#[from] Caffe2Error),
     /// The program is malformed or ill-typed, or cannot be compiled.
     #[error("{0}")]
     Program(Diagnostics),
@@ -148,6 +151,18 @@ pub(crate) fn in_file(file: &str, cause: ImportError) -> Error {
     OnnxError { file: file.to_owned(), cause: Box::new(cause) }.into()
 }
 
+/// Why a Caffe2 net could not be read or translated.
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {cause}")]
+pub struct Caffe2Error {
+    file: String,
+    cause: tenon_caffe2::Error,
+}
+
+pub(crate) fn in_net(file: &str, cause: tenon_caffe2::Error) -> Error {
+    Caffe2Error { file: file.to_owned(), cause }.into()
+}
+
 /// The text of a program.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -208,6 +223,8 @@ pub enum InputError {
     Count { expected: usize, found: usize },
     #[error("no value was given for {}", listed(.names))]
     Missing { names: Vec<String> },
+    #[error("a Caffe2 net declares no types, and none was given for {}", listed(.names))]
+    Untyped { names: Vec<String> },
     #[error("there is no {kind} {name:?}; the model has {}", listed(.known))]
     Unknown { kind: &'static str, name: String, known: Vec<String> },
     #[error("the model gives {expected} result(s), but {found} buffer(s) were given")]

@@ -1,5 +1,5 @@
-//! A tensor compiler in the style of TVM and Relay. It takes ONNX files, Relay text or graphs built
-//! in Rust, and generates machine code for the processor that it runs on.
+//! A tensor compiler in the style of TVM and Relay. It takes ONNX files, Caffe2 nets, Relay text or
+//! graphs built in Rust, and generates machine code for the processor that it runs on.
 //!
 //! ```
 //! use tenon::{Array, Model, Options};
@@ -38,10 +38,12 @@
 )]
 
 mod buffer;
+mod caffe2;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod compiled;
+mod deferred;
 mod error;
 pub mod files;
 mod graph;
@@ -65,7 +67,7 @@ mod weights;
 
 pub use buffer::Buffer;
 pub use compiled::Compiled;
-pub use error::{Diagnostics, Error, InputError, OnnxError, Source};
+pub use error::{Caffe2Error, Diagnostics, Error, InputError, OnnxError, Source};
 pub use graph::{Expr, Graph, Operand, named};
 pub use model::Model;
 pub use options::Options;
@@ -81,6 +83,7 @@ pub use tuning::{StaleEntry, Tuning};
 /// The Rust in the manual is compiled and run with the examples of these pages.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/caffe2.md")]
 #[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/saved-models.md")]
 #[doc = include_str!("../docs/schedules.md")]

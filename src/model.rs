@@ -12,9 +12,9 @@ use tenon_relay::{
 };
 use tenon_te::{Array, Bindings, Var};
 
+use crate::deferred::Deferred;
 use crate::files::{self, Access, FileError};
-use crate::onnx::{self, Deferred};
-use crate::{Compiled, Error, InputError, Options, Port, Source};
+use crate::{Compiled, Error, InputError, Options, Port, Source, caffe2, onnx};
 
 /// A type-checked program. It tells its inputs and outputs, and can be compiled. Cloning is cheap.
 ///
@@ -30,14 +30,14 @@ pub struct Model {
     pub(crate) module: Arc<Module>,
     pub(crate) source: Option<Arc<Source>>,
     pub(crate) metadata: Vec<(String, String)>,
-    /// Set if an ONNX model may be imported again when it runs, which replaces `module`. A
+    /// Set if the model may be imported again when it runs, which replaces `module`. A
     /// transformation that changes the results must clear it.
     pub(crate) deferred: Option<Arc<Deferred>>,
 }
 
 impl Model {
-    /// Reads an `.onnx` file, or Relay text from a file with any other name but a saved model's.
-    /// The model does not depend on its files afterwards.
+    /// Reads an `.onnx` file, a [Caffe2 net](Self::load_caffe2) in a `.pb` or `.pbtxt` file, or Relay
+    /// text from a file with any other name but a saved model's. The model does not depend on its files afterwards.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::load_with(path, &Registry::new())
     }
@@ -68,6 +68,9 @@ impl Model {
         }
         if onnx::is_onnx(path) {
             return onnx::load(path, registry, access);
+        }
+        if caffe2::is_net(path) {
+            return caffe2::Untyped::read(path, None, access)?.into_model();
         }
         let text =
             String::from_utf8(files::contents(path, Access::Read)?.into()).map_err(|fault| {
@@ -131,7 +134,7 @@ impl Model {
     }
 
     /// The tensors that `@main` gives, in order, with tuples flattened. There are none yet for an
-    /// ONNX model whose types depend on the values of its inputs.
+    /// ONNX model whose types depend on the values of its inputs, or a Caffe2 net that lacks its types.
     pub fn outputs(&self) -> Vec<Port> {
         let result = self.module.main().map(|main| &self.module.graph[main.body].ty);
         let port = |(position, ty): (usize, &TensorType)| {

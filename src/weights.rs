@@ -102,7 +102,7 @@ impl Model {
         )
     }
 
-    /// The ONNX inputs that need no value, because they have an initializer.
+    /// The inputs that need no value, because they have an ONNX initializer or a Caffe2 fill.
     pub(crate) fn defaults(&self) -> impl Iterator<Item = &str> {
         self.deferred.iter().flat_map(|deferred| deferred.defaults())
     }

@@ -3,6 +3,8 @@
 //! The standard's messages are proto2, which does not check its strings, so files hold names and
 //! metadata in whatever encoding their author's system had.
 
+#![allow(missing_docs, reason = "the items are those of `prost`")]
+
 pub use prost::*;
 
 pub mod encoding {

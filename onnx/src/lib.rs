@@ -9,7 +9,7 @@
 
 #![forbid(unsafe_code)]
 
-mod any_text;
+pub mod any_text;
 mod convert;
 mod converter;
 mod custom;
@@ -20,6 +20,7 @@ mod error;
 mod external;
 mod import;
 mod importer;
+mod inference;
 mod inputs;
 mod model;
 mod node;
@@ -33,11 +34,12 @@ mod storage;
 mod survey;
 mod tensor;
 
-pub use convert::{NEWEST_OPSET, SupportedOperator, supported_operators};
+pub use convert::{NEWEST_OPSET, OWN_DOMAIN, SupportedOperator, supported_operators};
 pub use demand::Demand;
 pub use environment::Environment;
 pub use error::{ImportError, TensorError, Unsupported};
 pub use import::Imported;
+pub use inference::Inference;
 pub use inputs::Input;
 pub use model::Model;
 pub use specialization::Specialization;

@@ -27,11 +27,16 @@ impl Model {
     /// Reads a file's contents, and refuses a model that uses anything unsupported. Operator `Op` of
     /// another domain `acme` is supported if `registry` has `acme.Op`.
     pub fn decode(bytes: Bytes, registry: &Registry) -> Result<Self, ImportError> {
-        let mut proto =
+        let proto =
             ModelProto::decode(bytes.clone()).map_err(|error| match ends_early(&bytes) {
                 true => ImportError::Truncated,
                 false => ImportError::NotOnnx(error.to_string()),
             })?;
+        Self::new(proto, registry)
+    }
+
+    /// As [`decode`](Self::decode), for a model that is in memory.
+    pub fn new(mut proto: ModelProto, registry: &Registry) -> Result<Self, ImportError> {
         let mut graph =
             proto.graph.take().ok_or_else(|| ImportError::NotOnnx("it has no graph".into()))?;
         if proto.opset_import.is_empty() && proto.ir_version >= 3 {
@@ -45,6 +50,11 @@ impl Model {
         survey::check(&proto, &graph, registry)?;
         let [inputs, defaults] = declared_inputs(&graph)?;
         Ok(Self { proto, graph, registry: registry.clone(), inputs, defaults })
+    }
+
+    /// The contents of a file with the same meaning.
+    pub fn encode(&self) -> Bytes {
+        ModelProto { graph: Some(self.graph.clone()), ..self.proto.clone() }.encode_to_vec().into()
     }
 
     /// The inputs that a caller must give.

@@ -1,15 +1,15 @@
 //! The command line, and the options that it describes.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use super::bench::Timing;
-use crate::{Backend, Error, Isa, OptLevel, Options, Stage, Tuning};
+use crate::{Array, Backend, Error, Isa, OptLevel, Options, Stage, TensorType, Tuning};
 
-/// A tensor compiler for Relay text and ONNX models.
+/// A tensor compiler for Relay text, ONNX models and Caffe2 nets.
 #[derive(Parser)]
 #[command(name = "tenon", version)]
 pub(super) struct CommandLine {
@@ -93,6 +93,9 @@ pub(super) enum Command {
         /// List the ONNX operators instead, each with its opsets
         #[arg(long)]
         onnx: bool,
+        /// List the Caffe2 operators instead
+        #[arg(long, conflicts_with = "onnx")]
+        caffe2: bool,
     },
     /// Evaluate Relay text interactively
     Repl {
@@ -104,13 +107,16 @@ pub(super) enum Command {
 /// A model, and how to compile and feed it.
 #[derive(Args)]
 pub(super) struct Job {
-    /// A Relay text file, an .onnx file, or a .tenon file that `tenon compile` wrote
+    /// A Relay text file, an .onnx file, a Caffe2 net in a .pb or .pbtxt file, or a .tenon file that `tenon compile` wrote
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
     /// One input, by its name without `%`: a .npy file, or an ONNX tensor in a .pb file
     #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = named::<PathBuf>)]
     pub inputs: Vec<(String, PathBuf)>,
-    /// Weights to bind by name as constants: .safetensors, .npz or TVM's .params
+    /// The type of an input of a Caffe2 net, such as 'data=Tensor[(batch, 784), float32]' [default: that of its --input]
+    #[arg(long = "type", value_name = "NAME=TYPE", value_parser = named_type)]
+    pub types: Vec<(String, TensorType)>,
+    /// Weights to bind by name as constants: .safetensors, .npz, TVM's .params, or a Caffe2 init net
     #[arg(long, value_name = "FILE")]
     pub params: Vec<PathBuf>,
     /// Map the weights instead of reading them. Their files must not change meanwhile
@@ -130,6 +136,9 @@ pub(super) struct Job {
     /// The `inputs` that have replaced initializers, and so are not among the model's ports.
     #[arg(skip)]
     pub bound_inputs: RefCell<Vec<String>>,
+    /// The `inputs` once they have been read, since one may be a pipe.
+    #[arg(skip)]
+    pub arrays: OnceCell<Vec<(String, Array)>>,
 }
 
 /// The flags that become [`Options`].
@@ -162,6 +171,15 @@ pub(super) fn named<T: std::str::FromStr<Err: ToString>>(
 ) -> Result<(String, T), String> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.parse().map_err(|fault: T::Err| fault.to_string())?))
+}
+
+fn named_type(text: &str) -> Result<(String, TensorType), String> {
+    let (name, ty) = named::<String>(text)?;
+    let ty = crate::caffe2::parse_type(&ty);
+    Ok((
+        name,
+        ty.ok_or("expected a type as Relay writes it, such as Tensor[(batch, 784), float32]")?,
+    ))
 }
 
 impl Settings {

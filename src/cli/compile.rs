@@ -6,12 +6,14 @@ use super::arguments::Job;
 use super::{Failure, Outcome, report, signals};
 
 pub(super) fn compile(job: &Job, path: &Path) -> Outcome {
-    if !job.inputs.is_empty() || job.random_inputs {
+    // A Caffe2 net takes its types from its inputs.
+    if !job.inputs.is_empty() && !job.is_net() || job.random_inputs {
         let message =
             "a saved model is given its inputs when it runs; to make one a constant, use --params";
         return Err(Failure::Other(message.to_owned()));
     }
-    let model = job.open_model()?;
+    let is_typed = !job.inputs.is_empty() || !job.types.is_empty();
+    let model = if is_typed { job.model()? } else { job.open_model()? };
     let contents = model.contents_to_save(path, &job.options()?)?;
     signals::held_during(|| contents.write(path))?;
     if contents.lacks_code() {

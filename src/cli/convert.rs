@@ -18,6 +18,7 @@ pub(super) fn convert(model: &Model, text_path: &Path, named_weights: Option<&Pa
     let weights_path = named_weights.unwrap_or(&beside);
     if is_safetensors(text_path)
         || crate::onnx::is_onnx(text_path)
+        || crate::caffe2::is_net(text_path)
         || tenon_runtime::saved::is_saved(text_path)
     {
         return Err(Failure::Other(format!(

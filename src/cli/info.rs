@@ -32,8 +32,18 @@ pub(super) fn saved_code(job: &Job, out: &mut dyn Write) -> Outcome {
 
 pub(super) fn info(model: &Model, out: &mut dyn Write) -> Outcome {
     let described = |port: Port| format!("{}: {}", port.name, port.ty);
-    section(out, "inputs", model.inputs().into_iter().map(described))?;
-    if model.waits_for_inputs() {
+    let untyped = model.untyped_inputs();
+    let input = |port: Port| match untyped.contains(&port.name) {
+        true => format!("{}: no type yet", port.name),
+        false => described(port),
+    };
+    section(out, "inputs", model.inputs().into_iter().map(input))?;
+    if !untyped.is_empty() {
+        writeln!(
+            out,
+            "outputs and operators: they depend on the types of the inputs; give those with --input or --type"
+        )?;
+    } else if model.waits_for_inputs() {
         writeln!(
             out,
             "outputs and operators: they depend on the values of some inputs; give those with --input"
@@ -68,6 +78,10 @@ pub(super) fn info(model: &Model, out: &mut dyn Write) -> Outcome {
         bytes as f64 / 1e6,
         weights.len()
     )?)
+}
+
+pub(super) fn caffe2_operators(out: &mut dyn Write) -> Outcome {
+    Ok(tenon_caffe2::supported_operators().try_for_each(|name| writeln!(out, "{name}"))?)
 }
 
 pub(super) fn operators(onnx: bool, out: &mut dyn Write) -> Outcome {

@@ -6,10 +6,13 @@ use std::path::PathBuf;
 use tenon_te::{Array, Bindings};
 
 use super::arguments::{Job, Settings};
-use crate::files::{self, Access};
+use crate::caffe2::{self, Untyped};
+use crate::files::{self, Access, FileError};
 use crate::port::{all_given, by_position};
 use crate::saved::Opened;
-use crate::{Backend, Compiled, Error, InputError, Model, Options, Port, Registry, random};
+use crate::{
+    Backend, Compiled, Error, InputError, Model, Options, Port, Registry, TensorType, random,
+};
 
 impl Job {
     pub(super) fn options(&self) -> Result<Options, Error> {
@@ -35,6 +38,7 @@ impl Job {
         let Settings { opt, backend, isa, tuning, .. } = &self.settings;
         let flags = [
             ("--params", !self.params.is_empty()),
+            ("--type", !self.types.is_empty()),
             ("--dim", !self.dimensions.is_empty()),
             ("--grad", !self.gradients.is_empty()),
             ("--opt", opt.is_some()),
@@ -70,15 +74,60 @@ impl Job {
         Ok(compiled)
     }
 
+    pub(super) fn is_net(&self) -> bool {
+        caffe2::is_net(&self.path)
+    }
+
     fn load(&self) -> Result<Model, Error> {
+        if self.is_net() {
+            return self.net();
+        }
+        if !self.types.is_empty() {
+            return Err(self.not_a_net("--type is only for those; others declare their types"));
+        }
         if self.is_saved() {
             return self.opened()?.model(&Registry::new());
         }
         Model::open(&self.path, &Registry::new(), self.access())
     }
 
-    /// What `--params` binds, and what `--input` gives to inputs that have an initializer.
-    fn weights(&self, model: &Model) -> Result<Vec<(String, Array)>, Error> {
+    fn not_a_net(&self, reason: &str) -> Error {
+        let (path, reason) = (self.path.clone(), reason.to_owned());
+        FileError::Contents { path, format: "a Caffe2 net", reason }.into()
+    }
+
+    /// A Caffe2 net with its weights, and with the types that are stated or that the inputs have.
+    fn net(&self) -> Result<Model, Error> {
+        let (inits, weights): (Vec<_>, Vec<_>) =
+            self.params.iter().partition(|path| caffe2::is_net(path));
+        if inits.len() > 1 {
+            return Err(self.not_a_net("--params names more than one init net"));
+        }
+        let mut net = Untyped::read(&self.path, inits.first().map(|own| &***own), self.access())?;
+        let weights = self.weights(&net.interface(), &weights, &[])?;
+        net = net.with_weights(weights.iter().map(|(name, array)| (&**name, array)));
+        let is_stated = |name: &String| self.types.iter().any(|(own, _)| own == name);
+        let unstated = self.arrays()?.iter().filter(|(name, _)| !is_stated(name));
+        let types = unstated.map(|(name, array)| (name.clone(), TensorType::of(array)));
+        net.with_types(self.types.iter().cloned().chain(types))?.into_model()
+    }
+
+    fn arrays(&self) -> Result<&[(String, Array)], Error> {
+        if let Some(arrays) = self.arrays.get() {
+            return Ok(arrays);
+        }
+        let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), files::read_tensor(path)?));
+        let arrays = self.inputs.iter().map(read).collect::<Result<_, Error>>()?;
+        Ok(self.arrays.get_or_init(|| arrays))
+    }
+
+    /// What these files of weights bind, and what these inputs give to those that have an initializer.
+    fn weights(
+        &self,
+        model: &Model,
+        params: &[&PathBuf],
+        inputs: &[(String, PathBuf)],
+    ) -> Result<Vec<(String, Array)>, Error> {
         let mut found: BTreeMap<String, (&PathBuf, Array)> = BTreeMap::new();
         let mut add = |path, (name, array): (String, Array)| match found
             .insert(name.clone(), (path, array.clone()))
@@ -88,16 +137,17 @@ impl Job {
             }
             _ => Ok(()),
         };
-        for path in &self.params {
+        for &path in params {
             model
                 .weights_in(path, self.access())?
                 .into_iter()
                 .try_for_each(|own| add(path, own))?;
         }
-        for (name, path) in
-            self.inputs.iter().filter(|(name, _)| model.defaults().any(|own| own == name))
+        let replacing = inputs.iter().zip(self.arrays()?);
+        for ((name, path), named) in
+            replacing.filter(|((name, _), _)| model.defaults().any(|own| own == name))
         {
-            add(path, (name.clone(), files::read_tensor(path)?))?;
+            add(path, named.clone())?;
             self.bound_inputs.borrow_mut().push(name.clone());
         }
         Ok(found.into_iter().map(|(name, (_, array))| (name, array)).collect())
@@ -118,9 +168,11 @@ impl Job {
         for (name, value) in &self.dimensions {
             model = model.with_dimension(name, *value)?;
         }
+        // A Caffe2 net has had its weights.
+        let params: Vec<_> = self.params.iter().filter(|_| !self.is_net()).collect();
         // A weight whose gradient is wanted stays an input until that gradient has been built.
         let (differentiated, weights): (Vec<_>, Vec<_>) =
-            self.weights(&model)?.into_iter().partition(|(name, _)| {
+            self.weights(&model, &params, &self.inputs)?.into_iter().partition(|(name, _)| {
                 self.gradients.contains(name) && model.defaults().all(|own| own != name)
             });
         model = model.with_weights(&weights)?;
@@ -138,15 +190,14 @@ impl Job {
     pub(super) fn described_model(&self) -> Result<Model, Error> {
         let is_bare =
             self.inputs.is_empty() && self.params.is_empty() && self.dimensions.is_empty();
+        let is_bare = is_bare || self.is_net() && self.dimensions.is_empty();
         if is_bare && self.gradients.is_empty() { self.load() } else { self.model() }
     }
 
     /// The inputs that were given, in the order of `ports`.
     pub(super) fn given_inputs(&self, ports: &[Port]) -> Result<Vec<Option<Array>>, Error> {
-        let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), files::read_tensor(path)?));
-        let unbound =
-            self.inputs.iter().filter(|(name, _)| !self.bound_inputs.borrow().contains(name));
-        by_position(ports, unbound.map(read).collect::<Result<Vec<_>, Error>>()?)
+        let is_unbound = |name: &String| !self.bound_inputs.borrow().contains(name);
+        by_position(ports, self.arrays()?.iter().filter(|(name, _)| is_unbound(name)).cloned())
     }
 
     /// A value for each port. Those not given are random if that was asked for, or if `always`,

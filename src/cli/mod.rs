@@ -72,7 +72,8 @@ fn execute(command: Command, out: &mut dyn Write) -> Outcome {
             info::info(&job.described_model()?, out)
         }
         Command::Verify { job } => verify::verify(&job, out),
-        Command::Ops { onnx } => info::operators(onnx, out),
+        Command::Ops { caffe2: true, .. } => info::caffe2_operators(out),
+        Command::Ops { onnx, .. } => info::operators(onnx, out),
         Command::Repl { settings } => repl::repl(settings.options()?, out),
         Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
         Command::Show { job, stage, explain } => {

@@ -26,13 +26,20 @@ pub(super) fn failure(failure: &Failure) {
         _ => None,
     };
     let Some(diagnostics) = diagnostics else {
-        let mut diagnostic = Diagnostic::error().with_message(failure);
-        if let Failure::Library(Error::Input(InputError::Missing { .. })) = failure {
-            diagnostic
-                .notes
-                .push("use --input NAME=FILE.npy, --params FILE or --random-inputs".into());
-        }
-        return emit(None, &diagnostic);
+        let advice = match failure {
+            Failure::Library(Error::Input(InputError::Missing { .. })) => {
+                Some("use --input NAME=FILE.npy, --params FILE or --random-inputs")
+            }
+            Failure::Library(Error::Input(InputError::Untyped { .. })) => Some(
+                "use --input NAME=FILE.npy or --type 'NAME=Tensor[(1, 784), float32]'; \
+                 weights come from init_net.pb beside the net, or from --params FILE",
+            ),
+            _ => None,
+        };
+        return emit(
+            None,
+            &Diagnostic::error().with_message(failure).with_notes_iter(advice.map(String::from)),
+        );
     };
     for fault in &diagnostics.faults {
         let mut diagnostic = Diagnostic::error().with_message(fault);

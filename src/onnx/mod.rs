@@ -5,7 +5,6 @@
 //! equal is imported again, in the same way, for inputs in which they are not. So is one whose file
 //! gives two axes one name.
 
-mod cache;
 mod folder;
 mod stored;
 
@@ -13,14 +12,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub(crate) use cache::DemandCache;
-use folder::Folder;
+pub(crate) use folder::Folder;
 use rustc_hash::FxHashMap;
 pub(crate) use stored::StoredImport;
+use tenon_onnx::proto::ModelProto;
 use tenon_onnx::{Demand, ImportError, Imported, Input, Specialization};
 use tenon_relay::{Builder, Dim, Registry, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
+use crate::deferred::Deferred;
 use crate::error::in_file;
 use crate::files::{self, Access};
 use crate::{Error, Model, Port, View};
@@ -29,7 +29,8 @@ use crate::{Error, Model, Port, View};
 #[derive(Debug)]
 struct File {
     name: String,
-    bytes: Bytes,
+    /// None if the model was made in memory.
+    bytes: Option<Bytes>,
     model: tenon_onnx::Model,
     folder: Folder,
 }
@@ -53,7 +54,7 @@ enum Edit {
 
 /// An import that may have to be repeated, once the model's inputs are known or for other weights.
 #[derive(Debug)]
-pub(crate) struct Deferred {
+pub(crate) struct Repeatable {
     import: Import,
     reason: Reason,
 }
@@ -84,8 +85,21 @@ fn decode(
 ) -> Result<Model, Error> {
     let model = tenon_onnx::Model::decode(bytes.clone(), registry)
         .map_err(|cause| in_file(&name, cause))?;
-    let file = Arc::new(File { name, bytes, folder: read_folder(&model), model });
-    Import { file, given: Specialization::default(), weights: Vec::new(), edits: Vec::new() }.run()
+    File { name, bytes: Some(bytes), folder: read_folder(&model), model }.import()
+}
+
+/// Imports what another format has been translated to.
+pub(crate) fn translated(name: String, proto: ModelProto) -> Result<Model, Error> {
+    let model =
+        tenon_onnx::Model::new(proto, &Registry::new()).map_err(|cause| in_file(&name, cause))?;
+    File { name, bytes: None, folder: Folder::default(), model }.import()
+}
+
+impl File {
+    fn import(self) -> Result<Model, Error> {
+        let (file, given) = (Arc::new(self), Specialization::default());
+        Import { file, given, weights: Vec::new(), edits: Vec::new() }.run()
+    }
 }
 
 impl Import {
@@ -103,7 +117,8 @@ impl Import {
             Err(ImportError::Demand(demand)) => (self.interface(), Some(Reason::Waits(demand))),
             Err(cause) => return Err(in_file(name, cause)),
         };
-        let deferred = reason.map(|reason| Arc::new(Deferred { import: self, reason }));
+        let deferred =
+            reason.map(|reason| Arc::new(Deferred::Onnx(Repeatable { import: self, reason })));
         Ok(Model { metadata, deferred, ..imported })
     }
 
@@ -137,10 +152,10 @@ impl Import {
     }
 }
 
-impl Deferred {
+impl Repeatable {
     /// What to import the model with for `inputs`, which are in its order, unless its body serves
     /// them already. It is an error if one that it waits for is absent.
-    fn answers(&self, inputs: &[Option<View>]) -> Result<Option<Specialization>, Error> {
+    pub(crate) fn answers(&self, inputs: &[Option<View>]) -> Result<Option<Specialization>, Error> {
         let (mut given, mut bindings) = (self.import.given.clone(), Bindings::new());
         let present = || {
             self.import
@@ -198,6 +213,11 @@ impl Deferred {
         }
     }
 
+    /// Whether the model has no body yet.
+    pub(crate) fn waits(&self) -> bool {
+        matches!(self.reason, Reason::Waits(_))
+    }
+
     /// Whether some inputs need another import.
     pub(crate) fn depends_on_inputs(&self) -> bool {
         self.shares_dimensions()
@@ -222,7 +242,7 @@ impl Deferred {
         self.import.file.model.defaults().iter().map(|input| &*input.name)
     }
 
-    fn resume(&self, given: Specialization) -> Result<Model, Error> {
+    pub(crate) fn resume(&self, given: Specialization) -> Result<Model, Error> {
         Import { given, ..self.import.clone() }.run()
     }
 
@@ -274,22 +294,5 @@ impl Model {
             |_| Folder::default(),
             registry,
         )
-    }
-
-    /// Whether it has no body until some of its inputs are known.
-    pub(crate) fn waits_for_inputs(&self) -> bool {
-        self.deferred.as_ref().is_some_and(|deferred| matches!(deferred.reason, Reason::Waits(_)))
-    }
-
-    /// The model with a body for just these inputs. Only those that it waits for need be present,
-    /// and it is right only while they keep their values.
-    pub(crate) fn resolved_for(mut self, inputs: &[Option<Array>]) -> Result<Self, Error> {
-        let inputs: Vec<_> = inputs.iter().map(|own| own.as_ref().map(View::from)).collect();
-        while let Some(deferred) = self.deferred.as_ref().filter(|_| self.waits_for_inputs())
-            && let Some(given) = deferred.answers(&inputs)?
-        {
-            self = deferred.resume(given)?;
-        }
-        Ok(self)
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{ExternalFile, Folder};
-use super::{Deferred, Edit, decode};
+use super::{Edit, Repeatable, decode};
 use crate::saved::{Piece, Pieces, StoredArray};
 use crate::{Error, Model, Registry};
 
@@ -34,7 +34,7 @@ enum StoredEdit {
     Weights(Vec<(String, StoredArray)>),
 }
 
-impl Deferred {
+impl Repeatable {
     pub(crate) fn stored(&self, pieces: &mut Pieces) -> StoredImport {
         let (file, mut external) = (&self.import.file, Vec::new());
         for (location, own) in &file.folder.files {
@@ -58,7 +58,7 @@ impl Deferred {
         let edits = self.import.edits.iter().map(edit).collect();
         StoredImport {
             name: file.name.clone(),
-            file: pieces.add(file.bytes.clone()),
+            file: pieces.add(file.bytes.clone().unwrap_or_else(|| file.model.encode())),
             external,
             edits,
         }

@@ -8,6 +8,8 @@ use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 use tenon_runtime::ALIGNMENT;
 
+use crate::caffe2::StoredNets;
+use crate::deferred::Deferred;
 use crate::files::FileError;
 use crate::onnx::StoredImport;
 use crate::{Array, DType, Error, Model, OptLevel, Registry, Source};
@@ -31,6 +33,8 @@ enum Program {
     },
     /// For a model that may have to be imported again.
     Onnx(StoredImport),
+    /// For nets whose inputs have no types yet.
+    Caffe2(StoredNets),
 }
 
 /// The offset of some bytes among the pieces, and their length.
@@ -86,8 +90,9 @@ impl StoredArray {
 /// The section, in parts.
 pub(super) fn encode(model: &Model, level: OptLevel) -> Vec<Bytes> {
     let mut pieces = Pieces::default();
-    let program = match &model.deferred {
-        Some(deferred) => Program::Onnx(deferred.stored(&mut pieces)),
+    let program = match model.deferred.as_deref() {
+        Some(Deferred::Onnx(import)) => Program::Onnx(import.stored(&mut pieces)),
+        Some(Deferred::Caffe2(nets)) => Program::Caffe2(nets.stored(&mut pieces)),
         None => {
             let (text, constants) = tenon_relay::text::with_constants(&model.module);
             Program::Relay {
@@ -132,6 +137,7 @@ pub(super) fn decode(
     let (level, program, pieces) = split(section).ok_or_else(malformed)?;
     let model = match program {
         Program::Onnx(import) => import.repeat(&pieces, registry).ok_or_else(malformed)??,
+        Program::Caffe2(nets) => nets.repeat(&pieces).ok_or_else(malformed)??,
         Program::Relay { text, constants, result_names, metadata } => {
             let text = text.within(&pieces).and_then(|text| String::from_utf8(text.into()).ok());
             let source = Source {

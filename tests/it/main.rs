@@ -2,6 +2,7 @@
 
 mod architecture;
 mod bounds;
+mod caffe2;
 mod checking;
 mod command;
 mod endurance;

@@ -4,6 +4,7 @@
 
 mod activation;
 mod attention;
+mod checks;
 mod control;
 mod detection;
 mod einsum;
@@ -35,6 +36,9 @@ use crate::converter::Converter;
 /// The newest opset of the default domain whose meaning the converters know.
 pub const NEWEST_OPSET: i64 = 29;
 
+/// The domain of what the translators of other formats need and the standard lacks. It is not for files.
+pub const OWN_DOMAIN: &str = "tenon.internal";
+
 /// The converters by domain and name.
 static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::new(|| {
     let standard = [
@@ -65,7 +69,12 @@ static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::ne
     let by_name = |families: &[&[Converter]]| {
         families.concat().into_iter().map(|row| (row.name, row)).collect()
     };
-    [("", by_name(&standard)), ("com.microsoft", by_name(microsoft::FAMILIES))].into()
+    let others = [("com.microsoft", microsoft::FAMILIES), (OWN_DOMAIN, &[checks::CONVERTERS])];
+    others
+        .into_iter()
+        .chain([("", &standard[..])])
+        .map(|(name, own)| (name, by_name(own)))
+        .collect()
 });
 
 pub(crate) fn find(domain: &str, name: &str) -> Option<&'static Converter> {
@@ -86,7 +95,7 @@ pub struct SupportedOperator {
 
 /// Every operator that can be imported, by domain and then by name.
 pub fn supported_operators() -> impl Iterator<Item = SupportedOperator> {
-    TABLE.iter().flat_map(|(&domain, converters)| {
+    TABLE.iter().filter(|(domain, _)| **domain != OWN_DOMAIN).flat_map(|(&domain, converters)| {
         let newest = if domain.is_empty() { NEWEST_OPSET } else { 1 };
         converters.values().map(move |row| SupportedOperator {
             domain,

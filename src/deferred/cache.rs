@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tenon_lower::Recent;
-use tenon_onnx::Specialization;
 
-use super::Deferred;
+use super::{Answer, Deferred};
 use crate::{Compiled, Error, Options, View};
 
 pub(crate) struct DemandCache {
@@ -16,7 +15,7 @@ pub(crate) struct DemandCache {
 
 #[derive(Default)]
 struct State {
-    forms: Recent<Specialization, Compiled>,
+    forms: Recent<Answer, Compiled>,
     evicted_compilations: usize,
 }
 

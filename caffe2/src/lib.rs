@@ -1,0 +1,24 @@
+//! The Caffe2 reader of tenon: from a predict net and its init net to an ONNX model in memory.
+//!
+//! [`Net::decode`] reads one file. [`Nets::new`] drops what no output needs, and reports all that is
+//! unsupported at once. A net declares no types, so [`Nets::translate`] is given those of the inputs.
+
+#![forbid(unsafe_code)]
+
+mod blob;
+mod call;
+mod error;
+mod graph;
+mod liveness;
+mod net;
+mod nets;
+mod operators;
+mod proto;
+mod survey;
+mod text;
+
+pub use error::{Error, Unsupported};
+pub use net::Net;
+pub use nets::{External, Given, Nets};
+pub use operators::supported_operators;
+pub use text::binary_form;
