@@ -154,6 +154,11 @@ impl<'g> Blob<'g> {
 
     /// Some of its extents, as a vector.
     pub fn extents(self, axes: Range<i64>) -> Self {
+        if let Some(numbers) =
+            axes.clone().map(|axis| self.extent(axis)).collect::<Option<Vec<_>>>()
+        {
+            return self.list(numbers);
+        }
         self.node("Shape", &[], [int("start", axes.start), int("end", axes.end)])
     }
 
@@ -169,7 +174,7 @@ impl<'g> Blob<'g> {
     }
 
     pub fn concat(self, others: &[Self], axis: i64) -> Self {
-        self.node("Concat", others, [int("axis", axis)])
+        if others.is_empty() { self } else { self.node("Concat", others, [int("axis", axis)]) }
     }
 
     /// With the shape that these vectors make when they are joined.

@@ -3,6 +3,7 @@
 //! A net declares no types. Until each input has been given one it is *deferred*, and is translated
 //! for the arrays that it is run on. After that it is an ONNX model like any other.
 
+mod evaluator;
 mod stored;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use evaluator::Evaluator;
 pub(crate) use stored::StoredNets;
 use tenon_caffe2::{Given, Net, Nets};
 use tenon_relay::Builder;
@@ -18,8 +20,7 @@ use tenon_te::Var;
 use crate::deferred::Deferred;
 use crate::error::in_net;
 use crate::files::{self, Access};
-use crate::onnx::{self, Folder};
-use crate::{Array, DType, Error, InputError, Model, TensorType, View};
+use crate::{Array, DType, Error, InputError, Model, TensorType, View, onnx};
 
 /// A net in its binary form.
 #[derive(Debug)]
@@ -199,7 +200,7 @@ impl Untyped {
             return Ok(self.interface());
         }
         let name = self.files.predict.name.clone();
-        let translation = self.files.nets.translate(&self.given, &Folder::default());
+        let translation = self.files.nets.translate(&self.given, &Evaluator);
         onnx::translated(name.clone(), translation.map_err(|cause| in_net(&name, cause))?)
     }
 }

@@ -19,9 +19,9 @@ const ALIGNMENT: u64 = 64;
 /// A model's external data. It is all read when the model is loaded, since an import may be
 /// repeated much later. By default there is none, as for a model that is only in memory.
 #[derive(Debug, Default)]
-pub(crate) struct Folder {
+pub(super) struct Folder {
     /// An error completes the sentence "the file ...".
-    pub(super) files: BTreeMap<PathBuf, Result<ExternalFile, String>>,
+    pub files: BTreeMap<PathBuf, Result<ExternalFile, String>>,
 }
 
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub(crate) use folder::Folder;
+use folder::Folder;
 use rustc_hash::FxHashMap;
 pub(crate) use stored::StoredImport;
 use tenon_onnx::proto::ModelProto;
