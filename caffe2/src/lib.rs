@@ -8,6 +8,7 @@
 mod blob;
 mod call;
 mod error;
+mod external;
 mod graph;
 mod liveness;
 mod net;
@@ -18,7 +19,8 @@ mod survey;
 mod text;
 
 pub use error::{Error, Unsupported};
+pub use external::External;
 pub use net::Net;
-pub use nets::{External, Given, Nets};
+pub use nets::{Given, Nets};
 pub use operators::supported_operators;
 pub use text::binary_form;

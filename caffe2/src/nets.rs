@@ -10,9 +10,10 @@ use tenon_tensor::Array;
 
 use crate::blob::Blob;
 use crate::call::Call;
+use crate::external::{External, external_blobs};
 use crate::graph::Graph;
 use crate::liveness::{Needed, needed, unread};
-use crate::net::{Argument, Operator};
+use crate::net::Operator;
 use crate::{Error, Net, operators, survey};
 
 /// A model in which all that the outputs need is supported.
@@ -24,16 +25,6 @@ pub struct Nets {
     outputs: Vec<String>,
 }
 
-/// A blob that the predict net starts from.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct External {
-    /// Its name.
-    pub name: String,
-    /// Whether it must be [`Given`], since it is used and the init net has no value for it.
-    pub is_input: bool,
-}
-
 /// What a caller says of a blob that the predict net starts from, in place of the init net.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Given {
@@ -41,10 +32,6 @@ pub enum Given {
     Input(TensorType),
     /// It is this constant.
     Weight(Array),
-}
-
-fn names(list: &[String]) -> FxHashSet<&str> {
-    list.iter().map(String::as_str).collect()
 }
 
 impl Nets {
@@ -64,38 +51,15 @@ impl Nets {
             return Err(Error::Interface("the net has no output".into()));
         }
 
-        let mut live = names(&outputs);
+        let mut live = outputs.iter().map(String::as_str).collect();
         let predicting = needed(&predict.operators, &mut live);
-        let filled: FxHashMap<&str, &Operator> = (init.operators.iter())
-            .flat_map(|operator| operator.outputs.iter().map(move |name| (&**name, operator)))
-            .collect();
         let read = predicting.iter().flat_map(|step| &step.operator.inputs).chain(&outputs);
-        // As in Caffe2, a net that lists no input may read any blob.
-        let unlisted = read.filter(|name| {
-            live.contains(&***name) && (predict.inputs.is_empty() || filled.contains_key(&***name))
-        });
-        let mut seen = FxHashSet::default();
-        let external: Vec<String> = predict
-            .inputs
-            .iter()
-            .chain(unlisted)
-            .filter(|&name| seen.insert(name))
-            .cloned()
-            .collect();
-
-        let fill = |name: &String| live.contains(&**name).then(|| filled.get(&**name).copied());
-        let lacks_inputs = external.iter().all(|name| !matches!(fill(name), Some(None)));
-        let is_input = |name| {
-            fill(name).is_some_and(|own| own.is_none_or(|own| lacks_inputs && is_placeholder(own)))
-        };
-        let described = |name| External { is_input: is_input(name), name: String::clone(name) };
-        let described = external.iter().map(described).collect();
-
+        let external = external_blobs(&predict.inputs, read, &live, &init.operators);
         let initializing = needed(&init.operators, &mut live);
         survey::check(initializing.iter().chain(&predicting).map(|step| step.operator))?;
         check_definitions(&[], &initializing, &[])?;
         check_definitions(&external, &predicting, &outputs)?;
-        Ok(Self { predict, init, external: described, outputs })
+        Ok(Self { predict, init, external, outputs })
     }
 
     /// The blobs that must be [`Given`].
@@ -116,7 +80,7 @@ impl Nets {
     ) -> Result<ModelProto, Error> {
         let given =
             || self.external.iter().filter_map(|own| Some((&*own.name, given.get(&own.name)?)));
-        let mut live = names(&self.outputs);
+        let mut live: FxHashSet<&str> = self.outputs.iter().map(String::as_str).collect();
         let predicting = needed(&self.predict.operators, &mut live);
         given().for_each(|(name, _)| _ = live.remove(name));
         let initializing = needed(&self.init.operators, &mut live);
@@ -145,22 +109,6 @@ impl Nets {
     }
 }
 
-/// Caffe2's exporters fill each input with a single zero, so that the blob exists before it is fed.
-fn is_placeholder(fill: &Operator) -> bool {
-    let is_single = matches!(
-        fill.argument("shape"),
-        Some(Argument::Ints(shape)) if shape.iter().all(|&extent| extent == 1)
-    );
-    let is_zero = match (&*fill.kind, fill.argument("value"), fill.argument("values")) {
-        ("ConstantFill", value, _) => value.is_none_or(|own| *own == Argument::Float(0.0)),
-        ("GivenTensorFill", _, Some(Argument::Floats(values))) => {
-            *values == Array::vector(vec![0f32])
-        }
-        _ => false,
-    };
-    is_single && is_zero
-}
-
 fn undefined_input(operator: &Operator, name: &str) -> Error {
     operator.fault(format!("it reads {name:?}, which is no external input and nothing has written"))
 }
@@ -169,8 +117,12 @@ fn undefined_output(name: &str) -> Error {
     Error::Interface(format!("nothing writes the external output {name:?}"))
 }
 
-fn check_definitions(start: &[String], steps: &[Needed], outputs: &[String]) -> Result<(), Error> {
-    let mut defined = names(start);
+fn check_definitions(
+    start: &[External],
+    steps: &[Needed],
+    outputs: &[String],
+) -> Result<(), Error> {
+    let mut defined: FxHashSet<&str> = start.iter().map(|own| &*own.name).collect();
     for Needed { operator, .. } in steps {
         if let Some(name) = operator.inputs.iter().find(|name| !defined.contains(&***name)) {
             return Err(undefined_input(operator, name));

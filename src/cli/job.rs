@@ -83,7 +83,9 @@ impl Job {
             return self.net();
         }
         if !self.types.is_empty() {
-            return Err(self.not_a_net("--type is only for those; others declare their types"));
+            return Err(
+                self.not_a_net("--type is only for nets, since other models declare their types")
+            );
         }
         if self.is_saved() {
             return self.opened()?.model(&Registry::new());

@@ -76,6 +76,9 @@ fn an_exporters_placeholder_is_an_input() {
             Files::new(&net("w b x", "y = FC(x w b)", "y"), &format!("{WEIGHTS}; x = {fill}"));
         assert_eq!(files.run("[[1f, 1f]]").unwrap(), arrays("[[3.5f, -0.5f]]"));
     }
+    let init = "b = GivenTensorFill() shape=[1] values=[0.0]; x = ConstantFill() shape=[1]";
+    let files = Files::new(&net("x b", "y = Add(x b)", "y"), init);
+    assert_eq!(names(files.load().unwrap().inputs()), ["x"]);
     let files = Files::new(&net("x b", "y = Add(x b)", "y"), "b = ConstantFill() shape=[1]");
     assert_eq!(names(files.load().unwrap().inputs()), ["x"]);
 }

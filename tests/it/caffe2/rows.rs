@@ -170,3 +170,43 @@ fn what_has_no_clear_meaning_is_refused() {
         assert_fails(model.and_then(|model| model.compile(&interpreter())?.run(&inputs)), words);
     }
 }
+
+/// The operators with one of their whole numbers replaced, in each way.
+fn with_extreme_numbers(operators: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for (at, _) in operators.match_indices(['=', '[', ',']) {
+        let (before, rest) = operators.split_at(at + 1);
+        let (number, after) = rest.split_at(rest.find([',', ']', ' ', ';']).unwrap_or(rest.len()));
+        if number.parse::<i64>().is_ok() {
+            let extremes = [0, -1, i32::MAX.into(), i64::MAX, i64::MIN];
+            found.extend(extremes.map(|extreme| format!("{before}{extreme}{after}")));
+        }
+    }
+    found
+}
+
+#[test]
+fn no_argument_or_type_causes_a_panic() {
+    let mut refusals = 0;
+    for [operators, inputs, _] in rows() {
+        let inputs = tensors(inputs);
+        let types: Vec<_> = NAMES.into_iter().zip(inputs.iter().map(TensorType::of)).collect();
+        for changed in with_extreme_numbers(operators) {
+            refusals += usize::from(files(&changed, &inputs).typed(&types).is_err());
+        }
+        let files = files(operators, &inputs);
+        for (position, (_, ty)) in types.iter().enumerate() {
+            for other in [
+                TensorType::scalar(ty.dtype),
+                TensorType::new(vec![0; ty.rank()], ty.dtype),
+                TensorType::new(vec![1; 32], ty.dtype),
+                TensorType::new(&ty.shape, DType::Bool),
+            ] {
+                let mut types = types.clone();
+                types[position].1 = other;
+                refusals += usize::from(files.typed(&types).is_err());
+            }
+        }
+    }
+    assert!(refusals > 1000, "{refusals}");
+}
