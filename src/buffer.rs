@@ -1,6 +1,7 @@
 //! The caller's memory, as a place for results.
 
-use tenon_te::{Array, ArrayError, DType, Element};
+use tenon_runtime::Room;
+use tenon_te::{Array, ArrayError, Element};
 
 /// Memory that [`Compiled::run_into`](crate::Compiled::run_into) can write to: a `Vec`, an array or
 /// a mutable slice of elements.
@@ -8,8 +9,8 @@ pub trait Buffer: Sealed {}
 
 /// No other crate can name this, so it may change.
 pub trait Sealed {
-    /// The type of its elements, and how many it holds.
-    fn room(&self) -> (DType, usize);
+    /// Its memory, for a kernel to write to.
+    fn room(&mut self) -> Room<'_>;
     /// Copies the elements of `result`, which fits, to its start.
     fn receive(&mut self, result: &Array) -> Result<(), ArrayError>;
 }
@@ -19,8 +20,8 @@ macro_rules! buffers {
         impl<T: Element, $($generics)*> Buffer for $buffer {}
 
         impl<T: Element, $($generics)*> Sealed for $buffer {
-            fn room(&self) -> (DType, usize) {
-                (T::DTYPE, self.len())
+            fn room(&mut self) -> Room<'_> {
+                Room { dtype: T::DTYPE, length: self.len(), bytes: T::bytes_of(self), filled: None }
             }
 
             fn receive(&mut self, result: &Array) -> Result<(), ArrayError> {

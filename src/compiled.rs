@@ -7,7 +7,7 @@ use tenon_lower::Threads;
 use tenon_lower::planning::{Built, Notes, Recompiler};
 use tenon_relay::TensorType;
 use tenon_runtime::plan::Segment;
-use tenon_runtime::{Keys, Memory, Observer, Program, Run, RunError, Runs, Value};
+use tenon_runtime::{Keys, Memory, Observer, Program, Room, Run, RunError, Runs, Value};
 use tenon_te::{Array, Bindings};
 
 use crate::deferred::DemandCache;
@@ -62,12 +62,19 @@ pub(crate) enum Backing {
 }
 
 /// What steers a run, whichever plan serves it.
-struct Steering<'a, 'o> {
+struct Steering<'a, 'o, 'r> {
     outputs: Option<&'a [&'a str]>,
     cancel: Option<&'a Cancel>,
     keys: Keys,
     memory: &'a mut Memory,
     observer: Option<Observer<'o>>,
+    rooms: &'a mut [Room<'r>],
+}
+
+impl<'a> Steering<'a, '_, '_> {
+    fn new(keys: Keys, memory: &'a mut Memory) -> Self {
+        Self { outputs: None, cancel: None, keys, memory, observer: None, rooms: &mut [] }
+    }
 }
 
 impl Compiled {
@@ -203,8 +210,12 @@ impl Compiled {
         self.run_request(Request::in_order(inputs).cancel(cancel))
     }
 
-    /// Runs it, copies each result into a buffer of the caller's, and gives the results' shapes. A
-    /// buffer may be longer than its result. If one does not fit, none is written.
+    /// Runs it with each result in a buffer of the caller's, and gives the results' shapes. A buffer
+    /// may be longer than its result. If one does not fit, none is written; a run that fails in
+    /// another way may have written to them.
+    ///
+    /// The last kernels write there directly. A result is copied if it is `bool`, is given twice, is an
+    /// input or a constant, or comes from a loop or before one.
     ///
     /// ```
     /// # use tenon::{Array, Model, Options};
@@ -219,26 +230,31 @@ impl Compiled {
         inputs: &[Array],
         buffers: &mut [&mut dyn Buffer],
     ) -> Result<Vec<Vec<usize>>, Error> {
-        let results = self.run(inputs)?;
-        if results.len() != buffers.len() {
-            return Err(
-                InputError::Buffers { expected: results.len(), found: buffers.len() }.into()
-            );
+        self.check_count(inputs.len())?;
+        let (inputs, keys) = (Request::in_order(inputs).in_order, self.shared.runs.next_keys());
+        let mut rooms: Vec<Room> = buffers.iter_mut().map(|buffer| buffer.room()).collect();
+        let (value, _) = self.shared.memory.lend(|memory| {
+            self.steered(&inputs, Steering { rooms: &mut rooms, ..Steering::new(keys, memory) })
+        })?;
+        let results = value.arrays();
+        if results.len() != rooms.len() {
+            return Err(InputError::Buffers { expected: results.len(), found: rooms.len() }.into());
         }
-        for (position, (result, buffer)) in results.iter().zip(&*buffers).enumerate() {
-            let (dtype, length) = buffer.room();
-            if dtype != result.dtype() || length < result.len() {
-                return Err(InputError::Buffer {
-                    position,
-                    ty: TensorType::of(result),
-                    length,
-                    dtype,
-                }
-                .into());
+        for (position, (result, &Room { dtype, length, ref filled, .. })) in
+            results.iter().zip(&rooms).enumerate()
+        {
+            if filled.is_none() && (dtype != result.dtype() || length < result.len()) {
+                let ty = TensorType::of(result);
+                return Err(InputError::Buffer { position, ty, length, dtype }.into());
             }
         }
-        buffers.iter_mut().zip(&results).try_for_each(|(buffer, result)| buffer.receive(result))?;
-        Ok(results.iter().map(|result| result.shape().to_vec()).collect())
+        let filled: Vec<_> = rooms.into_iter().map(|room| room.filled).collect();
+        let shape =
+            |((filled, buffer), result): ((Option<_>, &mut &mut dyn Buffer), Array)| match filled {
+                Some(shape) => Ok(shape),
+                None => Ok(buffer.receive(&result).map(|()| result.shape().to_vec())?),
+            };
+        filled.into_iter().zip(buffers).zip(results).map(shape).collect()
     }
 
     fn check_count(&self, found: usize) -> Result<(), InputError> {
@@ -255,7 +271,7 @@ impl Compiled {
             .map_or_else(|| self.shared.runs.next_keys(), |seed| Runs::new(Some(seed)).next_keys());
         let outputs = outputs.as_deref();
         let (value, ports) =
-            self.steered(&inputs, Steering { outputs, cancel, keys, memory, observer: None })?;
+            self.steered(&inputs, Steering { outputs, cancel, ..Steering::new(keys, memory) })?;
         Outputs::new(ports, value.arrays(), outputs)
     }
 
@@ -267,7 +283,7 @@ impl Compiled {
     ) -> Result<(Value<'static>, Arc<[Port]>), Error> {
         let (inputs, keys) = (Request::in_order(inputs).in_order, self.shared.runs.next_keys());
         self.shared.memory.lend(|memory| {
-            self.steered(&inputs, Steering { outputs: None, cancel: None, keys, memory, observer })
+            self.steered(&inputs, Steering { observer, ..Steering::new(keys, memory) })
         })
     }
 
@@ -285,14 +301,23 @@ impl Compiled {
         let chosen = steering.outputs.map(|names| positions(&shared.outputs, names)).transpose()?;
         let wanted: Option<Vec<_>> =
             chosen.map(|chosen| (0..shared.outputs.len()).map(|n| chosen.contains(&n)).collect());
+        let rooms = steering.rooms.iter_mut().map(|Room { dtype, length, bytes, .. }| Room {
+            dtype: *dtype,
+            length: *length,
+            bytes: bytes.as_deref_mut(),
+            filled: None,
+        });
         let mut run = Run {
+            rooms: rooms.collect(),
             cancel: steering.cancel,
             wanted: wanted.as_deref(),
             observer: steering.observer.as_mut().map(|own| &mut **own as Observer),
             ..Run::new(shared.threads.team(), steering.memory, steering.keys.clone())
         };
         let outcome = shared.program.evaluate(inputs, &mut run);
+        let filled: Vec<_> = run.rooms.drain(..).map(|room| room.filled).collect();
         drop(run);
+        steering.rooms.iter_mut().zip(filled).for_each(|(room, filled)| room.filled = filled);
         match (outcome, &shared.backing) {
             (Ok(value), _) => Ok((value, shared.outputs.clone())),
             (Err(RunError::Unmet(_)), Backing::Saved(Some(stored))) => {

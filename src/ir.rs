@@ -16,6 +16,7 @@
 pub use tenon_relay::{
     Access, Arm, AttributeError, AttributeType, AttributeValue, Attributes, Axes, Backward,
     Builder, Captures, Constructor, DataType, DataflowPattern, Definition, Error, Example, Field,
-    Function, FunctionType, Fusion, Graph, Module, Node, NodeId, NodeKind, Op, Operator, Origin,
-    Outcome, Pattern, Solver, Span, TypeError, attributes, keywords, limits, require, resolve_axis,
+    Function, FunctionType, Fusion, Graph, Loop, Module, Node, NodeId, NodeKind, Op, Operator,
+    Origin, Outcome, Pattern, Solver, Span, TypeError, attributes, keywords, limits, require,
+    resolve_axis,
 };

@@ -221,8 +221,7 @@ impl Model {
     /// The module with its calls inlined, as the evaluator takes it.
     pub(crate) fn specialized(&self) -> Specialized {
         let _span = tracing::info_span!("specialize").entered();
-        let mut specialized =
-            tenon_relay::specialize(&self.module, &FxHashMap::default(), &Substitution::default());
+        let mut specialized = tenon_relay::specialize_to_compile(&self.module);
         specialized.module.graph = with_constants_apart(&specialized.module.graph);
         specialized
     }

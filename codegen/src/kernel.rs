@@ -94,6 +94,7 @@ impl Generator {
             buffers: layout.buffers.iter().map(storage).collect(),
             inputs: program.inputs().len(),
             outputs: program.outputs().len(),
+            keeps_output: program.keeps_output(),
             locals: layout.locals.iter().map(local).collect(),
             requirements: program.requirements().iter().map(requirement).collect(),
             safe_extent: [40, 26, 17, 12, 9].map(|bits| 1 << bits).into_iter().find(is_safe),

@@ -3,8 +3,8 @@
 use tenon_relay::Value;
 
 use crate::error::Fault;
+use crate::item::Item;
 use crate::node::Node;
-use crate::scope::Item;
 
 /// What nearly every converter's file uses.
 pub(crate) mod prelude {

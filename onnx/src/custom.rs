@@ -4,9 +4,9 @@ use tenon_relay::{AttributeValue, Definition, Registry, Type, TypeError};
 
 use crate::domain::domain_of;
 use crate::error::Fault;
+use crate::item::Item;
 use crate::node::Node;
 use crate::proto::{AttributeProto, NodeProto, attribute_type};
-use crate::scope::Item;
 
 pub(crate) fn find<'r>(registry: &'r Registry, node: &NodeProto) -> Option<&'r Definition> {
     let domain = Some(domain_of(&node.domain)).filter(|domain| !domain.is_empty())?;

@@ -94,12 +94,17 @@ pub enum TensorError {
 }
 
 /// Why a converter gave up.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
     /// Something is wrong with the node being converted, which the importer goes on to name.
+    #[error("{0}")]
     Here(String),
     /// The error already says where it is.
+    #[error("{0}")]
     Located(ImportError),
+    /// The node must be converted once for each axis that this input may name.
+    #[error("its input {0} names another axis from one iteration to the next")]
+    VaryingAxis(usize),
 }
 
 impl From<ImportError> for Fault {

@@ -5,9 +5,11 @@ use tenon_relay::{Builder, Condition, Dim, Module, NodeId, Origin, SharedBuilder
 use tenon_te::Var;
 
 use crate::domain::domain_of;
+use crate::error::Fault;
 use crate::importer::Importer;
+use crate::item::Item;
 use crate::node::Node;
-use crate::scope::{Item, Scope};
+use crate::scope::Scope;
 use crate::{Demand, Environment, ImportError, Input, Model, Specialization, convert, custom};
 
 /// The result of an import.
@@ -65,9 +67,20 @@ fn import(
             scope.define_weight(&input.name, Ok(value.clone()))?;
         }
     }
-    let tensor = |(item, name): (Item, String)| match item {
-        Item::Tensor(id) => Ok(id),
-        _ => Err(ImportError::Graph(format!("output {name:?} is not a tensor"))),
+    let tensor = |(mut item, name): (Item, String)| {
+        // An output has one rank, so the choice has to be made when importing.
+        if let Item::Cases(picked, cases) = &item {
+            let picked =
+                importer.demand(builder.value(*picked), &name).map_err(|fault| match fault {
+                    Fault::Located(error) => error,
+                    cause => ImportError::Graph(format!("output {name:?}: {cause}")),
+                })?;
+            item = cases[picked.get(0).to_i64() as usize].clone();
+        }
+        match item {
+            Item::Tensor(id) => Ok(id),
+            _ => Err(ImportError::Graph(format!("output {name:?} is not a tensor"))),
+        }
     };
     let results = scope.graph(&model.graph)?.into_iter().zip(model.output_names()).map(tensor);
     let results = results.collect::<Result<Vec<_>, _>>()?;

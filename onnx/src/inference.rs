@@ -8,9 +8,10 @@ use crate::domain::domain_of;
 use crate::error::Fault;
 use crate::importer::Importer;
 use crate::inputs::declared_inputs;
+use crate::item::Item;
 use crate::node::Node;
 use crate::proto::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
-use crate::scope::{Item, Scope};
+use crate::scope::Scope;
 use crate::{Environment, ImportError, Input, Specialization, convert};
 
 /// Converts nodes one at a time, as an import would. It tells the translator of another format the
@@ -95,9 +96,6 @@ impl Inference {
     /// Computes a tensor that depends on no input.
     pub fn evaluate(&self, name: &str, environment: &dyn Environment) -> Result<Array, String> {
         let value = self.named(name).ok_or_else(|| format!("nothing defines {name:?}"))?;
-        self.importer(environment).demand(value, name).map_err(|fault| match fault {
-            Fault::Here(cause) => cause,
-            Fault::Located(error) => error.to_string(),
-        })
+        self.importer(environment).demand(value, name).map_err(|fault| fault.to_string())
     }
 }

@@ -6,13 +6,13 @@
 use std::cell::Cell;
 
 use tenon_relay::limits::MAX_ELEMENTS;
-use tenon_relay::ops::CheckIndex;
 use tenon_relay::{Dim, SharedBuilder, TypeError, Value};
 use tenon_te::{Array, DType};
 
 use crate::error::Fault;
+use crate::item::Item;
 use crate::proto::{AttributeProto, GraphProto, NodeProto, attribute_type};
-use crate::scope::{Item, Scope};
+use crate::scope::Scope;
 use crate::{storage, tensor};
 
 pub(crate) struct Node<'f> {
@@ -82,7 +82,7 @@ impl<'f> Node<'f> {
         match self.item(position) {
             Item::Tensor(id) => Some(self.builder.value(id)),
             Item::Nothing => None,
-            Item::Sequence(_) => {
+            Item::Sequence(_) | Item::Packed(_) | Item::Cases(..) => {
                 self.fail(format!("its input {position} must be a tensor, but is a sequence"));
                 None
             }
@@ -123,10 +123,7 @@ impl<'f> Node<'f> {
 
     /// Integers as `int64`, of which one outside `0..end` is an error. It names them as `what`.
     pub fn below(&self, what: &str, values: Value<'f>, end: &Dim) -> Value<'f> {
-        self.scope.importer.set_origin(&format!("{what} of {}", self.label()));
-        let checked = values.apply(CheckIndex { extent: end.clone() });
-        self.scope.importer.set_origin(self.label());
-        checked
+        self.scope.importer.below(what, self.label(), values, end)
     }
 
     /// The length that an operand states, which cannot be 0.
@@ -161,11 +158,22 @@ impl<'f> Node<'f> {
         listed.or_else(|| self.optional(input))
     }
 
-    /// Such a list, when it decides an axis or a rank.
+    /// Such a list, when it is of axes.
     pub fn demand_list(&self, attribute: &str, input: usize) -> Result<Option<Vec<i64>>, Fault> {
         match self.list(attribute, input) {
             Some(list) if list.size() == 0.into() => Ok(Some(Vec::new())),
+            Some(list) if list.size() == Dim::ONE && self.scope.importer.varies(list) => {
+                Err(Fault::VaryingAxis(input))
+            }
             list => list.map(|list| self.demand_integers(list)).transpose(),
+        }
+    }
+
+    /// The one axis that an input names.
+    pub fn demand_axis(&self, input: usize) -> Result<i64, Fault> {
+        match self.input(input) {
+            axis if self.scope.importer.varies(axis) => Err(Fault::VaryingAxis(input)),
+            axis => self.demand_integer(axis),
         }
     }
 

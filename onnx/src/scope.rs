@@ -4,52 +4,20 @@ use std::ptr;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_relay::limits::MAX_NODES;
-use tenon_relay::ops::{Measure, MeasureKind, ReadDimension};
-use tenon_relay::{Dim, NodeId, TensorType, Value};
-use tenon_te::{Array, DType, Var};
+use tenon_relay::{NodeId, TensorType, Value};
+use tenon_te::{Array, DType};
 
 use crate::domain::{domain_of, opset_of};
 use crate::error::Fault;
 use crate::importer::Importer;
 use crate::inputs::weight_names;
+use crate::item::Item;
 use crate::node::Node;
 use crate::proto::{AttributeProto, GraphProto, NodeProto, OperatorSetIdProto};
 use crate::{ImportError, TensorError, order, storage, tensor};
 
 /// How deeply function calls and subgraphs may nest.
 const MAX_DEPTH: usize = 64;
-
-/// What a name in a graph stands for.
-#[derive(Clone, Debug)]
-pub(crate) enum Item {
-    Tensor(NodeId),
-    /// A sequence, whose length is known when importing.
-    Sequence(Vec<NodeId>),
-    /// An absent operand, or an optional with no element. One with an element is that element.
-    Nothing,
-}
-
-impl From<Value<'_>> for Item {
-    fn from(value: Value) -> Self {
-        Self::Tensor(with_named_extents(value).id())
-    }
-}
-
-/// `x` with a name for each extent that is known only when it has been computed. Later attributes
-/// may mention such an extent, and only a named one can be printed and read back.
-pub(crate) fn with_named_extents(x: Value<'_>) -> Value<'_> {
-    let named = |(axis, extent): (usize, Dim)| {
-        if extent.vars().iter().all(Var::is_named) {
-            return extent;
-        }
-        let measured =
-            x.apply(Measure { kind: MeasureKind::Shape, dtype: DType::I64 }).pick(0, axis);
-        let dimension = Dim::from(Var::named(&format!("extent_of_{}", measured.id().index())));
-        measured.apply(ReadDimension { dimension: dimension.clone() });
-        dimension
-    };
-    x.reshape(&x.shape().into_iter().enumerate().map(named).collect::<Vec<_>>())
-}
 
 /// Hands a node to its converter.
 type Convert<'a> = &'a dyn Fn(&Node) -> Result<Vec<Item>, Fault>;
@@ -191,12 +159,12 @@ impl<'a> Scope<'a> {
     ) -> Result<Vec<Item>, ImportError> {
         for node in order::sorted(nodes)? {
             let results = self.node(node).map_err(|fault| match fault {
-                Fault::Here(cause) => ImportError::Node {
+                Fault::Located(error) => error,
+                cause => ImportError::Node {
                     node: node.label().to_owned(),
                     operator: node.op_type.clone(),
-                    cause,
+                    cause: cause.to_string(),
                 },
-                Fault::Located(error) => error,
             })?;
             self.names.extend(node.output.iter().map(String::as_str).zip(results));
         }
@@ -205,13 +173,6 @@ impl<'a> Scope<'a> {
     }
 
     fn node(&self, proto: &NodeProto) -> Result<Vec<Item>, Fault> {
-        let Importer { builder, opsets, functions, converted, .. } = self.importer;
-        converted.set(converted.get() + 1);
-        if converted.get() > MAX_NODES {
-            return Err(Fault::Here(format!(
-                "the number of nodes is past the limit of {MAX_NODES}"
-            )));
-        }
         let undefined = |name| Fault::Here(format!("nothing defines its input {name:?}"));
         let inputs =
             proto.input.iter().map(|name| self.lookup(name).ok_or_else(|| undefined(name)));
@@ -226,7 +187,8 @@ impl<'a> Scope<'a> {
         });
         let mut attributes: Vec<_> = attributes.collect();
 
-        let results = if let Some(function) = functions.called_by(proto) {
+        let results = if let Some(function) = self.importer.functions.called_by(proto) {
+            self.count_conversion()?;
             attributes.extend(
                 function.attribute_proto.iter().map(|default| (default.name.as_str(), default)),
             );
@@ -236,15 +198,7 @@ impl<'a> Scope<'a> {
             inner.names.extend(function.input.iter().map(String::as_str).zip(inputs));
             inner.body(&function.node, function.output.iter())?
         } else {
-            let domain = domain_of(&proto.domain);
-            let node =
-                Node::new(self, proto, opset_of(domain, self.opsets, opsets), inputs, attributes);
-            self.importer.set_origin(proto.label());
-            let results = (self.convert)(&node);
-            if !matches!(results, Err(Fault::Located(_))) {
-                builder.check()?;
-            }
-            results.and_then(|results| node.require_all_inputs_read().map(|()| results))?
+            self.converted(proto, inputs, &attributes)?
         };
         match proto.output.iter().rposition(|name| !name.is_empty()) {
             Some(last) if last >= results.len() => {
@@ -252,5 +206,58 @@ impl<'a> Scope<'a> {
             }
             _ => Ok(results),
         }
+    }
+
+    fn count_conversion(&self) -> Result<(), Fault> {
+        let converted = &self.importer.converted;
+        converted.set(converted.get() + 1);
+        if converted.get() > MAX_NODES {
+            return Err(Fault::Here(format!(
+                "the number of nodes is past the limit of {MAX_NODES}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Hands a node to its converter, once for each rank and each axis that its inputs may have.
+    fn converted(
+        &self,
+        proto: &NodeProto,
+        inputs: Vec<Item>,
+        attributes: &[(&str, &AttributeProto)],
+    ) -> Result<Vec<Item>, Fault> {
+        let (importer @ Importer { builder, opsets, .. }, label) = (self.importer, proto.label());
+        self.count_conversion()?;
+        importer.set_origin(label);
+        if let Some(Item::Cases(picked, cases)) =
+            inputs.iter().find(|own| matches!(own, Item::Cases(..)))
+        {
+            return importer.by_cases(label, (builder.value(*picked), cases.len()), |case| {
+                let settled = |input: &Item| match input {
+                    Item::Cases(own, cases) if own == picked => cases[case].clone(),
+                    other => other.clone(),
+                };
+                self.converted(proto, inputs.iter().map(settled).collect(), attributes)
+            });
+        }
+        let opset = opset_of(domain_of(&proto.domain), self.opsets, opsets);
+        let node = Node::new(self, proto, opset, inputs.clone(), attributes.to_vec());
+        let results = (self.convert)(&node);
+        if !matches!(results, Err(Fault::Located(_))) {
+            builder.check()?;
+        }
+        let Err(Fault::VaryingAxis(input)) = results else {
+            return results.and_then(|results| node.require_all_inputs_read().map(|()| results));
+        };
+        // An axis may also be one that the operator adds.
+        let (axis, most) = (node.input(input), node.input(0).rank() as i64 + 1);
+        let picked =
+            node.below("the axis", axis.reshape(&[]).cast(DType::I64) + most, &(2 * most).into());
+        importer.by_cases(label, (picked, 2 * most as usize), |case| {
+            let mut inputs = inputs.clone();
+            inputs[input] =
+                builder.full(&axis.shape(), axis.dtype(), (case as i64 - most) as f64).into();
+            self.converted(proto, inputs, attributes)
+        })
     }
 }

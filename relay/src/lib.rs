@@ -28,12 +28,12 @@ mod types;
 pub use attribute::{
     AttributeError, AttributeType, AttributeValue, Attributes, Axes, Field, resolve_axis,
 };
-pub use builder::{Builder, Element, Known};
+pub use builder::{Builder, Element, Known, OpenLoop, Pass, Repeated};
 pub use error::{Error, TypeError};
 pub use gradient::{gradient, gradient_targets};
 pub use ir::{
-    Arm, Constructor, Copies, DataType, Dataflow, Function, Graph, Module, Node, NodeId, NodeKind,
-    Pattern, Scope, Scopes,
+    Arm, Constructor, Copies, DataType, Dataflow, Function, Graph, Loop, Module, Node, NodeId,
+    NodeKind, Pattern, Scope, Scopes,
 };
 pub use operator::{
     Access, Anchored, Assumption, Backward, Condition, Definition, Example, Fusion, Op, Operator,
@@ -42,7 +42,7 @@ pub use operator::{
 pub use ops::value::{Axis, Operand, SharedBuilder, Value};
 pub use origin::{Origin, Span};
 pub use rewrite::{Captures, DataflowPattern, rewrite};
-pub use specialize::{Specialized, specialize};
+pub use specialize::{Specialized, specialize, specialize_to_compile};
 pub use spelling::nearest_name;
 pub use tenon_te as te;
 pub use types::{Dim, FunctionType, Substitution, TensorType, Type};

@@ -48,11 +48,14 @@ impl Default for Buffer {
 
 impl Buffer {
     /// Makes it at least `bytes` long. Its contents are then unspecified.
+    #[inline]
     pub fn reserve(&mut self, bytes: usize) -> Result<(), Fault> {
         self.wanted = self.wanted.max(bytes);
-        if bytes <= self.len() {
-            return Ok(());
-        }
+        if bytes <= self.len() { Ok(()) } else { self.grow(bytes) }
+    }
+
+    #[cold]
+    fn grow(&mut self, bytes: usize) -> Result<(), Fault> {
         // One that grows once is likely to grow again.
         let (used, bytes) = (bytes, bytes.max(2 * self.len()));
         self.storage = Storage::Heap(Vec::new());
@@ -74,6 +77,17 @@ impl Buffer {
         Ok(())
     }
 
+    /// As [`reserve`](Self::reserve), but its first `kept` bytes stay.
+    pub(crate) fn reserve_keeping(&mut self, bytes: usize, kept: usize) -> Result<(), Fault> {
+        if bytes > self.len() && kept > 0 {
+            let mut larger = Buffer::default();
+            larger.reserve(bytes.max(2 * self.len()))?;
+            larger[..kept].copy_from_slice(&self[..kept]);
+            self.storage = larger.storage;
+        }
+        self.reserve(bytes)
+    }
+
     /// Ends a run: frees the memory if the runs have stopped needing it.
     pub fn review(&mut self) {
         self.review_for(self.wanted);
@@ -92,6 +106,7 @@ impl Buffer {
 impl Deref for Buffer {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         match &self.storage {
             Storage::Heap(lines) => bytemuck::cast_slice(lines),
@@ -101,6 +116,7 @@ impl Deref for Buffer {
 }
 
 impl DerefMut for Buffer {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.storage {
             Storage::Heap(lines) => bytemuck::cast_slice_mut(lines),

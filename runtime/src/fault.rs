@@ -31,6 +31,8 @@ pub enum Fault {
     Unmet { requirement: String },
     #[error("with these dimensions, the index {index} overflows 64 bits")]
     Overflow { index: String },
+    #[error("a pass gives a slice of the shape {found:?} for a stack of {expected:?}")]
+    Slice { expected: Vec<usize>, found: Vec<usize> },
     #[error("no arm of this match accepts the value")]
     NoMatch,
     #[error("the depth of recursion is past the limit of {limit}")]

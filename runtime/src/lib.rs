@@ -17,6 +17,7 @@ mod fault;
 mod formula;
 mod named;
 mod run;
+mod slot;
 #[allow(unsafe_code)]
 mod team;
 mod value;
@@ -27,9 +28,9 @@ pub use cancel::Cancel;
 pub use fault::{Failure, Fault, Origin, RunError};
 pub use formula::{Bindings, Formula, Operation, Symbol};
 pub use run::{
-    Event, Keys, Memory, Observer, Program, Run, Runs, Slot, Specializer, Unmet, Violation, call,
-    lock,
+    Event, Keys, Memory, Observer, Program, Room, Run, Runs, Specializer, Unmet, Violation, call,
 };
+pub use slot::{Slot, lock};
 pub use team::Team;
 pub use tenon_tensor::{Array, ArrayError, DType, Element, Isa};
 pub use value::{Tag, Value};

@@ -77,7 +77,7 @@ impl<'a> Value<'a> {
     /// Its tensors in order: those of a tuple, or of a value of a data type.
     pub fn arrays(&self) -> Vec<Array> {
         let mut tensors = Vec::new();
-        self.flatten_into(&mut tensors);
+        self.clone().flatten_into(&mut tensors);
         tensors.into_iter().map(View::into_array).collect()
     }
 
@@ -95,14 +95,26 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub(crate) fn flatten_into(&self, tensors: &mut Vec<View<'a>>) {
-        let mut pending = vec![self];
-        while let Some(value) = pending.pop() {
-            match (value, value.tag()) {
-                (Self::Tensor(array), _) => tensors.push(array.clone()),
-                (_, Some(Tag::Tuple | Tag::Data(_))) => pending.extend(value.fields().iter().rev()),
+    /// The values in it. They are moved out if nothing else holds it.
+    pub(crate) fn into_fields(self) -> Vec<Self> {
+        let Self::Compound(mut compound) = self else { return Vec::new() };
+        match Arc::get_mut(&mut compound) {
+            Some(own) => std::mem::take(&mut own.fields),
+            None => compound.fields.clone(),
+        }
+    }
+
+    pub(crate) fn flatten_into(self, tensors: &mut Vec<View<'a>>) {
+        let (mut next, mut pending) = (Some(self), Vec::new());
+        while let Some(value) = next {
+            match value {
+                Self::Tensor(tensor) => tensors.push(tensor),
+                _ if matches!(value.tag(), Some(Tag::Tuple | Tag::Data(_))) => {
+                    pending.extend(value.into_fields().into_iter().rev());
+                }
                 _ => {}
             }
+            next = pending.pop();
         }
     }
 

@@ -127,7 +127,7 @@ impl Kernel {
             .try_for_each(|(slot, &size)| slot.resize(size))?;
         let inputs: Vec<&[u8]> = inputs.iter().map(|input| &input.bytes()[..]).collect();
         let mut outputs: Vec<&mut [u8]> = slots.iter_mut().map(Slot::bytes_mut).collect();
-        launch.run(&inputs, &mut outputs, workspace, &mut self.threads.team(), None)
+        launch.run(inputs.into_iter(), &mut outputs, workspace, &mut self.threads.team(), None)
     }
 }
 

@@ -25,7 +25,7 @@ pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Operands, Term, Var};
 pub use lower::{LoopProgram, unroll};
 pub use rewrite::Rewriter;
 pub use schedule::{
-    Action, Loop, Requirement, Schedule, ScheduleError, StageLoops, StageSchedule, Step,
+    Action, Loop, Requirement, Schedule, ScheduleError, StageLoops, StageSchedule, Step, Window,
 };
 pub use stmt::{LoopKind, Nest, Stmt};
 pub use tenon_tensor::{

@@ -154,6 +154,7 @@ impl Array {
     }
 
     /// The elements as little-endian bytes.
+    #[inline]
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }

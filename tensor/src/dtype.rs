@@ -118,6 +118,19 @@ pub trait Element:
 {
     /// The element type that this Rust type stands for.
     const DTYPE: DType;
+
+    /// The bytes of `elements`, if any values of those are valid.
+    #[doc(hidden)]
+    fn bytes_of(elements: &mut [Self]) -> Option<&mut [u8]>;
+}
+
+impl sealed::Sealed for bool {}
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+
+    fn bytes_of(_: &mut [Self]) -> Option<&mut [u8]> {
+        None
+    }
 }
 
 macro_rules! elements {
@@ -125,11 +138,15 @@ macro_rules! elements {
         impl sealed::Sealed for $rust {}
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
+
+            fn bytes_of(elements: &mut [Self]) -> Option<&mut [u8]> {
+                Some(bytemuck::cast_slice_mut(elements))
+            }
         }
     )*};
 }
 
-elements!(bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16);
+elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16);
 elements!(u32 => U32, u64 => U64, f16 => F16, f32 => F32, f64 => F64);
 
 /// Evaluates `$body` with `$T` naming the Rust type of `$dtype`.

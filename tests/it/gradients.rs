@@ -98,7 +98,7 @@ fn what_has_no_gradient_is_an_error_and_not_a_zero() {
         refusal("fn (%x: float32, %w: float32) { %x }", "v").contains(r#"the model has "x", "w""#)
     );
     assert!(refusal("fn (%i: int32) { %i }", "i").contains(r#""i" has no gradient"#));
-    let recursive = "def @f(%x: float32) -> float32 { if (%x > 9f) { %x } else { @f(%x * 2f) } } def @main(%x: float32) { @f(%x) }";
+    let recursive = "def @f(%x: float32) -> float32 { if (%x > 9f) { %x } else { @f(%x * 2f) + 1f } } def @main(%x: float32) { @f(%x) }";
     assert!(refusal(recursive, "x").contains("recursive"));
     assert!(
         refusal("fn (%x: float32) { let %r = ref(0f); ref_write(%r, %x); ref_read(%r) * 2f }", "x")
@@ -107,8 +107,8 @@ fn what_has_no_gradient_is_an_error_and_not_a_zero() {
 }
 
 #[test]
-fn a_loop_that_the_input_does_not_reach_is_no_obstacle() {
-    let program = "def @f(%k: float32) -> float32 { if (%k > 9f) { %k } else { @f(%k * 2f) } }
+fn recursion_that_the_input_does_not_reach_is_no_obstacle() {
+    let program = "def @f(%k: float32) -> float32 { if (%k > 9f) { %k } else { @f(%k * 2f) * 1f } }
         def @main(%x: float32, %k: float32) { %x * @f(%k) }";
     assert_model_gives(&gradient(program, &["x"]), "(2f, 3f)", "(24f, 12f)");
 }
@@ -169,4 +169,74 @@ fn a_running_product_has_a_gradient_at_the_highest_rank() {
         "fn (%x: Tensor[(3), float32]) {{ sum(cumprod(reshape(%x, newshape={shape}), axis=-1)) }}"
     );
     assert_model_gives(&gradient(&program, &["x"]), "[2f, 3f, 4f]", "(32f, [16f, 10f, 6f])");
+}
+
+fn wave(shape: &[usize]) -> Array {
+    Array::from_fn(DType::F64, shape, |at| (at as f64 * 1.3 + 0.4).sin().into()).unwrap()
+}
+
+#[test]
+fn loops_agree_with_differences() {
+    for body in [
+        "for (%t < n, %h = sum(%w, axis=0)) { %0 = tanh(%h * take(%x, %t, axis=0) + max(%w)); (%0, %0 * %h) }",
+        // Values that change places, one that only receives, and one that no input reaches.
+        "for (%t < 4, %a = sum(%x), %b = 1f64, %c = 0f64, %k = 2f64) { (%b, sin(%a * %b) * %k, sum(%w), %k + 1f64) }",
+        "for (%t < 9, %v = sum(%w * %w), %go = True) while (%go) { (%v * (2f64 + max(%x)), %v < 30f64, sqrt(%v)) }.2",
+        "mean(for (%t, %v = sum(%w * %w), %go = True) while (%go) { (%v * (2f64 + max(%x)), %v < 30f64, sqrt(%v)) }.2)",
+        "for (%t < n, %s = 1f64) { %0 = sum(take(%x, %t, axis=0)); (if (%0 > 0f64) { %s * %0 } else { %s + sum(%w * %w) },) }",
+        "for (%i < n, %s = 0.5f64) { (for (%j < %i + 1i64, %v = %s) { (sin(%v + take(%x, %j)) * take(%w, %i),) }.0,) }",
+        "if (sum(%w) < 99f64) { for (%t < 3, %v = %w) { (sin(%v) * sum(%x),) }.0 } else { %w }",
+        "for (%t < n, %all: Tensor[(?), float64] = reshape(%w, newshape=[4])) {
+           (concatenate((%all, take(%x, %t, axis=0) * mean(%all))),) }",
+        "for (%t < 0, %v = %w) { (%v * sum(%x),) }",
+        "let %f = fn (%v: Tensor[(2, 2), float64], %left: int32) -> Tensor[(2, 2), float64] {
+           if (%left == 0) { %v } else { %f(tanh(matmul(%v, %w)) + sum(%x), %left - 1) } }; %f(%w, 3)",
+    ] {
+        let model = parse(&format!("fn (%x: Tensor[(n, 2), float64], %w: Tensor[(2, 2), float64]) {{ {body} }}"));
+        let inputs = [wave(&[3, 2]), wave(&[2, 2])];
+        check_gradient(&model, &inputs).unwrap_or_else(|failure| panic!("{failure}\n{body}"));
+        let printed = model.gradient(&["x", "w"]).unwrap().to_text();
+        check_gradient(&parse(&printed), &inputs).unwrap_or_else(|failure| panic!("{failure}\n{printed}"));
+    }
+}
+
+#[test]
+fn stop_gradient_holds_for_every_order() {
+    // With c for the stopped x, the results are c * x^2 and 2cx, and the second gradient is 2cx + 2c.
+    let once = gradient("fn (%x: float32) { stop_gradient(%x) * %x * %x }", &["x"]);
+    assert_model_gives(&once, "3f", "(27f, 18f)");
+    assert_model_gives(&parse(&once.to_text()).gradient(&["x"]).unwrap(), "3f", "(27f, 18f, 24f)");
+}
+
+#[test]
+fn the_gradient_of_dropout_has_the_mask_of_the_same_run() {
+    let dropped = |x: &str| format!("nn.dropout({x}, random.key(), rate=0.25).0");
+    for body in [
+        dropped(&dropped("%x")),
+        format!("if (sum(%x) > 0f) {{ {} }} else {{ %x }}", dropped(&dropped("%x"))),
+        format!("for (%t < 2, %v = %x) {{ ({},) }}.0", dropped("%v")),
+    ] {
+        let compiled = gradient(&format!("fn (%x: Tensor[(4000), float32]) {{ {body} }}"), &["x"]);
+        let compiled = compiled.compile(&tenon::Options::new().seed(1)).unwrap();
+        let results = compiled.run(&[Array::vector(vec![1f32; 4000])]).unwrap();
+        assert_eq!(results[0], results[1], "{body}");
+        // Two masks that are independent keep 9 of 16.
+        let kept = results[0].scalars().filter(|element| element.to_f64() > 0.0).count();
+        assert!(kept.abs_diff(2250) < 130, "{kept}: {body}");
+    }
+    let nested = format!(
+        "fn (%x: float32) {{ for (%i < 2, %a = %x) {{ for (%j < 2, %b = %a) {{ ({},) }} }} }}",
+        dropped("%b")
+    );
+    assert!(refusal(&nested, "x").contains("a random key in a loop"));
+}
+
+#[test]
+fn batch_normalisation_trains() {
+    // The mean is 2 and the variance 1, so the result is [-g, g] + b whatever x is.
+    let program = "fn (%x: Tensor[(2, 1), float32], %g: Tensor[(1), float32]) {
+        %0 = nn.batch_norm(%x, %g, [10f], [0f], [3f], training=True, momentum=0.25, epsilon=0);
+        (%0.0 * [[1f], [2f]], %0.1, %0.2) }";
+    let expected = "([[6f], [28f]], [0.5f], [2.5f], [[0f], [0f]], [1f])";
+    assert_model_gives(&gradient(program, &["x", "g"]), "([[1f], [3f]], [4f])", expected);
 }

@@ -16,3 +16,8 @@ fn the_random_programs_stay_inside_their_buffers() {
 fn the_random_computes_stay_inside_their_buffers() {
     rerun("a_random_compute_is_right_or_refused", "TENON_GUARD_PAGES");
 }
+
+#[test]
+fn the_parts_of_a_concatenation_stay_inside_it() {
+    rerun("the_parts_of_a_concatenation_are_computed_in_place", "TENON_GUARD_PAGES");
+}

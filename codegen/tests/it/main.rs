@@ -77,7 +77,13 @@ fn run(
         .map(|(bytes, &size)| &mut bytes[MARGIN..][..size])
         .collect();
     let inputs: Vec<&[u8]> = inputs.iter().map(|input| &input.bytes()[..]).collect();
-    match launch.run(&inputs, &mut outputs, &mut Buffer::default(), &mut Team::new(2, None), None) {
+    match launch.run(
+        inputs.into_iter(),
+        &mut outputs,
+        &mut Buffer::default(),
+        &mut Team::new(2, None),
+        None,
+    ) {
         Err(RunError::Failed(failure)) => return Err(failure.fault),
         done => done.unwrap(),
     }

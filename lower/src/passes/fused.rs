@@ -5,7 +5,7 @@ use tenon_te::{
     self as te, Computation, Index, Scalar, Schedule, ScheduleError, Target, schedules,
 };
 
-use super::Group;
+use super::{Group, Part};
 use crate::choice::call_text;
 
 /// A [`Group`] apart from its place in a graph. Equal ones need compiling only once.
@@ -151,7 +151,13 @@ impl FusedCalls {
             let element = |i: &[Index]| root.at(&Index::reshape(i, space.shape(), root.shape()));
             outputs[0] = te::compute("result", space.shape(), root.dtype(), element);
         }
-        Ok(FusedCompute { computation: Computation::new(&inputs, &outputs), anchor, numbers })
+        let window = self.members.last().and_then(|root| root.op.downcast_ref()).map(Part::window);
+        Ok(FusedCompute {
+            computation: Computation::new(&inputs, &outputs),
+            anchor,
+            numbers,
+            window,
+        })
     }
 }
 
@@ -162,12 +168,23 @@ pub struct FusedCompute {
     /// The anchor, and its own part of the computation.
     anchor: Option<(Op, Computation)>,
     numbers: Vec<te::Tensor>,
+    window: Option<te::Window>,
 }
 
 impl FusedCompute {
+    /// The schedule with no steps, which writes in place where it can.
+    pub fn unscheduled(&self) -> Result<Schedule, ScheduleError> {
+        let mut schedule = Schedule::new(&self.computation)?;
+        match &self.window {
+            Some(window) => schedule.write_to(window.clone()),
+            None => schedule.update_in_place(),
+        }
+        Ok(schedule)
+    }
+
     /// The anchor's schedule, with the default for what that leaves.
     pub fn schedule(&self, target: &Target) -> Result<Schedule, ScheduleError> {
-        let mut schedule = Schedule::new(&self.computation)?;
+        let mut schedule = self.unscheduled()?;
         // A contraction tiles the kernel's output, so all but its own stages are inlined first.
         let own = self.anchor.as_ref().filter(|(op, _)| op.fusion() == Fusion::Contraction).map(
             |(_, own)| {

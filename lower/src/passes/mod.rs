@@ -4,11 +4,13 @@
 //! 2. [`select`] gives contractions their fast implementations, and carries their layouts along.
 //! 3. [`split_constants`] sets aside what can be computed once, such as the packing of weights.
 //! 4. [`fuse`] groups the calls, and the [`FusedCalls`] of each group become one kernel.
+//!    [`fuse_and_join`] also has the parts of concatenations computed in place.
 
 mod constants;
 mod fuse;
 mod fused;
 mod fused_module;
+mod join;
 mod layout;
 mod select;
 mod share;
@@ -18,5 +20,7 @@ pub use constants::{Unfolded, split_constants, unshare_rearrangements};
 pub use fuse::{Group, fuse, unfused};
 pub use fused::{FusedCalls, FusedCompute};
 pub use fused_module::fused_module;
+pub use join::fuse_and_join;
+pub(crate) use join::{Joined, Part};
 pub use select::select;
 pub use siblings::merge_siblings;

@@ -10,12 +10,14 @@ use tenon_codegen::Symbols;
 use tenon_relay::ops::{RandomKey, ReadDimension};
 use tenon_relay::{self as relay, Graph, NodeId, NodeKind, Scopes, Specialized, Type};
 use tenon_runtime::plan::{
-    Action, Block, Destination, Function, Instruction, Operand, Pattern, Plan,
+    Action, Block, Destination, Function, Instruction, Loop, Operand, Pattern, Plan,
 };
 
 use super::constant_calls::ConstantCalls;
+use super::moves;
+use super::order::Order;
 use super::region::Region;
-use super::types::{origin, structure};
+use super::types::{origin, structure, tensor_type};
 use crate::Error;
 
 /// A plan whose regions are not compiled yet.
@@ -44,6 +46,8 @@ impl Emitted {
                 out: &mut emitted,
                 scopes: &scopes,
                 constants: ConstantCalls::new(&source.module.graph, root, &scopes),
+                order: Order::new(&source.module.graph, root, &scopes),
+                loops: FxHashMap::default(),
                 scope: 0,
                 instructions: Vec::new(),
                 waiting: Vec::new(),
@@ -55,6 +59,7 @@ impl Emitted {
             }
             emitted.plan.globals.insert(name.clone(), function);
         }
+        moves::mark(&mut emitted.plan);
         Ok(emitted)
     }
 }
@@ -64,7 +69,10 @@ struct Emitter<'a> {
     graph: &'a Graph,
     scopes: &'a Scopes<'a>,
     constants: ConstantCalls,
+    order: Order<'a>,
     out: &'a mut Emitted,
+    /// Each loop with its number in the program, by its scope.
+    loops: FxHashMap<usize, (usize, &'a relay::Loop)>,
     /// The block of scope 1. The others follow in order.
     first_block: usize,
     /// The number of each function in the program, by its scope.
@@ -79,7 +87,7 @@ struct Emitter<'a> {
     waiting_set: FxHashMap<NodeId, bool>,
 }
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
     fn block_of(&self, scope: usize) -> usize {
         self.first_block + scope - 1
     }
@@ -158,24 +166,49 @@ impl Emitter<'_> {
     fn block(&mut self, scope: usize) -> Result<(), Error> {
         self.scope = scope;
         let result = self.scopes.scopes[scope].result;
-        let (mut entered, mut stack) = (FxHashSet::default(), vec![(result, false)]);
-        while let Some((id, ready)) = stack.pop() {
-            if ready {
-                self.node(id)?;
-            } else if self.scopes.home(id) == Some(scope) && entered.insert(id) {
-                stack.push((id, true));
-                stack.extend(
-                    self.scopes.prerequisites(id).into_iter().rev().map(|first| (first, false)),
-                );
+        match self.loops.get(&scope) {
+            Some(&(number, own)) => {
+                let (fixed, rest) = self.order.of_loop(own, scope);
+                self.nodes(&fixed)?;
+                self.out.plan.loops[number].setup = std::mem::take(&mut self.instructions);
+                self.nodes(&rest)?;
             }
+            None => self.nodes(&self.order.of(scope))?,
         }
-        self.flush();
         let block = Block {
             instructions: std::mem::take(&mut self.instructions),
             result: self.operand(result),
         };
         self.out.plan.blocks.push(block);
         Ok(())
+    }
+
+    fn nodes(&mut self, ids: &[NodeId]) -> Result<(), Error> {
+        ids.iter().try_for_each(|&id| self.node(id))?;
+        self.flush();
+        Ok(())
+    }
+
+    /// Declares the loop `id`, and gives its number.
+    fn declare_loop(&mut self, id: NodeId, own: &'a relay::Loop) -> usize {
+        let (scope, number) = (self.scopes.owned[&id][0], self.out.plan.loops.len());
+        let (function, symbols) = (self.scopes.scopes[scope].function, self.out.symbols.clone());
+        let graph = self.graph;
+        let typed = |&id: &NodeId| {
+            (self.variable_in(function, id), tensor_type(graph.tensor_type(id), &symbols))
+        };
+        let slices = graph[own.body].ty.tensors().into_iter().skip(own.variables.len());
+        let declared = Loop {
+            carried: own.variables.iter().map(typed).collect(),
+            setup: Vec::new(),
+            body: self.block_of(scope),
+            pass: self.variable_in(function, own.pass),
+            condition: own.condition,
+            slices: slices.map(|ty| tensor_type(ty, &symbols)).collect(),
+        };
+        self.out.plan.loops.push(declared);
+        self.loops.insert(scope, (number, own));
+        number
     }
 
     fn node(&mut self, id: NodeId) -> Result<(), Error> {
@@ -226,6 +259,11 @@ impl Emitter<'_> {
                     [0, 1].map(|arm| self.block_of(self.scopes.owned[&id][arm]));
                 Action::If { condition: self.operand(*condition), then, otherwise }
             }
+            NodeKind::Loop(own) => Action::Loop {
+                number: self.declare_loop(id, own),
+                limit: own.limit.map(|limit| self.operand(limit)),
+                initial: self.operands(&own.initial),
+            },
             NodeKind::Match { subject, arms, .. } => {
                 let scopes = self.scopes.owned.get(&id).into_iter().flatten();
                 let arms = arms

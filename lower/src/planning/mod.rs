@@ -7,6 +7,8 @@ mod constant_calls;
 mod emit;
 mod expansion;
 mod interpreted;
+mod moves;
+mod order;
 pub mod pipeline;
 mod recompiler;
 mod region;

@@ -57,8 +57,12 @@ pub fn fused(flow: Dataflow, settings: &Settings) -> Result<Fused, Error> {
     drop(flow);
     let flow = fold(selected, i64::MAX, settings)?;
     let _span = tracing::info_span!("fuse").entered();
-    let groups =
-        if settings.level == OptLevel::None { passes::unfused(&flow) } else { passes::fuse(&flow) };
+    let (flow, groups) = if settings.level == OptLevel::None {
+        let groups = passes::unfused(&flow);
+        (flow, groups)
+    } else {
+        passes::fuse_and_join(flow)
+    };
     Ok(Fused { flow, groups, choices })
 }
 
@@ -97,7 +101,7 @@ pub fn schedule(
     if let Some(signature) = (!settings.tuning.is_empty()).then(|| kernel.signature())
         && let Some(steps) = settings.tuning.steps(&signature, target.isa)
     {
-        let mut schedule = Schedule::new(&compute.computation)?;
+        let mut schedule = compute.unscheduled()?;
         // Some steps are found to be illegal only once the extents of the loops are known.
         match schedule.apply_text(&steps.join("\n")).map(drop).and_then(|()| schedule.lower()) {
             Ok(_) => return Ok(schedule),

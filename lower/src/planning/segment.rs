@@ -96,16 +96,22 @@ impl Compiler {
             return Err(error(format!("{operator}: {refusal}"), origin));
         }
 
-        let places = slots::plan(flow, &operands);
-        let call = |((group, kernel), (inputs, outputs))| {
-            let members = members(group).into_iter().map(|(name, own)| (name.into(), origin(own)));
-            Call { kernel, members: members.collect(), inputs, outputs }
+        let (compiled, updated): (Vec<_>, Vec<_>) = compiled.into_iter().flatten().unzip();
+        let call = |((mut inputs, root), &kernel): ((Vec<_>, _), &usize)| {
+            let base = updated[kernel].map(|position: usize| inputs.remove(position));
+            slots::Call { inputs, base, root }
+        };
+        let places = slots::plan(flow, operands.into_iter().zip(&kernels).map(call).collect());
+        let call = |slots::Placed { number, inputs, outputs, base }| {
+            let members =
+                members(&groups[number]).into_iter().map(|(name, own)| (name.into(), origin(own)));
+            Call { kernel: kernels[number], members: members.collect(), inputs, outputs, base }
         };
         let types =
             flow.results.iter().map(|&id| tensor_type(graph.tensor_type(id), &self.symbols));
         let segment = Segment {
-            kernels: compiled.into_iter().flatten().collect(),
-            calls: groups.iter().zip(kernels).zip(places.calls).map(call).collect(),
+            kernels: compiled,
+            calls: places.calls.into_iter().map(call).collect(),
             constants: Constants(places.constants),
             results: places.results.into_iter().zip(types).collect(),
             slots: places.slots,
@@ -114,12 +120,13 @@ impl Compiler {
         Ok((segment, distinct))
     }
 
+    /// The kernel, and the position of the input that it takes as its base instead.
     fn kernel(
         &self,
         calls: &FusedCalls,
         generator: &Generator,
         purpose: Purpose,
-    ) -> Result<Launchable, Refusal> {
+    ) -> Result<(Launchable, Option<usize>), Refusal> {
         let _span = tracing::debug_span!("kernel", name = calls.name()).entered();
         let compute = calls.compute()?;
         let computation = &compute.computation;
@@ -129,7 +136,7 @@ impl Compiler {
             sizes.sum::<f64>()
         };
         let flops = self.symbols.formula(&(schedules::multiply_adds(computation) * 2));
-        let mut checks_indices = false;
+        let (mut checks_indices, mut updated) = (false, None);
         let code = if purpose == Purpose::Folding
             && schedules::operation_count(computation) + traffic() < OPERATIONS_WORTH_COMPILING
         {
@@ -142,9 +149,11 @@ impl Compiler {
             )
         } else {
             let schedule = pipeline::schedule(calls, &compute, generator.target(), &self.settings)?;
-            checks_indices = schedule.checks_indices_in_loops();
+            (checks_indices, updated) =
+                (schedule.checks_indices_in_loops(), schedule.updated_input());
             Code::Machine(Arc::new(generator.compile(&schedule.lower()?, &self.symbols)?))
         };
-        Ok(Launchable { name: calls.name(), flops, checks_indices, suspect: calls.suspect(), code })
+        let (name, suspect) = (calls.name(), calls.suspect());
+        Ok((Launchable { name, flops, checks_indices, suspect, code }, updated))
     }
 }

@@ -3,18 +3,9 @@
 use crate::ImportError;
 use crate::converter::items;
 use crate::converter::prelude::*;
-use crate::scope::Item;
+use crate::item::{Item, Layout, choose};
 use crate::shared::loops::{Pass, Repetition};
 use crate::shared::subgraphs::{body, subgraph, tensors};
-
-fn both_branches(n: &Node, condition: Value) -> Result<Vec<Item>, Fault> {
-    let then = tensors(n, subgraph(n, "then_branch", Vec::new(), None)?)?;
-    let otherwise = tensors(n, subgraph(n, "else_branch", Vec::new(), None)?)?;
-    let (arms, count) = ([&then, &otherwise].map(|arm| n.builder.tuple(arm).id()), then.len());
-    let chosen = n.builder.build(|b| b.if_else(condition.id(), arms[0], arms[1]));
-    n.builder.check()?;
-    Ok((0..count).map(|position| chosen.field(position).into()).collect())
-}
 
 fn if_else(n: &Node) -> Result<Vec<Item>, Fault> {
     let condition = n.input(0).reshape(&[]);
@@ -29,17 +20,19 @@ fn if_else(n: &Node) -> Result<Vec<Item>, Fault> {
     if sources.as_ref().is_some_and(crate::Demand::is_empty) {
         return branch(n.demand(condition)?.get(0).get());
     }
-    // Branches may differ in rank, and one may be invalid unless it is chosen. Then the choice has
-    // to be made when importing.
-    both_branches(n, condition).map_err(|fault| match (fault, sources) {
-        (Fault::Located(ImportError::Demand(inner)), _) => ImportError::Demand(inner).into(),
-        (_, Some(demand)) => ImportError::Demand(demand).into(),
-        (fault, None) => fault,
-    })
+    let Some(demand) = sources else {
+        let picked = (condition.cast(DType::I64), 2);
+        return n.scope.importer.by_cases(n.label(), picked, |case| branch(case == 1));
+    };
+    // Branches may differ in rank, and one may be invalid unless it is chosen. Outside a loop the
+    // choice is then made when importing, so that what follows has exact types.
+    let start = Layout::new(n.builder);
+    match branch(true).and_then(|then| choose(condition, [then, branch(false)?], &start)) {
+        Ok(items) if !items.iter().any(|item| matches!(item, Item::Cases(..))) => Ok(items),
+        Err(inner @ Fault::Located(ImportError::Demand(_))) => Err(inner),
+        _ => Err(ImportError::Demand(demand).into()),
+    }
 }
-
-/// The most passes of a loop over sequences, which is unrolled because they exist only when importing.
-const MOST_UNROLLED: i64 = 1 << 12;
 
 /// The counter and the condition of a pass. Each is a vector where the body declares one.
 fn pass_inputs<'f>(n: &Node<'f>, scalars: [Value<'f>; 2]) -> [Value<'f>; 2] {
@@ -52,38 +45,7 @@ fn pass_inputs<'f>(n: &Node<'f>, scalars: [Value<'f>; 2]) -> [Value<'f>; 2] {
     })
 }
 
-fn unrolled_loop(n: &Node) -> Result<Vec<Item>, Fault> {
-    let limit = n.optional(0).map_or(Ok(i64::MAX), |limit| n.demand_integer(limit))?;
-    let mut carried: Vec<Item> = (2..n.input_count()).map(|position| n.item(position)).collect();
-    let mut condition = n.optional(1).unwrap_or(n.builder.scalar(DType::Bool, 1.0));
-    let mut stacks = vec![Vec::new(); n.output_count().saturating_sub(carried.len())];
-    for pass in 0..limit {
-        if n.optional(1).is_some() && n.demand_integer(condition)? == 0 {
-            break;
-        }
-        require!(
-            pass < MOST_UNROLLED,
-            "a loop over sequences is past the limit of {MOST_UNROLLED} passes"
-        );
-        let own = pass_inputs(n, [n.builder.dim(&pass.into()), condition]).map(Item::from);
-        let inputs = [&own[..], &carried].concat();
-        let mut outputs = subgraph(n, "body", inputs, None)?;
-        require!(outputs.len() > carried.len(), "its body has too few outputs");
-        let slices = tensors(n, outputs.split_off(1 + carried.len()))?;
-        stacks.iter_mut().zip(slices).for_each(|(stack, slice)| stack.push(slice));
-        carried = outputs.split_off(1);
-        condition = tensors(n, outputs)?[0];
-    }
-    Ok(carried
-        .into_iter()
-        .chain(stacks.iter().map(|stack| n.builder.stack(stack, 0).into()))
-        .collect())
-}
-
 fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
-    if (2..n.input_count()).any(|position| !matches!(n.item(position), Item::Tensor(_))) {
-        return unrolled_loop(n);
-    }
     let limit = n
         .optional(0)
         .map_or(n.builder.constant(Array::scalar(i64::MAX)), |limit| limit.reshape(&[]));
@@ -91,20 +53,18 @@ fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
     let condition = n
         .optional(1)
         .map_or(n.builder.scalar(DType::Bool, 1.0), |condition| condition.reshape(&[]));
-    let passes = Repetition { limit, condition: Some(condition), initial: n.inputs_from(2) };
-    let (last, stacks) = passes.run(|pass, carried| {
-        let goes_on = n.builder.scalar(DType::Bool, 1.0);
-        let mut outputs =
-            body(n, &[&pass_inputs(n, [pass, goes_on]), carried].concat(), Some(pass))?;
-        require!(outputs.len() > carried.len(), "its body has too few outputs");
-        let stacked = outputs.split_off(1 + carried.len());
-        Ok(Pass {
-            condition: Some(outputs[0].reshape(&[])),
-            carried: outputs.split_off(1),
-            stacked,
-        })
-    })?;
-    Ok(last.into_iter().chain(stacks).map(Item::from).collect())
+    let initial: Vec<Item> = (2..n.input_count()).map(|position| n.item(position)).collect();
+    let (last, stacks) =
+        Repetition::run_on_items(limit, Some(condition), &initial, |pass, carried| {
+            let own = pass_inputs(n, [pass, n.builder.scalar(DType::Bool, 1.0)]).map(Item::from);
+            let mut outputs = subgraph(n, "body", [&own[..], &carried].concat(), Some(pass))?;
+            require!(outputs.len() > carried.len(), "its body has too few outputs");
+            let stacked = tensors(n, outputs.split_off(1 + carried.len()))?;
+            let carried = outputs.split_off(1);
+            let condition = Some(tensors(n, outputs)?[0].reshape(&[]));
+            Ok((carried, Pass { condition, carried: Vec::new(), stacked }))
+        })?;
+    Ok(last.into_iter().chain(stacks.into_iter().map(Item::from)).collect())
 }
 
 /// A scan of `inputs`: the states, and then the tensors that it runs along.

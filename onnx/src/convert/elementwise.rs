@@ -3,7 +3,7 @@
 use ops::{BinaryKind as B, UnaryKind as U};
 
 use crate::converter::prelude::*;
-use crate::scope::Item;
+use crate::item::Item;
 use crate::shared::arithmetic::through_floats;
 
 fn unary<'f>(n: &Node<'f>, kind: U) -> One<'f> {

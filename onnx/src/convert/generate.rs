@@ -43,7 +43,7 @@ fn draw<'f>(
     seed: Option<f64>,
 ) -> Value<'f> {
     let seed = seed.map(|seed| (seed as f32).to_bits().into());
-    // Each node has a stream of its own, and so has each copy of it in an unrolled loop.
+    // Each node has a stream of its own, and so has each copy of it.
     let place = if seed.is_some() { 0 } else { n.scope.importer.converted.get() };
     let pass = n.scope.iteration.map_or(n.builder.dim(&Dim::ZERO), |pass| n.builder.value(pass));
     let key = n.builder.call(ops::RandomKey { seed }, &[])

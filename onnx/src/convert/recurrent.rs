@@ -157,15 +157,6 @@ fn lstm_step<'f>(
     vec![gate(1, memory) * Activation { clip: None, ..cell.activations[2] }.of(memory), memory]
 }
 
-/// Going round a loop takes as long as a step with small weights, so a pass takes several of those.
-fn steps_in_a_pass(steps: &Dim, weights: &Dim) -> i64 {
-    const MOST_STEPS: i64 = 4;
-    const SMALL_WEIGHTS: i64 = 1 << 20;
-    let most =
-        if weights.as_const().is_some_and(|size| size <= SMALL_WEIGHTS) { MOST_STEPS } else { 1 };
-    steps.as_const().map_or(most, |steps| steps.clamp(1, most))
-}
-
 /// Gives the hidden state of every step, and then each of the `state_count` last states.
 /// Quantised weights come transposed, with their scales and zero points after the other inputs.
 fn recurrent<'f>(
@@ -203,7 +194,6 @@ fn recurrent<'f>(
     let lengths = n.optional(4).map(|lengths| {
         n.below("sequence_lens", lengths, &(&steps + 1)).reshape(&[batch.clone(), Dim::ONE])
     });
-    let together = steps_in_a_pass(&steps, &(&gate_rows * &width));
 
     let mut directions: Vec<Vec<Value>> = Vec::new();
     for (direction, (&backwards, activations)) in
@@ -233,42 +223,23 @@ fn recurrent<'f>(
             given.unwrap_or(x.like(0.0)).broadcast_to(&[batch.clone(), width.clone()])
         };
         let initial = (0..state_count).map(initial).collect();
-        let passes = Repetition::times(n.builder.dim(&steps.ceil_div(together)), initial);
+        let passes = Repetition::times(n.builder.dim(&steps), initial);
         let (last, stacks) = passes.run(|pass, states| {
-            let (mut carried, mut outputs) = (states.to_vec(), Vec::new());
-            for nth in 0..together {
-                // The steps that fill up the last pass repeat its last input, and change nothing.
-                let (number, end) =
-                    (pass * together as f64 + nth as f64, n.builder.dim(&(&steps - 1)));
-                let time = if backwards { end - number.minimum(end) } else { number.minimum(end) };
-                let is_real =
-                    (nth > 0 && steps.exact_div(together).is_none()).then(|| number.le(end));
-                let conditions = is_real.into_iter().chain(lengths.map(|lengths| time.lt(lengths)));
-                let is_running = conditions.reduce(|a, b| a & b);
-                let unless_idle = |value: Value<'f>, idle: Value<'f>| {
-                    is_running
-                        .map_or(value, |runs| runs.select(value, idle))
-                        .reshape(&states[0].shape())
-                };
-                let next = step(n, &cell, projected.take(time, 0), &carried);
-                carried = next
-                    .iter()
-                    .zip(&carried)
-                    .map(|(&next, &last)| unless_idle(next, last))
-                    .collect();
-                outputs.push(if lengths.is_some() {
-                    unless_idle(carried[0], x.like(0.0))
-                } else {
-                    carried[0]
-                });
-            }
-            let stacked = n.wants(0).then(|| n.builder.stack(&outputs, 0)).into_iter().collect();
-            Ok(Pass { condition: None, carried, stacked })
+            let time = if backwards { n.builder.dim(&(&steps - 1)) - pass } else { pass };
+            let is_running = lengths.map(|lengths| time.lt(lengths));
+            let unless_idle = |value: Value<'f>, idle: Value<'f>| {
+                is_running
+                    .map_or(value, |runs| runs.select(value, idle))
+                    .reshape(&states[0].shape())
+            };
+            let next = step(n, &cell, projected.take(time, 0), states);
+            let carried: Vec<_> =
+                next.iter().zip(states).map(|(&next, &last)| unless_idle(next, last)).collect();
+            let output =
+                if lengths.is_some() { unless_idle(next[0], x.like(0.0)) } else { carried[0] };
+            Ok(Pass { condition: None, carried, stacked: vec![output] })
         })?;
-        let outputs = stacks.first().map_or(last[0].unsqueeze(0), |all| {
-            let all = all.merge_axes(0, 2).slice(0, 0, &steps);
-            if backwards { all.flip(0) } else { all }
-        });
+        let outputs = if backwards { stacks[0].flip(0) } else { stacks[0] };
         // A sequence of no steps has no last state, which ONNX Runtime gives as zeros.
         let last = last
             .into_iter()

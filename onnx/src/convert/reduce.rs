@@ -68,11 +68,8 @@ fn position_of<'f>(n: &Node<'f>, kind: ArgKind) -> One<'f> {
 }
 
 fn running<'f>(n: &Node<'f>, kind: ScanKind) -> One<'f> {
-    let axis = if kind == ScanKind::LogSumExp {
-        n.int("axis").unwrap_or(0)
-    } else {
-        n.demand_integer(n.input(1))?
-    };
+    let axis =
+        if kind == ScanKind::LogSumExp { n.int("axis").unwrap_or(0) } else { n.demand_axis(1)? };
     let directed = |x: Value<'f>| if n.flag("reverse") { x.flip(axis) } else { x };
     Ok(directed(directed(n.input(0)).apply(ops::Scan {
         kind,

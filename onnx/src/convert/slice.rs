@@ -51,6 +51,25 @@ fn at_an_end<'f>(
     n.scope.importer.follows_from_inputs(&extent).then(|| x.slice(axis, &first, &first + 1))
 }
 
+/// A slice whose step changes from one pass of a loop to the next, so that it looks its elements up.
+fn stepped<'f>(
+    n: &Node<'f>,
+    x: Value<'f>,
+    axis: i64,
+    [start, end, step]: [Value<'f>; 3],
+) -> Value<'f> {
+    let extent = n.builder.dim(&x.dim(axis));
+    let step = step.minimum(extent + 1).maximum(-extent - 1);
+    let length = n.below("the size of the step - 1", step.abs() - 1, &(x.dim(axis) + 1)) + 1;
+    let backwards = step.lt(0).cast(DType::I64);
+    let placed = |bound: Value<'f>, least| {
+        bound.lt(0).select(bound + extent, bound).maximum(least).minimum(extent - backwards)
+    };
+    let (start, end) = (placed(start, start.like(0.0)), placed(end, -backwards));
+    let count = (((end - start) * (1.0 - backwards * 2)).maximum(0) + length - 1) / length;
+    x.take(start + n.builder.iota(&count.to_dim()) * step, axis)
+}
+
 fn slice<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0);
     let [starts, ends] = [("starts", 1), ("ends", 2)]
@@ -64,6 +83,15 @@ fn slice<'f>(n: &Node<'f>) -> One<'f> {
         x.ty()
     );
     let axes = n.demand_list("axes", 3)?.unwrap_or_else(|| (0..count).collect());
+    if let Some(steps) = n.optional(4).filter(|&steps| n.scope.importer.varies(steps)) {
+        require!(axes.len() == count as usize, "its starts and axes must be equally many");
+        let lists =
+            [starts, ends, steps.reshape(&[count.into()])].map(|list| list.cast(DType::I64));
+        let cut = |x, (nth, &axis): (usize, &i64)| {
+            stepped(n, x, axis, lists.map(|list| list.pick(0, nth)))
+        };
+        return Ok(axes.iter().enumerate().fold(x, cut));
+    }
     let steps =
         n.optional(4).map_or(Ok(vec![1; count as usize]), |steps| n.demand_integers(steps))?;
     require!(

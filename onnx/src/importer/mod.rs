@@ -1,6 +1,7 @@
 //! The state of one import.
 
 mod broadcast;
+mod cases;
 mod sources;
 
 use std::cell::{Cell, RefCell};
@@ -28,7 +29,7 @@ pub(crate) struct Importer<'a> {
     pub functions: Functions<'a>,
     /// Large tensors by their length and a sample of their bytes.
     weights: RefCell<FxHashMap<Vec<u8>, Vec<Array>>>,
-    /// The node of each initializer so far. A body that is unrolled meets its own many times.
+    /// The node of each initializer so far. A body may be converted many times.
     pub initializers: RefCell<FxHashMap<*const TensorProto, NodeId>>,
     /// The initializers that the file stores as 4-bit integers.
     pub widened: RefCell<FxHashSet<NodeId>>,

@@ -55,6 +55,11 @@ impl Importer<'_> {
         })
     }
 
+    /// Whether `value` may change from one pass of a loop to the next.
+    pub(crate) fn varies(&self, value: Value) -> bool {
+        value.to_array().is_none() && self.sources(value, "").is_none()
+    }
+
     /// The value of an operand of `node`, or the [`Demand`] that would make it known.
     pub(crate) fn demand(&self, value: Value, node: &str) -> Result<Array, Fault> {
         self.builder.check()?;

@@ -7,5 +7,6 @@ pub(crate) mod fourier;
 pub(crate) mod interpolation;
 pub(crate) mod loops;
 pub(crate) mod quantized;
+pub(crate) mod sequences;
 pub(crate) mod subgraphs;
 pub(crate) mod windows;

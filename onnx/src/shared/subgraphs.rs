@@ -1,7 +1,7 @@
 //! Converts the graphs in a node's attributes.
 
 use crate::converter::prelude::*;
-use crate::scope::Item;
+use crate::item::Item;
 
 /// The outputs of the subgraph in attribute `name`.
 pub(crate) fn subgraph(
@@ -19,9 +19,7 @@ pub(crate) fn subgraph(
 pub(crate) fn tensors<'f>(n: &Node<'f>, items: Vec<Item>) -> Many<'f> {
     let tensor = |item| match item {
         Item::Tensor(id) => Ok(n.builder.value(id)),
-        _ => Err(Fault::Here(
-            "a sequence or optional that is decided at run time is not supported".into(),
-        )),
+        _ => Err(Fault::Here("what it stacks, scans or tests must be a tensor of one rank".into())),
     };
     items.into_iter().map(tensor).collect()
 }

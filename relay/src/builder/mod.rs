@@ -2,11 +2,14 @@
 
 mod control;
 mod known;
+mod loops;
 mod own_rule;
 
 use std::sync::Arc;
 
 pub use known::{Element, Known};
+pub(crate) use loops::loop_type;
+pub use loops::{OpenLoop, Pass, Repeated};
 use own_rule::has_own_rule;
 use tenon_te::{Array, DType, Scalar, Var};
 
@@ -77,6 +80,11 @@ impl Builder {
         }
         b.origin = Origin::Unknown;
         b
+    }
+
+    /// Whether what it builds is for the back ends, and so will not be differentiated.
+    pub(crate) fn is_expanding(&self) -> bool {
+        self.mode == Mode::Expand
     }
 
     /// The nodes so far.
@@ -374,12 +382,17 @@ impl Builder {
             return Ok(known.clone());
         }
         // A symbol needs a name to be printed and read back, and an expansion is not read back.
-        let mut named = (self.graph.len()..).map(|number| Var::named(&format!("extent_{number}")));
-        let unused = named.find(|symbol| self.graph.definition(symbol).is_none());
-        let dimension =
-            Dim::from(unused.filter(|_| self.mode != Mode::Expand).unwrap_or_else(Var::fresh));
+        let symbol =
+            if self.mode == Mode::Expand { Var::fresh() } else { self.unused_symbol("extent") };
+        let dimension = Dim::from(symbol);
         self.call(ReadDimension { dimension: dimension.clone() }, &[value])?;
         Ok(dimension)
+    }
+
+    /// A name that starts with `stem`, and that no node so far mentions.
+    pub(crate) fn unused_symbol(&self, stem: &str) -> Var {
+        let mut named = (self.graph.len()..).map(|number| Var::named(&format!("{stem}_{number}")));
+        named.find(|symbol| self.graph.definition(symbol).is_none()).unwrap_or_else(Var::fresh)
     }
 
     fn fault(&self, message: String) -> Error {

@@ -6,6 +6,7 @@
 //! with no result type, the first rule that can make a guess is forced to.
 
 mod coverage;
+mod loops;
 mod rules;
 mod unify;
 
@@ -13,7 +14,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_te::{Array, DType};
+use tenon_te::{Array, DType, Var};
 use unify::Unknowns;
 
 use crate::{
@@ -101,6 +102,8 @@ struct Inference<'a> {
     widened: FxHashSet<NodeId>,
     /// For each application, the callee's type with its type parameters replaced by unknowns.
     instances: FxHashMap<NodeId, FunctionType>,
+    /// The first node whose annotation names each symbol, or that reads it from data.
+    first_mentions: FxHashMap<Var, NodeId>,
 }
 
 /// Types every function. The calls in `replaced` are taken to be of those operators.
@@ -119,6 +122,7 @@ pub(crate) fn infer(
         types,
         widened: FxHashSet::default(),
         instances: FxHashMap::default(),
+        first_mentions: loops::first_mentions(source),
     };
     let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
     for name in module.callees_first(module.functions.keys().map(|name| &**name)) {

@@ -15,7 +15,7 @@ use crate::{
 
 type Applied = Result<Progress, TypeError>;
 
-fn has_unknown(ty: &Type) -> bool {
+pub(super) fn has_unknown(ty: &Type) -> bool {
     ty.any(&mut |part| matches!(part, Type::Unknown(_)))
 }
 
@@ -83,6 +83,7 @@ impl Inference<'_> {
                 self.expect(&TensorType::scalar(DType::Bool).into(), *condition)?;
                 return self.choice(id, &[*then, *otherwise], guess);
             }
+            NodeKind::Loop(own) => return self.repetition(id, own),
             NodeKind::Match { arms, complete, .. } => {
                 require!(!arms.is_empty(), "a match needs an arm");
                 let uncovered =
@@ -114,12 +115,12 @@ impl Inference<'_> {
     }
 
     /// Requires a node to have the type that its context expects.
-    fn expect(&mut self, expected: &Type, id: NodeId) -> Result<(), TypeError> {
+    pub(super) fn expect(&mut self, expected: &Type, id: NodeId) -> Result<(), TypeError> {
         self.unknowns.unify(expected, &self.types[id.index()])
     }
 
     /// Gives a node the type that its own rule found.
-    fn conclude(&mut self, id: NodeId, found: &Type) -> Applied {
+    pub(super) fn conclude(&mut self, id: NodeId, found: &Type) -> Applied {
         self.unknowns.unify(&self.types[id.index()], found).map(|()| Progress::Done)
     }
 

@@ -48,6 +48,27 @@ impl Function {
     }
 }
 
+/// A body that runs once for each pass, on tensors that each pass hands to the next.
+///
+/// Its value is the tuple of the last carried tensors, and then of a *stack* for each further field
+/// of the body: that field of every pass, along a new first axis.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Loop {
+    /// The `int64` variable that counts the passes from 0. The nodes before it are evaluated outside the loop.
+    pub pass: NodeId,
+    /// The most passes, as an integer scalar.
+    pub limit: Option<NodeId>,
+    /// The variables of the carried tensors.
+    pub variables: Vec<NodeId>,
+    /// Their values in the first pass.
+    pub initial: Vec<NodeId>,
+    /// The position of a carried `bool` that must hold for a pass to run.
+    pub condition: Option<usize>,
+    /// A tuple of the next value of each variable, and then a slice for each stack.
+    pub body: NodeId,
+}
+
 /// What a `match` arm accepts.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -123,6 +144,8 @@ pub enum NodeKind {
     Let { variable: NodeId, value: NodeId, body: NodeId },
     /// Evaluates one of two arms.
     If { condition: NodeId, then: NodeId, otherwise: NodeId },
+    /// Evaluates a body many times.
+    Loop(Box<Loop>),
     /// A constructor of a data type: a function, or a value if it has no fields.
     Constructor(Arc<str>),
     /// Evaluates the first arm that accepts `subject`. A `complete` match must cover every value.
@@ -152,6 +175,9 @@ impl NodeKind {
             }
             Self::Let { value, body, .. } => [*value, *body][..].into(),
             Self::If { condition, then, otherwise } => [*condition, *then, *otherwise][..].into(),
+            Self::Loop(own) => {
+                own.limit.iter().chain(&own.initial).chain([&own.body]).copied().collect()
+            }
             Self::Match { subject, arms, .. } => {
                 [*subject].into_iter().chain(arms.iter().map(|arm| arm.body)).collect()
             }
@@ -164,6 +190,7 @@ impl NodeKind {
         match self {
             Self::Function(function) => function.parameters.clone(),
             Self::Let { variable, .. } => vec![*variable],
+            Self::Loop(own) => [&[own.pass], &own.variables[..]].concat(),
             Self::Match { arms, .. } => {
                 arms.iter().flat_map(|arm| arm.pattern.variables()).collect()
             }
@@ -186,6 +213,14 @@ impl NodeKind {
                 parameters: all(&function.parameters),
                 body: change(function.body),
                 attributes: function.attributes.clone(),
+            })),
+            Self::Loop(own) => Self::Loop(Box::new(Loop {
+                variables: all(&own.variables),
+                initial: all(&own.initial),
+                pass: change(own.pass),
+                limit: own.limit.map(&mut *change),
+                condition: own.condition,
+                body: change(own.body),
             })),
             Self::Field(tuple, index) => Self::Field(change(*tuple), *index),
             Self::Let { variable, value, body } => Self::Let {
@@ -247,6 +282,14 @@ impl Node {
     pub fn as_function(&self) -> Option<&Function> {
         match &self.kind {
             NodeKind::Function(function) => Some(function),
+            _ => None,
+        }
+    }
+
+    /// The loop, if this is one.
+    pub fn as_loop(&self) -> Option<&Loop> {
+        match &self.kind {
+            NodeKind::Loop(own) => Some(own),
             _ => None,
         }
     }

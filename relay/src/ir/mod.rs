@@ -9,6 +9,6 @@ mod scopes;
 
 pub use copies::Copies;
 pub use dataflow::Dataflow;
-pub use graph::{Arm, Function, Graph, Node, NodeId, NodeKind, Pattern};
+pub use graph::{Arm, Function, Graph, Loop, Node, NodeId, NodeKind, Pattern};
 pub use module::{Constructor, DataType, Module};
 pub use scopes::{Scope, Scopes};

@@ -7,15 +7,19 @@
 //! %1 = log(%x);                  used by one arm, so it is evaluated only there
 //! if (%c) { %0 } else { add(%0, %1) }
 //! ```
+//!
+//! But a node that was made before a loop began stays outside it, or it would be evaluated in every pass.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Error, Graph, NodeId, NodeKind, TypeError};
 
-/// The body of a function, or an arm.
+/// The body of a function or a loop, or an arm.
 pub struct Scope {
     parent: usize,
     depth: usize,
+    /// For the innermost loop that it is in, its first node and the scope around it.
+    in_loop: Option<(NodeId, usize)>,
     /// The scope of the function that it is in, which may be itself.
     pub function: usize,
     /// The node that gives its value.
@@ -29,7 +33,7 @@ pub struct Scopes<'a> {
     graph: &'a Graph,
     /// Each comes after the one around it.
     pub scopes: Vec<Scope>,
-    /// The scopes that a function, `if` or `match` owns, in order.
+    /// The scopes that a function, loop, `if` or `match` owns, in order.
     pub owned: FxHashMap<NodeId, Vec<usize>>,
     homes: FxHashMap<NodeId, usize>,
     /// What each `let` and its variable stand for.
@@ -49,7 +53,14 @@ impl NodeKind {
 impl<'a> Scopes<'a> {
     /// Places the nodes of the function `root`.
     pub fn new(graph: &'a Graph, root: NodeId) -> Result<Self, Error> {
-        let module = Scope { parent: 0, depth: 0, function: 0, result: root, free: Vec::new() };
+        let module = Scope {
+            parent: 0,
+            depth: 0,
+            in_loop: None,
+            function: 0,
+            result: root,
+            free: Vec::new(),
+        };
         let mut this = Self {
             graph,
             scopes: vec![module],
@@ -83,6 +94,7 @@ impl<'a> Scopes<'a> {
     fn strict_operands(&self, id: NodeId) -> Vec<NodeId> {
         match &self.graph[id].kind {
             NodeKind::Function(_) => Vec::new(),
+            NodeKind::Loop(own) => own.limit.iter().chain(&own.initial).copied().collect(),
             NodeKind::If { condition: only, .. } | NodeKind::Match { subject: only, .. } => {
                 vec![*only]
             }
@@ -103,6 +115,7 @@ impl<'a> Scopes<'a> {
         let kind = &self.graph[id].kind;
         let inner = match kind {
             NodeKind::Function(function) => vec![(function.body, function.parameters.clone())],
+            NodeKind::Loop(own) => vec![(own.body, kind.binders())],
             NodeKind::If { then, otherwise, .. } => {
                 vec![(*then, Vec::new()), (*otherwise, Vec::new())]
             }
@@ -120,7 +133,15 @@ impl<'a> Scopes<'a> {
             let function =
                 if matches!(kind, NodeKind::Function(_)) { scope } else { outer.function };
             let depth = outer.depth + 1;
-            self.scopes.push(Scope { parent: home, depth, function, result, free: Vec::new() });
+            let in_loop = self.graph[id].as_loop().map(|own| (own.pass, home)).or(outer.in_loop);
+            self.scopes.push(Scope {
+                parent: home,
+                depth,
+                in_loop,
+                function,
+                result,
+                free: Vec::new(),
+            });
             self.owned.entry(id).or_default().push(scope);
             binders.extend(variables.into_iter().map(|variable| (variable, scope)));
             self.place(result, scope);
@@ -130,7 +151,13 @@ impl<'a> Scopes<'a> {
         }
     }
 
-    fn place(&mut self, id: NodeId, used_in: usize) {
+    fn place(&mut self, id: NodeId, mut used_in: usize) {
+        while let Some((first, around)) = self.scopes[used_in].in_loop
+            && id < first
+            && self.graph[id].variable_name().is_none()
+        {
+            used_in = around;
+        }
         if !self.graph[id].kind.is_immediate() {
             let home = self.homes.get(&id).map_or(used_in, |&home| self.common(home, used_in));
             self.homes.insert(id, home);
@@ -187,6 +214,11 @@ impl<'a> Scopes<'a> {
     /// The scope in which a node is evaluated or bound. An immediate has none.
     pub fn home(&self, id: NodeId) -> Option<usize> {
         self.homes.get(&id).copied()
+    }
+
+    /// Whether a node is evaluated in the passes of a loop.
+    pub(crate) fn is_in_loop(&self, id: NodeId) -> bool {
+        self.home(id).is_some_and(|scope| self.scopes[scope].in_loop.is_some())
     }
 
     /// The node that computes the value of `id`: a `let` is its body, and its variable its value.

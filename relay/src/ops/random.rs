@@ -31,7 +31,8 @@ attributes! {
 
 attributes! {
     /// A new `int64` key each time that it is evaluated, in every run and every pass of a loop. With a
-    /// seed, a model that is compiled again draws the same keys in the same runs.
+    /// seed, a model that is compiled again draws the same keys in the same runs. Calls that state one
+    /// seed each draw the same sequence.
     pub struct RandomKey = "random.key" {
         /// Unset, the seed that the program is compiled with or, without that, one from the system.
         seed: Option<i64> = None,

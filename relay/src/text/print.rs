@@ -9,7 +9,7 @@ use super::legacy::LostAttributes;
 use super::literal::literal;
 use super::metadata::{CONSTANTS, Metadata};
 use super::names::{UniqueNames, spelled};
-use crate::{Graph, Module, NodeId, NodeKind, Op, Pattern, Scopes, Type};
+use crate::{Graph, Loop, Module, NodeId, NodeKind, Op, Pattern, Scopes, Type};
 
 /// Constants up to these sizes are printed in place. Integers may be shapes, which decide types.
 const MOST_FLOATS_IN_PLACE: usize = 8;
@@ -237,6 +237,10 @@ impl<'a> Printer<'a> {
                     close("}"),
                 ];
             }
+            NodeKind::Loop(own) => {
+                let open = Task::Open(format!("{head}{} {{", self.loop_header(own)));
+                return vec![open, result(owned[0]), close("}")];
+            }
             NodeKind::Let { .. } => return vec![Task::Open(format!("{head}(")), close(")")],
             NodeKind::If { condition, .. } => {
                 let open = Task::Open(format!("{head}if ({}) {{", self.mention(*condition)));
@@ -314,6 +318,20 @@ impl<'a> Printer<'a> {
         };
         self.names.insert(id, name.clone());
         name
+    }
+
+    fn loop_header(&mut self, own: &Loop) -> String {
+        let limit = own.limit.map(|limit| format!(" < {}", self.mention(limit)));
+        let mut header = format!("for ({}{}", self.mention(own.pass), limit.unwrap_or_default());
+        for (&variable, &first) in own.variables.iter().zip(&own.initial) {
+            let _ = write!(header, ", {} = {}", self.typed_binder(variable), self.mention(first));
+        }
+        match own.condition {
+            Some(position) => {
+                format!("{header}) while ({})", self.mention(own.variables[position]))
+            }
+            None => header + ")",
+        }
     }
 
     fn typed_binder(&mut self, variable: NodeId) -> String {

@@ -48,16 +48,21 @@ impl Guarded {
         Ok(Guarded { _pages: pages, start, length })
     }
 
+    /// A copy.
+    pub fn writable(bytes: &[u8], side: Side) -> Result<Guarded, Fault> {
+        let copy = Guarded::poisoned(bytes.len(), side)?;
+        // SAFETY: the copy has that many writable bytes, on pages of its own.
+        unsafe { copy.start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(copy)
+    }
+
     /// A copy that cannot be written.
     pub fn read_only(bytes: &[u8], side: Side) -> Result<Guarded, Fault> {
-        let copy = Guarded::poisoned(bytes.len(), side)?;
+        let copy = Guarded::writable(bytes, side)?;
         if !bytes.is_empty() {
-            // SAFETY: the copy has that many writable bytes, on pages of its own.
-            unsafe {
-                copy.start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                region::protect(copy.start, bytes.len(), Protection::READ)
-                    .map_err(|_| Fault::Memory { bytes: bytes.len() })?;
-            }
+            // SAFETY: the pages are the copy's own.
+            unsafe { region::protect(copy.start, bytes.len(), Protection::READ) }
+                .map_err(|_| Fault::Memory { bytes: bytes.len() })?;
         }
         Ok(copy)
     }

@@ -87,7 +87,7 @@ impl Kernel {
 
 /// Addresses that the workers of one launch share.
 struct Addresses {
-    buffers: SmallVec<[*mut u8; 8]>,
+    buffers: SmallVec<[*mut u8; 16]>,
     scratch: *mut u8,
 }
 
@@ -108,9 +108,10 @@ impl Launch {
 
     /// Fills `outputs`. Each buffer must have exactly its tensor's size, and needs no alignment.
     /// The `workspace` grows as needed, and is best kept for the next call.
-    pub fn run(
+    #[inline]
+    pub fn run<'a>(
         &self,
-        inputs: &[&[u8]],
+        inputs: impl Iterator<Item = &'a [u8]>,
         outputs: &mut [&mut [u8]],
         workspace: &mut Buffer,
         team: &mut Team,
@@ -118,69 +119,85 @@ impl Launch {
     ) -> Result<(), RunError> {
         static NEVER: AtomicBool = AtomicBool::new(false);
         let (kernel, cancelled) = (&self.kernel.object, cancel.map_or(&NEVER, |own| own.flag()));
-        for (role, expected, found) in
-            [("inputs", kernel.inputs, inputs.len()), ("outputs", kernel.outputs, outputs.len())]
-        {
-            if expected != found {
-                let message = format!("the kernel takes {expected} {role}, but was given {found}");
-                return Err(Fault::Invalid(message).into());
-            }
-        }
-        let lengths =
-            inputs.iter().map(|input| input.len()).chain(outputs.iter().map(|output| output.len()));
-        if let Some((position, found)) =
-            lengths.enumerate().find(|&(position, length)| length != self.sizes[position])
-        {
-            let (buffer, expected) = (&kernel.buffers[position].name, self.sizes[position]);
-            let message = format!("`{buffer}` must have {expected} bytes, but has {found}");
-            return Err(Fault::Invalid(message).into());
-        }
-
+        let mut addresses = Addresses { buffers: SmallVec::new(), scratch: std::ptr::null_mut() };
         if *guard::IS_ON {
-            let mut sides = [Side::After, Side::Before].into_iter();
-            return sides
-                .try_for_each(|side| self.run_guarded(inputs, outputs, side, team, cancelled));
+            return self.run_guarded(&inputs.collect::<Vec<_>>(), outputs, team, cancelled);
         }
-
-        let temporaries = self.sizes[kernel.inputs + kernel.outputs..]
-            .iter()
-            .map(|size| size.next_multiple_of(ALIGNMENT));
-        workspace.reserve(
-            temporaries
-                .clone()
-                .fold(self.scratch.saturating_mul(team.size()), usize::saturating_add),
-        )?;
-        let mut buffers: SmallVec<_> =
-            inputs.iter().map(|input| input.as_ptr().cast_mut()).collect();
-        buffers.extend(outputs.iter_mut().map(|output| output.as_mut_ptr()));
-        let mut free = workspace.as_mut_ptr();
+        for (position, input) in inputs.enumerate() {
+            self.check_size(position, input.len())?;
+            addresses.buffers.push(input.as_ptr().cast_mut());
+        }
+        self.check_counts(addresses.buffers.len(), outputs.len())?;
+        for (position, output) in (kernel.inputs..).zip(outputs.iter_mut()) {
+            self.check_size(position, output.len())?;
+            addresses.buffers.push(output.as_mut_ptr());
+        }
+        let sizes = self.sizes[kernel.inputs + kernel.outputs..].iter();
+        let temporaries = sizes.map(|size| size.next_multiple_of(ALIGNMENT));
+        let scratch = self.scratch.saturating_mul(team.size());
+        workspace.reserve(temporaries.clone().fold(scratch, usize::saturating_add))?;
+        addresses.scratch = workspace.as_mut_ptr();
         for size in temporaries {
-            buffers.push(free);
-            free = free.wrapping_add(size);
+            addresses.buffers.push(addresses.scratch);
+            addresses.scratch = addresses.scratch.wrapping_add(size);
         }
         // SAFETY: the sizes were checked above, and the outputs and the workspace are borrowed
         // exclusively, so they overlap nothing.
-        unsafe { self.call(&Addresses { buffers, scratch: free }, team, cancelled) }
+        unsafe { self.call(&addresses, team, cancelled) }
     }
 
+    #[inline]
+    fn check_counts(&self, inputs: usize, outputs: usize) -> Result<(), Fault> {
+        let expected = (self.kernel.object.inputs, self.kernel.object.outputs);
+        if (inputs, outputs) == expected {
+            return Ok(());
+        }
+        let given = (inputs, outputs);
+        Err(Fault::Invalid(format!(
+            "the kernel's inputs and outputs number {expected:?}, not {given:?}"
+        )))
+    }
+
+    /// A buffer past the last is left to [`check_counts`](Self::check_counts).
+    #[inline]
+    fn check_size(&self, position: usize, found: usize) -> Result<(), Fault> {
+        let Some(expected) = self.sizes.get(position).filter(|&&own| own != found) else {
+            return Ok(());
+        };
+        let buffer = &self.kernel.object.buffers[position].name;
+        Err(Fault::Invalid(format!("`{buffer}` must have {expected} bytes, but has {found}")))
+    }
+
+    #[cold]
     fn run_guarded(
         &self,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
-        side: Side,
         team: &mut Team,
         cancelled: &AtomicBool,
     ) -> Result<(), RunError> {
-        let written = self.sizes[inputs.len()..].iter().map(|&size| Guarded::poisoned(size, side));
-        let copies = inputs.iter().map(|input| Guarded::read_only(input, side)).chain(written);
-        let copies = copies.collect::<Result<Vec<_>, _>>()?;
-        // The last worker's scratch needs no distance from a next one's.
-        let scratch = Guarded::poisoned(self.scratch * team.size() - ALIGNMENT, side)?;
-        let buffers = copies.iter().map(Guarded::start).collect();
-        // SAFETY: each buffer is an allocation of its own, of the size that `bind` found.
-        unsafe { self.call(&Addresses { buffers, scratch: scratch.start() }, team, cancelled)? };
-        for (output, copy) in outputs.iter_mut().zip(&copies[inputs.len()..]) {
-            output.copy_from_slice(copy.bytes());
+        self.check_counts(inputs.len(), outputs.len())?;
+        let lengths = inputs.iter().map(|own| own.len()).chain(outputs.iter().map(|own| own.len()));
+        lengths.enumerate().try_for_each(|(position, found)| self.check_size(position, found))?;
+        let kept = self.kernel.object.keeps_output.then(|| outputs[0].to_vec());
+        for side in [Side::After, Side::Before] {
+            let written =
+                self.sizes[inputs.len()..].iter().map(|&size| Guarded::poisoned(size, side));
+            let copies = inputs.iter().map(|input| Guarded::read_only(input, side)).chain(written);
+            let mut copies = copies.collect::<Result<Vec<_>, _>>()?;
+            if let Some(kept) = &kept {
+                copies[inputs.len()] = Guarded::writable(kept, side)?;
+            }
+            // The last worker's scratch needs no distance from a next one's.
+            let scratch = Guarded::poisoned(self.scratch * team.size() - ALIGNMENT, side)?;
+            let buffers = copies.iter().map(Guarded::start).collect();
+            // SAFETY: each buffer is an allocation of its own, of the size that `bind` found.
+            unsafe {
+                self.call(&Addresses { buffers, scratch: scratch.start() }, team, cancelled)?
+            };
+            for (output, copy) in outputs.iter_mut().zip(&copies[inputs.len()..]) {
+                output.copy_from_slice(copy.bytes());
+            }
         }
         Ok(())
     }
@@ -194,7 +211,7 @@ impl Launch {
         team: &mut Team,
         cancelled: &AtomicBool,
     ) -> Result<(), RunError> {
-        let (kernel, mut failure) = (&*self.kernel, OnceLock::new());
+        let kernel = &*self.kernel;
         let absent = || Fault::Invalid("the kernel was compiled for another processor".to_owned());
         let code = kernel.code.get().ok_or_else(absent)?;
         for (phase, &tasks) in kernel.object.phases.iter().zip(&self.tasks) {
@@ -216,14 +233,22 @@ impl Launch {
                         cancelled,
                     )
                 };
-                if status == status::CANCELLED {
-                    failure.get_or_init(|| RunError::Cancelled);
-                } else if status != status::DONE {
-                    // SAFETY: the scratch is aligned, is this worker's, and starts with the report.
-                    let [index, extent] = unsafe { scratch.cast::<[i64; 2]>().read() };
-                    failure.get_or_init(|| Fault::Index { index, extent }.into());
+                match status {
+                    status::DONE => Ok(()),
+                    status::CANCELLED => Err(RunError::Cancelled),
+                    _ => {
+                        // SAFETY: the scratch is aligned, is this worker's, and starts with the report.
+                        let [index, extent] = unsafe { scratch.cast::<[i64; 2]>().read() };
+                        Err(Fault::Index { index, extent }.into())
+                    }
                 }
             };
+            // The kernels of a loop's pass are often this small.
+            if tasks == 1 {
+                run(0, 0..1)?;
+                continue;
+            }
+            let mut failure = OnceLock::new();
             team.parallel_for(tasks, &|worker, range| {
                 for first in range.clone().step_by(TASKS_BETWEEN_LOOKS) {
                     if cancelled.load(Ordering::Relaxed) {
@@ -232,7 +257,11 @@ impl Launch {
                     if failure.get().is_some() {
                         return;
                     }
-                    run(worker, first..range.end.min(first + TASKS_BETWEEN_LOOKS));
+                    if let Err(error) =
+                        run(worker, first..range.end.min(first + TASKS_BETWEEN_LOOKS))
+                    {
+                        failure.get_or_init(|| error);
+                    }
                 }
             });
             if let Some(error) = failure.take() {

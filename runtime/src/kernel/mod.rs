@@ -43,6 +43,8 @@ pub struct Object {
     pub inputs: usize,
     /// How many are outputs.
     pub outputs: usize,
+    /// Whether it leaves or reads what its one output held before.
+    pub keeps_output: bool,
     /// What each worker keeps in its scratch, and at which offset.
     pub locals: Vec<(Formula, Storage)>,
     /// What the code needs in order to stay in bounds.

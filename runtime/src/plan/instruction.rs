@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Structure;
+use super::{Structure, TensorType};
 use crate::Origin;
 
 /// A function or closure.
@@ -22,6 +22,23 @@ pub struct Function {
     pub body: usize,
 }
 
+/// What a loop does in each pass. Its variables are among those of the function that it is in.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Loop {
+    /// What is the same in every pass: regions, tuples and fields. It runs before the first, if there is one.
+    pub setup: Vec<Instruction>,
+    /// The block of a pass. It gives a tuple of the next carried tensors, and then a slice for each stack.
+    pub body: usize,
+    /// The variable of the pass's number.
+    pub pass: usize,
+    /// The variables of the carried tensors, with the types from which they give symbols their values.
+    pub carried: Vec<(usize, TensorType)>,
+    /// The position of the carried `bool` that must hold for a pass to run.
+    pub condition: Option<usize>,
+    /// The type of each stack's slices.
+    pub slices: Vec<TensorType>,
+}
+
 /// Instructions that run in order, and the value that they give.
 #[derive(Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the summary names the fields")]
@@ -35,6 +52,8 @@ pub struct Block {
 pub enum Operand {
     /// In this variable.
     Variable(usize),
+    /// In this variable, which nothing reads afterwards. So the value is moved out, and may be written over.
+    Last(usize),
     /// Among the plan's constants.
     Constant(usize),
     /// It is the function of this name.
@@ -43,6 +62,16 @@ pub enum Operand {
     Constructor(Arc<str>),
     /// It is the value of this constructor, which has no fields.
     Data(Arc<str>),
+}
+
+impl Operand {
+    /// The variable that it is in, if any.
+    pub fn variable(&self) -> Option<usize> {
+        match *self {
+            Self::Variable(variable) | Self::Last(variable) => Some(variable),
+            _ => None,
+        }
+    }
 }
 
 /// Where a result goes.
@@ -64,7 +93,7 @@ pub enum Instruction {
     Act { action: Action, destination: Destination, origin: Origin },
 }
 
-/// The constructs of Relay other than operator calls. Functions and blocks are given by number.
+/// The constructs of Relay other than operator calls. Functions, loops and blocks are given by number.
 #[derive(Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each is named after its construct")]
 pub enum Action {
@@ -73,6 +102,7 @@ pub enum Action {
     Closure { function: usize, captures: Vec<Operand> },
     Apply { callee: Operand, arguments: Vec<Operand> },
     If { condition: Operand, then: usize, otherwise: usize },
+    Loop { number: usize, limit: Option<Operand>, initial: Vec<Operand> },
     Match { subject: Operand, arms: Vec<(Pattern, usize)> },
     RandomKey { seed: Option<i64> },
     NewRef(Operand),

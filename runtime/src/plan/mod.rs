@@ -13,11 +13,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use constants::Constants;
-pub use instruction::{Action, Block, Destination, Function, Instruction, Operand, Pattern};
+pub use instruction::{Action, Block, Destination, Function, Instruction, Loop, Operand, Pattern};
 pub use region::{
     Check, Condition, Form, KnownElement, Region, RegionInput, RegionResult, Stage, Work,
 };
-pub use segment::{Call, Code, Launchable, Place, Routine, Segment};
+pub use segment::{Base, Call, Code, Launchable, Place, Routine, Segment};
 use serde::{Deserialize, Serialize};
 pub use types::{Extent, Port, Structure, TensorType};
 
@@ -32,6 +32,8 @@ pub struct Plan {
     pub functions: Vec<Function>,
     /// Their bodies, and the arms in those.
     pub blocks: Vec<Block>,
+    /// The loops in them.
+    pub loops: Vec<Loop>,
     /// The stretches of operator calls.
     pub regions: Vec<Region>,
     /// The tensors that instructions name.

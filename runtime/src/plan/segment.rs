@@ -75,6 +75,24 @@ pub struct Call {
     pub inputs: Vec<Place>,
     /// The slots that it writes.
     pub outputs: Vec<usize>,
+    /// What its one output starts as, if the kernel writes only a part of that.
+    pub base: Option<Base>,
+}
+
+/// The tensor that an output starts as. The output may be longer.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Base {
+    /// Where it is. That may be the output's own slot.
+    pub place: Place,
+    /// Whether the segment has no further use for it, so that its memory can be taken over.
+    pub is_spent: bool,
+}
+
+impl Call {
+    /// Its inputs and its base.
+    pub fn reads(&self) -> impl Iterator<Item = Place> {
+        self.inputs.iter().copied().chain(self.base.map(|base| base.place))
+    }
 }
 
 /// Where a tensor lives.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use tenon_tensor::DType;
 
 use crate::{Bindings, Formula, Symbol};
@@ -46,16 +47,6 @@ pub enum Structure {
     Opaque,
 }
 
-impl Structure {
-    pub(crate) fn tensor_count(&self) -> usize {
-        match self {
-            Self::Tensor(_) => 1,
-            Self::Tuple(fields) => fields.iter().map(Self::tensor_count).sum(),
-            Self::Opaque => 0,
-        }
-    }
-}
-
 impl TensorType {
     /// Gives a value to each symbol without one that `shape` determines, as 6 does for `2 * n`.
     pub fn bind(&self, shape: &[usize], bindings: &mut Bindings) {
@@ -97,7 +88,7 @@ impl TensorType {
     }
 
     /// Its extents. One without a value is too large for any tensor.
-    pub fn extents(&self, bindings: &Bindings) -> Vec<usize> {
+    pub fn extents(&self, bindings: &Bindings) -> SmallVec<[usize; 4]> {
         let value = |extent: &Extent| extent.formula.eval(bindings)?.try_into().ok();
         self.shape.iter().map(|extent| value(extent).unwrap_or(usize::MAX)).collect()
     }

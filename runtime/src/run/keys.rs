@@ -36,19 +36,18 @@ impl Runs {
 pub struct Keys {
     seed: u64,
     run: u64,
-    /// How many each call has drawn.
-    drawn: FxHashMap<(usize, usize), u64>,
+    /// How many each call with a seed of its own has drawn, and how many all the others have.
+    drawn: FxHashMap<Option<(usize, usize)>, u64>,
 }
 
 impl Keys {
-    /// The next key of the call at `place`, which may have a seed of its own. It does not depend on
-    /// the place, so that a copy of the call, as in a gradient, draws what the call did.
+    /// The next key of the call at `place`, which may have a seed of its own.
     pub(super) fn draw(&mut self, place: (usize, usize), seed: Option<i64>) -> i64 {
         // Odd and unrelated, so that no two small triples give keys that are near each other.
         const SEED_STEP: u64 = 0xE703_7ED1_A0B4_28DB;
         const RUN_STEP: u64 = 0xD134_2543_DE82_EF95;
         const DRAW_STEP: u64 = 0xA076_1D64_78BD_642F;
-        let count = self.drawn.entry(place).or_default();
+        let count = self.drawn.entry(seed.map(|_| place)).or_default();
         *count += 1;
         let steps = self.run.wrapping_mul(RUN_STEP).wrapping_add(count.wrapping_mul(DRAW_STEP));
         let start = seed.map_or(self.seed, i64::cast_unsigned).wrapping_mul(SEED_STEP);

@@ -1,8 +1,12 @@
 //! Running a plan.
 
+mod form;
 mod keys;
+mod launch;
+mod loops;
 mod machine;
 mod memory;
+mod passes;
 mod region;
 mod segment;
 
@@ -11,9 +15,9 @@ use std::sync::Arc;
 
 pub use keys::{Keys, Runs};
 pub use machine::call;
-pub use memory::{Memory, Slot, lock};
+pub use memory::Memory;
 pub use region::{Specializer, Unmet, Violation};
-use tenon_tensor::Array;
+use tenon_tensor::{Array, DType};
 
 use crate::plan::{Plan, Segment};
 use crate::{Bindings, Cancel, Origin, RunError, Team, Value, View};
@@ -41,6 +45,21 @@ pub struct Run<'a> {
     pub wanted: Option<&'a [bool]>,
     /// What is told of each kernel.
     pub observer: Option<Observer<'a>>,
+    /// The caller's memory for each output, or for none.
+    pub rooms: Vec<Room<'a>>,
+}
+
+/// The caller's memory for one output. If all the outputs fit theirs, those that the last kernels of
+/// the run compute are written there, and have no meaningful value among the results.
+pub struct Room<'a> {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// How many it holds.
+    pub length: usize,
+    /// Its bytes, unless only some of their values are valid.
+    pub bytes: Option<&'a mut [u8]>,
+    /// The shape of the output, once that has been written to the start.
+    pub filled: Option<Vec<usize>>,
 }
 
 /// Watches a run, and may cancel it.
@@ -57,7 +76,7 @@ pub enum Event<'a> {
 impl<'a> Run<'a> {
     /// A run for all outputs, which nothing stops or watches.
     pub fn new(team: Team<'a>, memory: &'a mut Memory, keys: Keys) -> Self {
-        Self { team, memory, keys, cancel: None, wanted: None, observer: None }
+        Self { team, memory, keys, cancel: None, wanted: None, observer: None, rooms: Vec::new() }
     }
 
     fn check_cancel(&self) -> Result<(), RunError> {

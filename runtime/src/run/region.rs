@@ -1,11 +1,9 @@
 //! Runs a region: by its general form if that serves, and otherwise by one that a compiler supplies.
 
-use std::borrow::Cow;
-
-use tenon_tensor::{Array, Scalar};
+use tenon_tensor::Scalar;
 
 use super::{Program, Run};
-use crate::plan::{Check, Condition, Constants, Form, KnownElement, RegionInput, Work};
+use crate::plan::{Check, Condition, Form, KnownElement, Region, RegionInput};
 use crate::{Bindings, Failure, Fault, Formula, Origin, RunError, Symbol, Value, View};
 
 /// Why a form cannot serve a run.
@@ -41,33 +39,39 @@ pub trait Specializer: Send + Sync {
     ) -> Result<(), RunError>;
 }
 
+impl Region {
+    /// The values of its symbols, and whether the inputs are what its types promise.
+    pub(super) fn bindings(&self, inputs: &[View], frame: &Bindings) -> (Bindings, bool) {
+        let mut bindings = Bindings::default();
+        for symbol in &self.symbols {
+            frame.get(symbol).into_iter().for_each(|value| bindings.bind(symbol, value));
+        }
+        let typed = || self.inputs.iter().zip(inputs);
+        typed().for_each(|(expected, input)| expected.ty.bind(input.shape(), &mut bindings));
+        let is_as_typed = typed().all(|(expected, input)| expected.describes(input, &bindings));
+        (bindings, is_as_typed)
+    }
+}
+
 impl Program {
-    /// Runs a region, and gives the frame the values of the symbols that it reads.
+    /// Runs a region, and gives the frame the values of the symbols that it reads. `is_last` says that
+    /// its results are those of the run.
     pub(super) fn run_region<'a>(
         &self,
         number: usize,
-        operands: &[Value<'a>],
-        wanted: Option<&[bool]>,
+        mut inputs: Vec<View<'a>>,
+        is_last: bool,
         frame: &mut Bindings,
         run: &mut Run,
     ) -> Result<Vec<Value<'a>>, RunError> {
         let region = &self.plan.regions[number];
-        let mut inputs = Vec::with_capacity(region.inputs.len());
-        operands.iter().for_each(|operand| operand.flatten_into(&mut inputs));
-        let mut bindings = Bindings::default();
-        for symbol in &region.symbols {
-            frame.get(symbol).into_iter().for_each(|value| bindings.bind(symbol, value));
-        }
-        let typed = || region.inputs.iter().zip(&inputs);
-        typed().for_each(|(expected, input)| expected.ty.bind(input.shape(), &mut bindings));
-        let is_as_typed = typed().all(|(expected, input)| expected.describes(input, &bindings));
-
+        let (bindings, is_as_typed) = region.bindings(&inputs, frame);
         let mut tensors = Vec::new();
-        let mut attempt = |form: &Form| {
-            Ok(form.run(&inputs, &bindings, wanted, run)?.map(|results| tensors = results).err())
+        let mut attempt = |form: &Form, inputs: &mut Vec<View<'a>>| {
+            Ok(form.run(inputs, &bindings, is_last, run)?.map(|results| tensors = results).err())
         };
         let general = region.general.as_ref().filter(|_| is_as_typed);
-        let violation = general.map(&mut attempt).transpose()?.flatten();
+        let violation = general.map(|form| attempt(form, &mut inputs)).transpose()?.flatten();
         if general.is_none() || violation.is_some() {
             let Some(specializer) = &self.specializer else {
                 let failure =
@@ -81,7 +85,7 @@ impl Program {
                 is_as_typed,
                 violation,
             };
-            specializer.serve(unmet, &mut attempt)?;
+            specializer.serve(unmet, &mut |form| attempt(form, &mut inputs.clone()))?;
         }
 
         let mut tensors = tensors.into_iter();
@@ -136,7 +140,7 @@ impl Condition {
     }
 }
 
-fn violation(checks: &[Check], bindings: &Bindings) -> Option<Violation> {
+pub(super) fn violation(checks: &[Check], bindings: &Bindings) -> Option<Violation> {
     let (check, fault) =
         checks.iter().find_map(|check| Some((check, check.condition.fault(bindings)?)))?;
     let mut broadcasting = Vec::new();
@@ -148,65 +152,4 @@ fn violation(checks: &[Check], bindings: &Bindings) -> Option<Violation> {
     }
     let failure = Failure { operator: Some(check.operator.clone()), ..fault.at(&check.origin) };
     Some(Violation { failure, broadcasting })
-}
-
-impl Form {
-    /// For each of its tensors, whether a wanted result or a dimension needs it.
-    fn needed(&self, inputs: usize, wanted: &[bool]) -> Vec<bool> {
-        let mut end = inputs + self.constants.0.len();
-        end += self.stages.iter().map(|stage| stage.outputs).sum::<usize>();
-        let mut needed = vec![false; end];
-        self.results.iter().zip(wanted).for_each(|(&result, wanted)| needed[result] |= wanted);
-        for stage in self.stages.iter().rev() {
-            stage.reads.iter().for_each(|&(_, source, _)| needed[source] = true);
-            end -= stage.outputs;
-            if needed[end..][..stage.outputs].contains(&true) {
-                stage.inputs.iter().for_each(|&input| needed[input] = true);
-            }
-        }
-        needed
-    }
-
-    fn run<'a>(
-        &self,
-        inputs: &[View<'a>],
-        bindings: &Bindings,
-        wanted: Option<&[bool]>,
-        run: &mut Run,
-    ) -> Result<Result<Vec<View<'a>>, Violation>, RunError> {
-        let needed = wanted.map(|wanted| self.needed(inputs.len(), wanted));
-        let mut bindings = Cow::Borrowed(bindings);
-        let mut tensors = inputs.to_vec();
-        tensors.extend(self.constants.0.iter().map(View::from));
-        for stage in &self.stages {
-            if let Some(violation) = violation(&stage.checks, &bindings) {
-                return Ok(Err(violation));
-            }
-            let wanted = needed.as_ref().map(|needed| &needed[tensors.len()..][..stage.outputs]);
-            let operands = stage.inputs.iter().map(|&input| tensors[input].clone());
-            let outputs = match &stage.work {
-                Some(_) if wanted.is_some_and(|wanted| !wanted.contains(&true)) => {
-                    vec![Constants::blank().into(); stage.outputs]
-                }
-                Some(Work::Segment(segment)) => {
-                    segment.run(&operands.collect::<Vec<_>>(), &bindings, wanted, run)?
-                }
-                Some(Work::Routine(routine)) => {
-                    let operands: Vec<Array> = operands.map(View::into_array).collect();
-                    routine.run(&operands, &bindings)?.into_iter().map(View::from).collect()
-                }
-                None => Vec::new(),
-            };
-            tensors.extend(outputs);
-            for (symbol, source, origin) in &stage.reads {
-                let extent = tensors[*source].extent();
-                if extent < 0 {
-                    let failure = Fault::NegativeExtent { extent }.at(origin);
-                    return Ok(Err(Violation { failure, broadcasting: Vec::new() }));
-                }
-                bindings.to_mut().bind(symbol, extent);
-            }
-        }
-        Ok(Ok(self.results.iter().map(|&result| tensors[result].clone()).collect()))
-    }
 }

@@ -1,17 +1,67 @@
 //! Runs a segment's kernels.
 
-use bytes::Bytes;
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
 use smallvec::SmallVec;
-use tenon_tensor::{Array, ArrayError};
+use tenon_tensor::Array;
 
-use super::memory::{Arena, Slot};
+use super::launch::{Places, Source, Target, misshapen};
+use super::memory::Arena;
 use super::{Event, Run};
-use crate::plan::{Call, Code, Constants, Place, Segment, TensorType};
-use crate::{Bindings, Cancel, Fault, RunError, Team, View};
+use crate::plan::{Constants, Place, Segment, TensorType};
+use crate::slot::Lent;
+use crate::{Bindings, RunError, Team, View};
 
-fn misshapen(cause: ArrayError) -> RunError {
-    Fault::Invalid(cause.to_string()).into()
+impl Places<'_, '_, '_> {
+    /// Runs the calls, or those that are `needed`.
+    pub(super) fn run_all(
+        &mut self,
+        needed: Option<&[bool]>,
+        run: &mut Run,
+    ) -> Result<(), RunError> {
+        let segment = self.segment;
+        for (number, call) in segment.calls.iter().enumerate() {
+            if needed.is_none_or(|needed| needed[number]) {
+                run.check_cancel()?;
+                run.tell(Event::Begins)?;
+                self.run(call, &mut run.team, run.cancel)?;
+                run.tell(Event::Ended(segment, number, &self.arena.bindings))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Places<'_, 'a, '_> {
+    /// The results. One that is not wanted, or that is in a target, is blank.
+    fn results(&mut self, wanted: Option<&[bool]>) -> Result<Vec<View<'a>>, RunError> {
+        let mut lent: SmallVec<[Option<Arc<Lent>>; 8]> =
+            SmallVec::from_elem(None, self.segment.slots);
+        let result = |(number, (place, ty)): (usize, &(Place, TensorType))| {
+            let shape = ty.extents(&self.arena.bindings);
+            match *place {
+                _ if wanted.is_some_and(|wanted| !wanted[number]) => Ok(View::blank()),
+                Place::Slot(slot) if self.targets.iter().any(|(own, _)| *own == slot) => {
+                    Ok(View::blank())
+                }
+                Place::Slot(slot) => {
+                    let bytes =
+                        lent[slot].get_or_insert_with(|| self.arena.slots[slot].lend().into());
+                    View::made(ty.dtype, shape, bytes.clone())
+                }
+                Place::Constant(position) => {
+                    let bytes = self.segment.constants.0[position].bytes().clone();
+                    Array::from_bytes(ty.dtype, &shape, bytes).map(View::from)
+                }
+                Place::Input(position) => match &self.inputs[position] {
+                    Source::View(view) => view.reshaped(shape),
+                    Source::Own(_) => unreachable!("a loop reads its results where they are"),
+                },
+            }
+        };
+        let results = self.segment.results.iter().enumerate().map(result);
+        results.collect::<Result<_, _>>().map_err(misshapen)
+    }
 }
 
 impl Segment {
@@ -19,7 +69,8 @@ impl Segment {
     /// symbol a value, and that no extent in the graph is negative or too large.
     pub(super) fn run<'a>(
         &self,
-        inputs: &[View<'a>],
+        inputs: &mut [Source<'a>],
+        targets: &mut [Target],
         bindings: &Bindings,
         wanted: Option<&[bool]>,
         run: &mut Run,
@@ -27,17 +78,8 @@ impl Segment {
         let needed = wanted.map(|wanted| self.needed_calls(wanted));
         let mut arena = run.memory.take(self);
         arena.rebind(bindings);
-        let results = (|| {
-            for (number, call) in self.calls.iter().enumerate() {
-                if needed.as_ref().is_none_or(|needed| needed[number]) {
-                    run.check_cancel()?;
-                    run.tell(Event::Begins)?;
-                    self.run_call(call, &mut arena, inputs, &mut run.team, run.cancel)?;
-                    run.tell(Event::Ended(self, number, bindings))?;
-                }
-            }
-            self.results(&mut arena, inputs, wanted)
-        })();
+        let mut places = Places { segment: self, arena: &mut arena, inputs, targets };
+        let results = places.run_all(needed.as_deref(), run).and_then(|()| places.results(wanted));
         run.memory.put_back(self, arena);
         results
     }
@@ -45,18 +87,18 @@ impl Segment {
     /// For each call, whether a wanted result depends on it.
     fn needed_calls(&self, wanted: &[bool]) -> Vec<bool> {
         let (mut is_read, mut needed) = (vec![false; self.slots], vec![false; self.calls.len()]);
-        let read = |place: &Place, is_read: &mut [bool]| {
-            if let Place::Slot(slot) = *place {
+        let read = |place: Place, is_read: &mut [bool]| {
+            if let Place::Slot(slot) = place {
                 is_read[slot] = true;
             }
         };
         for ((place, _), _) in self.results.iter().zip(wanted).filter(|(_, wanted)| **wanted) {
-            read(place, &mut is_read);
+            read(*place, &mut is_read);
         }
         for (call, needed) in self.calls.iter().zip(&mut needed).rev() {
             call.outputs.iter().for_each(|&slot| *needed |= std::mem::take(&mut is_read[slot]));
             if *needed {
-                call.inputs.iter().for_each(|place| read(place, &mut is_read));
+                call.reads().for_each(|place| read(place, &mut is_read));
             }
         }
         needed
@@ -70,117 +112,25 @@ impl Segment {
         was_read: fn(&[u8]),
     ) -> Result<Vec<Array>, RunError> {
         let mut last_uses = vec![0; self.constants.0.len()];
-        let reads =
-            (0..).zip(&self.calls).flat_map(|(n, call)| call.inputs.iter().map(move |x| (x, n)));
-        for (place, number) in
-            reads.chain(self.results.iter().map(|(place, _)| (place, usize::MAX)))
-        {
-            if let Place::Constant(position) = *place {
+        let reads = (0..).zip(&self.calls).flat_map(|(n, call)| call.reads().map(move |x| (x, n)));
+        for (place, number) in reads.chain(self.results.iter().map(|&(own, _)| (own, usize::MAX))) {
+            if let Place::Constant(position) = place {
                 last_uses[position] = number;
             }
         }
-        let mut arena = Arena::new(&self);
+        let arena = &mut Arena::new(&self);
         for (number, call) in self.calls.iter().enumerate() {
-            self.run_call(call, &mut arena, &[], team, None)?;
-            for place in &call.inputs {
-                let Place::Constant(position) = *place else { continue };
+            Places { segment: &self, arena, inputs: &mut [], targets: &mut [] }
+                .run(call, team, None)?;
+            for place in call.reads() {
+                let Place::Constant(position) = place else { continue };
                 was_read(self.constants.0[position].bytes());
                 if last_uses[position] == number {
                     self.constants.0[position] = Constants::blank();
                 }
             }
         }
-        Ok(self.results(&mut arena, &[], None)?.into_iter().map(View::into_array).collect())
-    }
-
-    fn run_call(
-        &self,
-        call: &Call,
-        arena: &mut Arena,
-        inputs: &[View],
-        team: &mut Team,
-        cancel: Option<&Cancel>,
-    ) -> Result<(), RunError> {
-        let mut outputs: SmallVec<[Slot; 1]> =
-            call.outputs.iter().map(|&slot| std::mem::take(&mut arena.slots[slot])).collect();
-        let mut done = self.launch(call, arena, inputs, &mut outputs, team, cancel);
-        call.outputs.iter().zip(outputs).for_each(|(&slot, output)| arena.slots[slot] = output);
-        if let Err(RunError::Failed(failure)) = &mut done {
-            let (operator, origin) = call.members[self.kernels[call.kernel].suspect].clone();
-            (failure.operator, failure.origin) = (Some(operator), origin);
-        }
-        done
-    }
-
-    fn results<'a>(
-        &self,
-        arena: &mut Arena,
-        inputs: &[View<'a>],
-        wanted: Option<&[bool]>,
-    ) -> Result<Vec<View<'a>>, RunError> {
-        let mut given: FxHashMap<usize, Bytes> = FxHashMap::default();
-        let result = |(number, (place, ty)): (usize, &(Place, TensorType))| {
-            let shape = ty.extents(&arena.bindings);
-            let bytes = match *place {
-                _ if wanted.is_some_and(|wanted| !wanted[number]) => {
-                    return Ok(Constants::blank().into());
-                }
-                Place::Input(position) => return inputs[position].reshaped(shape),
-                Place::Constant(position) => self.constants.0[position].bytes(),
-                Place::Slot(slot) => {
-                    given.entry(slot).or_insert_with(|| arena.slots[slot].give_away())
-                }
-            };
-            Array::from_bytes(ty.dtype, &shape, bytes.clone()).map(View::from)
-        };
-        self.results.iter().enumerate().map(result).collect::<Result<_, _>>().map_err(misshapen)
-    }
-
-    fn launch(
-        &self,
-        call: &Call,
-        arena: &mut Arena,
-        inputs: &[View],
-        outputs: &mut [Slot],
-        team: &mut Team,
-        cancel: Option<&Cancel>,
-    ) -> Result<(), RunError> {
-        let Arena { slots, workspace, bindings, launches } = arena;
-        let bytes = |place: &Place| match *place {
-            Place::Input(position) => inputs[position].bytes(),
-            Place::Constant(position) => self.constants.0[position].bytes(),
-            Place::Slot(slot) => slots[slot].bytes(),
-        };
-        match &self.kernels[call.kernel].code {
-            Code::Machine(kernel) => {
-                let launch = match &mut launches[call.kernel] {
-                    Some(launch) => launch,
-                    unbound => unbound.insert(kernel.bind(bindings)?),
-                };
-                for (slot, &size) in outputs.iter_mut().zip(launch.output_sizes()) {
-                    slot.resize(size)?;
-                }
-                let operands: SmallVec<[&[u8]; 8]> = call.inputs.iter().map(bytes).collect();
-                let mut outputs: SmallVec<[_; 1]> =
-                    outputs.iter_mut().map(Slot::bytes_mut).collect();
-                launch.run(&operands, &mut outputs, workspace, team, cancel)
-            }
-            Code::Routine(routine, types) => {
-                let operand = |(place, ty): (&Place, &TensorType)| {
-                    let bytes = match *place {
-                        Place::Constant(position) => self.constants.0[position].bytes().clone(),
-                        _ => Bytes::copy_from_slice(bytes(place)),
-                    };
-                    Array::from_bytes(ty.dtype, &ty.extents(bindings), bytes).map_err(misshapen)
-                };
-                let operands: Result<Vec<_>, _> =
-                    call.inputs.iter().zip(types).map(operand).collect();
-                for (slot, value) in outputs.iter_mut().zip(routine.run(&operands?, bindings)?) {
-                    slot.resize(value.bytes().len())?;
-                    slot.bytes_mut().copy_from_slice(value.bytes());
-                }
-                Ok(())
-            }
-        }
+        let mut places = Places { segment: &self, arena, inputs: &mut [], targets: &mut [] };
+        Ok(places.results(None)?.into_iter().map(View::into_array).collect())
     }
 }

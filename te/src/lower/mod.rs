@@ -2,6 +2,7 @@
 
 mod attach;
 mod branch;
+mod destination;
 mod implied;
 mod interior;
 mod nest;
@@ -28,6 +29,7 @@ pub struct LoopProgram {
     temporaries: Vec<Tensor>,
     requirements: Vec<Requirement>,
     phases: Vec<Vec<Stmt>>,
+    keeps_output: bool,
 }
 
 impl LoopProgram {
@@ -106,6 +108,7 @@ impl Schedule {
                 Work::Compute(_) => {
                     nest::build(stage, &Region::whole(&stage.buffer), &mut loop_vars)
                 }
+                Work::Procedure(_, body) if self.updated_input().is_some() => body.clone(),
                 Work::Procedure(_, body) => [zeroing(stage.buffers()), body.clone()].concat(),
             });
         }
@@ -129,13 +132,15 @@ impl Schedule {
             let body = implied::drop_guards(std::mem::take(phase));
             *phase = partition::split_loops(branch::hoist(body));
         }
-        Ok(LoopProgram {
+        let program = LoopProgram {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             temporaries,
             requirements: self.unproved.requirements.clone(),
             phases: phases.into_iter().map(tails::specialize).collect::<Result<_, _>>()?,
-        })
+            keeps_output: false,
+        };
+        Ok(program.written_to(&self.destination))
     }
 }
 

@@ -3,6 +3,7 @@
 mod bounds;
 mod chain;
 mod dataflow;
+mod destination;
 mod handle;
 mod loops;
 mod step;
@@ -17,6 +18,8 @@ use crate::{Procedure, Rewriter, Stmt, Tensor, compute, placeholder};
 pub use bounds::Requirement;
 use bounds::{BoundsChecker, Unproved};
 pub use chain::StageSchedule;
+pub(crate) use destination::Destination;
+pub use destination::Window;
 pub use handle::{Loop, StageLoops};
 pub(crate) use loops::{Level, Relation};
 pub use step::{Action, Step};
@@ -54,6 +57,7 @@ pub struct Schedule {
     /// Each after those that it reads.
     pub(crate) stages: Vec<Stage>,
     pub(crate) unproved: Unproved,
+    pub(crate) destination: Destination,
     /// The buffer that stands for each tensor of the computation.
     buffers: FxHashMap<Tensor, Tensor>,
     steps: Vec<Step>,
@@ -151,6 +155,7 @@ impl Schedule {
             outputs: Vec::new(),
             stages: Vec::new(),
             unproved: Unproved::default(),
+            destination: Destination::Own,
             buffers: FxHashMap::default(),
             steps: Vec::new(),
         };

@@ -31,7 +31,10 @@ pub(super) fn schedule(
 
     let mut row = stage.loop_over(last);
     let mut outermost = last;
-    while let Some(outer) = axes.pop_if(|outer| accesses.can_fuse(outer, outermost)) {
+    let whole_row = schedule.separate_rows(name).map(Index::from);
+    while Some(row.extent()) != whole_row.as_ref()
+        && let Some(outer) = axes.pop_if(|outer| accesses.can_fuse(outer, outermost))
+    {
         row = schedule.fuse(&stage.loop_over(outer), &row)?;
         outermost = outer;
     }

@@ -1,7 +1,7 @@
-//! Operators that need more than one node to show: subgraphs, functions, sequences, randomness.
+//! Operators that need more than one node to show: subgraphs, functions, randomness.
 
 use tenon::{Array, DType::*, Options};
-use tenon_onnx::proto::{FunctionProto, ModelProto};
+use tenon_onnx::proto::{FunctionProto, ModelProto, NodeProto};
 
 use super::build::*;
 
@@ -122,42 +122,6 @@ fn a_recursive_function_is_refused() {
 }
 
 #[test]
-fn sequences_are_built_and_taken_apart() {
-    let mut body = nodes(
-        "rows = SplitToSequence(x) keepdims=0; fewer = SequenceErase(rows zero); last = SequenceAt(rows which);
-         more = SequenceInsert(fewer last zero); count = SequenceLength(more); pair = SequenceConstruct(last last);
-         maybe = Optional(pair); again = OptionalGetElement(maybe); flat = ConcatFromSequence(again) axis=0",
-    );
-    body.push(node_with(
-        "mapped = SequenceMap(more last)",
-        [("body", graph("a b", nodes("c = Sub(a b)"), "c"))],
-    ));
-    body.push(node("y = ConcatFromSequence(mapped) axis=1 new_axis=1"));
-    let compiled = compile(&model(
-        vec![input("x", I32, "2 n"), input("which", I64, "")],
-        &[("zero", "0i64")],
-        body,
-        "y count flat",
-    ));
-    assert_gives(&compiled, "[[1, 2], [30, 40]]; 0i64", "[[0, 29], [0, 38]]; 2i64; [1, 2, 1, 2]");
-}
-
-#[test]
-fn a_loop_can_fill_a_sequence() {
-    let body = graph("i go list", nodes("longer = SequenceInsert(list i)"), "go longer");
-    let steps = vec![
-        node("empty = SequenceEmpty() dtype=7"),
-        node_with("list = Loop(count _ empty)", [("body", body)]),
-        node("y = ConcatFromSequence(list) axis=0 new_axis=1"),
-    ];
-    assert_gives(
-        &compile(&model(vec![input("count", I64, "")], &[], steps, "y")),
-        "3i64",
-        "[0i64, 1i64, 2i64]",
-    );
-}
-
-#[test]
 fn the_other_domain_has_the_same_simplified_normalisation() {
     let body = nodes("y = com.microsoft.SimplifiedLayerNormalization(x scale) epsilon=0.0");
     assert_gives(
@@ -254,4 +218,68 @@ fn the_first_scan_stops_each_sample_at_its_length() {
     let (compiled, x) = (compile(&model), "[[1, 2, 3], [4, 5, 6]]");
     assert_gives(&compiled, &format!("[3i64, 2i64]; {x}"), "[6, 109]; [[3, 5, 6], [105, 109, 0]]");
     assert_says(compiled.run(&arrays(&format!("[3i64, 4i64]; {x}"))), &["sequence_lens"]);
+}
+
+/// The stack of `y` from three passes of a body that is given `x`.
+fn stacked(steps: Vec<NodeProto>, weights: &[(&str, &str)]) -> tenon::Compiled {
+    let repeat = node_with("all = Loop(count _)", [("body", graph("i go", steps, "go y"))]);
+    let weights = [weights, &[("count", "3i64"), ("one", "[1i64]"), ("zero", "[0i64]")]].concat();
+    compile(&model(vec![input("x", I32, "2 n")], &weights, vec![repeat], "all"))
+}
+
+#[test]
+fn branches_in_a_loop_may_differ_in_rank() {
+    let branches = [
+        ("then_branch", graph("", nodes("a = Gather(x i)"), "a")),
+        ("else_branch", graph("", nodes("b = Neg(x)"), "b")),
+    ];
+    let mut steps = nodes("two = Add(one one); c = Less(i two)");
+    steps.push(node_with("t = If(c)", branches));
+    steps.extend(nodes("s = Shape(t); rank = Size(s); r = Cast(rank) to=6; u = Mul(t r); y = ReduceSum(u) keepdims=0"));
+    assert_gives(&stacked(steps, &[]), "[[1, 2], [30, 40]]", "[3, 70, -146]");
+}
+
+#[test]
+fn an_axis_or_a_step_may_change_with_each_pass() {
+    let summed = "axis = Sub(i one); t = ReduceMax(x axis); y = ReduceSum(t) keepdims=0";
+    assert_gives(&stacked(nodes(summed), &[]), "[[1, 2, 3], [30, 40, 0]]", "[43, 73, 43]");
+    let beyond = stacked(
+        nodes("axis = Add(i zero); t = ReduceMax(x axis); y = ReduceSum(t) keepdims=0"),
+        &[],
+    );
+    assert_says(beyond.run(&arrays("[[1], [2]]")), &["axis 2", "of t"]);
+
+    let sliced = "start = Gather(starts i); end = Gather(ends i); step = Gather(steps i);
+        t = Slice(x start end one step); y = ReduceSum(t) keepdims=0";
+    let lists = [
+        ("starts", "[[1i64], [99i64], [-2i64]]"),
+        ("ends", "[[99i64], [-99i64], [0i64]]"),
+        ("steps", "[[2i64], [-3i64], [-1i64]]"),
+    ];
+    assert_gives(
+        &stacked(nodes(sliced), &lists),
+        "[[1, 2, 4, 8, 16], [0, 0, 0, 0, 0]]",
+        "[10, 18, 14]",
+    );
+}
+
+#[test]
+fn a_carried_value_may_change_its_rank_a_few_times() {
+    let with = |step: &str| {
+        let repeat = node_with(
+            "last = Loop(count _ x)",
+            [("body", graph("i go v", nodes(step), "go next"))],
+        );
+        let weights = [("row", "[1, 2]"), ("zero", "[0i64]")];
+        load(&model(
+            vec![input("count", I64, ""), input("x", I32, "")],
+            &weights,
+            vec![repeat],
+            "last",
+        ))
+    };
+    let compiled = with("next = Add(v row)").unwrap().compile(&Options::new()).unwrap();
+    assert_gives(&compiled, "2i64; 5", "[7, 9]");
+    assert_gives(&compiled, "0i64; 5", "5");
+    assert_says(with("next = Unsqueeze(v zero)"), &["limit"]);
 }

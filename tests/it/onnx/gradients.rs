@@ -22,7 +22,7 @@ fn a_number_inside_an_operator_is_no_weight() {
 }
 
 #[test]
-fn an_initializer_of_an_unrolled_body_counts_in_every_pass() {
+fn an_initializer_of_a_mapped_body_counts_for_every_item() {
     let body = GraphProto {
         initializer: vec![tensor("w", &array("2f"))],
         ..graph("item", nodes("scaled = Mul(item w)"), "scaled")

@@ -11,4 +11,5 @@ mod interface;
 mod invalid;
 mod ranks;
 mod rows;
+mod sequences;
 mod shapes;

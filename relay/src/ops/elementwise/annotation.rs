@@ -1,4 +1,4 @@
-//! Operators that give their operand back: notes that TVM's passes leave for each other.
+//! Operators that give their operand back: notes for the passes.
 
 use crate::ops::prelude::*;
 
@@ -78,7 +78,31 @@ impl Operator for StopFusion {
     }
 }
 
+attributes! {
+    /// x itself, taken to be a constant when differentiating.
+    pub struct StopGradient = "stop_gradient" {}
+}
+
+impl Operator for StopGradient {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        Ok(solver.tensor_like_result(0)?.into())
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        Ok(b.is_expanding().then_some(operands[0]))
+    }
+
+    fn gradient(&self, _: &mut Builder, _: Backward, _: usize) -> Built {
+        Ok(None)
+    }
+}
+
 pub(super) fn register(registry: &mut Registry) {
+    registry.add(
+        Definition::new::<StopGradient>("stop_gradient(x)")
+            .not_differentiable("it passes none on, which is its purpose")
+            .gives("stop_gradient([1f, 2f])", "[1f, 2f]"),
+    );
     for kind in AnnotationKind::ALL {
         let name = kind.keyword();
         let mut definition = Definition::new::<Annotation>(&format!("{name}(x)")).doc(kind.doc());

@@ -3,6 +3,7 @@
 use te::{Index, Reducer, UnaryOp};
 
 use super::softmax::RowTotals;
+use crate::ops::StopGradient;
 use crate::ops::prelude::*;
 use crate::ops::transposed_axis;
 
@@ -178,7 +179,8 @@ impl Operator for RmsNorm {
 
 attributes! {
     /// `(x - mean) / sqrt(variance + epsilon) * gamma + beta` with stored statistics, as at inference.
-    /// The result is that, `mean` and `variance`.
+    /// The result is that, `mean` and `variance`. In training, the batch's own statistics normalise it, and the
+    /// last two results are the stored ones moved towards those. They pass on no gradient.
     pub struct BatchNorm = "nn.batch_norm" {
         /// The channel axis. Each vector has one element for each on it.
         axis: i64 = 1,
@@ -188,6 +190,10 @@ attributes! {
         center: bool = true,
         /// Whether `gamma` multiplies.
         scale: bool = true,
+        /// Whether it trains.
+        training: bool = false,
+        /// The share of the batch's mean and biased variance in the new stored ones.
+        momentum: f64 = 0.1,
     }
 }
 
@@ -203,6 +209,25 @@ impl Operator for BatchNorm {
         b.compose(operands, |builder, [x, gamma, beta, mean, variance]| {
             let axis = x.axis(self.axis);
             let gamma = if self.scale { gamma.widen() } else { gamma.widen().like(1.0) };
+            if self.training {
+                let others: Vec<usize> = (0..x.rank()).filter(|&other| other != axis).collect();
+                let centre = x.widen().mean(&others);
+                let deviation = x.widen() - centre;
+                let spread = (deviation * deviation).mean(&others);
+                let factor =
+                    (gamma / (spread.flatten() + self.epsilon).sqrt()).along(axis, x.rank());
+                let result = if self.center {
+                    deviation * factor + beta.widen().along(axis, x.rank())
+                } else {
+                    deviation * factor
+                };
+                let [mean, variance] = [(mean, centre), (variance, spread)].map(|(stored, own)| {
+                    let moved =
+                        stored.widen() * (1.0 - self.momentum) + own.flatten() * self.momentum;
+                    moved.cast(x.dtype()).apply(StopGradient {})
+                });
+                return builder.tuple(&[result.cast(x.dtype()), mean, variance]);
+            }
             let factor = gamma / (variance.widen() + self.epsilon).sqrt();
             let offset = if self.center {
                 beta.widen() - mean.widen() * factor

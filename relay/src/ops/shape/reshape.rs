@@ -121,7 +121,17 @@ impl Operator for Reshape {
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
-        b.reshape(call.gradient, &b.tensor(call.operands[0])?.shape).map(Some)
+        b.shaped_like(call.gradient, call.operands[0]).map(Some)
+    }
+}
+
+impl Builder {
+    /// `x` in the shape of `like`. That is stated, unless it has a `?`, which could not be read back.
+    pub(crate) fn shaped_like(&mut self, x: NodeId, like: NodeId) -> Result<NodeId, Error> {
+        if self.ty(x) == self.ty(like) || self.ty(like).symbols().iter().all(te::Var::is_named) {
+            return self.reshape(x, &self.tensor(like)?.shape);
+        }
+        self.call(ReshapeLike::new(), &[x, like])
     }
 }
 

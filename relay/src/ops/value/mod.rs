@@ -22,9 +22,9 @@ use std::cell::RefCell;
 use std::fmt;
 
 pub use arithmetic::Operand;
-use tenon_te::{Array, DType, Scalar};
+use tenon_te::{Array, DType, Scalar, Var};
 
-use crate::ops::{Concatenate, Stack};
+use crate::ops::{Concatenate, Measure, MeasureKind, ReadDimension, Stack};
 use crate::{
     Backward, Builder, Dim, Error, Known, NodeId, Op, TensorType, TypeError, resolve_axis,
 };
@@ -329,6 +329,24 @@ impl<'f> Value<'f> {
         let known = self.known().and_then(|known| known.dims());
         let valid = known.filter(|dims| dims.iter().all(Dim::is_nonnegative));
         valid.or_else(|| self.builder.attempt(|b| b.read_shape(self.id))).unwrap_or_default()
+    }
+}
+
+impl Value<'_> {
+    /// The same tensor, with a name for each extent that is known only when it has been computed. Later
+    /// attributes may mention such an extent, and only a named one can be printed and read back.
+    pub fn with_named_extents(self) -> Self {
+        let named = |(axis, extent): (usize, Dim)| {
+            if extent.vars().iter().all(Var::is_named) {
+                return extent;
+            }
+            let measured =
+                self.apply(Measure { kind: MeasureKind::Shape, dtype: DType::I64 }).pick(0, axis);
+            let dimension = Dim::from(self.builder.with(|b| b.unused_symbol("extent_of")));
+            measured.apply(ReadDimension { dimension: dimension.clone() });
+            dimension
+        };
+        self.reshape(&self.shape().into_iter().enumerate().map(named).collect::<Vec<_>>())
     }
 }
 

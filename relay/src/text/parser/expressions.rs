@@ -169,7 +169,7 @@ impl Parser<'_> {
         if self.at("let") { self.sequence() } else { self.infix(0) }
     }
 
-    fn block(&mut self) -> Parse<NodeId> {
+    pub(super) fn block(&mut self) -> Parse<NodeId> {
         self.expect("{")?;
         let result = self.sequence()?;
         self.expect("}").map(|()| result)
@@ -184,6 +184,9 @@ impl Parser<'_> {
             (_, "(") => return self.bracketed(),
             (_, "meta") => return self.stored_constant(),
             (_, "if") => return self.conditional(),
+            (_, "for") if !self.parsed.source.constructors.contains_key("for") => {
+                self.repetition()?
+            }
             (_, "match") => self.matching()?,
             (_, "fn") => return self.expect("fn").and_then(|()| self.function(start)),
             (_, "@") => {

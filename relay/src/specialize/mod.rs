@@ -1,22 +1,23 @@
 //! Rebuilds a module with what is known before it runs: weights, the values of dimensions, and
 //! which function each call reaches.
 //!
-//! Functions without loops or effects are inlined and `let` is seen through, so that the optimiser gets long
-//! stretches of operators. The new types are only as binding as the old: the evaluator checks each
+//! Tail calls become loops, functions without recursion or effects are inlined and `let` is seen through,
+//! so that the optimiser gets long stretches of operators. The new types are only as binding as the old: the evaluator checks each
 //! stretch's inputs against them, and compiles again for the actual shapes if they differ.
+
+mod inline;
+mod stacks;
+mod tail_calls;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_te::Array;
+use tenon_te::{Array, Var};
 
-use crate::limits::{MAX_NESTING, MAX_NODES};
+use crate::limits::MAX_NESTING;
 use crate::ops::ReadDimension;
-use crate::{Builder, Copies, Dim, Graph, Known, Module, NodeId, NodeKind, Substitution, Type};
-
-/// Inlining stops here, so that functions which each call the last one twice stay small.
-const MAX_INLINED_NODES: usize = MAX_NODES / 32;
+use crate::{Builder, Dim, Graph, Known, Module, NodeId, NodeKind, Substitution, Type};
 
 /// A module after [`specialize`].
 #[derive(Debug)]
@@ -37,6 +38,12 @@ pub fn specialize(
     specialize_with(module, constants, dimensions, Inlining::FirstOrder)
 }
 
+/// Rebuilds `module` to be compiled. Its attributes may then mention a `?`, so it cannot be printed
+/// and read back.
+pub fn specialize_to_compile(module: &Module) -> Specialized {
+    rebuilt(module, (&FxHashMap::default(), &Substitution::default()), Inlining::FirstOrder, false)
+}
+
 /// Which calls are replaced by the callee's body.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Inlining {
@@ -52,7 +59,17 @@ pub(crate) fn specialize_with(
     dimensions: &Substitution,
     inlining: Inlining,
 ) -> Specialized {
+    rebuilt(module, (constants, dimensions), inlining, true)
+}
+
+fn rebuilt(
+    module: &Module,
+    (constants, dimensions): (&FxHashMap<NodeId, Array>, &Substitution),
+    inlining: Inlining,
+    keeps_names: bool,
+) -> Specialized {
     let mut rebuild = Rebuild {
+        keeps_names,
         inlining,
         depth: 0,
         old: &module.graph,
@@ -65,6 +82,8 @@ pub(crate) fn specialize_with(
         let (none, unchanged) = (FxHashMap::default(), Substitution::default());
         let given = if &*name == "main" { (constants, dimensions) } else { (&none, &unchanged) };
         let function = rebuild.function(module.functions[&name], given.0, given.1.clone());
+        let itself = |kind: &NodeKind, _| matches!(kind, NodeKind::Global(own) if *own == name);
+        let function = rebuild.as_loop(function, &itself).unwrap_or(function);
         rebuild.functions.insert(name, function);
     }
     let Rebuild { b, functions, .. } = rebuild;
@@ -83,6 +102,8 @@ struct Rebuild<'a> {
     /// The new nodes whose evaluation may use a reference or run a function.
     has_effects: FxHashSet<NodeId>,
     inlining: Inlining,
+    /// Whether an extent that has been given a name is never written as a `?` again.
+    keeps_names: bool,
     inlined: usize,
     /// How many calls are being inlined, each within the last.
     depth: usize,
@@ -97,6 +118,7 @@ impl Rebuild<'_> {
     ) -> NodeId {
         let old = self.old;
         let ids = old.reachable(&[root]);
+        let unused_stacks = stacks::unused(old, &ids);
         let mut values = FxHashMap::default();
         let mut closures: FxHashSet<NodeId> = FxHashSet::default();
         for &id in &ids {
@@ -109,6 +131,7 @@ impl Rebuild<'_> {
         }
         let mut copies: FxHashMap<NodeId, NodeId> = FxHashMap::default();
         let mut still_named = FxHashSet::default();
+        let names: FxHashMap<_, _> = values.iter().map(|(&name, &value)| (value, name)).collect();
         for id in ids {
             let node = &old[id];
             self.b.set_origin(node.origin.clone());
@@ -126,7 +149,10 @@ impl Rebuild<'_> {
                 let pins = !closures.is_empty()
                     && matches!(
                         self.b.node(value).kind,
-                        NodeKind::Call(..) | NodeKind::Field(..) | NodeKind::If { .. }
+                        NodeKind::Call(..)
+                            | NodeKind::Field(..)
+                            | NodeKind::If { .. }
+                            | NodeKind::Loop(_)
                     );
                 let stays =
                     pins || still_named.contains(&variable) || self.has_effects.contains(&value);
@@ -141,10 +167,19 @@ impl Rebuild<'_> {
                         &copies[&operand]
                     })
                 });
-                let copy = match constants.get(&id) {
+                let mut copy = match constants.get(&id) {
                     Some(array) => self.b.constant(array.clone()),
                     None => self.node(kind, &node.ty, &mut dimensions),
                 };
+                if let Some(name) = names.get(&id).filter(|name| still_named.contains(*name))
+                    && let Some(looping) = self.as_loop(copy, &|_, own| own == copies[name])
+                {
+                    still_named.remove(name);
+                    copy = looping;
+                }
+                if let Some(unused) = unused_stacks.get(&id) {
+                    copy = self.without_stacks(copy, &node.ty, unused).unwrap_or(copy);
+                }
                 dimensions.follow(old, id, self.b.ty(copy));
                 copies.insert(id, copy);
             }
@@ -155,6 +190,11 @@ impl Rebuild<'_> {
     /// Adds a node whose operands are already new. It keeps the type `old` if it gets no other.
     fn node(&mut self, kind: NodeKind, old: &Type, dimensions: &mut Substitution) -> NodeId {
         let kind = match kind {
+            // A gradient's copy of a body reads the same symbols again, and to other values.
+            NodeKind::Call(ref op, _) if op.is::<ReadDimension>() => {
+                op.symbols().iter().for_each(|own| dimensions.insert(own.clone(), own.into()));
+                kind
+            }
             NodeKind::Call(op, operands) => NodeKind::Call(op.substitute(dimensions), operands),
             other => other,
         };
@@ -163,6 +203,8 @@ impl Rebuild<'_> {
                 let read =
                     op.downcast_ref::<ReadDimension>().and_then(|read| read.dimension.as_var());
                 let value = operands.first().and_then(|&x| self.b.known(x)?.dims()?.pop());
+                let is_named = |value: &Dim| value.vars().iter().all(Var::is_named);
+                let value = value.filter(|value| !self.keeps_names || is_named(value));
                 match (read, value.filter(Dim::is_nonnegative)) {
                     (Some(symbol), Some(value)) => {
                         dimensions.insert(symbol.clone(), value);
@@ -181,6 +223,7 @@ impl Rebuild<'_> {
                 Some(truth) => Some(if truth.get(0).get() { *then } else { *otherwise }),
                 None => self.b.if_else(*condition, *then, *otherwise).ok(),
             },
+            NodeKind::Loop(own) => self.b.repeat((**own).clone()).ok(),
             NodeKind::Apply(callee, arguments) if self.depth < MAX_NESTING => {
                 self.depth += 1;
                 let body = self.inline(*callee, arguments);
@@ -207,95 +250,5 @@ impl Rebuild<'_> {
         if has_effects {
             self.has_effects.insert(id);
         }
-    }
-
-    /// The body of `callee` on these arguments, if it is a known function without loops or effects.
-    fn inline(&mut self, callee: NodeId, arguments: &[NodeId]) -> Option<NodeId> {
-        let callee = match &self.b.node(callee).kind {
-            NodeKind::Global(name) => *self.functions.get(name)?,
-            _ => callee,
-        };
-        let function = self.b.node(callee).as_function()?.clone();
-        if self.inlined > MAX_INLINED_NODES
-            || arguments.iter().any(|id| self.has_effects.contains(id))
-        {
-            return None;
-        }
-        let passes_functions = || {
-            let mut types = arguments.iter().chain([&function.body]).map(|&id| self.b.ty(id));
-            types.any(|ty| ty.any(&mut |part| matches!(part, Type::Function(_))))
-        };
-        let inlining = if passes_functions() { self.inlining } else { Inlining::FirstOrder };
-        let body = self.inlinable_body(&function.parameters, function.body, inlining)?;
-        self.inlined += body.len();
-        let mut dimensions = Substitution::default();
-        for (&parameter, &argument) in function.parameters.iter().zip(arguments) {
-            dimensions.bind_shapes(self.b.ty(parameter), self.b.ty(argument));
-        }
-        let mut copies: Copies =
-            function.parameters.into_iter().zip(arguments.iter().copied()).collect();
-        for id in body {
-            let node = self.b.node(id).clone();
-            let kind = copies.kind_in_place(&node);
-            self.b.set_origin(node.origin);
-            let copy = match kind {
-                NodeKind::Let { body, .. } => body,
-                kind => self.node(kind, &node.ty, &mut dimensions),
-            };
-            if self.has_effects.contains(&copy) {
-                return None;
-            }
-            copies.insert(id, copy);
-        }
-        Some(copies.get(function.body).unwrap_or(function.body))
-    }
-
-    /// The nodes of a function's body that may depend on its parameters, operands first, unless one
-    /// of them is more than a call, a tuple, a field, an `if` or a `let`, or else a closure or a call
-    /// of one where `inlining` allows that.
-    fn inlinable_body(
-        &self,
-        parameters: &[NodeId],
-        body: NodeId,
-        inlining: Inlining,
-    ) -> Option<Vec<NodeId>> {
-        let first = parameters.iter().min().copied();
-        let (mut found, mut pending) = (Vec::new(), vec![body]);
-        let mut seen: FxHashSet<NodeId> = parameters.iter().copied().collect();
-        let is_higher = inlining == Inlining::HigherOrder;
-        while let Some(id) = pending.pop() {
-            let is_outside = first.is_none_or(|first| id < first);
-            if self.has_effects.contains(&id) && (is_outside || !is_higher) {
-                return None;
-            }
-            if is_outside || !seen.insert(id) {
-                continue;
-            }
-            let kind = &self.b.node(id).kind;
-            match kind {
-                NodeKind::Constant(_) | NodeKind::MissingConstant(_) => continue,
-                NodeKind::Variable(_) if !is_higher => continue,
-                NodeKind::Global(_) if is_higher => continue,
-                NodeKind::Call(op, _) if op.is::<ReadDimension>() => return None,
-                NodeKind::Let { body, .. } if !is_higher => pending.push(*body),
-                NodeKind::Function(_) | NodeKind::Apply(..) if !is_higher => return None,
-                NodeKind::Function(function) => {
-                    seen.extend(&function.parameters);
-                    found.extend(&function.parameters);
-                    pending.push(function.body);
-                }
-                NodeKind::Call(..)
-                | NodeKind::Tuple(_)
-                | NodeKind::Field(..)
-                | NodeKind::If { .. }
-                | NodeKind::Let { .. }
-                | NodeKind::Apply(..) => pending.extend(self.b.graph().dependencies(id)),
-                // A variable that is no parameter is one through which a closure calls itself.
-                _ => return None,
-            }
-            found.push(id);
-        }
-        found.sort_unstable();
-        Some(found)
     }
 }

@@ -1,12 +1,15 @@
 //! Runs instructions. Calls live on the heap, and a call in tail position replaces its caller.
 
+mod repeat;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_tensor::Array;
 
-use super::{Keys, Program, Run};
+use super::loops::Looping;
+use super::{Program, Run};
 use crate::plan::{Action, Block, Destination, Instruction, Operand, Pattern};
-use crate::{Bindings, Fault, Origin, RunError, Tag, Value};
+use crate::{Bindings, Fault, Origin, RunError, Tag, Value, View};
 
 /// The most calls that may be unfinished at once.
 const MAX_CALL_DEPTH: usize = 1 << 21;
@@ -18,6 +21,8 @@ struct Frame<'a> {
     bindings: Bindings,
     /// The unfinished blocks, innermost last, each with the position of its current instruction.
     blocks: Vec<(usize, usize)>,
+    /// The unfinished loops, innermost last.
+    loops: Vec<Looping>,
     /// Whether its result is that of the run.
     is_outermost: bool,
 }
@@ -50,52 +55,43 @@ fn execute<'a>(mut frame: Frame<'a>, run: &mut Run) -> Result<Value<'a>, RunErro
         run.check_cancel()?;
         let program = frame.program.clone();
         let (block, position) = frame.blocks[frame.blocks.len() - 1];
-        let value = match program.plan.blocks[block].instructions.get(position) {
+        let next = match program.plan.blocks[block].instructions.get(position) {
             Some(Instruction::Region { region, inputs, outputs }) => {
-                let inputs = frame.read_all(inputs)?;
-                let wanted = run.wanted.filter(|wanted| {
-                    let results = &program.plan.regions[*region].results;
-                    frame.is_outermost
-                        && frame.is_in_tail_position()
-                        && results[0].structure.tensor_count() == wanted.len()
-                });
-                let results =
-                    program.run_region(*region, &inputs, wanted, &mut frame.bindings, run)?;
-                outputs
-                    .iter()
-                    .zip(results)
-                    .for_each(|(destination, value)| frame.write(destination, value));
+                let is_last = frame.is_outermost && frame.is_in_tail_position();
+                frame.run_region(&program, *region, inputs, outputs, is_last, run)?;
                 frame.advance();
                 continue;
             }
             Some(Instruction::Act { action, origin, .. }) => {
-                match frame.act(action, origin, &mut run.keys)? {
-                    Next::Continue(value) => value,
-                    Next::Enter(block) => {
-                        frame.blocks.push((block, 0));
-                        continue;
-                    }
-                    Next::Call(callee) => {
-                        let caller = std::mem::replace(&mut frame, callee);
-                        if callers.len() >= MAX_CALL_DEPTH {
-                            return Err(Fault::Depth { limit: MAX_CALL_DEPTH }.at(origin).into());
-                        }
-                        callers.extend((!caller.is_in_tail_position()).then_some(caller));
-                        continue;
-                    }
-                }
+                frame.act(&program, action, origin, run)?
             }
             None => {
                 let result = frame.read(&program.plan.blocks[block].result)?;
                 frame.blocks.pop();
-                if frame.blocks.is_empty() {
-                    let Some(caller) = callers.pop() else { return Ok(result) };
-                    frame = caller;
+                let looping =
+                    frame.loops.pop_if(|own| program.plan.loops[own.number].body == block);
+                match looping {
+                    Some(state) => frame.end_pass(&program, state, result, run)?,
+                    None if frame.blocks.is_empty() => {
+                        let Some(caller) = callers.pop() else { return Ok(result) };
+                        frame = caller;
+                        Next::Continue(result)
+                    }
+                    None => Next::Continue(result),
                 }
-                result
             }
         };
-        frame.finish_action(value);
+        match next {
+            Next::Continue(value) => frame.finish_action(value),
+            Next::Enter(block) => frame.blocks.push((block, 0)),
+            Next::Call(callee) => {
+                if callers.len() >= MAX_CALL_DEPTH {
+                    return Err(Fault::Depth { limit: MAX_CALL_DEPTH }.at(frame.origin()).into());
+                }
+                let caller = std::mem::replace(&mut frame, callee);
+                callers.extend((!caller.is_in_tail_position()).then_some(caller));
+            }
+        }
     }
 }
 
@@ -134,14 +130,16 @@ fn apply<'a>(
         variables,
         bindings,
         blocks: vec![(function.body, 0)],
+        loops: Vec::new(),
         is_outermost: false,
     }))
 }
 
 impl<'a> Frame<'a> {
-    fn read(&self, operand: &Operand) -> Result<Value<'a>, RunError> {
+    fn read(&mut self, operand: &Operand) -> Result<Value<'a>, RunError> {
         let value = match operand {
             Operand::Variable(variable) => self.variables[*variable].clone(),
+            Operand::Last(variable) => self.variables[*variable].take(),
             Operand::Constant(position) => {
                 Some(Value::Tensor((&self.program.plan.constants.0[*position]).into()))
             }
@@ -156,8 +154,40 @@ impl<'a> Frame<'a> {
         })
     }
 
-    fn read_all(&self, operands: &[Operand]) -> Result<Vec<Value<'a>>, RunError> {
+    fn read_all(&mut self, operands: &[Operand]) -> Result<Vec<Value<'a>>, RunError> {
         operands.iter().map(|operand| self.read(operand)).collect()
+    }
+
+    fn read_tensors(&mut self, operands: &[Operand]) -> Result<Vec<View<'a>>, RunError> {
+        let mut tensors = Vec::with_capacity(operands.len() + 4);
+        for operand in operands {
+            self.read(operand)?.flatten_into(&mut tensors);
+        }
+        Ok(tensors)
+    }
+
+    fn run_region(
+        &mut self,
+        program: &Program,
+        region: usize,
+        inputs: &[Operand],
+        outputs: &[Destination],
+        is_last: bool,
+        run: &mut Run,
+    ) -> Result<(), RunError> {
+        let inputs = self.read_tensors(inputs)?;
+        let results = program.run_region(region, inputs, is_last, &mut self.bindings, run)?;
+        outputs.iter().zip(results).for_each(|(destination, value)| self.write(destination, value));
+        Ok(())
+    }
+
+    /// That of the current instruction.
+    fn origin(&self) -> &Origin {
+        let (block, position) = self.blocks[self.blocks.len() - 1];
+        match &self.program.plan.blocks[block].instructions[position] {
+            Instruction::Act { origin, .. } => origin,
+            Instruction::Region { .. } => &Origin::Unknown,
+        }
     }
 
     fn write(&mut self, destination: &Destination, value: Value<'a>) {
@@ -187,22 +217,24 @@ impl<'a> Frame<'a> {
 
     /// Whether the current instruction's result is the whole call's, with nothing left to do after it.
     fn is_in_tail_position(&self) -> bool {
-        self.blocks.iter().rev().all(|&(block, position)| {
-            let Block { instructions, result } = &self.program.plan.blocks[block];
-            let destinations = match &instructions[position..] {
-                [Instruction::Act { destination, .. }] => std::slice::from_ref(destination),
-                [Instruction::Region { outputs, .. }] => outputs,
-                _ => return false,
-            };
-            matches!((destinations, result), ([only], Operand::Variable(result)) if only.variable == *result)
-        })
+        self.loops.is_empty()
+            && self.blocks.iter().rev().all(|&(block, position)| {
+                let Block { instructions, result } = &self.program.plan.blocks[block];
+                let destinations = match &instructions[position..] {
+                    [Instruction::Act { destination, .. }] => std::slice::from_ref(destination),
+                    [Instruction::Region { outputs, .. }] => outputs,
+                    _ => return false,
+                };
+                matches!(destinations, [only] if result.variable() == Some(only.variable))
+            })
     }
 
     fn act(
         &mut self,
+        program: &Program,
         action: &Action,
         origin: &Origin,
-        keys: &mut Keys,
+        run: &mut Run,
     ) -> Result<Next<'a>, RunError> {
         let with_cell =
             |cell: Value<'a>, act: &mut dyn FnMut(&mut Option<Value<'a>>) -> Option<Value<'a>>| {
@@ -215,12 +247,10 @@ impl<'a> Frame<'a> {
             Action::Field(tuple, index) => {
                 self.read(tuple)?.fields().get(*index).cloned().ok_or_else(|| ill_typed(origin))?
             }
-            Action::Closure { function, captures } => Value::closure(
-                self.program.clone(),
-                *function,
-                self.bindings.clone(),
-                self.read_all(captures)?,
-            ),
+            Action::Closure { function, captures } => {
+                let captures = self.read_all(captures)?;
+                Value::closure(self.program.clone(), *function, self.bindings.clone(), captures)
+            }
             Action::Apply { callee, arguments } => {
                 return apply(&self.read(callee)?, self.read_all(arguments)?, origin);
             }
@@ -231,6 +261,11 @@ impl<'a> Frame<'a> {
                 let holds = truth.scalars().all(|element| element.get());
                 return Ok(Next::Enter(if holds { *then } else { *otherwise }));
             }
+            Action::Loop { number, limit, initial } => {
+                let limit = self.read_tensors(limit.as_slice())?.first().map(View::extent);
+                let carried = self.read_tensors(initial)?;
+                return self.begin_loop(program, *number, limit, carried, run);
+            }
             Action::Match { subject, arms } => {
                 let subject = self.read(subject)?;
                 let arm = arms.iter().find(|(pattern, _)| accepts(pattern, &subject));
@@ -239,15 +274,15 @@ impl<'a> Frame<'a> {
                 return Ok(Next::Enter(*block));
             }
             Action::RandomKey { seed } => Value::Tensor(
-                Array::scalar(keys.draw(self.blocks[self.blocks.len() - 1], *seed)).into(),
+                Array::scalar(run.keys.draw(self.blocks[self.blocks.len() - 1], *seed)).into(),
             ),
             Action::NewRef(value) => {
                 Value::compound(Tag::Ref(Mutex::new(Some(self.read(value)?))), Vec::new())
             }
             Action::ReadRef(cell) => with_cell(self.read(cell)?, &mut |content| content.clone())?,
             Action::WriteRef(cell, value) => {
-                let value = self.read(value)?;
-                with_cell(self.read(cell)?, &mut |content| content.replace(value.clone()))?;
+                let (cell, value) = (self.read(cell)?, self.read(value)?);
+                with_cell(cell, &mut |content| content.replace(value.clone()))?;
                 Value::compound(Tag::Tuple, Vec::new())
             }
         };
