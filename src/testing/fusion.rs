@@ -29,7 +29,8 @@ fn why_not_elementwise(computation: &Computation) -> Option<&'static str> {
     let stages = computation.stages();
     let mut own = stages.iter().filter(|stage| !computation.inputs.contains(stage));
     own.find_map(|stage| {
-        let Some(compute) = stage.as_compute().filter(|compute| compute.reducer.is_none()) else {
+        let Some(compute) = stage.as_compute().filter(|compute| compute.as_element().is_some())
+        else {
             return Some("has a reduction or a loop nest");
         };
         let here: Vec<Index> = compute.axes.iter().cloned().map(Index::from).collect();
@@ -39,7 +40,7 @@ fn why_not_elementwise(computation: &Computation) -> Option<&'static str> {
                 && axes.all(|((at, extent), here)| at == here || *extent == Index::ONE)
         };
         let mut reason = None;
-        compute.body.visit(&mut |expr: &Expr| match expr.kind() {
+        compute.values[0].visit(&mut |expr: &Expr| match expr.kind() {
             ExprKind::Read(tensor, at) if is_here(tensor, at) => {}
             ExprKind::Read(..) => reason = Some("reads an element at another position"),
             _ if expr.indices().iter().any(|index| index.as_const().is_none()) => {

@@ -4,8 +4,9 @@ use std::fmt;
 
 use rustc_hash::FxHashSet;
 
-use crate::print::{declaration, list, write_stmts};
-use crate::{Atom, DType, Definition, Expr, ExprKind, Index, Procedure, Stmt, Tensor, Var};
+use crate::print::{declaration, write_compute, write_stmts};
+use crate::{Atom, Combiner, Compute, DType, Definition, Expr, ExprKind, Form, Index};
+use crate::{Procedure, Stmt, Tensor, Var};
 
 /// What a kernel computes: `outputs`, from `inputs`.
 #[derive(Clone, Debug)]
@@ -56,11 +57,7 @@ impl Computation {
         for stage in self.stages() {
             let checked = match stage.definition() {
                 Definition::Placeholder => Err("is a placeholder, but not an input".to_owned()),
-                Definition::Compute(compute) => {
-                    let axes = [&compute.axes[..], &compute.reduce_axes].concat();
-                    check_extents(compute.reduce_axes.iter().filter_map(Var::extent))
-                        .and_then(|()| check_expr(&compute.body, &axes))
-                }
+                Definition::Compute(compute, _) => check_compute(compute),
                 Definition::Procedure(procedure, _) => self.check_procedure(procedure),
             };
             checked
@@ -88,26 +85,58 @@ impl fmt::Display for Computation {
         for input in &self.inputs {
             writeln!(f, "input {}", declaration(input))?;
         }
+        let mut written = FxHashSet::default();
         for stage in self.stages() {
             let role = if self.outputs.contains(&stage) { "output" } else { "stage" };
             writeln!(f, "{role} {}", declaration(&stage))?;
             match stage.definition() {
                 Definition::Placeholder => {}
                 Definition::Procedure(procedure, _) => write_stmts(f, &procedure.body, 1)?,
-                Definition::Compute(compute) => {
-                    write!(f, "  {}[{}] = ", stage.name(), list(&compute.axes))?;
-                    if let Some(reducer) = compute.reducer {
-                        let ranges = (compute.reduce_axes.iter()).map(|axis| {
-                            format!("{axis} < {}", axis.extent().unwrap_or(&Index::ZERO))
-                        });
-                        write!(f, "{reducer}({}) ", list(ranges))?;
-                    }
-                    writeln!(f, "{}", compute.body)?;
+                // Results that are computed together share one definition.
+                Definition::Compute(compute, _) if written.insert(compute.results[0].clone()) => {
+                    write_compute(f, compute)?
                 }
+                Definition::Compute(..) => {}
             }
         }
         Ok(())
     }
+}
+
+fn check_compute(compute: &Compute) -> Result<(), String> {
+    check_extents(compute.reduce_axes.iter().filter_map(Var::extent))?;
+    let mut axes = [&compute.axes[..], &compute.reduce_axes].concat();
+    compute.values.iter().try_for_each(|value| check_expr(value, &axes))?;
+    match &compute.form {
+        Form::Plain | Form::Reduce(_) => Ok(()),
+        Form::Combine(combiner) => {
+            check_combiner(combiner).map_err(|problem| format!("has a combiner that {problem}"))
+        }
+        Form::Scan(scan) if scan.axis >= axes.len() => {
+            Err(format!("scans along axis {}, but has rank {}", scan.axis, axes.len()))
+        }
+        Form::Scan(scan) => {
+            axes.remove(scan.axis);
+            scan.initial.iter().try_for_each(|value| check_expr(value, &axes))
+        }
+    }
+}
+
+fn check_combiner(combiner: &Combiner) -> Result<(), String> {
+    let mut foreign = None;
+    Expr::visit_all(&combiner.combined, &mut |part| match part.kind() {
+        ExprKind::Read(tensor, _) if combiner.operand(tensor).is_some() => {}
+        ExprKind::Read(..) | ExprKind::Index(_) | ExprKind::Guard(..) => {
+            foreign = Some(part.clone())
+        }
+        _ => {}
+    });
+    if let Some(part) = foreign {
+        return Err(format!("uses {part}, which is neither one of its operands nor a number"));
+    }
+    combiner.combined.iter().zip(&combiner.identity).try_for_each(|(value, identity)| {
+        check_expr(value, &[]).and_then(|()| expect(value, identity.dtype()))
+    })
 }
 
 fn check_extents<'a>(extents: impl IntoIterator<Item = &'a Index>) -> Result<(), String> {
@@ -156,7 +185,7 @@ impl NestChecker {
             Stmt::Store { buffer, at, .. } => {
                 self.check_exists(buffer).and(check_rank(buffer, at))?
             }
-            Stmt::Guard { .. } | Stmt::Prefetch { .. } => {}
+            Stmt::StoreAll { .. } | Stmt::Guard { .. } | Stmt::Prefetch { .. } => {}
         }
         stmt.children().try_for_each(|child| self.check(child))?;
         self.axes.truncate(depths.0);

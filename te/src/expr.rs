@@ -234,6 +234,13 @@ impl Expr {
         self.visit_unseen(&mut FxHashSet::default(), visit);
     }
 
+    /// As [`visit`](Self::visit) on each of `exprs`, but only once on what they share.
+    #[doc(hidden)]
+    pub fn visit_all<'a>(exprs: impl IntoIterator<Item = &'a Expr>, visit: &mut dyn FnMut(&Expr)) {
+        let mut seen = FxHashSet::default();
+        exprs.into_iter().for_each(|expr| expr.visit_unseen(&mut seen, visit));
+    }
+
     fn visit_unseen(&self, seen: &mut FxHashSet<usize>, visit: &mut dyn FnMut(&Expr)) {
         if !seen.insert(self.identity()) {
             return;
@@ -281,10 +288,10 @@ impl Expr {
         self.vars().contains(var)
     }
 
-    /// Roughly the instructions for one evaluation, reads excluded.
-    pub(crate) fn operations(&self) -> usize {
+    /// Roughly the instructions for one evaluation of `exprs`, reads excluded.
+    pub(crate) fn operations<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> usize {
         let mut count = 0;
-        self.visit(&mut |part| {
+        Expr::visit_all(exprs, &mut |part| {
             count += match part.kind() {
                 ExprKind::Constant(_) | ExprKind::Read(..) | ExprKind::Reinterpret(_) => 0,
                 ExprKind::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, _) => 1,

@@ -6,7 +6,9 @@
 #![forbid(unsafe_code)]
 
 pub mod approx;
+mod combiner;
 mod computation;
+mod compute;
 mod expr;
 mod index;
 pub mod interp;
@@ -20,6 +22,7 @@ mod tensor;
 mod threads;
 
 pub use computation::{Computation, ComputeError};
+pub use compute::{Combiner, Compute, Form, Scan, compute, reduce, reduce_with, scan};
 pub use expr::{Expr, ExprKind, Operand};
 pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Operands, Term, Var};
 pub use lower::{LoopProgram, unroll};
@@ -27,10 +30,10 @@ pub use rewrite::Rewriter;
 pub use schedule::{
     Action, Loop, Requirement, Schedule, ScheduleError, StageLoops, StageSchedule, Step, Window,
 };
-pub use stmt::{LoopKind, Nest, Stmt};
+pub use stmt::{Assignment, LoopKind, Nest, Stmt};
 pub use tenon_tensor::{
     Arithmetic, Array, ArrayError, BinaryOp, CompareOp, DType, Element, Isa, Reducer, Scalar,
     Target, UnaryOp, element_count, f16, with_element,
 };
-pub use tensor::{Compute, Definition, Procedure, Tensor, compute, placeholder, procedure, reduce};
+pub use tensor::{Definition, Procedure, Tensor, placeholder, procedure};
 pub use threads::has_thread_pool;

@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 
 use rustc_hash::FxHashMap;
 
+use crate::{Assignment, Compute, Form, Reducer, Stmt, Tensor};
 use crate::{BinaryOp, CompareOp, Expr, ExprKind, Index, LoopKind};
-use crate::{Reducer, Stmt, Tensor};
 
 pub(crate) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
@@ -56,21 +56,23 @@ fn infix(expr: &Expr) -> Option<&'static str> {
     })
 }
 
-/// A part that is used twice is printed once, as `(expression where t0 = part)`.
+/// A list of expressions. A part that is used twice is printed once, as `(list where t0 = part)`.
+pub(crate) fn tuple(exprs: &[Expr]) -> String {
+    let mut uses: FxHashMap<usize, usize> = FxHashMap::default();
+    let mut count = |expr: &Expr| *uses.entry(expr.identity()).or_default() += 1;
+    exprs.iter().for_each(&mut count);
+    Expr::visit_all(exprs, &mut |expr| expr.operands().into_iter().for_each(&mut count));
+    let mut printer = ExprPrinter { uses, names: FxHashMap::default(), shared: Vec::new() };
+    let text = list(exprs.iter().map(|expr| printer.operand(expr, false)));
+    if printer.shared.is_empty() {
+        return text;
+    }
+    format!("({text} where {})", printer.shared.join(", "))
+}
+
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut uses: FxHashMap<usize, usize> = FxHashMap::default();
-        self.visit(&mut |expr| {
-            for operand in expr.operands() {
-                *uses.entry(operand.identity()).or_default() += 1;
-            }
-        });
-        let mut printer = ExprPrinter { uses, names: FxHashMap::default(), shared: Vec::new() };
-        let text = printer.spell(self);
-        if printer.shared.is_empty() {
-            return f.write_str(&text);
-        }
-        write!(f, "({text} where {})", printer.shared.join(", "))
+        f.write_str(&tuple(std::slice::from_ref(self)))
     }
 }
 
@@ -131,6 +133,27 @@ impl ExprPrinter {
     }
 }
 
+pub(crate) fn write_compute(out: &mut dyn Write, compute: &Compute) -> fmt::Result {
+    let element = |result: &Tensor| format!("{}[{}]", result.name(), list(&compute.axes));
+    write!(out, "  {} = ", list(compute.results.iter().map(element)))?;
+    let ranges = (compute.reduce_axes.iter())
+        .map(|axis| format!("{axis} < {}", axis.extent().unwrap_or(&Index::ZERO)));
+    let (ranges, values) = (list(ranges), tuple(&compute.values));
+    match &compute.form {
+        Form::Plain => writeln!(out, "{values}"),
+        Form::Reduce(reducer) => writeln!(out, "{reducer}({ranges}) {values}"),
+        Form::Combine(combiner) => {
+            writeln!(out, "combine({ranges}) {values}\n    from {}", list(&combiner.identity))?;
+            let [a, b] =
+                combiner.operands.each_ref().map(|side| list(side.iter().map(Tensor::name)));
+            writeln!(out, "    by ({a}), ({b}) => {}", tuple(&combiner.combined))
+        }
+        Form::Scan(scan) => {
+            writeln!(out, "scan(i{}) {values}\n    from {}", scan.axis, tuple(&scan.initial))
+        }
+    }
+}
+
 pub(crate) fn write_stmts(out: &mut dyn Write, body: &[Stmt], depth: usize) -> fmt::Result {
     let indent = "  ".repeat(depth);
     for stmt in body {
@@ -160,6 +183,11 @@ pub(crate) fn write_stmts(out: &mut dyn Write, body: &[Stmt], depth: usize) -> f
                     Some(reducer) => format!("{reducer}="),
                 };
                 (format!("{} {assign} {value}", buffer.at(at)), &[][..])
+            }
+            Stmt::StoreAll { assignments, combiner } => {
+                let elements = list(assignments.iter().map(|own| own.buffer.at(&own.at)));
+                let results = Assignment::results(assignments, combiner.as_deref());
+                (format!("{elements} = {}", tuple(&results)), &[][..])
             }
         };
         writeln!(out, "{indent}{head}")?;

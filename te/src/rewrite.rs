@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::expr::undecided;
-use crate::{Atom, Expr, ExprKind, Index, Lookup, Stmt, Tensor, Var};
+use crate::{Assignment, Atom, Expr, ExprKind, Index, Lookup, Stmt, Tensor, Var};
 
 type Replace<'a> = &'a dyn Fn(&Expr) -> Option<Expr>;
 
@@ -73,6 +73,11 @@ impl<'a> Rewriter<'a> {
         result
     }
 
+    /// Rewrites each expression.
+    pub fn exprs(&mut self, exprs: &[Expr]) -> Vec<Expr> {
+        exprs.iter().map(|expr| self.expr(expr)).collect()
+    }
+
     fn rebuild(&mut self, expr: &Expr) -> Expr {
         let indices = self.indices(expr.indices());
         // The side of a guard that is never taken may not even make sense.
@@ -130,6 +135,14 @@ impl<'a> Rewriter<'a> {
                 Stmt::Store { buffer, at, value, combine } => {
                     let (buffer, at) = self.place(buffer, at);
                     Stmt::Store { buffer, at, value: self.expr(value), combine: *combine }
+                }
+                Stmt::StoreAll { assignments, combiner } => {
+                    let rewritten = |Assignment { buffer, at, value }: &Assignment| {
+                        let (buffer, at) = self.place(buffer, at);
+                        Assignment { buffer, at, value: self.expr(value) }
+                    };
+                    let assignments = assignments.iter().map(rewritten).collect();
+                    Stmt::StoreAll { assignments, combiner: combiner.clone() }
                 }
                 Stmt::Allocate { buffer, body } => {
                     Stmt::Allocate { buffer: buffer.clone(), body: self.stmts(body) }

@@ -1,6 +1,8 @@
 //! Loop nests: what schedules lower to, and what procedures are written in.
 
-use crate::{DType, Expr, Index, Reducer, Tensor, Var, placeholder};
+use std::sync::Arc;
+
+use crate::{Combiner, DType, Expr, Index, Reducer, Tensor, Var, placeholder};
 
 /// How the iterations of a loop are run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -64,6 +66,13 @@ pub enum Stmt {
         /// With a reducer, the value is combined into the element instead of replacing it.
         combine: Option<Reducer>,
     },
+    /// Evaluates several values, and only then writes them. Only lowering makes these.
+    StoreAll {
+        /// The elements, which are of different buffers, and their values.
+        assignments: Vec<Assignment>,
+        /// With a combiner, the values are combined into the elements instead of replacing them.
+        combiner: Option<Arc<Combiner>>,
+    },
     /// Makes a buffer that lasts for the body. Its elements are unspecified until they are written.
     Allocate {
         /// The buffer.
@@ -80,7 +89,38 @@ pub enum Stmt {
     },
 }
 
+/// One element of a [`Stmt::StoreAll`].
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    /// The buffer.
+    pub buffer: Tensor,
+    /// The element's coordinates.
+    pub at: Vec<Index>,
+    /// The value, in the buffer's arithmetic type.
+    pub value: Expr,
+}
+
+impl Assignment {
+    /// What each element becomes.
+    pub fn results(assignments: &[Assignment], combiner: Option<&Combiner>) -> Vec<Expr> {
+        let (elements, values): (Vec<Expr>, Vec<Expr>) =
+            assignments.iter().map(|own| (own.buffer.at(&own.at), own.value.clone())).unzip();
+        combiner.map(|combiner| combiner.apply(&elements, &values)).unwrap_or(values)
+    }
+}
+
 impl Stmt {
+    /// The elements that this statement itself writes, each as its buffer, coordinates and value.
+    pub fn stores(&self) -> Vec<(&Tensor, &[Index], &Expr)> {
+        match self {
+            Stmt::Store { buffer, at, value, .. } => vec![(buffer, at, value)],
+            Stmt::StoreAll { assignments, .. } => {
+                assignments.iter().map(|own| (&own.buffer, &own.at[..], &own.value)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// The statements directly inside this one.
     pub fn children(&self) -> impl Iterator<Item = &Stmt> {
         let (first, second): (&[Stmt], &[Stmt]) = match self {
@@ -89,7 +129,7 @@ impl Stmt {
             | Stmt::Guard { body, .. }
             | Stmt::Allocate { body, .. } => (body, &[]),
             Stmt::If { then, otherwise, .. } => (then, otherwise),
-            Stmt::Store { .. } | Stmt::Prefetch { .. } => (&[], &[]),
+            Stmt::Store { .. } | Stmt::StoreAll { .. } | Stmt::Prefetch { .. } => (&[], &[]),
         };
         first.iter().chain(second)
     }
@@ -101,7 +141,10 @@ impl Stmt {
             | Stmt::While { body, .. }
             | Stmt::Guard { body, .. }
             | Stmt::Allocate { body, .. } => Some(body),
-            Stmt::If { .. } | Stmt::Store { .. } | Stmt::Prefetch { .. } => None,
+            Stmt::If { .. }
+            | Stmt::Store { .. }
+            | Stmt::StoreAll { .. }
+            | Stmt::Prefetch { .. } => None,
         }
     }
 
@@ -121,7 +164,11 @@ impl Stmt {
             Stmt::Guard { conditions: indices, .. } | Stmt::Prefetch { at: indices, .. } => {
                 all(indices)
             }
-            Stmt::Store { at, value, .. } => [all(at), vec![value.clone()]].concat(),
+            Stmt::Store { .. } | Stmt::StoreAll { .. } => {
+                let own =
+                    |(_, at, value): (_, _, &Expr)| all(at).into_iter().chain([value.clone()]);
+                self.stores().into_iter().flat_map(own).collect()
+            }
             Stmt::Allocate { buffer, .. } => all(buffer.shape()),
         }
     }

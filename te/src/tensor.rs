@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::{DType, Expr, ExprKind, Index, Nest, Reducer, Stmt, Var};
+use crate::{Compute, DType, Expr, ExprKind, Index, Nest, Stmt, Var};
 
 /// A stage of a computation: an input, or a tensor defined from other tensors. Clones are the same
 /// stage.
@@ -23,23 +23,10 @@ struct TensorData {
 pub enum Definition {
     /// They are given from outside. In a loop nest, every buffer is a placeholder.
     Placeholder,
-    /// Each is an expression over its coordinates.
-    Compute(Compute),
+    /// They are one of the results, by position, of expressions over their coordinates.
+    Compute(Arc<Compute>, usize),
     /// They are one of the outputs, by position, of a loop nest.
     Procedure(Arc<Procedure>, usize),
-}
-
-/// The element at `axes` is `body` or, with a reducer, the reduction of `body` over `reduce_axes`.
-#[derive(Clone, Debug)]
-pub struct Compute {
-    /// One for each axis of the tensor.
-    pub axes: Vec<Var>,
-    /// Empty unless there is a reducer.
-    pub reduce_axes: Vec<Var>,
-    /// How the terms combine.
-    pub reducer: Option<Reducer>,
-    /// The element, or one term of it, in the tensor's [arithmetic](DType::arithmetic) type.
-    pub body: Expr,
 }
 
 /// Work that no index expression can state, as a loop nest.
@@ -109,7 +96,7 @@ impl Tensor {
     #[doc(hidden)]
     pub fn as_compute(&self) -> Option<&Compute> {
         match self.definition() {
-            Definition::Compute(compute) => Some(compute),
+            Definition::Compute(compute, _) => Some(compute),
             _ => None,
         }
     }
@@ -142,21 +129,17 @@ impl Tensor {
     /// The tensors that its definition reads, each once. A procedure's own buffers are left out.
     pub fn operands(&self) -> Vec<Tensor> {
         let mut operands = Vec::new();
-        let mut note = |expr: &Expr| {
-            if let ExprKind::Read(tensor, _) = expr.kind()
-                && !operands.contains(tensor)
-            {
-                operands.push(tensor.clone());
+        let mut note = |(tensor, _): (Tensor, _)| {
+            if !operands.contains(&tensor) {
+                operands.push(tensor);
             }
         };
         match self.definition() {
             Definition::Placeholder => {}
-            Definition::Compute(compute) => compute.body.visit(&mut note),
+            Definition::Compute(compute, _) => compute.reads().into_iter().for_each(note),
             Definition::Procedure(procedure, _) => {
                 let own = procedure.own_buffers();
-                Stmt::visit_all(&procedure.body, &mut |stmt| {
-                    stmt.exprs().iter().for_each(|expr| expr.visit(&mut note));
-                });
+                Stmt::reads(&procedure.body).into_iter().for_each(&mut note);
                 operands.retain(|tensor| !own.contains(tensor));
             }
         }
@@ -197,36 +180,6 @@ pub(crate) fn new_axes(prefix: &str, extents: &[Index]) -> (Vec<Var>, Vec<Index>
 /// An input.
 pub fn placeholder(name: &str, shape: &[Index], dtype: DType) -> Tensor {
     Tensor::new(name, shape, dtype, Definition::Placeholder)
-}
-
-/// The tensor whose element at `i` is `element(i)`, cast to `dtype`. Its axes are `i0`, `i1`, ...
-pub fn compute(
-    name: &str,
-    shape: &[Index],
-    dtype: DType,
-    element: impl FnOnce(&[Index]) -> Expr,
-) -> Tensor {
-    let (axes, at) = new_axes("i", shape);
-    let body = element(&at).cast(dtype.arithmetic());
-    let compute = Compute { axes, reduce_axes: Vec::new(), reducer: None, body };
-    Tensor::new(name, shape, dtype, Definition::Compute(compute))
-}
-
-/// The tensor whose element at `i` combines `term(i, r)` over every `r` below `extents`. Its axes
-/// are `i0`, `i1`, ... and `r0`, `r1`, ... A `float16` reduction rounds only its result.
-pub fn reduce(
-    name: &str,
-    shape: &[Index],
-    dtype: DType,
-    reducer: Reducer,
-    extents: &[Index],
-    term: impl FnOnce(&[Index], &[Index]) -> Expr,
-) -> Tensor {
-    let ((axes, at), (reduce_axes, over)) = (new_axes("i", shape), new_axes("r", extents));
-    let body = term(&at, &over).cast(dtype.arithmetic());
-    let compute = Compute { axes, reduce_axes, reducer: Some(reducer), body };
-    let total = Tensor::new(name, shape, dtype.arithmetic(), Definition::Compute(compute));
-    if total.dtype() == dtype { total } else { self::compute(name, shape, dtype, |i| total.at(i)) }
 }
 
 /// Tensors of the given shapes and types, filled by the loop nest that `write` builds. It is given

@@ -3,6 +3,7 @@
 mod architecture;
 mod bounds;
 mod caffe2;
+mod carrying;
 mod checking;
 mod command;
 mod destinations;

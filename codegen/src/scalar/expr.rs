@@ -4,7 +4,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use tenon_te::{
-    Atom, BinaryOp, CompareOp, DType, Expr, ExprKind, Index, IndexOp, Reducer, Tensor, approx,
+    Assignment, Atom, BinaryOp, Combiner, CompareOp, DType, Expr, ExprKind, Index, IndexOp,
+    Reducer, Tensor, approx,
 };
 
 use super::arithmetic::machine_type;
@@ -129,10 +130,23 @@ impl Translator<'_, '_> {
                 Expr::select(term.compare(CompareOp::Gt, &total), term.clone(), total)
             }
         };
-        let value =
-            self.expr(&if buffer.dtype() == DType::F16 { value.half_bits() } else { value });
-        let address = self.address(buffer, at);
+        let (value, address) = (self.stored(value, buffer), self.address(buffer, at));
         self.b.ins().store(ACCESS, value, address, 0);
+    }
+
+    pub(super) fn store_all(&mut self, assignments: &[Assignment], combiner: Option<&Combiner>) {
+        let results = Assignment::results(assignments, combiner).into_iter().zip(assignments);
+        let values: Vec<Value> =
+            results.map(|(value, own)| self.stored(value, &own.buffer)).collect();
+        for (value, own) in values.into_iter().zip(assignments) {
+            let address = self.address(&own.buffer, &own.at);
+            self.b.ins().store(ACCESS, value, address, 0);
+        }
+    }
+
+    /// A value as `buffer` holds it.
+    fn stored(&mut self, value: Expr, buffer: &Tensor) -> Value {
+        self.expr(&if buffer.dtype() == DType::F16 { value.half_bits() } else { value })
     }
 
     pub(super) fn expr(&mut self, expr: &Expr) -> Value {

@@ -261,6 +261,9 @@ impl Translator<'_, '_> {
             }
             Stmt::Guard { conditions, body } => self.guarded(conditions, body)?,
             Stmt::Store { buffer, at, value, combine } => self.store(buffer, at, value, *combine),
+            Stmt::StoreAll { assignments, combiner } => {
+                self.store_all(assignments, combiner.as_deref())
+            }
             Stmt::Allocate { body, .. } => {
                 self.locate(stmt);
                 self.stmts(body)?;

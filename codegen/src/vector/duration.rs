@@ -29,10 +29,13 @@ fn passes<'a>(stmt: &'a Stmt, open: &mut Vec<&'a Var>) -> Option<i64> {
             (!is_long || inner < WORTH_A_CALL || *kind == LoopKind::Vectorized).then_some(total)
         }
         // Loops that together walk one tensor take only as long as reading it. An outer product's do not.
-        Stmt::Store { at, value, .. } if open.len() > 1 => {
+        Stmt::Store { .. } | Stmt::StoreAll { .. } if open.len() > 1 => {
             let walks =
                 |at: &[Index]| open.iter().all(|var| at.iter().any(|index| index.mentions(var)));
-            (walks(at) || value.reads().into_iter().any(|(_, at)| walks(&at))).then_some(1)
+            let mut stores = stmt.stores().into_iter();
+            stores
+                .any(|(_, at, value)| walks(at) || value.reads().iter().any(|(_, at)| walks(at)))
+                .then_some(1)
         }
         _ => within(open),
     }

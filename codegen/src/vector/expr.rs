@@ -1,46 +1,98 @@
 //! Expressions in vector instructions.
 
 use rustc_hash::FxHashMap;
-use tenon_te::{BinaryOp, DType, Expr, ExprKind, Index, Isa, Reducer, UnaryOp, approx};
+use tenon_te::{BinaryOp, Combiner, DType, Expr, ExprKind, Index, Isa, Reducer, UnaryOp, approx};
 
 use super::Vectorizer;
 use super::ir::{Binary, Op, Unary, Value};
-use super::strips::{Lanes, Store};
+use super::strips::{Combine, Lanes, Place, Store};
 
-/// The evaluation of one store's value.
+/// The evaluation of one store's values, or of a combiner.
 pub(super) struct Evaluation<'a, 'b> {
     vectorizer: &'a mut Vectorizer<'b>,
     lanes: &'a Lanes,
     /// The lanes in which the enclosing guards hold.
     guard: Option<Value>,
+    /// The combiner that is being evaluated, and the tuples that it is given.
+    operands: Option<(&'a Combiner, [Vec<Value>; 2])>,
     /// The expression is kept so that its identity cannot be reused.
     done: FxHashMap<(usize, Option<Value>), (Expr, Option<Value>)>,
 }
 
 impl<'a, 'b> Evaluation<'a, 'b> {
+    fn new(vectorizer: &'a mut Vectorizer<'b>, lanes: &'a Lanes) -> Self {
+        Evaluation { vectorizer, lanes, guard: None, operands: None, done: FxHashMap::default() }
+    }
+
     pub fn run(vectorizer: &'a mut Vectorizer<'b>, store: &'a Store) -> Option<()> {
-        let Store { place, value, combine, lanes } = store;
-        let mut this = Evaluation { vectorizer, lanes, guard: None, done: FxHashMap::default() };
-        let dtype = place.buffer.dtype();
+        let Store { places, values, combine, lanes } = store;
+        let mut this = Evaluation::new(vectorizer, lanes);
         let stored = match combine {
             None => {
-                let value = this.expr(value)?;
-                this.vectorizer.builder.encode(value, dtype)?
+                let values = this.exprs(values)?;
+                this.vectorizer.encoded(&values, places)?
             }
-            Some(reducer) => {
-                let before = this.vectorizer.load(place, None, &lanes.extents)?;
-                let total = this.vectorizer.builder.decode(before, dtype)?;
-                let total = this.accumulate(*reducer, total, value)?;
-                let after = this.vectorizer.builder.encode(total, dtype)?;
-                // Partial results are whole vectors, of which a tail must leave some lanes alone.
-                let is_partial = lanes.var.is_some() && place.active != lanes.active;
-                match if is_partial { this.vectorizer.active_mask(&lanes.active)? } else { None } {
-                    Some(active) => this.vectorizer.builder.select(active, after, before),
-                    None => after,
-                }
+            Some(combine) => this.updated(places, combine, values)?,
+        };
+        let mut pairs = places.iter().zip(stored);
+        pairs.try_for_each(|(place, value)| this.vectorizer.store(place, value, &lanes.extents))
+    }
+
+    /// What `places` are to hold once `terms` have joined them.
+    fn updated(
+        &mut self,
+        places: &[Place],
+        combine: &Combine,
+        terms: &[Expr],
+    ) -> Option<Vec<Value>> {
+        let lanes = self.lanes;
+        let before = places.iter().map(|place| self.vectorizer.load(place, None, &lanes.extents));
+        let before = before.collect::<Option<Vec<_>>>()?;
+        let totals = self.vectorizer.decoded(&before, places)?;
+        let totals = match combine {
+            Combine::One(reducer) => vec![self.accumulate(*reducer, totals[0], &terms[0])?],
+            Combine::Several(_) => {
+                let terms = self.exprs(terms)?;
+                Evaluation::combined(self.vectorizer, combine, places, totals, terms)?
             }
         };
-        this.vectorizer.store(place, stored, &lanes.extents)
+        let mut after = self.vectorizer.encoded(&totals, places)?;
+        // Partial results are whole vectors, of which a tail must leave some lanes alone.
+        if lanes.var.is_some()
+            && places[0].active != lanes.active
+            && let Some(active) = self.vectorizer.active_mask(&lanes.active)?
+        {
+            for (after, before) in after.iter_mut().zip(before) {
+                *after = self.vectorizer.builder.select(active, *after, before);
+            }
+        }
+        Some(after)
+    }
+
+    /// The combination of two tuples that have the types of `places`.
+    pub fn combined(
+        vectorizer: &mut Vectorizer,
+        combine: &Combine,
+        places: &[Place],
+        a: Vec<Value>,
+        b: Vec<Value>,
+    ) -> Option<Vec<Value>> {
+        match combine {
+            Combine::One(reducer) => {
+                let dtype = places[0].buffer.dtype();
+                Some(vec![vectorizer.builder.combine(*reducer, dtype, a[0], b[0])?])
+            }
+            Combine::Several(combiner) => {
+                let lanes = Lanes::alike(vectorizer.builder.target);
+                let operands = Some((&**combiner, [a, b]));
+                Evaluation { operands, ..Evaluation::new(vectorizer, &lanes) }
+                    .exprs(&combiner.combined)
+            }
+        }
+    }
+
+    fn exprs(&mut self, exprs: &[Expr]) -> Option<Vec<Value>> {
+        exprs.iter().map(|expr| self.expr(expr)).collect()
     }
 
     fn accumulate(&mut self, reducer: Reducer, total: Value, term: &Expr) -> Option<Value> {
@@ -77,7 +129,10 @@ impl<'a, 'b> Evaluation<'a, 'b> {
 
     /// What has no vector form can still be an argument, if it is the same throughout the block.
     fn in_caller(&mut self, expr: &Expr) -> Option<Value> {
-        if self.guard.is_some() || self.lanes.var.as_ref().is_some_and(|var| expr.mentions(var)) {
+        if self.guard.is_some()
+            || self.operands.is_some()
+            || self.lanes.var.as_ref().is_some_and(|var| expr.mentions(var))
+        {
             return None;
         }
         let builder = &mut self.vectorizer.builder;
@@ -93,6 +148,9 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         let dtype = expr.dtype();
         match expr.kind() {
             ExprKind::Read(buffer, at) => {
+                if let Some((combiner, tuples)) = &self.operands {
+                    return combiner.operand(buffer).map(|(side, position)| tuples[side][position]);
+                }
                 let place = self.lanes.place(buffer, at)?;
                 let stored = self.vectorizer.load(&place, self.guard, &self.lanes.extents)?;
                 return self.vectorizer.builder.decode(stored, buffer.dtype());

@@ -5,7 +5,7 @@
 //! unrolled and vectorized axes a register tile.
 
 use rustc_hash::FxHashSet;
-use tenon_te::{ExprKind, Index, Tensor, Var};
+use tenon_te::{Expr, ExprKind, Index, Tensor, Var};
 
 use super::Vectorizer;
 use super::ir::{Access, Binary, Inst, Op, Stride, Value};
@@ -90,7 +90,7 @@ impl Vectorizer<'_> {
         let mut places = FxHashSet::default();
         for item in items {
             let Item::Store(store) = item else { continue };
-            let (mut pending, mut seen) = (vec![&store.value], FxHashSet::default());
+            let (mut pending, mut seen) = (Vec::from_iter(&store.values), FxHashSet::default());
             while let Some(expr) = pending.pop() {
                 match expr.kind() {
                     ExprKind::Guard(..) => {}
@@ -152,17 +152,16 @@ impl Vectorizer<'_> {
         Item::visit(body, &mut |item| match item {
             Item::Loop { var, .. } => vars.push(var),
             Item::Local { buffer, .. } => candidates.retain(|candidate| candidate != buffer),
-            Item::Fold { target, .. } => accesses.push(target.clone()),
+            Item::Fold { targets, .. } => accesses.extend_from_slice(targets),
             Item::Prefetch { .. } => {}
             Item::Store(store) => {
-                accesses.push(store.place.clone());
-                for (buffer, at) in
-                    store.value.reads().iter().filter(|(buffer, _)| written.contains(buffer))
-                {
+                accesses.extend_from_slice(&store.places);
+                let reads = store.values.iter().flat_map(Expr::reads);
+                for (buffer, at) in reads.filter(|(buffer, _)| written.contains(buffer)) {
                     // A place that is only read may be guarded, so it cannot be loaded early.
-                    match store.lanes.place(buffer, at).filter(|place| accesses.contains(place)) {
+                    match store.lanes.place(&buffer, &at).filter(|place| accesses.contains(place)) {
                         Some(place) => accesses.push(place),
-                        None => candidates.retain(|candidate| candidate != buffer),
+                        None => candidates.retain(|candidate| *candidate != buffer),
                     }
                 }
             }

@@ -14,11 +14,12 @@ mod prune;
 mod strips;
 
 use rustc_hash::FxHashSet;
-use tenon_te::{Index, LoopKind, Reducer, Stmt, Target, Tensor, Var};
+use tenon_te::{Index, LoopKind, Stmt, Target, Tensor, Var};
 
 use builder::Builder;
+use expr::Evaluation;
 use ir::{Block, Inst, Unary, Value};
-use strips::{Item, Place};
+use strips::{Combine, Item, Place, Store};
 
 /// The block that does the work of `stmt`, if there is one.
 pub fn vectorize(stmt: &Stmt, target: &Target) -> Option<Block> {
@@ -57,7 +58,10 @@ fn is_candidate(stmt: &Stmt) -> bool {
             vars.push(var);
         }
         Stmt::While { .. } | Stmt::If { .. } | Stmt::Guard { .. } => is_plain = false,
-        Stmt::Store { .. } | Stmt::Allocate { .. } | Stmt::Prefetch { .. } => {}
+        Stmt::Store { .. }
+        | Stmt::StoreAll { .. }
+        | Stmt::Allocate { .. }
+        | Stmt::Prefetch { .. } => {}
     });
     has_vectors && is_plain
 }
@@ -65,10 +69,13 @@ fn is_candidate(stmt: &Stmt) -> bool {
 fn written(items: &[Item]) -> Vec<Tensor> {
     let mut buffers = Vec::new();
     Item::visit(items, &mut |item| {
-        if let Item::Store(strips::Store { place, .. }) | Item::Fold { target: place, .. } = item
-            && !buffers.contains(&place.buffer)
-        {
-            buffers.push(place.buffer.clone());
+        let (Item::Store(Store { places, .. }) | Item::Fold { targets: places, .. }) = item else {
+            return;
+        };
+        for place in places {
+            if !buffers.contains(&place.buffer) {
+                buffers.push(place.buffer.clone());
+            }
         }
     });
     buffers
@@ -97,9 +104,9 @@ impl Vectorizer<'_> {
                     self.items(body)?;
                     self.known.retain(|(place, _)| place.buffer != *buffer);
                 }
-                Item::Store(store) => expr::Evaluation::run(self, store)?,
-                Item::Fold { target, reducer, partials } => {
-                    self.fold(target, *reducer, partials)?
+                Item::Store(store) => Evaluation::run(self, store)?,
+                Item::Fold { targets, combine, partials } => {
+                    self.fold(targets, combine, partials)?
                 }
                 Item::Prefetch { buffer, offset } => {
                     if let Some(address) =
@@ -143,32 +150,51 @@ impl Vectorizer<'_> {
         places.iter().zip(results).try_for_each(|(place, result)| self.store(place, result, &[]))
     }
 
-    fn fold(&mut self, target: &Place, reducer: Reducer, partials: &[Place]) -> Option<()> {
-        let dtype = target.buffer.dtype();
-        let combine = |builder: &mut Builder, a: Value, b: Value| {
-            let (a, b) = (builder.decode(a, dtype)?, builder.decode(b, dtype)?);
-            let combined = builder.combine(reducer, dtype, a, b)?;
-            builder.encode(combined, dtype)
+    fn fold(
+        &mut self,
+        targets: &[Place],
+        combine: &Combine,
+        partials: &[Vec<Place>],
+    ) -> Option<()> {
+        let load = |this: &mut Self, places: &[Place]| {
+            places.iter().map(|place| this.load(place, None, &[])).collect::<Option<Vec<_>>>()
         };
-        let mut values = partials
-            .iter()
-            .map(|partial| self.load(partial, None, &[]))
-            .collect::<Option<Vec<_>>>()?;
+        let combined = |this: &mut Self, a: &[Value], b: &[Value]| {
+            let (a, b) = (this.decoded(a, targets)?, this.decoded(b, targets)?);
+            let results = Evaluation::combined(this, combine, targets, a, b)?;
+            this.encoded(&results, targets)
+        };
+        let mut values =
+            partials.iter().map(|partial| load(self, partial)).collect::<Option<Vec<_>>>()?;
         // Partial results have no memory to fall back on.
-        if partials.iter().any(|partial| self.loaded.contains(&partial.buffer)) {
+        if partials.iter().flatten().any(|partial| self.loaded.contains(&partial.buffer)) {
             return None;
         }
-        while let [a, b, ..] = values[..] {
+        while let [a, b, ..] = &values[..] {
+            let both = combined(self, a, b)?;
             values.drain(..2);
-            values.push(combine(&mut self.builder, a, b)?);
+            values.push(both);
         }
-        let mut total = values[0];
+        let mut total = values.pop()?;
         for step in (0..self.builder.target.lanes().ilog2()).rev() {
-            let swapped = self.builder.unary(Unary::Swap(1 << step), total);
-            total = combine(&mut self.builder, total, swapped)?;
+            let swap = |&own: &Value| self.builder.unary(Unary::Swap(1 << step), own);
+            let swapped: Vec<Value> = total.iter().map(swap).collect();
+            total = combined(self, &total, &swapped)?;
         }
-        let before = self.load(target, None, &[])?;
-        let after = combine(&mut self.builder, before, total)?;
-        self.store(target, after, &[])
+        let before = load(self, targets)?;
+        let after = combined(self, &before, &total)?;
+        targets.iter().zip(after).try_for_each(|(target, value)| self.store(target, value, &[]))
+    }
+
+    /// Values that were loaded from `places`, as they are computed with.
+    fn decoded(&mut self, values: &[Value], places: &[Place]) -> Option<Vec<Value>> {
+        let pairs = values.iter().zip(places);
+        pairs.map(|(&value, place)| self.builder.decode(value, place.buffer.dtype())).collect()
+    }
+
+    /// The inverse of [`decoded`](Self::decoded).
+    fn encoded(&mut self, values: &[Value], places: &[Place]) -> Option<Vec<Value>> {
+        let pairs = values.iter().zip(places);
+        pairs.map(|(&value, place)| self.builder.encode(value, place.buffer.dtype())).collect()
     }
 }

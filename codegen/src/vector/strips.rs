@@ -3,8 +3,11 @@
 //! A long loop becomes a loop over whole vectors and a masked tail. A loop that reduces keeps a
 //! vector of partial results, which is folded across its lanes afterwards.
 
+use std::sync::Arc;
+
 use tenon_te::{
-    Expr, Index, LoopKind, Reducer, Stmt, Target, Tensor, Var, approx, placeholder, unroll,
+    Combiner, Expr, Index, LoopKind, Reducer, Stmt, Target, Tensor, Var, approx, placeholder,
+    unroll,
 };
 
 /// A loop of one statement and at most this many vectors is written out.
@@ -26,11 +29,11 @@ pub enum Item {
         body: Vec<Item>,
     },
     Store(Store),
-    /// Combines every lane of `partials` into `target`.
+    /// Combines every lane of `partials` into `targets`. Each partial result has a place for each.
     Fold {
-        target: Place,
-        reducer: Reducer,
-        partials: Vec<Place>,
+        targets: Vec<Place>,
+        combine: Combine,
+        partials: Vec<Vec<Place>>,
     },
     Prefetch {
         buffer: Tensor,
@@ -38,12 +41,44 @@ pub enum Item {
     },
 }
 
+/// Evaluates all the values, and then writes each to its place.
 pub struct Store {
-    pub place: Place,
-    pub value: Expr,
-    pub combine: Option<Reducer>,
+    pub places: Vec<Place>,
+    pub values: Vec<Expr>,
+    pub combine: Option<Combine>,
     pub lanes: Lanes,
 }
+
+/// How values join those that their places hold.
+#[derive(Clone)]
+pub enum Combine {
+    One(Reducer),
+    Several(Arc<Combiner>),
+}
+
+impl Combine {
+    fn of(stmt: &Stmt) -> Option<Combine> {
+        match stmt {
+            Stmt::Store { combine, .. } => combine.map(Combine::One),
+            Stmt::StoreAll { combiner, .. } => combiner.clone().map(Combine::Several),
+            _ => None,
+        }
+    }
+
+    fn identity(&self, targets: &[Place]) -> Vec<Expr> {
+        match self {
+            Combine::One(reducer) => {
+                vec![Expr::constant(reducer.identity(targets[0].buffer.dtype()))]
+            }
+            Combine::Several(combiner) => {
+                combiner.identity.iter().copied().map(Expr::constant).collect()
+            }
+        }
+    }
+}
+
+/// Elements into which all lanes are combined, and how.
+type Reduction = (Vec<Place>, Combine);
 
 /// The iterations of a vectorized loop that one vector holds.
 #[derive(Clone)]
@@ -67,6 +102,11 @@ pub struct Place {
 }
 
 impl Lanes {
+    /// Those outside every vectorized loop.
+    pub fn alike(target: &Target) -> Lanes {
+        Lanes { var: None, first: Index::ZERO, active: target.lanes().into(), extents: Vec::new() }
+    }
+
     /// An index as its value in the first lane and its step from lane to lane.
     pub fn split(&self, index: &Index) -> Option<(Index, Index)> {
         let Some(var) = &self.var else { return Some((index.clone(), Index::ZERO)) };
@@ -75,7 +115,8 @@ impl Lanes {
     }
 
     pub fn place(&self, buffer: &Tensor, at: &[Index]) -> Option<Place> {
-        let (offset, stride) = self.split(&buffer.offset(at))?;
+        let (offset, stride) =
+            self.split(&buffer.offset(at)).filter(|own| !own.0.has_overflowed())?;
         let active = if stride == Index::ZERO { Index::ONE } else { self.active.clone() };
         Some(Place { buffer: buffer.clone(), offset, stride, active })
     }
@@ -106,14 +147,14 @@ impl Item {
 /// The items of a statement, unless it has control flow or an access that is not linear.
 pub fn cut(stmt: &Stmt, target: &Target) -> Option<Vec<Item>> {
     let (width, chains) = (target.lanes(), super::interleave::chains(target));
-    let lanes = Lanes { var: None, first: Index::ZERO, active: width.into(), extents: Vec::new() };
+    let lanes = Lanes::alike(target);
     Cutter { width, chains, lanes, partials: Vec::new() }.stmts(std::slice::from_ref(stmt))
 }
 
 fn has_polynomial(body: &[Stmt]) -> bool {
-    let [Stmt::Store { value, .. }] = body else { return false };
-    let mut found = false;
-    value.visit(&mut |part| found = found || approx::approximate(part).is_some());
+    let [only] = body else { return false };
+    let (values, mut found) = (only.stores().into_iter().map(|(.., value)| value), false);
+    Expr::visit_all(values, &mut |part| found = found || approx::approximate(part).is_some());
     found
 }
 
@@ -138,16 +179,21 @@ impl Cutter {
                 Stmt::Allocate { buffer, body } if self.lanes.var.is_none() => {
                     items.push(Item::Local { buffer: buffer.clone(), body: self.stmts(body)? });
                 }
-                Stmt::Store { buffer, at, value, combine } => {
-                    let mut place = self.lanes.place(buffer, at)?;
-                    if self.lanes.var.is_some() && place.stride == Index::ZERO {
-                        place =
-                            self.partials.iter().find(|(target, _)| *target == place)?.1.clone();
+                Stmt::Store { .. } | Stmt::StoreAll { .. } => {
+                    let mut places = self.places(stmt)?;
+                    for place in places.iter_mut().filter(|_| self.lanes.var.is_some()) {
+                        if place.stride == Index::ZERO {
+                            *place = self.partials.iter().find(|own| own.0 == *place)?.1.clone();
+                        }
                     }
                     items.push(Item::Store(Store {
-                        place,
-                        value: value.clone(),
-                        combine: *combine,
+                        places,
+                        values: stmt
+                            .stores()
+                            .into_iter()
+                            .map(|(.., value)| value.clone())
+                            .collect(),
+                        combine: Combine::of(stmt),
                         lanes: self.lanes.clone(),
                     }));
                 }
@@ -161,6 +207,10 @@ impl Cutter {
             }
         }
         Some(items)
+    }
+
+    fn places(&self, store: &Stmt) -> Option<Vec<Place>> {
+        store.stores().into_iter().map(|(buffer, at, _)| self.lanes.place(buffer, at)).collect()
     }
 
     fn for_loop(
@@ -192,15 +242,16 @@ impl Cutter {
     }
 
     fn vectorized(&self, extent: &Index, body: &[Stmt]) -> Option<Vec<Item>> {
-        let mut targets: Vec<(Place, Reducer)> = Vec::new();
+        let mut targets: Vec<Reduction> = Vec::new();
         self.reductions(body, &mut targets)?;
         if targets.is_empty() {
             let strips = if has_polynomial(body) { self.chains } else { 1 };
             return Cutter::strips(&vec![self.clone(); strips], extent, body);
         }
         let block = VECTORS_PER_BLOCK * self.width;
-        let drifts = |(target, reducer): &(Place, Reducer)| {
-            *reducer == Reducer::Sum && target.buffer.dtype().is_float()
+        let drifts = |(places, combine): &Reduction| {
+            matches!(combine, Combine::One(Reducer::Sum) | Combine::Several(_))
+                && places.iter().any(|place| place.buffer.dtype().is_float())
         };
         if !targets.iter().any(drifts) || extent.upper_bound().is_some_and(|most| most <= block) {
             return self.folded(targets, extent, body);
@@ -216,39 +267,33 @@ impl Cutter {
     }
 
     /// Reduces `extent` iterations, from the first of the lanes on, into `targets`.
-    fn folded(
-        &self,
-        targets: Vec<(Place, Reducer)>,
-        extent: &Index,
-        body: &[Stmt],
-    ) -> Option<Vec<Item>> {
+    fn folded(&self, targets: Vec<Reduction>, extent: &Index, body: &[Stmt]) -> Option<Vec<Item>> {
         let vectors =
             extent.upper_bound().map_or(usize::MAX, |most| (most / self.width / 2) as usize);
-        let mut cutters = vec![self.clone(); (PARTIAL_RESULTS / targets.len()).min(vectors).max(1)];
+        let results: usize = targets.iter().map(|(places, _)| places.len()).sum();
+        let mut cutters = vec![self.clone(); (PARTIAL_RESULTS / results).min(vectors).max(1)];
         let (mut items, mut folds, mut buffers) = (Vec::new(), Vec::new(), Vec::new());
-        for (target, reducer) in targets {
-            let dtype = target.buffer.dtype();
+        let vector = |target: &Place| Place {
+            buffer: placeholder("partial", &[self.width.into()], target.buffer.dtype()),
+            offset: Index::ZERO,
+            stride: Index::ONE,
+            active: self.width.into(),
+        };
+        for (targets, combine) in targets {
             let mut partials = Vec::new();
             for cutter in &mut cutters {
-                let buffer = placeholder("partial", &[self.width.into()], dtype);
-                let place = Place {
-                    buffer: buffer.clone(),
-                    offset: Index::ZERO,
-                    stride: Index::ONE,
-                    active: self.width.into(),
-                };
-                let value = Expr::constant(reducer.identity(dtype));
+                let places: Vec<Place> = targets.iter().map(vector).collect();
                 items.push(Item::Store(Store {
-                    place: place.clone(),
-                    value,
+                    places: places.clone(),
+                    values: combine.identity(&targets),
                     combine: None,
                     lanes: self.lanes.clone(),
                 }));
-                cutter.partials.push((target.clone(), place.clone()));
-                partials.push(place);
-                buffers.push(buffer);
+                cutter.partials.extend(targets.iter().cloned().zip(places.iter().cloned()));
+                buffers.extend(places.iter().map(|place| place.buffer.clone()));
+                partials.push(places);
             }
-            folds.push(Item::Fold { target, reducer, partials });
+            folds.push(Item::Fold { targets, combine, partials });
         }
         items.extend(Cutter::strips(&cutters, extent, body)?);
         items.extend(folds);
@@ -256,13 +301,15 @@ impl Cutter {
     }
 
     /// Collects the elements into which all lanes are combined.
-    fn reductions(&self, body: &[Stmt], targets: &mut Vec<(Place, Reducer)>) -> Option<()> {
+    fn reductions(&self, body: &[Stmt], targets: &mut Vec<Reduction>) -> Option<()> {
         for stmt in body {
             match stmt {
-                Stmt::Store { buffer, at, combine: Some(reducer), .. } => {
-                    let target = (self.lanes.place(buffer, at)?, *reducer);
-                    if target.0.stride == Index::ZERO && !targets.contains(&target) {
-                        targets.push(target);
+                Stmt::Store { .. } | Stmt::StoreAll { .. } => {
+                    let Some(combine) = Combine::of(stmt) else { continue };
+                    let places = self.places(stmt)?;
+                    if places[0].stride == Index::ZERO && !targets.iter().any(|own| own.0 == places)
+                    {
+                        targets.push((places, combine));
                     }
                 }
                 Stmt::For { var, extent, kind: LoopKind::Unrolled, body } => {
@@ -270,7 +317,7 @@ impl Cutter {
                 }
                 Stmt::For { var, body, .. } => {
                     self.reductions(body, targets)?;
-                    if targets.iter().any(|(target, _)| target.offset.mentions(var)) {
+                    if targets.iter().any(|(places, _)| places[0].offset.mentions(var)) {
                         return None;
                     }
                 }
@@ -289,8 +336,11 @@ impl Cutter {
             cutter.stmts(body)
         };
         let mut items = Vec::new();
-        let most_vectors =
-            if matches!(body, [Stmt::Store { .. }]) { SHORT_LOOP_VECTORS } else { 1 };
+        let most_vectors = if matches!(body, [Stmt::Store { .. } | Stmt::StoreAll { .. }]) {
+            SHORT_LOOP_VECTORS
+        } else {
+            1
+        };
         let short = extent.upper_bound().filter(|&most| most <= most_vectors * width);
         if let Some(most) = short.filter(|_| (extent - 1).is_nonnegative()) {
             for turn in 0..(most + width - 1) / width {

@@ -5,7 +5,11 @@ use tenon_te::{Expr, Reducer, UnaryOp, Var, compute, placeholder, procedure, red
 use super::*;
 
 /// Each takes three extents.
-pub const PROGRAMS: [fn(&[Index]) -> Computation; 8] = [
+pub fn programs() -> Vec<fn(&[Index]) -> Computation> {
+    [&PROGRAMS[..], &carrying::PROGRAMS, &carrying::STENCILS].concat()
+}
+
+const PROGRAMS: [fn(&[Index]) -> Computation; 8] = [
     product,
     transposed_product,
     transpose,
@@ -110,7 +114,7 @@ const SIZES: [[i64; 3]; 8] = [
 
 #[test]
 fn fixed_extents() {
-    for (program, target) in PROGRAMS
+    for (program, target) in programs()
         .iter()
         .flat_map(|program| targets().into_iter().map(move |target| (program, target)))
     {
@@ -133,7 +137,7 @@ fn fixed_extents() {
 #[test]
 fn one_kernel_serves_all_extents() {
     let symbols = ["p", "q", "s"].map(Var::named);
-    for (program, target) in PROGRAMS
+    for (program, target) in programs()
         .iter()
         .flat_map(|program| targets().into_iter().map(move |target| (program, target)))
     {

@@ -1,6 +1,7 @@
 //! Generated code against the interpreter, on every instruction set that this processor has.
 
 mod arithmetic;
+mod carrying;
 mod defaults;
 mod random_schedules;
 

@@ -100,7 +100,7 @@ impl FusedCalls {
                 .iter()
                 .flatten()
                 .filter_map(te::Tensor::as_compute)
-                .flat_map(|compute| compute.body.reads());
+                .flat_map(te::Compute::reads);
             reads.flat_map(|(_, at)| at).any(|at| at.reads_data())
         };
         self.members.iter().position(reads_data).or(self.anchor).unwrap_or(self.members.len() - 1)
@@ -191,7 +191,7 @@ impl FusedCompute {
                 let mut stages = own.stages();
                 stages.retain(|stage| {
                     !own.outputs.contains(stage)
-                        || stage.as_compute().is_some_and(|compute| compute.reducer.is_some())
+                        || stage.as_compute().is_some_and(|compute| compute.as_element().is_none())
                 });
                 stages
             },
@@ -203,7 +203,7 @@ impl FusedCompute {
             .rev()
             .filter(|stage| !self.computation.outputs.contains(stage))
         {
-            let is_plain = stage.as_compute().is_some_and(|compute| compute.reducer.is_none());
+            let is_plain = stage.as_compute().is_some_and(|compute| compute.as_element().is_some());
             if self.numbers.contains(stage)
                 || (is_plain && own.as_ref().is_some_and(|own| !own.contains(stage)))
             {

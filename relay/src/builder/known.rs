@@ -233,7 +233,7 @@ struct Evaluator {
 
 impl Evaluator {
     fn stage(&mut self, stage: &te::Tensor) -> Option<Known> {
-        let compute = stage.as_compute()?;
+        let te::Definition::Compute(compute, result) = stage.definition() else { return None };
         let (shape, dtype) = (small_shape(stage.shape())?, stage.dtype());
         let extents: Option<Vec<_>> =
             compute.reduce_axes.iter().map(|r| r.extent().cloned()).collect();
@@ -241,9 +241,11 @@ impl Evaluator {
         let mut elements = Vec::new();
         for position in 0..shape.iter().product() {
             self.place(&compute.axes, &shape, position);
-            let element = match compute.reducer {
-                None => self.expr(&compute.body),
-                Some(reducer) => self.reduce(reducer, compute, &terms),
+            let element = match &compute.form {
+                te::Form::Plain => self.expr(&compute.values[*result]),
+                te::Form::Reduce(reducer) => self.reduce(*reducer, compute, &terms),
+                te::Form::Combine(by) => self.combine(by, compute, &terms).swap_remove(*result),
+                te::Form::Scan(_) => return None,
             };
             elements.push(cast(element, dtype));
         }
@@ -253,13 +255,34 @@ impl Evaluator {
 
     fn reduce(&mut self, reducer: Reducer, compute: &te::Compute, terms: &[usize]) -> Element {
         let Some(op) = reducer.operation() else { return Element::Unknown };
-        let dtype = compute.body.dtype();
+        let dtype = compute.values[0].dtype();
         let mut total = Element::Number(reducer.identity(dtype));
         for position in 0..terms.iter().product() {
             self.place(&compute.reduce_axes, terms, position);
-            total = binary(op, &total, &self.expr(&compute.body), dtype);
+            total = binary(op, &total, &self.expr(&compute.values[0]), dtype);
         }
         total
+    }
+
+    fn combine(
+        &mut self,
+        by: &te::Combiner,
+        compute: &te::Compute,
+        terms: &[usize],
+    ) -> Vec<Element> {
+        let mut totals: Vec<Element> = by.identity.iter().copied().map(Element::Number).collect();
+        for position in 0..terms.iter().product() {
+            self.place(&compute.reduce_axes, terms, position);
+            let term: Vec<Element> = compute.values.iter().map(|value| self.expr(value)).collect();
+            for (operand, value) in by.operands.iter().flatten().zip(totals.into_iter().chain(term))
+            {
+                let known =
+                    Known { dtype: operand.dtype(), shape: Vec::new(), elements: vec![value] };
+                self.tensors.insert(operand.clone(), known);
+            }
+            totals = by.combined.iter().map(|value| self.expr(value)).collect();
+        }
+        totals
     }
 
     /// Sets `axes` to the coordinates of a row-major position.

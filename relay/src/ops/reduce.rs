@@ -1,6 +1,6 @@
 //! Reductions over some axes.
 
-use te::{BinaryOp, CompareOp, Reducer};
+use te::{BinaryOp, CompareOp, Reducer, UnaryOp};
 
 use crate::ops::prelude::*;
 use crate::ops::{BinaryKind, BroadcastToLike, inverse_permutation};
@@ -222,6 +222,21 @@ keywords! {
     }
 }
 
+impl ArgKind {
+    /// An integer that is greater for a more extreme `x`. Both zeros have one score, as do all NaNs.
+    fn score(self, x: Expr) -> Expr {
+        if !x.dtype().is_float() {
+            return if self == Self::Max { x } else { !x };
+        }
+        let bits = if x.dtype() == DType::F32 { DType::I32 } else { DType::I64 };
+        let nan = Scalar::highest(x.dtype()).bits() as i64 + 1;
+        let size = x.unary(UnaryOp::Abs).reinterpret(bits).minimum(nan);
+        let is_against =
+            x.compare(if self == Self::Max { CompareOp::Lt } else { CompareOp::Gt }, 0);
+        Expr::select(is_against, -&size, size)
+    }
+}
+
 attributes! {
     /// The position of an extreme element.
     pub struct ArgReduce = kind: ArgKind {
@@ -252,22 +267,38 @@ impl Operator for ArgReduce {
         let (x, TensorType { shape, dtype }) = (&operands[0], &results[0]);
         let reduced = Reduced::new(&self.axis, self.exclude, self.keepdims, x.rank())?;
         let extents = reduced.extents(x.shape());
-        let extreme = if self.kind == ArgKind::Max { Reducer::Max } else { Reducer::Min };
-        let best = te::reduce("best", shape, x.dtype().arithmetic(), extreme, &extents, |i, r| {
-            x.at(&reduced.source(i, r))
-        });
-        let winner = if self.select_last_index { Reducer::Max } else { Reducer::Min };
-        // Vectors have no lanes for 64 bits.
-        let count = extents.iter().product::<Dim>().as_const();
-        let is_short = count.is_some_and(|count| count < i32::MAX.into());
-        let lane = if is_short && dtype.size() > 4 { DType::I32 } else { *dtype };
-        let positions = te::reduce("position", shape, lane, winner, &extents, |i, r| {
-            let element = x.at(&reduced.source(i, r));
-            let is_best = element.compare(CompareOp::Eq, best.at(i)) | element.is_nan();
-            let position = Expr::index(Dim::flatten(r, &extents)).cast(lane);
-            Expr::select(is_best, position, Expr::constant(winner.identity(lane)))
-        });
-        each(self.name(), &results[0], |i| positions.at(i).cast(*dtype))
+        let search = |name, lane, searched: &[Dim]| {
+            let (preferred, no_position) = match self.select_last_index {
+                true => (CompareOp::Gt, Scalar::lowest(lane)),
+                false => (CompareOp::Lt, Scalar::highest(lane)),
+            };
+            let better = |[a, at_a]: [Expr; 2], [b, at_b]: [Expr; 2]| {
+                let wins_tie = b.compare(CompareOp::Eq, &a) & at_b.compare(preferred, &at_a);
+                let wins = b.compare(CompareOp::Gt, &a) | wins_tie;
+                [a.maximum(b), Expr::select(wins, at_b, at_a)]
+            };
+            let score = self.kind.score(Expr::constant(Scalar::lowest(x.dtype()))).dtype();
+            let identity = [Scalar::lowest(score), no_position];
+            let [_, positions] =
+                te::reduce_with(name, shape, identity, better, searched, |i, r| {
+                    [
+                        self.kind.score(x.at(&reduced.source(i, r))),
+                        Expr::index(Dim::flatten(r, &extents)),
+                    ]
+                });
+            positions
+        };
+        // Vectors have no lanes for 64 bits, so a search with such positions has terms only if it must.
+        let short = search("best", DType::I32, &extents);
+        let overflows = extents.iter().product::<Dim>().floor_div(1i64 << 31).minimum(1);
+        if dtype.size() <= 4 || overflows == Dim::ZERO {
+            return each(self.name(), &results[0], |i| short.at(i));
+        }
+        let searched = [&[extents[0].minimum(&extents[0] * &overflows)], &extents[1..]].concat();
+        let long = search("best_of_many", DType::I64, &searched);
+        each(self.name(), &results[0], |i| {
+            Expr::guard(&[-&overflows], short.at(i).cast(DType::I64), long.at(i))
+        })
     }
 
     fn fusion(&self) -> Fusion {

@@ -101,9 +101,9 @@ fn unroll_loop(schedule: &Schedule, numbers: &mut StdRng) -> Option<Vec<Step>> {
 }
 
 fn after_loops_are_made(steps: &[Step], stage: &str) -> usize {
-    use Action::{CacheRead, CacheWrite, Fuse, Reorder, Rfactor, Split};
+    use Action::{CacheRead, CacheWrite, Fuse, Reorder, Rfactor, Split, Tile};
     let makes_loops = |step: &Step| match step.action {
-        Split { .. } | Fuse { .. } | Reorder { .. } => step.stage == stage,
+        Split { .. } | Tile { .. } | Fuse { .. } | Reorder { .. } => step.stage == stage,
         CacheRead { .. } | CacheWrite | Rfactor { .. } => true,
         _ => false,
     };
@@ -129,7 +129,10 @@ fn with_split(
                 steps.push(own(Action::Parallel { axis: format!("{axis}o") }));
                 named.push('i');
             }
-            Action::ComputeAt { consumer, axis: named } if consumer == stage && named == axis => {
+            Action::ComputeAt { consumer, axis: named }
+            | Action::StoreAt { consumer, axis: named }
+                if consumer == stage && named == axis =>
+            {
                 named.push('i')
             }
             Action::Prefetch { axis: named, .. } if is_own && named == axis => named.push('o'),

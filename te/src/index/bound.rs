@@ -28,6 +28,27 @@ impl Index {
         (!low.has_overflowed() && !high.has_overflowed()).then_some((low, high))
     }
 
+    /// Whether it provably never falls as `var` rises, even through numbers outside its range.
+    pub(crate) fn never_falls_with(&self, var: &Var) -> bool {
+        self.terms().iter().all(|term| {
+            let (moving, fixed): (Vec<_>, Vec<_>) =
+                term.factors.iter().partition(|atom| atom.mentions(var));
+            let rises = match moving[..] {
+                [] => return true,
+                [Atom::Var(_)] => true,
+                [Atom::Apply(IndexOp::Min | IndexOp::Max, args)] => {
+                    args.0.never_falls_with(var) && args.1.never_falls_with(var)
+                }
+                [Atom::Apply(IndexOp::FloorDiv, args)] => {
+                    args.0.never_falls_with(var) && !args.1.mentions(var)
+                }
+                _ => false,
+            };
+            let is_nonnegative = |atom: &Atom| Index::from(atom.clone()).is_nonnegative();
+            rises && term.coefficient > 0 && fixed.into_iter().all(is_nonnegative)
+        })
+    }
+
     /// Whether it rises or falls with each axis, all of which are independent.
     pub(crate) fn bounds_are_tight(&self) -> bool {
         let mut axes = Vec::new();

@@ -10,6 +10,7 @@ use super::{Atom, Index, IndexOp};
 /// this many terms, and some more for each that it began with.
 const BUDGET: usize = 2000;
 const BUDGET_PER_TERM: usize = 16;
+const MOST_CASES: usize = 64;
 
 impl Index {
     /// Whether this is provably at least 0. `false` means "not known".
@@ -31,6 +32,33 @@ impl Index {
     /// As [`is_nonnegative`](Self::is_nonnegative), given that each of `extents` is positive.
     pub(crate) fn is_nonnegative_within(&self, extents: &[Index]) -> bool {
         Search::for_goal(self, extents).proves(self)
+    }
+
+    /// As [`is_nonnegative_given`](Self::is_nonnegative_given), but taking the operands of its
+    /// extremes one by one, so that what two of them share cancels: `min(i, n) + 2 - min(i + 2, n)`.
+    pub(crate) fn is_nonnegative_by_cases(&self, facts: &[Index]) -> bool {
+        self.holds_by_cases(facts, &mut { MOST_CASES })
+    }
+
+    fn holds_by_cases(&self, facts: &[Index], budget: &mut usize) -> bool {
+        *budget = budget.saturating_sub(1);
+        let mut any_of = Vec::new();
+        for term in if *budget > 0 { self.terms() } else { &[] } {
+            let [Atom::Apply(op @ (IndexOp::Min | IndexOp::Max), args)] = &term.factors[..] else {
+                continue;
+            };
+            let rest = self - Index::from(term.clone());
+            let cases = [&args.0, &args.1].map(|side| &rest + side * term.coefficient);
+            // Where both must hold, that comes first: each may then take another way through the rest.
+            if (*op == IndexOp::Min) == (term.coefficient > 0) {
+                return cases.iter().all(|case| case.holds_by_cases(facts, budget));
+            }
+            any_of.extend(cases);
+        }
+        match any_of.is_empty() {
+            true => self.is_nonnegative_given(facts),
+            false => any_of.iter().any(|case| case.holds_by_cases(facts, budget)),
+        }
     }
 
     fn follows_from(&self, fact: &Index) -> bool {

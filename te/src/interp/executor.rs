@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::instructions::{
-    Block, Coordinate, Instruction, Operation, Place, Register, Storage, Uniform,
+    Block, Coordinate, Instruction, Operation, Place, Register, Storage, Tuple, Uniform,
 };
 use super::{InterpError, rows};
 use crate::with_element;
@@ -64,6 +64,33 @@ impl Executor {
         Ok(self.row(block.value, lanes))
     }
 
+    /// Evaluates a tuple in `lanes`, and copies its values to `registers`.
+    pub fn assign(&mut self, registers: &[Register], tuple: &Tuple, lanes: &Lanes) -> Executed {
+        self.run(&tuple.instructions, lanes)?;
+        for (&value, &register) in tuple.values.iter().zip(registers) {
+            self.copy(value, register, lanes);
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, from: Register, to: Register, lanes: &Lanes) {
+        let [from, to] = [from, to].map(|row| bytes_of(row, self.row_length, lanes));
+        bytemuck::cast_slice_mut::<_, u8>(&mut self.registers).copy_within(from, to.start);
+    }
+
+    /// Moves `axes` on like an odometer. Returns `false` when they are back where they began.
+    pub fn advance(
+        &mut self,
+        axes: impl DoubleEndedIterator<Item = usize>,
+        extents: &[usize],
+    ) -> bool {
+        axes.rev().any(|axis| {
+            let next = self.slots[axis] + 1;
+            self.slots[axis] = if next < extents[axis] as i64 { next } else { 0 };
+            self.slots[axis] != 0
+        })
+    }
+
     pub fn run(&mut self, instructions: &[Instruction], lanes: &Lanes) -> Executed {
         for instruction in instructions {
             match instruction {
@@ -106,7 +133,7 @@ impl Executor {
     }
 
     #[inline]
-    fn row(&self, register: Register, lanes: &Lanes) -> &[u8] {
+    pub fn row(&self, register: Register, lanes: &Lanes) -> &[u8] {
         &bytemuck::cast_slice(&self.registers)[bytes_of(register, self.row_length, lanes)]
     }
 
@@ -163,6 +190,7 @@ impl Executor {
                 with_element!(a.dtype, T => rows::compare::<T>(out, *op, row(a), row(b)));
             }
             Operation::Index(op, a, b) => rows::index(out, *op, row(a), row(b))?,
+            Operation::Copy(a) => out.copy_from_slice(row(a)),
             Operation::Cast(a) => rows::cast(out, result.dtype, row(a), a.dtype),
             Operation::Select(condition, a, b) => rows::select(out, row(condition), row(a), row(b)),
             Operation::Read(_) | Operation::Guard { .. } => {}
@@ -183,8 +211,7 @@ impl Executor {
             let (holds, length) = self.leading_run(conditions, &rest);
             let (run, arm) = (rest.start..rest.start + length, arms[usize::from(holds)]);
             self.run(&arm.instructions, &run)?;
-            let [from, to] = [arm.value, result].map(|row| bytes_of(row, self.row_length, &run));
-            bytemuck::cast_slice_mut::<_, u8>(&mut self.registers).copy_within(from, to.start);
+            self.copy(arm.value, result, &run);
             rest.start = run.end;
         }
         Ok(())

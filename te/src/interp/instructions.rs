@@ -56,6 +56,12 @@ pub(super) struct Block<'a> {
     pub value: Register,
 }
 
+/// Instructions, and the registers that they leave several values in.
+pub(super) struct Tuple<'a> {
+    pub instructions: Vec<Instruction<'a>>,
+    pub values: Vec<Register>,
+}
+
 /// What fills a register.
 pub(super) enum Operation<'a> {
     Constant(Scalar),
@@ -65,6 +71,7 @@ pub(super) enum Operation<'a> {
     Binary(BinaryOp, Register, Register),
     Compare(CompareOp, Register, Register),
     Index(IndexOp, Register, Register),
+    Copy(Register),
     Cast(Register),
     Select(Register, Register, Register),
     Guard { conditions: Vec<Coordinate>, inside: Block<'a>, outside: Block<'a> },
@@ -106,6 +113,8 @@ pub(super) struct Translator<'a> {
     /// The expression is kept so that its identity cannot be reused.
     values: FxHashMap<usize, (Expr, Register)>,
     slots: FxHashMap<Atom, Slot>,
+    /// The placeholders that stand for what a stage carries, and where the executor's caller keeps it.
+    carried: FxHashMap<Tensor, Register>,
     pub buffers: Vec<Tensor>,
     pub register_count: usize,
     pub slot_count: usize,
@@ -122,6 +131,7 @@ impl<'a> Translator<'a> {
             instructions: Vec::new(),
             values: FxHashMap::default(),
             slots: axes.iter().cloned().map(Atom::Var).zip(0..).collect(),
+            carried: FxHashMap::default(),
             buffers: Vec::new(),
             register_count: 0,
             slot_count: axes.len(),
@@ -132,6 +142,21 @@ impl<'a> Translator<'a> {
     pub fn block(&mut self, expr: &Expr) -> Translated<Block<'a>> {
         let (instructions, value) = self.scoped(|this| this.expr(expr))?;
         Ok(Block { instructions, value })
+    }
+
+    /// A register that no instruction writes, which reads of `placeholder` then stand for.
+    pub fn carry(&mut self, placeholder: &Tensor) -> Register {
+        let register = Register { number: self.register_count, dtype: placeholder.dtype() };
+        self.register_count += 1;
+        self.carried.insert(placeholder.clone(), register);
+        register
+    }
+
+    /// As [`block`](Self::block), for several values. None is left in a register that is carried.
+    pub fn tuple(&mut self, exprs: &[Expr]) -> Translated<Tuple<'a>> {
+        let (instructions, values) =
+            self.scoped(|this| exprs.iter().map(|expr| this.expr(expr)).collect())?;
+        Ok(Tuple { instructions, values })
     }
 
     /// The instructions of some statements. A store may change any value, so statements share none.
@@ -198,6 +223,7 @@ impl<'a> Translator<'a> {
                 return Ok(());
             }
             Stmt::Prefetch { .. } => return Ok(()),
+            Stmt::StoreAll { .. } => unreachable!("no procedure has one"),
         };
         self.instructions.push(instruction);
         Ok(())
@@ -245,6 +271,9 @@ impl<'a> Translator<'a> {
             (ExprKind::Index(index), _) => {
                 self.require_exact(index)?;
                 self.index_row(index)?
+            }
+            (ExprKind::Read(tensor, _), _) if self.carried.contains_key(tensor) => {
+                self.fill(dtype, Operation::Copy(self.carried[tensor]))
             }
             (ExprKind::Read(tensor, at), _) => {
                 let place = self.place(tensor, at)?;

@@ -4,6 +4,7 @@
 //! values of one expression at consecutive positions of one axis. That spreads the cost of
 //! interpreting over many elements. Every read and write is checked against its tensor's shape.
 
+mod carried;
 mod executor;
 mod instructions;
 mod rows;
@@ -12,12 +13,11 @@ mod stage;
 mod tests;
 
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Array, ArrayError, Bindings, Computation, ComputeError, DType, Definition, Index, Tensor,
+    Array, ArrayError, Bindings, Computation, ComputeError, DType, Definition, Form, Index, Tensor,
     element_count,
 };
 
@@ -78,22 +78,21 @@ pub fn run(
     computation.check()?;
     let mut known = Available { values: FxHashMap::default(), bindings };
     known.bind_inputs(&computation.inputs, inputs)?;
-    let mut procedures = FxHashMap::default();
+    // The results of each definition, by the first of its placeholders.
+    let mut finished = FxHashMap::default();
     for tensor in computation.stages() {
-        let value = match tensor.definition() {
-            Definition::Compute(compute) => stage::run_compute(&tensor, compute, &known)?,
-            Definition::Procedure(procedure, position) => {
-                let outputs = match procedures.entry(Arc::as_ptr(procedure)) {
-                    Entry::Occupied(done) => done.into_mut(),
-                    Entry::Vacant(entry) => entry.insert(stage::run_procedure(procedure, &known)?),
-                };
-                outputs[*position].clone()
-            }
+        let (first, position) = match tensor.definition() {
+            Definition::Compute(compute, position) => (&compute.results[0], *position),
+            Definition::Procedure(procedure, position) => (&procedure.outputs[0], *position),
             Definition::Placeholder => {
                 unreachable!("`check` refuses a placeholder that is no input")
             }
         };
-        known.values.insert(tensor, value);
+        let results = match finished.entry(first.clone()) {
+            Entry::Occupied(done) => done.into_mut(),
+            Entry::Vacant(entry) => entry.insert(known.results_of(tensor.definition())?),
+        };
+        known.values.insert(tensor, results[position].clone());
     }
     Ok(computation.outputs.iter().map(|output| known.values[output].clone()).collect())
 }
@@ -105,6 +104,17 @@ struct Available<'a> {
 }
 
 impl Available<'_> {
+    fn results_of(&self, definition: &Definition) -> Result<Vec<Array>, InterpError> {
+        match definition {
+            Definition::Compute(compute, _) => match compute.form {
+                Form::Plain | Form::Reduce(_) => Ok(vec![stage::run_compute(compute, self)?]),
+                Form::Combine(_) | Form::Scan(_) => carried::run(compute, self),
+            },
+            Definition::Procedure(procedure, _) => stage::run_procedure(procedure, self),
+            Definition::Placeholder => Ok(Vec::new()),
+        }
+    }
+
     fn bind_inputs(
         &mut self,
         placeholders: &[Tensor],

@@ -5,9 +5,7 @@ use rayon::prelude::*;
 use super::executor::{Executed, Executor, ROW_LENGTH};
 use super::instructions::{Block, Translator};
 use super::{Available, InterpError, rows, zeros};
-use crate::{
-    Array, Compute, DType, ExprKind, Index, Procedure, Reducer, Tensor, Var, with_element,
-};
+use crate::{Array, Compute, DType, Index, Procedure, Reducer, Tensor, Var, with_element};
 
 /// About how many terms make a task that is worth handing to another thread.
 const TERMS_PER_TASK: usize = 1 << 16;
@@ -36,11 +34,8 @@ pub(super) fn run_procedure(
     procedure.outputs.iter().zip(executor.buffers).map(array).collect()
 }
 
-pub(super) fn run_compute(
-    tensor: &Tensor,
-    compute: &Compute,
-    known: &Available,
-) -> Result<Array, InterpError> {
+pub(super) fn run_compute(compute: &Compute, known: &Available) -> Result<Array, InterpError> {
+    let (tensor, reducer) = (&compute.results[0], compute.as_reduced().map(|(reducer, _)| reducer));
     let (dtype, shape) = (tensor.dtype(), known.shape(tensor.shape())?);
     let mut bytes = zeros(dtype, &shape)?;
     if bytes.is_empty() {
@@ -49,13 +44,13 @@ pub(super) fn run_compute(
     let axes = [&compute.axes[..], &compute.reduce_axes].concat();
     let reduced = known.shape(compute.reduce_axes.iter().filter_map(Var::extent))?;
     let mut extents = [&shape[..], &reduced].concat();
-    let row_axis = cheapest_row_axis(compute, &axes, &extents, known);
+    let all: Vec<usize> = (0..axes.len()).collect();
+    let row_axis = cheapest_row_axis(compute, &axes, &extents, &all, known);
     let mut translator = Translator::new(known, &axes, row_axis.map(|axis| axes[axis].clone()));
-    let body = translator.block(&compute.body)?;
+    let body = translator.block(&compute.values[0])?;
     let row_extent = row_axis.map_or(1, |axis| std::mem::replace(&mut extents[axis], 1));
     let reduces_rows = row_axis.is_some_and(|axis| axis >= shape.len());
-    let walk =
-        Walk { body, dtype, reducer: compute.reducer, extents, rank: shape.len(), row_extent };
+    let walk = Walk { body, dtype, reducer, extents, rank: shape.len(), row_extent };
 
     let terms = reduced.iter().fold(1usize, |terms, &extent| terms.saturating_mul(extent));
     let row_length = row_extent.min(ROW_LENGTH);
@@ -83,27 +78,22 @@ pub(super) fn run_compute(
     Ok(Array::from_bytes(dtype, &shape, bytes.into())?)
 }
 
-/// The axis along which the body costs least for each element: a long one, read contiguously.
-fn cheapest_row_axis(
+/// The one of the `candidates` along which an element costs least: a long axis, read contiguously.
+pub(super) fn cheapest_row_axis(
     compute: &Compute,
     axes: &[Var],
     extents: &[usize],
+    candidates: &[usize],
     known: &Available,
 ) -> Option<usize> {
     // Costs are in contiguous reads of one element.
     const STRIDED_READ: f64 = 5.0;
     const SCATTERED_READ: f64 = 40.0;
     const STARTING_A_READ: f64 = 250.0;
-    let mut positions = Vec::new();
-    compute.body.visit(&mut |expr| {
-        if let ExprKind::Read(tensor, at) = expr.kind() {
-            positions.push(
-                at.iter()
-                    .zip(tensor.shape())
-                    .fold(Index::ZERO, |outer, (at, extent)| outer * extent + at),
-            );
-        }
-    });
+    let position = |(tensor, at): (Tensor, Vec<Index>)| {
+        at.iter().zip(tensor.shape()).fold(Index::ZERO, |outer, (at, extent)| outer * extent + at)
+    };
+    let positions: Vec<Index> = compute.reads().into_iter().map(position).collect();
     let cost = |&axis: &usize| {
         let read = |position: &Index| match position.linear_in(&axes[axis]) {
             Some((stride, _)) if matches!(stride.eval(known.bindings), Some(0 | 1)) => 1.0,
@@ -113,7 +103,7 @@ fn cheapest_row_axis(
         let starting = STARTING_A_READ / extents[axis].min(ROW_LENGTH) as f64;
         positions.iter().map(|position| read(position) + starting).sum::<f64>() + starting
     };
-    let candidates = (0..axes.len()).rev().filter(|&axis| extents[axis] > 1);
+    let candidates = candidates.iter().copied().rev().filter(|&axis| extents[axis] > 1);
     candidates.map(|axis| (axis, cost(&axis))).min_by(|a, b| a.1.total_cmp(&b.1)).map(|best| best.0)
 }
 
@@ -207,7 +197,6 @@ impl Walk<'_> {
         }
     }
 
-    /// Counts through the reduction's axes like an odometer, which ends where it began.
     fn for_each_term(
         &self,
         executor: &mut Executor,
@@ -216,11 +205,7 @@ impl Walk<'_> {
         let mut more = !self.extents.contains(&0);
         while more {
             visit(executor)?;
-            more = (self.rank..self.extents.len()).rev().any(|axis| {
-                let next = executor.slots[axis] + 1;
-                executor.slots[axis] = if next < self.extents[axis] as i64 { next } else { 0 };
-                executor.slots[axis] != 0
-            });
+            more = executor.advance(self.rank..self.extents.len(), &self.extents);
         }
         Ok(())
     }

@@ -73,7 +73,7 @@ fn sunk(buffer: Tensor, mut body: Vec<Stmt>) -> Vec<Stmt> {
     let writes = |stmt: &Stmt, wanted: bool| {
         let mut found = false;
         stmt.visit(&mut |inner| {
-            found |= matches!(inner, Stmt::Store { buffer: own, .. } if (*own == buffer) == wanted);
+            found |= inner.stores().iter().any(|(own, ..)| (**own == buffer) == wanted);
         });
         found
     };

@@ -32,7 +32,7 @@ fn given(body: Vec<Stmt>, facts: &mut Vec<Index>) -> Vec<Stmt> {
 }
 
 /// The values of which `extent` is the least.
-fn limits(extent: &Index) -> Vec<&Index> {
+pub(super) fn limits(extent: &Index) -> Vec<&Index> {
     match extent.as_atom() {
         Some(Atom::Apply(IndexOp::Min, args)) => [limits(&args.0), limits(&args.1)].concat(),
         _ => vec![extent],

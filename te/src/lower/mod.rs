@@ -2,12 +2,17 @@
 
 mod attach;
 mod branch;
+mod clamps;
 mod destination;
+mod edges;
 mod implied;
 mod interior;
 mod nest;
 mod partition;
+mod path;
 mod prefetch;
+mod slide;
+mod state;
 mod tails;
 
 use std::fmt;
@@ -15,8 +20,10 @@ use std::fmt;
 use crate::print::{declaration, write_stmts};
 use crate::schedule::Work;
 use crate::{Expr, Index, Nest, Requirement, Schedule, ScheduleError, Stmt, Tensor, Var};
+pub(crate) use clamps::unclamped_along;
 pub(crate) use nest::over_loops;
 use nest::{LoopVars, Region};
+use path::Path;
 pub use tails::unroll;
 
 /// A lowered schedule. Only [`Schedule::lower`] makes one, so all its accesses are in bounds, given
@@ -94,20 +101,23 @@ impl Schedule {
         for stage in self.stages.iter().rev() {
             if let Some((consumer, axis)) = &stage.attachment {
                 // The loop is missing if it was found never to run.
-                let at = loop_vars.get(&(consumer.clone(), axis.clone()));
-                if let Some(body) =
-                    at.and_then(|at| phases.iter_mut().find_map(|phase| loop_body(phase, at)))
-                {
-                    attach::insert(stage, body, &mut loop_vars);
+                let Some(at) = loop_vars.get(&(consumer.clone(), axis.clone())).cloned() else {
+                    continue;
+                };
+                for phase in &mut phases {
+                    let Some(Path { margins, .. }) = Path::to(&at, phase) else { continue };
+                    if let Some(storage) = &stage.storage {
+                        slide::insert(stage, storage, phase, &at, &margins, &mut loop_vars)?;
+                    } else if let Some(body) = loop_body(phase, &at) {
+                        attach::insert(stage, body, &margins, &mut loop_vars);
+                    }
                 }
                 continue;
             }
             temporaries
                 .extend(stage.buffers().filter(|buffer| !self.outputs.contains(buffer)).cloned());
             phases.push(match &stage.work {
-                Work::Compute(_) => {
-                    nest::build(stage, &Region::whole(&stage.buffer), &mut loop_vars)
-                }
+                Work::Compute(_) => nest::build(stage, &Region::whole(stage), &mut loop_vars),
                 Work::Procedure(_, body) if self.updated_input().is_some() => body.clone(),
                 Work::Procedure(_, body) => [zeroing(stage.buffers()), body.clone()].concat(),
             });
@@ -130,7 +140,7 @@ impl Schedule {
         for (phase, _) in phases.iter_mut().zip(roots).filter(|(_, root)| root.compute().is_some())
         {
             let body = implied::drop_guards(std::mem::take(phase));
-            *phase = partition::split_loops(branch::hoist(body));
+            *phase = edges::cut_off(partition::split_loops(branch::hoist(body)));
         }
         let program = LoopProgram {
             inputs: self.inputs.clone(),

@@ -2,22 +2,35 @@
 
 use rustc_hash::FxHashMap;
 
+use super::state::State;
 use crate::expr::undecided;
 use crate::schedule::{Level, Relation, Stage};
-use crate::{Compute, Expr, ExprKind, Index, LoopKind, Rewriter, Scalar, Stmt, Tensor, Var};
+use crate::{Assignment, Compute, Expr, ExprKind, Form, Index, LoopKind, Rewriter, Scalar};
+use crate::{Reducer, Stmt, Tensor, Var};
 
 /// The variable of each loop, by the names of its stage and of itself.
 pub(super) type LoopVars = FxHashMap<(String, String), Var>;
 
-/// The box of a stage that is to be computed, and the buffer that holds just that.
+/// The box of a stage that is to be computed, and where it goes.
 pub(super) struct Region {
-    pub buffer: Tensor,
     pub origin: Vec<Index>,
+    pub extents: Vec<Index>,
+    /// One for each result.
+    pub buffers: Vec<Tensor>,
+    /// Where in those the origin is.
+    pub corner: Vec<Index>,
 }
 
 impl Region {
-    pub fn whole(buffer: &Tensor) -> Region {
-        Region { buffer: buffer.clone(), origin: vec![Index::ZERO; buffer.rank()] }
+    pub fn whole(stage: &Stage) -> Region {
+        let zeros = vec![Index::ZERO; stage.buffer.rank()];
+        let (extents, buffers) =
+            (stage.buffer.shape().to_vec(), stage.buffers().cloned().collect());
+        Region { origin: zeros.clone(), extents, buffers, corner: zeros }
+    }
+
+    fn element(&self, positions: &[Index]) -> Vec<Index> {
+        self.corner.iter().zip(positions).map(|(corner, at)| corner + at).collect()
     }
 }
 
@@ -35,7 +48,7 @@ impl Domain {
         let roots: Vec<&Var> = compute.axes.iter().chain(&compute.reduce_axes).collect();
         let term_extents =
             compute.reduce_axes.iter().filter_map(Var::extent).map(|extent| extent.maximum(0));
-        let root_extents = region.buffer.shape().iter().cloned().chain(term_extents);
+        let root_extents = region.extents.iter().cloned().chain(term_extents);
         let mut extents: FxHashMap<&str, Index> =
             roots.iter().map(|axis| axis.name()).zip(root_extents).collect();
         for relation in &stage.relations {
@@ -77,7 +90,7 @@ impl Domain {
         }
         let positions: Vec<Index> = roots.iter().map(|axis| values[axis.name()].clone()).collect();
         for (axis, extent) in stage.buffer.shape().iter().enumerate() {
-            if region.origin[axis] != Index::ZERO || region.buffer.shape()[axis] != *extent {
+            if region.origin[axis] != Index::ZERO || region.extents[axis] != *extent {
                 let coordinate = &region.origin[axis] + &positions[axis];
                 conditions.extend([extent - 1 - &coordinate, coordinate]);
             }
@@ -85,98 +98,152 @@ impl Domain {
         Domain { vars, positions, conditions }
     }
 
-    /// The element, or one term of it, at the point that the loops are at.
-    fn value(&self, compute: &Compute, region: &Region) -> Expr {
+    /// Puts the point that the loops are at for the stage's axes.
+    fn rewriter<'a>(&self, compute: &Compute, region: &Region) -> Rewriter<'a> {
         let origins = region.origin.iter().chain(std::iter::repeat(&Index::ZERO));
         let coordinates = self.positions.iter().zip(origins).map(|(at, origin)| origin + at);
         let axes = compute.axes.iter().chain(&compute.reduce_axes).cloned();
-        Rewriter::substituting(axes.zip(coordinates)).expr(&compute.body)
+        Rewriter::substituting(axes.zip(coordinates))
     }
 }
 
 /// The variable of each of a stage's loops and, in terms of those, the offset that it writes and the
-/// value.
-pub(crate) fn over_loops(stage: &Stage) -> (Vec<Var>, Index, Expr) {
+/// values.
+pub(crate) fn over_loops(stage: &Stage) -> (Vec<Var>, Index, Vec<Expr>) {
     let compute = stage.compute().expect("a procedure has its own loops");
-    let region = Region::whole(&stage.buffer);
+    let region = Region::whole(stage);
     let domain = Domain::new(stage, compute, &region);
     let offset = stage.buffer.offset(&domain.positions[..compute.axes.len()]);
-    let value = domain.value(compute, &region);
-    (domain.vars, offset, value)
+    let values = domain.rewriter(compute, &region).exprs(&compute.values);
+    (domain.vars, offset, values)
 }
 
-/// A term without the guards that only end a reduction loop early, as the last part of an `rfactor`
+/// Terms without the guards that only end a reduction loop early, as the last part of an `rfactor`
 /// has. Their conditions join those of the loops.
 fn unguarded(
-    mut term: Expr,
-    identity: Scalar,
+    mut terms: Vec<Expr>,
+    identity: &[Scalar],
     loops: &[(&Level, Var)],
     conditions: &mut Vec<Index>,
-) -> Expr {
+) -> Vec<Expr> {
     let ends_loop = |condition: &Index| {
         let mut moving = loops.iter().rev().filter(|(_, var)| condition.mentions(var));
         let Some((last, var)) = moving.next() else { return false };
         let falls = condition.linear_in(var).is_some_and(|(step, _)| step.as_const() == Some(-1));
         let is_rolled = |axis: &Level| matches!(axis.kind, LoopKind::Serial | LoopKind::Parallel);
         falls
-            && last.reduces
+            && last.carries
             && last.kind != LoopKind::Unrolled
             && moving.all(|(axis, _)| is_rolled(axis))
             && !condition.reads_data()
     };
-    while let ExprKind::Guard(own, inside, outside) = term.kind()
-        && outside.as_constant() == Some(identity)
-        && own.iter().all(ends_loop)
+    while let ExprKind::Guard(shared, ..) = terms[0].kind()
+        && shared.iter().all(ends_loop)
     {
-        conditions.extend_from_slice(own);
-        term = inside.clone();
+        let inside = |(term, identity): (&Expr, &Scalar)| match term.kind() {
+            ExprKind::Guard(own, inside, outside)
+                if own == shared && outside.as_constant() == Some(*identity) =>
+            {
+                Some(inside.clone())
+            }
+            _ => None,
+        };
+        let Some(inner) = terms.iter().zip(identity).map(inside).collect() else { break };
+        conditions.extend_from_slice(shared);
+        terms = inner;
     }
-    term
+    terms
 }
 
 /// The statements that fill `region`.
 pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) -> Vec<Stmt> {
     let compute = stage.compute().expect("a procedure has its own loops");
     let domain = Domain::new(stage, compute, region);
-    let value = domain.value(compute, region);
+    let mut to_loops = domain.rewriter(compute, region);
     let Domain { vars, positions, mut conditions } = domain;
     loop_vars.extend(
         vars.iter().map(|var| ((stage.name().to_owned(), var.name().to_owned()), var.clone())),
     );
     let loops: Vec<(&Level, Var)> = stage.loops.iter().zip(vars).collect();
+    let (at, values) = (region.element(&positions), to_loops.exprs(&compute.values));
+    let assign = |values| assignments(&region.buffers, &at, values);
 
-    let at = positions[..compute.axes.len()].to_vec();
-    let store = |value, combine| {
-        vec![Stmt::Store { buffer: region.buffer.clone(), at: at.clone(), value, combine }]
+    if let Some(scan) = compute.as_scan() {
+        let state = State::new(stage, scan, &loops);
+        let start = stores(state.assign(to_loops.exprs(&scan.initial)));
+        let values = state.read_in(&values);
+        let step = [state.assign(values.clone()), assign(values)].concat();
+        let step = Stmt::StoreAll { assignments: step, combiner: None };
+        let (outer, inner) = loops.split_at(state.depth);
+        let mut nest = carrying(start, step, inner, conditions);
+        nest.body = allocated(&state.buffers, nest.body);
+        return nest.inside(outer).closed();
+    }
+    let Some(identity) = compute.identity() else {
+        return Open::new(stores(assign(values)), conditions).inside(&loops).closed();
     };
-    let Some(reducer) = compute.reducer else {
-        return Open::new(store(value, None), conditions).inside(&loops).closed();
+    let mut terms = assign(unguarded(values, &identity, &loops, &mut conditions));
+    let update = match &compute.form {
+        Form::Combine(combiner) => {
+            Stmt::StoreAll { assignments: terms, combiner: Some(combiner.clone()) }
+        }
+        _ => store(terms.remove(0), compute.as_reduced().map(|(reducer, _)| reducer)),
     };
+    let start = stores(assign(identity.into_iter().map(Expr::constant).collect()));
+    carrying(start, update, &loops, conditions).closed()
+}
 
-    let identity = reducer.identity(region.buffer.dtype());
-    let value = unguarded(value, identity, &loops, &mut conditions);
+pub(super) fn assignments(buffers: &[Tensor], at: &[Index], values: Vec<Expr>) -> Vec<Assignment> {
+    let assignment = |(buffer, value): (&Tensor, Expr)| Assignment {
+        buffer: buffer.clone(),
+        at: at.to_vec(),
+        value,
+    };
+    buffers.iter().zip(values).map(assignment).collect()
+}
 
-    // The elements start as the identity just outside the first reduction loop, in a twin of the
-    // loops that come after it.
+fn store(Assignment { buffer, at, value }: Assignment, combine: Option<Reducer>) -> Stmt {
+    Stmt::Store { buffer, at, value, combine }
+}
+
+/// One statement for all the assignments, since a short loop of one statement is written out.
+fn stores(mut assignments: Vec<Assignment>) -> Vec<Stmt> {
+    match assignments.len() {
+        1 => vec![store(assignments.remove(0), None)],
+        _ => vec![Stmt::StoreAll { assignments, combiner: None }],
+    }
+}
+
+pub(super) fn allocated(buffers: &[Tensor], body: Vec<Stmt>) -> Vec<Stmt> {
+    let wrap = |body, buffer: &Tensor| vec![Stmt::Allocate { buffer: buffer.clone(), body }];
+    buffers.iter().rev().fold(body, wrap)
+}
+
+/// `loops` around `update`, with `start` just outside the first that carries values, in a twin of
+/// the other loops that come after it.
+fn carrying(
+    start: Vec<Stmt>,
+    update: Stmt,
+    loops: &[(&Level, Var)],
+    conditions: Vec<Index>,
+) -> Open {
     let (outer, inner) =
-        loops.split_at(loops.iter().position(|(axis, _)| axis.reduces).unwrap_or(loops.len()));
+        loops.split_at(loops.iter().position(|(axis, _)| axis.carries).unwrap_or(loops.len()));
     let on_terms =
-        |condition: &Index| inner.iter().any(|(axis, var)| axis.reduces && condition.mentions(var));
+        |condition: &Index| inner.iter().any(|(axis, var)| axis.carries && condition.mentions(var));
     let on_elements: Vec<Index> =
         conditions.iter().filter(|condition| !on_terms(condition)).cloned().collect();
-    let spatial = || inner.iter().filter(|(axis, _)| !axis.reduces);
+    let spatial = || inner.iter().filter(|(axis, _)| !axis.carries);
     let twins: Vec<(&Level, Var)> = spatial()
         .map(|(axis, var)| (*axis, Var::axis(var.name(), var.extent().unwrap_or(&Index::ZERO))))
         .collect();
     let originals = spatial().map(|(_, var)| var.clone());
     let mut to_twins =
         Rewriter::substituting(originals.zip(twins.iter().map(|(_, twin)| twin.into())));
-    let identity = store(Expr::constant(identity), None);
-    let mut nest =
-        Open::new(to_twins.stmts(&identity), to_twins.indices(&on_elements)).inside(&twins);
+    let mut nest = Open::new(to_twins.stmts(&start), to_twins.indices(&on_elements)).inside(&twins);
     // What the update leaves open is on elements, and so is open for the start too.
-    nest.body.extend(Open::new(store(value, Some(reducer)), conditions).inside(inner).body);
-    nest.inside(outer).closed()
+    nest.body.extend(Open::new(vec![update], conditions).inside(inner).body);
+    nest.inside(outer)
 }
 
 /// Statements, and what is known about when they have work to do.

@@ -60,9 +60,8 @@ impl Slab {
     fn after(source: &Tensor, body: &[Stmt], ahead: &Var) -> Option<Slab> {
         let mut accesses = Stmt::reads(body);
         Stmt::visit_all(body, &mut |stmt| {
-            if let Stmt::Store { buffer, at, .. } = stmt {
-                accesses.push((buffer.clone(), at.clone()));
-            }
+            accesses
+                .extend(stmt.stores().iter().map(|&(buffer, at, _)| (buffer.clone(), at.to_vec())));
         });
         let inner = inner_vars(body);
         let mut ends = accesses.iter().filter(|(buffer, _)| buffer == source).map(|(_, at)| {

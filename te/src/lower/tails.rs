@@ -34,8 +34,8 @@ fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), ScheduleError> {
             // Stages that are computed inside a loop come before the store of its own stage.
             let mut stage = "";
             stmt.visit(&mut |inner| {
-                if let Stmt::Store { buffer, .. } = inner {
-                    stage = buffer.name();
+                if let Some((buffer, ..)) = inner.stores().first() {
+                    stage = buffer.name().trim_end_matches(super::state::SUFFIX);
                 }
             });
             ScheduleError::Step { step: format!("unroll {stage} {var}"), reason }

@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Atom, Compute, Expr, ExprKind, Index, IndexOp, Stmt, Tensor, Var};
+use crate::{Atom, Compute, Expr, ExprKind, Form, Index, IndexOp, Stmt, Tensor, Var};
 
 /// A condition on the symbols, without which a stage would leave a buffer or divide by 0.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +26,16 @@ pub(crate) struct Unproved {
     pub requirements: Vec<Requirement>,
     /// Whether a compute has to check an index that does not come from data, element by element.
     pub is_checked_in_loops: bool,
+}
+
+pub(super) fn check_compute(compute: &mut Compute, unproved: &mut Unproved) {
+    let Compute { results, axes, reduce_axes, values, form } = compute;
+    BoundsChecker::new(results[0].name(), unproved).over(axes, reduce_axes, values);
+    if let Form::Scan(scan) = form {
+        // A scan starts even where it has no steps.
+        let others = [&axes[..scan.axis], &axes[scan.axis + 1..]].concat();
+        BoundsChecker::new(results[0].name(), unproved).over(&others, &[], &mut scan.initial);
+    }
 }
 
 pub(super) struct BoundsChecker<'a> {
@@ -49,16 +59,18 @@ impl<'a> BoundsChecker<'a> {
         BoundsChecker { stage, unproved, domain: None, is_certain: false, facts, exprs, atoms }
     }
 
-    /// The checked form of `body`, which is an element of `compute`.
-    pub fn compute(mut self, compute: &Compute, body: &Expr) -> Expr {
+    /// Replaces `exprs` by their checked forms. They are evaluated at every point of `axes`, and of
+    /// the `terms` of a reduction.
+    fn over(mut self, axes: &[Var], terms: &[Var], exprs: &mut [Expr]) {
         let extents = |axes: &[Var]| axes.iter().filter_map(Var::extent).cloned().collect();
-        let (elements, terms): (Vec<_>, Vec<_>) =
-            (extents(&compute.axes), extents(&compute.reduce_axes));
+        let (elements, terms): (Vec<_>, Vec<_>) = (extents(axes), extents(terms));
         (self.domain, self.is_certain) = (Some(elements.clone()), true);
         // These are over symbols alone, so their divisors can only become requirements.
         terms.iter().for_each(|extent| drop(self.index(extent)));
         self.domain = Some([elements, terms].concat());
-        self.expr(body)
+        // The originals are kept so that their identities cannot be reused.
+        let checked: Vec<Expr> = exprs.iter().map(|expr| self.expr(expr)).collect();
+        exprs.clone_from_slice(&checked);
     }
 
     pub fn stmts(&mut self, body: &[Stmt]) -> Vec<Stmt> {

@@ -38,6 +38,12 @@ impl<'a> StageSchedule<'a> {
         self.apply(Action::Split { axis: axis.into(), factor })
     }
 
+    /// Splits two loops, and orders their halves so that the outer ones walk over tiles: `x` and `y`
+    /// become `xo`, `yo`, `xi`, `yi`.
+    pub fn tile(self, axes: [&str; 2], factors: [i64; 2]) -> Chained<'a> {
+        self.apply(Action::Tile { axes: axes.map(Into::into), factors })
+    }
+
     /// Puts the listed loops in this order, in the places that they had between them.
     pub fn reorder(self, axes: &[impl AsRef<str>]) -> Chained<'a> {
         self.apply(Action::Reorder { axes: axes.iter().map(|axis| axis.as_ref().into()).collect() })
@@ -65,8 +71,8 @@ impl<'a> StageSchedule<'a> {
         self.apply(Action::Parallel { axis: axis.into() })
     }
 
-    /// In the iterations of a loop where the guards of padding hold throughout, runs a copy of the
-    /// body without them.
+    /// In the iterations of a loop where no guard of padding fails and no clamp takes effect, runs
+    /// a copy of the body without them.
     pub fn specialize(self, axis: &str) -> Chained<'a> {
         self.apply(Action::Specialize { axis: axis.into() })
     }
@@ -80,6 +86,18 @@ impl<'a> StageSchedule<'a> {
     /// iteration reads. Every reader must be inside that loop.
     pub fn compute_at(self, consumer: &str, axis: &str) -> Chained<'a> {
         self.apply(Action::ComputeAt { consumer: consumer.into(), axis: axis.into() })
+    }
+
+    /// Keeps what [`compute_at`](Self::compute_at) computes for a whole iteration of this loop, which
+    /// is further out. The part that is read must slide forwards along one axis as the loops inside
+    /// run, and each of their iterations then computes only what is new.
+    pub fn store_at(self, consumer: &str, axis: &str) -> Chained<'a> {
+        self.apply(Action::StoreAt { consumer: consumer.into(), axis: axis.into() })
+    }
+
+    /// As [`store_at`](Self::store_at), outside all the loops.
+    pub fn store_root(self) -> Chained<'a> {
+        self.apply(Action::StoreRoot)
     }
 
     /// Makes this stage read a new stage `source_copy`, whose axes are those of `source` in `order`

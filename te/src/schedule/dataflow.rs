@@ -5,11 +5,10 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use super::loops::check_factor;
-use super::{Schedule, Stage, Work};
+use super::{Schedule, Stage, Storage, Work};
 use crate::tensor::new_axes;
 use crate::{
-    Atom, CompareOp, Compute, DType, Expr, ExprKind, Index, LoopKind, Rewriter, Tensor, Var,
-    placeholder,
+    Atom, CompareOp, Compute, Expr, ExprKind, Index, LoopKind, Rewriter, Tensor, Var, placeholder,
 };
 
 impl Stage {
@@ -29,9 +28,19 @@ impl Stage {
         };
         let mut rewriter = Rewriter::default().and_replacing(&replace);
         match &mut self.work {
-            Work::Compute(compute) => compute.body = rewriter.expr(&compute.body),
+            Work::Compute(compute) => {
+                compute.exprs_mut().for_each(|expr| *expr = rewriter.expr(expr))
+            }
             Work::Procedure(_, body) => *body = rewriter.stmts(body),
         }
+    }
+
+    pub(super) fn store(&mut self, storage: Storage) -> Result<(), String> {
+        if self.attachment.is_none() {
+            return Err(format!("`{}` is computed whole; use `compute_at` first", self.name()));
+        }
+        self.storage = Some(storage);
+        Ok(())
     }
 
     fn require_unscheduled(&self) -> Result<(), String> {
@@ -68,19 +77,29 @@ impl Schedule {
         if self.outputs.contains(&buffer) {
             return Err(format!("`{}` is an output", buffer.name()));
         }
-        if compute.reducer.is_some() {
-            return Err(format!("`{}` is a reduction; use `compute_at`", buffer.name()));
-        }
+        let Some(body) = compute.as_element() else {
+            let problem = match compute.as_scan() {
+                Some(_) => "is a scan",
+                None if compute.is_reduction() => "is a reduction",
+                None => "has several results",
+            };
+            return Err(format!("`{}` {problem}; use `compute_at`", buffer.name()));
+        };
         self.stages.remove(position);
         let element = |at: &[Index]| {
             let values = compute.axes.iter().cloned().zip(at.iter().cloned());
-            let element = Rewriter::substituting(values).expr(&compute.body).cast(buffer.dtype());
+            let element = Rewriter::substituting(values).expr(body).cast(buffer.dtype());
             at.iter().filter(|coordinate| coordinate.reads_data()).fold(element, with_check_of)
         };
         for reader in self.stages[position..].iter_mut().filter(|stage| stage.reads_from(&buffer)) {
             reader.replace_reads(&buffer, &element);
         }
         Ok(())
+    }
+
+    /// Whether one of a stage's results is an output.
+    pub(crate) fn is_output(&self, position: usize) -> bool {
+        self.stages[position].buffers().any(|buffer| self.outputs.contains(buffer))
     }
 
     pub(super) fn attach(
@@ -90,7 +109,7 @@ impl Schedule {
         axis: &str,
     ) -> Result<(), String> {
         let name = self.stages[position].name();
-        if self.outputs.contains(&self.stages[position].buffer) {
+        if self.is_output(position) {
             return Err(format!("`{name}` is an output; use `cache_write` first"));
         }
         if self.find(consumer)? <= position {
@@ -125,27 +144,25 @@ impl Schedule {
         }
         let permuted =
             |items: &[Index]| order.iter().map(|&axis| items[axis].clone()).collect::<Vec<_>>();
-        let copy = self.new_buffer(&source, "copy", &permuted(source.shape()), source.dtype());
-        let (axes, at) = new_axes("i", copy.shape());
-        let mut source_at = at.clone();
-        order.iter().zip(at).for_each(|(&axis, at)| source_at[axis] = at);
+        let copy = self.new_buffer(&source, "copy", &permuted(source.shape()));
         self.stages[position].replace_reads(&source, &|at| copy.at(&permuted(at)));
-        let compute =
-            Compute { axes, reduce_axes: Vec::new(), reducer: None, body: source.at(&source_at) };
-        self.stages.insert(position, Stage::new(copy, Work::Compute(compute)));
+        let compute = Compute::plain(vec![copy], |at| {
+            let mut source_at = at.to_vec();
+            order.iter().zip(at).for_each(|(&axis, at)| source_at[axis] = at.clone());
+            vec![source.at(&source_at)]
+        });
+        self.stages.insert(position, Stage::computing(compute));
         Ok(())
     }
 
     pub(super) fn cache_write(&mut self, position: usize) -> Result<(), String> {
         self.stages[position].require_unscheduled()?;
-        let (buffer, compute) =
-            (self.stages[position].buffer.clone(), self.stages[position].definition());
-        let local = self.new_buffer(&buffer, "local", buffer.shape(), buffer.dtype());
-        let (axes, at) = new_axes("i", buffer.shape());
-        let copy = Compute { axes, reduce_axes: Vec::new(), reducer: None, body: local.at(&at) };
-        let stages =
-            [Stage::new(local, Work::Compute(compute)), Stage::new(buffer, Work::Compute(copy))];
-        self.stages.splice(position..=position, stages);
+        let mut compute = self.stages[position].definition();
+        let local = |result: &Tensor| self.new_buffer(result, "local", result.shape());
+        let locals: Vec<Tensor> = compute.results.iter().map(local).collect();
+        let results = std::mem::replace(&mut compute.results, locals.clone());
+        let copy = Compute::plain(results, |at| locals.iter().map(|local| local.at(at)).collect());
+        self.stages.splice(position..=position, [compute, copy].map(Stage::computing));
         Ok(())
     }
 
@@ -162,9 +179,10 @@ impl Schedule {
         check_factor(factor)?;
         let (buffer, mut compute) = (stage.buffer.clone(), stage.definition());
         let factored = compute.reduce_axes.iter().position(|own| own.name() == axis);
-        let (Some(factored), Some(reducer)) = (factored, compute.reducer) else {
+        let (Some(factored), Some(identity)) = (factored, compute.identity()) else {
             return Err(format!("`{axis}` is not a reduction loop"));
         };
+        stage.allow_regrouping()?;
         let place = place.unwrap_or(buffer.rank());
         if place > buffer.rank() {
             return Err(format!("the new axis must be one of 0 to {}", buffer.rank()));
@@ -180,32 +198,25 @@ impl Schedule {
         let value =
             at.remove(place) * factor + if factor == 1 { Index::ZERO } else { (&within).into() };
         let moved = compute.axes.iter().cloned().zip(at).chain([(whole, value.clone())]);
-        compute.body = Expr::guard(
-            &[extent - 1 - value],
-            Rewriter::substituting(moved).expr(&compute.body),
-            Expr::constant(reducer.identity(buffer.dtype())),
-        );
+        let (mut moved, exists) = (Rewriter::substituting(moved), [extent - 1 - value]);
+        for (term, identity) in compute.values.iter_mut().zip(identity) {
+            *term = Expr::guard(&exists, moved.expr(term), Expr::constant(identity));
+        }
         (compute.axes, compute.reduce_axes[factored]) = (axes, within);
 
-        let partial = self.new_buffer(&buffer, "partial", &shape, buffer.dtype());
-        let ((axes, at), (reduce_axes, over)) =
-            (new_axes("i", buffer.shape()), new_axes("r", &[parts]));
-        let body = partial.at(&with_part(&at, &over[0]));
-        let total = Compute { axes, reduce_axes, reducer: Some(reducer), body };
-        let stages =
-            [Stage::new(partial, Work::Compute(compute)), Stage::new(buffer, Work::Compute(total))];
-        self.stages.splice(position..=position, stages);
+        let partial = |result: &Tensor| self.new_buffer(result, "partial", &shape);
+        let partials: Vec<Tensor> = compute.results.iter().map(partial).collect();
+        let results = std::mem::replace(&mut compute.results, partials.clone());
+        let total = Compute::reduction(results, compute.form.clone(), &[parts], |at, over| {
+            partials.iter().map(|partial| partial.at(&with_part(at, &over[0]))).collect()
+        });
+        self.stages.splice(position..=position, [compute, total].map(Stage::computing));
         Ok(())
     }
 
-    fn new_buffer(
-        &mut self,
-        after: &Tensor,
-        suffix: &str,
-        shape: &[Index],
-        dtype: DType,
-    ) -> Tensor {
-        self.buffer_for(&placeholder(&format!("{}_{suffix}", after.name()), shape, dtype))
+    /// A buffer with the type of `like`, and a name that follows from its name.
+    fn new_buffer(&mut self, like: &Tensor, suffix: &str, shape: &[Index]) -> Tensor {
+        self.buffer_for(&placeholder(&format!("{}_{suffix}", like.name()), shape, like.dtype()))
     }
 
     /// The loops around the innermost statement of a stage, innermost first, as stage and loop numbers.
@@ -234,8 +245,37 @@ impl Schedule {
             if let Some(&(consumer, level)) = around.get(stage.loops.len()) {
                 self.check_attachment(position, consumer, level)?;
             }
+            if let Some(storage) = &stage.storage {
+                self.check_storage(stage.name(), storage, &around[stage.loops.len()..])?;
+            }
         }
         Ok(())
+    }
+
+    /// `around` are the loops that the stage `name` is computed in, innermost first.
+    fn check_storage(
+        &self,
+        name: &str,
+        storage: &Storage,
+        around: &[(usize, usize)],
+    ) -> Result<(), String> {
+        let level = |&(stage, level): &(usize, usize)| &self.stages[stage].loops[level];
+        let inside = match storage {
+            Storage::Root => around.len(),
+            Storage::At(consumer, axis) => around
+                .iter()
+                .position(|own| self.stages[own.0].name() == consumer && level(own).name == *axis)
+                .ok_or_else(|| {
+                    format!("`{name}` is stored at the loop `{axis}` of `{consumer}`, which must be around it")
+                })?,
+        };
+        match around[..inside].iter().map(level).find(|axis| axis.kind == LoopKind::Parallel) {
+            Some(axis) => Err(format!(
+                "`{name}` would be stored outside the parallel loop `{}`, whose threads would share it",
+                axis.name
+            )),
+            None => Ok(()),
+        }
     }
 
     fn check_attachment(
@@ -254,9 +294,17 @@ impl Schedule {
                 "`{name}` is computed at `{axis}`, which has a parallel loop inside"
             ));
         }
+        let scan = self.stages[consumer].compute().and_then(Compute::as_scan);
+        let mut at_start = scan.iter().flat_map(|scan| &scan.initial).flat_map(Expr::reads);
+        if loops[..=level].iter().any(|axis| axis.carries)
+            && at_start.any(|(source, _)| stage.buffers().any(|buffer| *buffer == source))
+        {
+            let scan = self.stages[consumer].name();
+            return Err(format!("`{scan}` starts from `{name}`, outside the loop `{axis}`"));
+        }
         for (later, reader) in self.stages.iter().enumerate().skip(position + 1) {
             if !self.enclosing_loops(later)?.contains(&(consumer, level))
-                && reader.reads_from(&stage.buffer)
+                && stage.buffers().any(|buffer| reader.reads_from(buffer))
             {
                 return Err(format!(
                     "`{}` reads `{name}` outside the loop `{axis}`",

@@ -80,6 +80,21 @@ impl Schedule {
         self.replace(whole, Action::Split { axis: whole.name.clone(), factor })
     }
 
+    /// Splits two loops into tiles. Returns the two loops over the tiles, then the two inside one.
+    pub fn tile(
+        &mut self,
+        axes: [&Loop; 2],
+        factors: [i64; 2],
+    ) -> Result<[Loop; 4], ScheduleError> {
+        let action = Action::Tile { axes: axes.map(|own| own.name.clone()), factors };
+        require_one_stage(&axes, &action)?;
+        let before = self.nest(&axes[0].stage)?;
+        self.apply_to(axes[0], action)?;
+        let mut made = self.nest(&axes[0].stage)?;
+        made.retain(|own| !before.contains(own));
+        Ok(std::array::from_fn(|position| made[position].clone()))
+    }
+
     /// Fuses a loop with the one directly inside it, and returns the loop that replaces them.
     pub fn fuse(&mut self, outer: &Loop, inner: &Loop) -> Result<Loop, ScheduleError> {
         let action = Action::Fuse { outer: outer.name.clone(), inner: inner.name.clone() };
@@ -114,7 +129,7 @@ impl Schedule {
         self.apply_to(axis, Action::Parallel { axis: axis.name.clone() })
     }
 
-    /// Drops the guards of padding in the iterations of a loop where they hold throughout.
+    /// Drops guards and clamps in the iterations of a loop where they do nothing.
     pub fn specialize(&mut self, axis: &Loop) -> Result<(), ScheduleError> {
         self.apply_to(axis, Action::Specialize { axis: axis.name.clone() })
     }
@@ -122,6 +137,12 @@ impl Schedule {
     /// In each iteration of a consumer's loop, computes the part of `stage` that it reads.
     pub fn compute_at(&mut self, stage: &str, at: &Loop) -> Result<(), ScheduleError> {
         let action = Action::ComputeAt { consumer: at.stage.clone(), axis: at.name.clone() };
+        self.apply(Step { stage: stage.to_owned(), action })
+    }
+
+    /// Keeps `stage` for a whole iteration of `at`, so that the loops inside compute only what is new.
+    pub fn store_at(&mut self, stage: &str, at: &Loop) -> Result<(), ScheduleError> {
+        let action = Action::StoreAt { consumer: at.stage.clone(), axis: at.name.clone() };
         self.apply(Step { stage: stage.to_owned(), action })
     }
 

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Stage;
-use crate::{Index, LoopKind, Var};
+use crate::{Compute, Index, LoopKind, Var};
 
 /// Factors stay far from overflowing an index.
 const MAX_FACTOR: i64 = 1 << 24;
@@ -19,13 +19,14 @@ pub(crate) struct Level {
     /// The most iterations, when the whole stage is computed.
     pub extent: Index,
     pub kind: LoopKind,
-    pub reduces: bool,
+    /// Whether each iteration hands values to the next, as in a reduction or a scan.
+    pub carries: bool,
 }
 
 impl Level {
-    pub fn new(axis: &Var, reduces: bool) -> Level {
+    pub fn new(axis: &Var, carries: bool) -> Level {
         let extent = axis.extent().cloned().unwrap_or_default();
-        Level { name: axis.name().to_owned(), extent, kind: LoopKind::Serial, reduces }
+        Level { name: axis.name().to_owned(), extent, kind: LoopKind::Serial, carries }
     }
 }
 
@@ -97,13 +98,30 @@ impl Stage {
         Ok(())
     }
 
+    pub(super) fn tile(&mut self, axes: &[String; 2], factors: [i64; 2]) -> Result<(), String> {
+        if axes[0] == axes[1] {
+            return Err(format!("`{}` is listed twice", axes[0]));
+        }
+        let (mut outer, mut inner) = (Vec::new(), Vec::new());
+        for (axis, factor) in axes.iter().zip(factors) {
+            let position = self.find_loop(axis)?;
+            self.split(axis, factor)?;
+            outer.push(self.loops[position].name.clone());
+            inner.push(self.loops[position + 1].name.clone());
+        }
+        self.reorder(&[outer, inner].concat())
+    }
+
     pub(super) fn fuse(&mut self, outer: &str, inner: &str) -> Result<(), String> {
         let position = self.find_serial_loop(outer)?;
         if self.find_serial_loop(inner)? != position + 1 {
             return Err(format!("`{inner}` is not directly inside `{outer}`"));
         }
-        if self.loops[position].reduces != self.loops[position + 1].reduces {
-            return Err("a reduction loop fuses only with another".to_owned());
+        if self.loops[position].carries != self.loops[position + 1].carries {
+            return Err(match self.compute().and_then(Compute::as_scan) {
+                Some(_) => "a loop along a scan fuses only with another".to_owned(),
+                None => "a reduction loop fuses only with another".to_owned(),
+            });
         }
         let whole = self.new_name(format!("{outer}_{inner}"));
         let extent = self.loops.remove(position + 1).extent * &self.loops[position].extent;
@@ -148,10 +166,40 @@ impl Stage {
         Ok(())
     }
 
+    /// Whether the loops that carry values still visit their axes one by one, in row-major order.
+    fn keeps_order(&self) -> bool {
+        let axes = self.compute().map_or(&[][..], Compute::carrying_axes);
+        let mut order: Vec<&str> = axes.iter().map(Var::name).collect();
+        for relation in &self.relations {
+            let (old, new): (Vec<&str>, Vec<&str>) = match relation {
+                Relation::Split { whole, outer, inner, .. } => (vec![whole], vec![outer, inner]),
+                Relation::Fuse { outer, inner, whole } => (vec![outer, inner], vec![whole]),
+            };
+            match order.iter().position(|name| *name == old[0]) {
+                Some(at) if order[at..].starts_with(&old) => {
+                    drop(order.splice(at..at + old.len(), new))
+                }
+                Some(_) => return false,
+                None => {}
+            }
+        }
+        let carrying = self.loops.iter().filter(|axis| axis.carries);
+        carrying.clone().all(|axis| matches!(axis.kind, LoopKind::Serial | LoopKind::Unrolled))
+            && carrying.map(|axis| axis.name.as_str()).eq(order)
+    }
+
+    /// The error for a step that would change the order of a stage's terms or steps, if that matters.
+    pub(super) fn allow_regrouping(&self) -> Result<(), String> {
+        self.ordered.as_ref().map_or(Ok(()), |why| Err(format!("in `{}`, {why}", self.name())))
+    }
+
     /// The rules that a stage's loops keep after every step.
     pub(super) fn check_loops(&self) -> Result<(), String> {
+        if self.ordered.is_some() && !self.keeps_order() {
+            self.allow_regrouping()?;
+        }
         let is_parallel = |axis: &&Level| axis.kind == LoopKind::Parallel;
-        if let Some(axis) = self.loops.iter().filter(is_parallel).find(|axis| axis.reduces) {
+        if let Some(axis) = self.loops.iter().filter(is_parallel).find(|axis| axis.carries) {
             return Err(format!(
                 "`{}` is a reduction, so its threads would write the same element; `rfactor` it first",
                 axis.name

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::{Computation, Compute, ComputeError, Definition, Expr, ExprKind, Index, LoopKind};
-use crate::{Procedure, Rewriter, Stmt, Tensor, compute, placeholder};
+use crate::{Form, Procedure, Rewriter, Stmt, Tensor, compute, placeholder};
 pub use bounds::Requirement;
 use bounds::{BoundsChecker, Unproved};
 pub use chain::StageSchedule;
@@ -72,6 +72,10 @@ pub(crate) struct Stage {
     pub relations: Vec<Relation>,
     /// The stage and the loop that it is computed in.
     pub attachment: Option<(String, String)>,
+    /// Where its buffer is made, if that is further out than it is computed.
+    pub storage: Option<Storage>,
+    /// Why the loops that carry values must keep their order, if they must.
+    pub ordered: Option<String>,
     pub prefetches: Vec<Prefetch>,
     /// The loop whose iterations choose between a body with guards and one without.
     pub specialized: Option<String>,
@@ -85,6 +89,14 @@ pub(crate) enum Work {
 }
 
 #[derive(Clone, Debug)]
+pub(crate) enum Storage {
+    /// Outside every loop.
+    Root,
+    /// In this loop of this stage.
+    At(String, String),
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Prefetch {
     pub axis: String,
     pub source: Tensor,
@@ -92,22 +104,30 @@ pub(crate) struct Prefetch {
 }
 
 impl Stage {
-    fn new(buffer: Tensor, work: Work) -> Stage {
-        let loops = match &work {
-            Work::Procedure(..) => Vec::new(),
-            Work::Compute(compute) => {
-                let spatial = compute.axes.iter().map(|axis| Level::new(axis, false));
-                spatial
-                    .chain(compute.reduce_axes.iter().map(|axis| Level::new(axis, true)))
-                    .collect()
+    fn computing(compute: Compute) -> Stage {
+        let axes = compute.axes.iter().chain(&compute.reduce_axes);
+        let loops = axes.map(|axis| Level::new(axis, compute.carrying_axes().contains(axis)));
+        let ordered = match &compute.form {
+            Form::Scan(scan) => {
+                Some(format!("each step along `i{}` needs the one before", scan.axis))
             }
+            Form::Combine(combiner) => (combiner.counterexample())
+                .map(|example| format!("its combiner needs its terms in order: {example}")),
+            Form::Plain | Form::Reduce(_) => None,
         };
+        let (loops, buffer) = (loops.collect(), compute.results[0].clone());
+        Stage { loops, ordered, ..Stage::new(buffer, Work::Compute(compute)) }
+    }
+
+    fn new(buffer: Tensor, work: Work) -> Stage {
         Stage {
             buffer,
             work,
-            loops,
+            loops: Vec::new(),
             relations: Vec::new(),
             attachment: None,
+            storage: None,
+            ordered: None,
             prefetches: Vec::new(),
             specialized: None,
         }
@@ -128,7 +148,7 @@ impl Stage {
     pub fn buffers(&self) -> impl Iterator<Item = &Tensor> {
         let others = match &self.work {
             Work::Procedure(others, _) => &others[..],
-            Work::Compute(_) => &[],
+            Work::Compute(compute) => &compute.results[1..],
         };
         std::iter::once(&self.buffer).chain(others)
     }
@@ -136,7 +156,7 @@ impl Stage {
     /// Every read in its definition.
     pub fn reads(&self) -> Vec<(Tensor, Vec<Index>)> {
         match &self.work {
-            Work::Compute(compute) => compute.body.reads(),
+            Work::Compute(compute) => compute.reads(),
             Work::Procedure(_, body) => Stmt::reads(body),
         }
     }
@@ -173,7 +193,11 @@ impl Schedule {
         for tensor in Computation::new(&computation.inputs, &outputs).stages() {
             match tensor.definition() {
                 Definition::Placeholder => {}
-                Definition::Compute(compute) => schedule.add_compute(&tensor, compute),
+                Definition::Compute(compute, position) => {
+                    schedule.add_compute(compute);
+                    let buffer = schedule.buffers[&compute.results[*position]].clone();
+                    schedule.buffers.insert(tensor.clone(), buffer);
+                }
                 Definition::Procedure(procedure, position) => {
                     schedule.add_procedure(procedure);
                     let buffer = schedule.buffers[&procedure.outputs[*position]].clone();
@@ -185,12 +209,17 @@ impl Schedule {
         Ok(schedule)
     }
 
-    fn add_compute(&mut self, tensor: &Tensor, compute: &Compute) {
-        let buffer = self.buffer_for(tensor);
-        let body =
-            Rewriter::default().and_replacing(&|expr| self.read_buffer(expr)).expr(&compute.body);
-        let body = BoundsChecker::new(buffer.name(), &mut self.unproved).compute(compute, &body);
-        self.stages.push(Stage::new(buffer, Work::Compute(Compute { body, ..compute.clone() })));
+    fn add_compute(&mut self, compute: &Compute) {
+        if self.buffers.contains_key(&compute.results[0]) {
+            return;
+        }
+        let results = compute.results.iter().map(|result| self.buffer_for(result)).collect();
+        let mut compute = Compute { results, ..compute.clone() };
+        let read_buffer = |expr: &Expr| self.read_buffer(expr);
+        let mut rewriter = Rewriter::default().and_replacing(&read_buffer);
+        compute.exprs_mut().for_each(|expr| *expr = rewriter.expr(expr));
+        bounds::check_compute(&mut compute, &mut self.unproved);
+        self.stages.push(Stage::computing(compute));
     }
 
     fn add_procedure(&mut self, procedure: &Arc<Procedure>) {
@@ -230,7 +259,10 @@ impl Schedule {
 
     /// The name of the stage or input that `tensor` is.
     pub fn name_of(&self, tensor: &Tensor) -> Option<&str> {
-        self.buffers.get(tensor).map(Tensor::name)
+        let buffer = self.buffers.get(tensor)?;
+        let mut computes = self.stages.iter().filter_map(Stage::compute);
+        let results = computes.find(|compute| compute.results.contains(buffer));
+        Some(results.map_or(buffer, |compute| &compute.results[0]).name())
     }
 
     /// The names of the stages that are not inlined, each after those that it reads.
@@ -254,7 +286,7 @@ impl Schedule {
     #[doc(hidden)]
     pub fn operations(&self, stage: &str) -> usize {
         let compute = self.find(stage).ok().and_then(|position| self.stages[position].compute());
-        compute.map_or(0, |compute| compute.body.operations())
+        compute.map_or(0, Compute::operations)
     }
 
     /// Whether an index that does not come from data could not be proved in range, and is checked
@@ -302,6 +334,7 @@ impl Schedule {
         }
         match &step.action {
             Action::Split { axis, factor } => stage.split(axis, *factor),
+            Action::Tile { axes, factors } => stage.tile(axes, *factors),
             Action::Reorder { axes } => stage.reorder(axes),
             Action::Fuse { outer, inner } => stage.fuse(outer, inner),
             Action::Unroll { axis } => stage.mark(axis, LoopKind::Unrolled),
@@ -312,6 +345,10 @@ impl Schedule {
             }
             Action::Inline => self.inline(position),
             Action::ComputeAt { consumer, axis } => self.attach(position, consumer, axis),
+            Action::StoreAt { consumer, axis } => {
+                stage.store(Storage::At(consumer.clone(), axis.clone()))
+            }
+            Action::StoreRoot => stage.store(Storage::Root),
             Action::CacheRead { source, order } => self.cache_read(position, source, order),
             Action::CacheWrite => self.cache_write(position),
             Action::Rfactor { axis, factor, position: place } => {

@@ -20,6 +20,7 @@ pub struct Step {
 #[allow(missing_docs, reason = "the fields are the arguments of the methods of the same names")]
 pub enum Action {
     Split { axis: String, factor: i64 },
+    Tile { axes: [String; 2], factors: [i64; 2] },
     Reorder { axes: Vec<String> },
     Fuse { outer: String, inner: String },
     Unroll { axis: String },
@@ -27,6 +28,8 @@ pub enum Action {
     Parallel { axis: String },
     Inline,
     ComputeAt { consumer: String, axis: String },
+    StoreAt { consumer: String, axis: String },
+    StoreRoot,
     CacheRead { source: String, order: Vec<usize> },
     CacheWrite,
     Rfactor { axis: String, factor: i64, position: Option<usize> },
@@ -34,27 +37,14 @@ pub enum Action {
     Specialize { axis: String },
 }
 
-const USAGES: [&str; 13] = [
-    "split STAGE LOOP FACTOR",
-    "reorder STAGE LOOP...",
-    "fuse STAGE OUTER INNER",
-    "unroll STAGE LOOP",
-    "vectorize STAGE LOOP",
-    "parallel STAGE LOOP",
-    "inline STAGE",
-    "compute_at STAGE CONSUMER LOOP",
-    "cache_read STAGE SOURCE [AXIS_NUMBER...]",
-    "cache_write STAGE",
-    "rfactor STAGE LOOP FACTOR [AXIS_NUMBER]",
-    "prefetch STAGE LOOP SOURCE OUTER_LOOP",
-    "specialize STAGE LOOP",
-];
-
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stage = &self.stage;
         match &self.action {
             Action::Split { axis, factor } => write!(f, "split {stage} {axis} {factor}"),
+            Action::Tile { axes: [first, second], factors: [down, across] } => {
+                write!(f, "tile {stage} {first} {second} {down} {across}")
+            }
             Action::Reorder { axes } => {
                 write!(f, "reorder {stage}")?;
                 axes.iter().try_for_each(|axis| write!(f, " {axis}"))
@@ -68,6 +58,8 @@ impl fmt::Display for Step {
             Action::ComputeAt { consumer, axis } => {
                 write!(f, "compute_at {stage} {consumer} {axis}")
             }
+            Action::StoreAt { consumer, axis } => write!(f, "store_at {stage} {consumer} {axis}"),
+            Action::StoreRoot => write!(f, "store_root {stage}"),
             Action::CacheRead { source, order } => {
                 write!(f, "cache_read {stage} {source}")?;
                 order.iter().try_for_each(|axis| write!(f, " {axis}"))
@@ -97,12 +89,13 @@ impl FromStr for Step {
         };
         parsed.ok_or_else(|| {
             let verb = |usage: &'static str| usage.split(' ').next();
+            let usages = Step::FORMS.map(|(usage, _)| usage);
             let reason =
-                match USAGES.into_iter().find(|usage| verb(usage) == words.first().copied()) {
+                match usages.into_iter().find(|usage| verb(usage) == words.first().copied()) {
                     Some(usage) => format!("it is written `{usage}`"),
                     None => format!(
                         "the steps are {}",
-                        crate::print::list(USAGES.into_iter().flat_map(verb))
+                        crate::print::list(usages.into_iter().flat_map(verb))
                     ),
                 };
             ScheduleError::Step { step: words.join(" "), reason }
@@ -114,6 +107,10 @@ fn parse_action(verb: &str, arguments: &[&str]) -> Option<Action> {
     let word = |position: usize| arguments[position].to_owned();
     Some(match (verb, arguments.len()) {
         ("split", 2) => Action::Split { axis: word(0), factor: arguments[1].parse().ok()? },
+        ("tile", 4) => Action::Tile {
+            axes: [word(0), word(1)],
+            factors: [arguments[2].parse().ok()?, arguments[3].parse().ok()?],
+        },
         ("reorder", count) => Action::Reorder { axes: (0..count).map(word).collect() },
         ("fuse", 2) => Action::Fuse { outer: word(0), inner: word(1) },
         ("unroll", 1) => Action::Unroll { axis: word(0) },
@@ -122,6 +119,8 @@ fn parse_action(verb: &str, arguments: &[&str]) -> Option<Action> {
         ("specialize", 1) => Action::Specialize { axis: word(0) },
         ("inline", 0) => Action::Inline,
         ("compute_at", 2) => Action::ComputeAt { consumer: word(0), axis: word(1) },
+        ("store_at", 2) => Action::StoreAt { consumer: word(0), axis: word(1) },
+        ("store_root", 0) => Action::StoreRoot,
         ("cache_read", 1..) => {
             let order =
                 arguments[1..].iter().map(|axis| axis.parse().ok()).collect::<Option<_>>()?;
@@ -139,6 +138,29 @@ fn parse_action(verb: &str, arguments: &[&str]) -> Option<Action> {
 }
 
 impl Step {
+    /// How each kind of step is written, and what it does.
+    pub const FORMS: [(&'static str, &'static str); 16] = [
+        ("split STAGE LOOP FACTOR", "makes two loops of one"),
+        (
+            "tile STAGE LOOP LOOP FACTOR FACTOR",
+            "splits two loops, and puts the inner halves inside",
+        ),
+        ("reorder STAGE LOOP...", "puts loops in this order"),
+        ("fuse STAGE OUTER INNER", "makes one loop of two"),
+        ("unroll STAGE LOOP", "writes out its iterations"),
+        ("vectorize STAGE LOOP", "runs its iterations in the lanes of vectors"),
+        ("parallel STAGE LOOP", "shares its iterations among threads"),
+        ("inline STAGE", "computes it wherever it is read"),
+        ("compute_at STAGE CONSUMER LOOP", "computes there the part that is read"),
+        ("store_at STAGE CONSUMER LOOP", "keeps it there, so only what is new is computed"),
+        ("store_root STAGE", "as store_at, outside all the loops"),
+        ("cache_read STAGE SOURCE [AXIS_NUMBER...]", "reads a copy of the source"),
+        ("cache_write STAGE", "moves its work to a new stage"),
+        ("rfactor STAGE LOOP FACTOR [AXIS_NUMBER]", "reduces in parts, in a new stage"),
+        ("prefetch STAGE LOOP SOURCE OUTER_LOOP", "fetches what the outer loop needs next"),
+        ("specialize STAGE LOOP", "drops guards and clamps where they do nothing"),
+    ];
+
     /// Reads steps that are separated by semicolons or line breaks. `//` starts a comment.
     pub fn parse_all(text: &str) -> Result<Vec<Step>, ScheduleError> {
         let code = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code));

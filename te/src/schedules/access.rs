@@ -1,7 +1,8 @@
 //! How a stage's expression walks through memory.
 
 use super::estimate;
-use crate::{Compute, Expr, ExprKind, Index, Var};
+use crate::lower::unclamped_along;
+use crate::{Compute, Expr, ExprKind, Index, Tensor, Var};
 
 /// The axes that have more than one value.
 pub(super) fn proper(axes: &[Var]) -> impl DoubleEndedIterator<Item = &Var> + Clone {
@@ -29,7 +30,7 @@ pub(super) fn is_repeated(reader: &Compute, at: &[Index]) -> bool {
 
 /// Whether it is a reduction that reads the same elements for several results.
 pub(super) fn is_contraction(compute: &Compute) -> bool {
-    compute.body.reads().iter().any(|(_, at)| {
+    compute.reads().iter().any(|(_, at)| {
         at.iter().any(|at| moves_with(at, &compute.reduce_axes)) && is_repeated(compute, at)
     })
 }
@@ -54,7 +55,9 @@ pub(super) fn cheapest_for_vectors<T: Copy>(
 
 /// Whether it only moves elements, by constant steps along each axis and by 1 along the last.
 pub(super) fn is_affine_copy(compute: &Compute) -> bool {
-    let ExprKind::Read(source, at) = compute.body.kind() else { return false };
+    let Some(ExprKind::Read(source, at)) = compute.as_element().map(Expr::kind) else {
+        return false;
+    };
     let offset = source.offset(at);
     let keeps_rows = |axis| offset.linear_in(axis).is_some_and(|(stride, _)| stride == Index::ONE);
     compute.axes.iter().all(|axis| offset.linear_in(axis).is_some())
@@ -69,22 +72,28 @@ pub(super) struct Accesses {
 
 impl Accesses {
     pub fn of(compute: &Compute) -> Accesses {
-        Accesses::of_expr(&compute.body)
+        Accesses::of_exprs(&compute.values, compute.as_scan().map_or(&[], |scan| &scan.previous))
     }
 
-    pub fn of_expr(expr: &Expr) -> Accesses {
+    /// What a scan has `carried` is not read from memory.
+    pub fn of_exprs(exprs: &[Expr], carried: &[Tensor]) -> Accesses {
         let (mut offsets, mut conditions) = (Vec::new(), Vec::new());
-        expr.visit(&mut |part| match part.kind() {
+        Expr::visit_all(exprs, &mut |part| match part.kind() {
+            ExprKind::Read(source, _) if carried.contains(source) => {}
             ExprKind::Read(source, at) => offsets.push(source.offset(at)),
             _ => conditions.extend_from_slice(part.indices()),
         });
         Accesses { offsets, conditions }
     }
 
-    /// The step of each read along `axis`, if all of them and the guards move linearly.
+    /// The step of each read along `axis`, if all of them and the guards move linearly away from
+    /// clamped edges.
     pub fn strides(&self, axis: &Var) -> Option<Vec<Index>> {
-        self.conditions.iter().try_for_each(|condition| condition.linear_in(axis).map(drop))?;
-        self.offsets.iter().map(|offset| Some(offset.linear_in(axis)?.0)).collect()
+        let stride = |index: &Index| {
+            Some(index.linear_in(axis).or_else(|| unclamped_along(index, axis).linear_in(axis))?.0)
+        };
+        self.conditions.iter().try_for_each(|condition| stride(condition).map(drop))?;
+        self.offsets.iter().map(stride).collect()
     }
 
     /// The time per element with vectors along `axis`, relative to scalar code.

@@ -33,7 +33,8 @@ pub(super) fn cut_long_sums(schedule: &mut Schedule, target: &Target) -> Result<
 
 /// The step that cuts the outermost reduction loop, if the sum may be too long.
 fn cut(sum: &Compute, target: &Target) -> Option<Action> {
-    if sum.reducer != Some(Reducer::Sum) || sum.body.dtype() != crate::DType::F32 {
+    if !matches!(sum.as_reduced(), Some((Reducer::Sum, term)) if term.dtype() == crate::DType::F32)
+    {
         return None;
     }
     let axes: Vec<&Var> = proper(&sum.reduce_axes).collect();

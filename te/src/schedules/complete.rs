@@ -4,7 +4,8 @@ use super::access::{Accesses, cheapest_for_vectors, extent};
 use super::tasks::TASK_OPERATIONS;
 use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
 use crate::lower::over_loops;
-use crate::{Index, Loop, LoopKind, Schedule, ScheduleError, Target, Var};
+use crate::schedule::Storage;
+use crate::{Compute, Index, Loop, LoopKind, Schedule, ScheduleError, Target, Var};
 
 /// Work that the steps left on one thread stays there unless it makes this many tasks.
 const FEWEST_TASKS: i64 = 16;
@@ -32,6 +33,7 @@ fn is_named(schedule: &Schedule, position: usize, axis: &str) -> bool {
     own.specialized.as_deref() == Some(axis)
         || schedule.stages.iter().any(|stage| {
             stage.attachment.as_ref().is_some_and(|(host, at)| host == own.name() && at == axis)
+                || matches!(&stage.storage, Some(Storage::At(host, at)) if host == own.name() && at == axis)
                 || stage.prefetches.iter().any(|hint| hint.axis == axis || hint.ahead == axis)
         })
 }
@@ -43,9 +45,11 @@ fn add_vectors(
 ) -> Result<(), ScheduleError> {
     let stage = &schedule.stages[position];
     let (name, loops) = (stage.name().to_owned(), stage.loops.clone());
-    let (vars, element, value) = over_loops(stage);
-    let reads = Accesses::of_expr(&value);
-    let mut all = Accesses::of_expr(&value);
+    let (vars, element, values) = over_loops(stage);
+    let previous =
+        stage.compute().and_then(Compute::as_scan).map_or(&[][..], |scan| &scan.previous);
+    let reads = Accesses::of_exprs(&values, previous);
+    let mut all = Accesses::of_exprs(&values, previous);
     all.offsets.push(element);
     let is_fixed = |level: &usize| {
         loops[*level].kind == LoopKind::Parallel
@@ -54,15 +58,17 @@ fn add_vectors(
     let first_free = (0..loops.len()).rfind(is_fixed).map_or(0, |level| level + 1);
     let free: Vec<usize> = (first_free..loops.len())
         .filter(|&level| {
-            loops[level].kind == LoopKind::Serial && extent(&vars[level]) != Index::ONE
+            loops[level].kind == LoopKind::Serial
+                && extent(&vars[level]) != Index::ONE
+                && !(loops[level].carries && stage.ordered.is_some())
         })
         .collect();
-    let cost = |level: usize| all.cost_along(&vars[level], loops[level].reduces, target.lanes());
+    let cost = |level: usize| all.cost_along(&vars[level], loops[level].carries, target.lanes());
     let Some(across) = cheapest_for_vectors(free.iter().rev().copied(), cost) else {
         return Ok(());
     };
     let is_outside_terms =
-        |level: usize| !loops[level].reduces && loops[level..].iter().any(|inner| inner.reduces);
+        |level: usize| !loops[level].carries && loops[level..].iter().any(|inner| inner.carries);
     let handle = |level: usize| Loop::over(&name, &vars[level]);
     if !is_outside_terms(across) || loops.iter().any(|axis| axis.kind == LoopKind::Unrolled) {
         return schedule.vectorize(&handle(across));
@@ -85,9 +91,13 @@ fn add_vectors(
 fn add_threads(schedule: &mut Schedule, position: usize) -> Result<(), ScheduleError> {
     let stage = &schedule.stages[position];
     let (name, (vars, ..)) = (stage.name().to_owned(), over_loops(stage));
+    let is_shared = |inner: usize| matches!(schedule.stages[inner].storage, Some(Storage::Root));
+    if stages_within(schedule, position).any(is_shared) {
+        return Ok(());
+    }
     let work = work_within(schedule, position);
     let can_share = |level: &usize| {
-        stage.loops[*level].kind == LoopKind::Serial && !stage.loops[*level].reduces
+        stage.loops[*level].kind == LoopKind::Serial && !stage.loops[*level].carries
     };
     let mut outer: Vec<Loop> = Vec::new();
     for var in (0..vars.len()).take_while(can_share).map(|level| &vars[level]) {
@@ -110,21 +120,25 @@ fn add_threads(schedule: &mut Schedule, position: usize) -> Result<(), ScheduleE
     parallelize(schedule, outer, each).map(drop)
 }
 
-/// The operations of a stage and of those that are computed inside it.
-fn work_within(schedule: &Schedule, root: usize) -> i64 {
-    let is_inside = |position: &usize| {
-        let around = schedule.enclosing_loops(*position).unwrap_or_default();
+/// A stage, and those that are computed inside it.
+fn stages_within(schedule: &Schedule, root: usize) -> impl Iterator<Item = usize> {
+    (0..=root).filter(move |&position| {
+        let around = schedule.enclosing_loops(position).unwrap_or_default();
         around.last().is_some_and(|&(stage, _)| stage == root)
-    };
+    })
+}
+
+/// The operations of those.
+fn work_within(schedule: &Schedule, root: usize) -> i64 {
     let computes =
-        (0..=root).filter(is_inside).filter_map(|position| schedule.stages[position].compute());
+        stages_within(schedule, root).filter_map(|position| schedule.stages[position].compute());
     let work = computes.map(|compute| {
         let extents = compute
             .axes
             .iter()
             .chain(&compute.reduce_axes)
             .map(|axis: &Var| estimate(&extent(axis)));
-        extents.fold(compute.body.operations() as i64 + 1, i64::saturating_mul)
+        extents.fold(compute.operations() as i64 + 1, i64::saturating_mul)
     });
     work.fold(0, i64::saturating_add)
 }

@@ -2,7 +2,8 @@
 
 use super::access::{extent, is_contraction, proper};
 use super::{estimate, is_untouched};
-use crate::{Compute, Index, Loop, Schedule, Var};
+use crate::schedule::Stage;
+use crate::{Compute, Form, Index, Loop, Schedule, Var};
 
 /// Rows along the last axis are the lanes of vectors, so it takes many to make several tasks.
 const FEWEST_COLUMNS: i64 = 512;
@@ -18,11 +19,27 @@ pub(super) struct Group {
 pub(super) struct Member {
     pub name: String,
     pub compute: Compute,
+    /// Whether it must take its terms in order.
+    pub is_ordered: bool,
     /// Pairs of an axis of the consumer and the axis of this stage that follows it.
     follows: Vec<(Var, Var)>,
 }
 
 impl Member {
+    fn new(stage: &Stage, compute: Compute, follows: Vec<(Var, Var)>) -> Member {
+        Member {
+            name: stage.name().to_owned(),
+            compute,
+            is_ordered: stage.ordered.is_some(),
+            follows,
+        }
+    }
+
+    /// The reduction axes that vectors may run along.
+    pub fn free_terms(&self) -> impl DoubleEndedIterator<Item = &Var> {
+        proper(if self.is_ordered { &[] } else { &self.compute.reduce_axes })
+    }
+
     /// The axis that follows the consumer's axis `shared`.
     pub fn axis(&self, shared: &Var) -> Option<&Var> {
         self.follows.iter().find(|(leader, _)| leader == shared).map(|(_, own)| own)
@@ -44,10 +61,7 @@ impl Group {
         let compute = stage.compute().expect("only computes are scheduled").clone();
         let shared: Vec<Var> = proper(&compute.axes).cloned().collect();
         let follows = shared.iter().map(|axis| (axis.clone(), axis.clone())).collect();
-        let mut group = Group {
-            members: vec![Member { name: stage.name().to_owned(), compute, follows }],
-            shared,
-        };
+        let mut group = Group { members: vec![Member::new(stage, compute, follows)], shared };
         for position in (0..root).rev().filter(|&position| is_untouched(schedule, position)) {
             if let Some(member) = group.candidate(schedule, position) {
                 group.shared.retain(|axis| member.axis(axis).is_some());
@@ -59,11 +73,15 @@ impl Group {
 
     fn candidate(&self, schedule: &Schedule, position: usize) -> Option<Member> {
         let stage = &schedule.stages[position];
-        let compute =
-            stage.compute().filter(|_| !schedule.outputs.contains(&stage.buffer))?.clone();
+        let compute = stage.compute().filter(|_| !schedule.is_output(position))?.clone();
+        // A scan has an order of its own, which suits neither a producer nor a consumer.
+        if compute.as_scan().or(self.members[0].compute.as_scan()).is_some() {
+            return None;
+        }
         let mut reads: Vec<(&Member, Vec<Index>)> = Vec::new();
         for reader in &schedule.stages[position + 1..] {
-            for (_, at) in reader.reads().into_iter().filter(|(source, _)| *source == stage.buffer)
+            for (_, at) in
+                reader.reads().into_iter().filter(|(source, _)| compute.results.contains(source))
             {
                 reads.push((self.members.iter().find(|member| member.name == reader.name())?, at));
             }
@@ -85,7 +103,7 @@ impl Group {
             == proper(&self.members[0].compute.axes).next_back();
         let fewest = if keeps_last { FEWEST_COLUMNS } else { 2 };
         let harmful = narrows && (rows < fewest || self.members.iter().any(Member::is_contraction));
-        let member = Member { name: stage.name().to_owned(), compute, follows };
+        let member = Member::new(stage, compute, follows);
         let cramped =
             member.is_contraction() && self.shared.len() < proper(&member.compute.axes).count();
         (!reads.is_empty() && !self.shared.is_empty() && !harmful && !cramped).then_some(member)
@@ -97,6 +115,6 @@ impl Group {
     }
 
     pub fn is_injective(&self) -> bool {
-        matches!(&self.members[..], [only] if only.compute.reducer.is_none())
+        matches!(&self.members[..], [only] if matches!(only.compute.form, Form::Plain))
     }
 }

@@ -19,7 +19,7 @@ pub(super) fn schedule(
     let (name, accesses) = (stage.name.as_str(), Accesses::of(&stage.compute));
     let mut axes: Vec<&Var> = proper(&stage.compute.axes).collect();
     let Some(mut last) = axes.pop() else { return Ok(()) };
-    let mut cost = (stage.compute.body.operations() + accesses.offsets.len() + 1) as i64;
+    let mut cost = (stage.compute.operations() + accesses.offsets.len() + 1) as i64;
 
     // Axes of extent 1 are left innermost, out of the way.
     let mut order = schedule.nest(name)?;

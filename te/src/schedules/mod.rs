@@ -10,6 +10,8 @@ mod cost;
 mod group;
 mod injective;
 mod reduction;
+mod scan;
+mod sliding;
 mod tasks;
 mod tile;
 
@@ -36,10 +38,13 @@ pub fn automatic(schedule: &mut Schedule, target: &Target) -> Result<(), Schedul
             continue;
         };
         let group = Group::around(schedule, root);
-        if group.is_injective() {
-            injective::schedule(schedule, &group.members[0], target)?;
-        } else {
+        let last = &group.members[0];
+        if last.compute.as_scan().is_some() {
+            scan::schedule(schedule, &last.compute, target)?;
+        } else if !group.is_injective() {
             reduction::schedule(schedule, &group, target)?;
+        } else if !sliding::try_schedule(schedule, root)? {
+            injective::schedule(schedule, last, target)?;
         }
     }
     Ok(())
@@ -72,7 +77,7 @@ const CHEAP_COPIES: usize = 4;
 fn inline_cheap_stages(schedule: &mut Schedule) -> Result<(), ScheduleError> {
     for position in (0..schedule.stages.len()).rev() {
         let stage = &schedule.stages[position];
-        let Some(compute) = stage.compute().filter(|compute| compute.reducer.is_none()) else {
+        let Some(compute) = stage.compute().filter(|compute| compute.as_element().is_some()) else {
             continue;
         };
         if schedule.outputs.contains(&stage.buffer) || !is_untouched(schedule, position) {
@@ -93,7 +98,7 @@ fn inline_cheap_stages(schedule: &mut Schedule) -> Result<(), ScheduleError> {
                 }
             }
         }
-        let cheap = compute.body.operations() <= CHEAP_OPERATIONS;
+        let cheap = compute.operations() <= CHEAP_OPERATIONS;
         if !is_better_stored && reads.len() <= if cheap { CHEAP_COPIES } else { 1 }
             || access::is_affine_copy(compute)
         {

@@ -17,11 +17,11 @@ pub(super) fn schedule(
         .next_back()
         .filter(|last| group.shared.contains(last));
     let suits_columns = |last: &&Var| {
-        group.members.iter().filter(|member| member.compute.reducer.is_some()).all(|member| {
+        group.members.iter().filter(|member| member.compute.is_reduction()).all(|member| {
             let accesses = Accesses::of(&member.compute);
             let cost = |axis: &Var, reduces| accesses.cost_along(axis, reduces, target.lanes());
             let across = member.axis(last).map_or(f64::INFINITY, |axis| cost(axis, false));
-            proper(&member.compute.reduce_axes).all(|axis| across <= cost(axis, true))
+            member.free_terms().all(|axis| across <= cost(axis, true))
         })
     };
     match last.filter(suits_columns) {
@@ -39,7 +39,7 @@ fn row_operations(group: &Group) -> i64 {
             .iter()
             .filter(|axis| !group.is_shared(member, axis))
             .chain(&member.compute.reduce_axes);
-        own.fold(member.compute.body.operations() as i64 + 1, |all, axis| {
+        own.fold(member.compute.operations() as i64 + 1, |all, axis| {
             all.saturating_mul(estimate(&extent(axis)))
         })
     };
@@ -70,7 +70,7 @@ fn by_rows(schedule: &mut Schedule, group: &Group, target: &Target) -> Result<()
         let accesses = Accesses::of(&member.compute);
         let is_own = |axis: &&Var| !group.is_shared(member, axis);
         let last = proper(&member.compute.axes).next_back().filter(is_own);
-        let candidates = last.into_iter().chain(proper(&member.compute.reduce_axes).rev());
+        let candidates = last.into_iter().chain(member.free_terms().rev());
         let cost = |axis: &Var| accesses.vector_cost(axis, target.lanes());
         if let Some(best) = cheapest_for_vectors(candidates, cost) {
             let (best, mut order) = (member.loop_over(best), schedule.nest(&member.name)?);

@@ -1,4 +1,4 @@
-//! Random computes and procedures with hostile indices, against arithmetic in 128 bits.
+//! Random reductions, scans and procedures with hostile indices, against arithmetic in 128 bits.
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -98,8 +98,21 @@ impl Tree {
 struct Program {
     at: Tree,
     condition: Option<Tree>,
-    /// Whether it is a loop nest, which also adds to a buffer at `at`.
-    is_procedure: bool,
+    form: Form,
+}
+
+/// How the sum is written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    Reduction,
+    /// As a reduction, with a window on its source that slides if it can.
+    Sliding,
+    /// As two results, whose difference it is.
+    Combiner,
+    /// As the last element of a scan, which starts from the first term.
+    Scan,
+    /// As a loop nest, which also adds to a buffer at `at`.
+    Procedure,
 }
 
 impl Program {
@@ -114,7 +127,7 @@ impl Program {
         let guarded =
             |conditions: &[Index], value: Expr| Expr::guard(conditions, value, Expr::constant(0));
         let count = [named("count")];
-        let y = if self.is_procedure {
+        let y = if self.form == Form::Procedure {
             let outputs = te::procedure("y", &[(count.to_vec(), DType::I32)], |nest, out| {
                 let hits = nest.buffer("hits", x.shape(), DType::I32);
                 nest.for_all(&[named("count"), TERMS.into()], |nest, i| {
@@ -128,10 +141,35 @@ impl Program {
             outputs[0].clone()
         } else {
             let copy = te::compute("copy", x.shape(), DType::I32, |i| x.at(i));
-            te::reduce("y", count, DType::I32, Reducer::Sum, [TERMS], |i, r| {
-                let (at, conditions) = place(&i[0], &r[0]);
+            let term = |element: &Index, term: &Index| {
+                let (at, conditions) = place(element, term);
                 guarded(&conditions, copy.read([at]))
-            })
+            };
+            match self.form {
+                Form::Combiner => {
+                    let add = |[a, b]: [Expr; 2], [c, d]: [Expr; 2]| [a + c, b + d];
+                    let terms = |i: &[Index], r: &[Index]| {
+                        let term = term(&i[0], &r[0]);
+                        [&term * 3, term * 2]
+                    };
+                    let [a, b] =
+                        te::reduce_with("sums", &count, [0.into(); 2], add, [TERMS], terms);
+                    te::compute("y", count, DType::I32, |i| a.at(i) - b.at(i))
+                }
+                Form::Scan => {
+                    let shape = [(TERMS - 1).into(), named("count")];
+                    let first = |i: &[Index]| [term(&i[0], &0.into())];
+                    let [sums] = te::scan("sums", shape, [DType::I32], 0, first, |i, [sum]| {
+                        [sum + term(&i[1], &(&i[0] + 1))]
+                    });
+                    te::compute("y", count, DType::I32, |i| {
+                        sums.at(&[(TERMS - 2).into(), i[0].clone()])
+                    })
+                }
+                _ => te::reduce("y", count, DType::I32, Reducer::Sum, [TERMS], |i, r| {
+                    term(&i[0], &r[0])
+                }),
+            }
         };
         Computation::new(&[x], &[y])
     }
@@ -164,7 +202,8 @@ fn check(seed: u64) -> usize {
         at = Tree::Apply(op, at.into(), bound.into());
     }
     let condition = rng.random_bool(0.4).then(|| Tree::draw(rng, 2, is_wild));
-    let program = Program { at, condition, is_procedure: rng.random_bool(0.3) };
+    let forms = [Form::Reduction, Form::Sliding, Form::Combiner, Form::Scan, Form::Procedure];
+    let program = Program { at, condition, form: *forms.choose(rng).unwrap() };
     let options = Options::new().isa(*testing::host_isas().choose(rng).unwrap()).threads(1);
     let mut schedule = match Schedule::new(&program.computation()) {
         Ok(schedule) => schedule,
@@ -173,6 +212,16 @@ fn check(seed: u64) -> usize {
             return 0;
         }
     };
+    if program.form == Form::Sliding {
+        let steps =
+            ["compute_at copy y i0", "split y i0 4; compute_at copy y i0o; vectorize y i0i"];
+        let mut sliding = schedule.clone();
+        let applied =
+            sliding.apply_text(&format!("{}; store_root copy", steps.choose(rng).unwrap()));
+        if applied.is_ok() && Kernel::compile(&sliding, &options).is_ok() {
+            schedule = sliding;
+        }
+    }
     te::automatic(&mut schedule, &options.target().unwrap()).unwrap();
     let kernel = Kernel::compile(&schedule, &options).unwrap();
     let agrees = |_: &usize| {
@@ -201,7 +250,7 @@ fn check(seed: u64) -> usize {
 
 #[test]
 fn a_random_compute_is_right_or_refused() {
-    let count = std::env::var("TENON_COMPUTES").map_or(1500, |count| count.parse().unwrap());
+    let count = std::env::var("TENON_COMPUTES").map_or(2500, |count| count.parse().unwrap());
     let right: usize = (0..count).into_par_iter().map(check).sum();
     assert!(right as u64 > 6 * count, "only {right} runs had values");
 }

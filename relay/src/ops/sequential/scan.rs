@@ -2,7 +2,6 @@
 
 use te::{CompareOp, UnaryOp};
 
-use super::for_each_line;
 use crate::ops::prelude::*;
 
 keywords! {
@@ -87,21 +86,12 @@ impl Operator for Scan {
         let x = &operands[0];
         let axis = resolve_axis(self.axis.unwrap_or(0), x.rank())?;
         let identity = Expr::constant(Scalar::from_f64(x.dtype(), self.kind.identity()));
-        Ok(te::procedure(self.kind.keyword(), &[(x.shape().to_vec(), x.dtype())], |nest, out| {
-            for_each_line(nest, x.shape(), axis, |nest, line| {
-                let total = nest.variable("total", identity);
-                nest.for_each(&x.shape()[axis], |nest, position| {
-                    let at = line(position);
-                    let next = self.kind.combine(total.at(&[]), x.at(&at));
-                    nest.store(
-                        &out[0],
-                        &at,
-                        if self.exclusive { total.at(&[]) } else { next.clone() },
-                    );
-                    nest.store(&total, &[], next);
-                });
-            });
-        }))
+        let step = |i: &[Dim], [total]: [Expr; 1]| {
+            let mut at = i.to_vec();
+            at[axis] = &i[axis] - i64::from(self.exclusive);
+            [Expr::guard(&at[axis..=axis], self.kind.combine(total.clone(), x.at(&at)), total)]
+        };
+        Ok(te::scan(self.kind.keyword(), x.shape(), [x.dtype()], axis, |_| [identity], step).into())
     }
 
     fn gradient(&self, b: &mut Builder, call: Backward, _: usize) -> Built {
