@@ -175,3 +175,58 @@ fn a_schedule_follows_its_names_or_says_that_it_cannot() {
     assert!(before.ends_with("unroll exp i1\n") && !before.contains("note"), "{printed}");
     assert!(after.starts_with("note: `:schedule exp(%m) unroll exp i1` no longer"), "{printed}");
 }
+
+#[test]
+fn steps_are_taken_back_one_by_one_or_not_at_all() {
+    replay(
+        "tenon> :undo
+error: there is no schedule; `:schedule EXPR` starts one
+tenon> let %x = ones(shape=[4, 2000]);
+%x: Tensor[(4, 2000), float32]
+tenon> :schedule negative(exp(%x)) split negative i1 4; unroll exp i1; compute_at exp negative i1o
+exp: i0 i1
+negative: i0 i1o i1i
+tenon> :undo
+error: that would leave an illegal step `unroll exp i1`: it makes 2000 copies, and the limit is 1024; take back more steps
+tenon> :undo 4
+error: the schedule has only 3 steps
+tenon> :undo 0
+error: expected `:undo`, or `:undo COUNT` with a positive number
+tenon> :undo 2
+took back `compute_at exp negative i1o`
+took back `unroll exp i1`
+exp: i0 i1
+negative: i0 i1o i1i
+tenon> :show schedule
+...
+split negative i1 4
+tenon> :undo
+took back `split negative i1 4`
+exp: i0 i1
+negative: i0 i1
+tenon> :undo
+error: the schedule has no steps",
+    );
+}
+
+#[test]
+fn each_command_and_each_step_has_help() {
+    let help = |topic: &str| tenon(folder().path(), &["repl"], &format!(":help {topic}\n"));
+    let list = help("").out;
+    let commands: Vec<&str> =
+        list.split_whitespace().filter(|word| word.starts_with(':')).collect();
+    assert_eq!(commands.len(), 13, "{list}");
+    for command in commands {
+        let text = help(command).out;
+        assert!(text.starts_with(command) && text.lines().count() > 1, "{text}");
+        assert!(include_str!("../../docs/repl.md").contains(&format!("`{command}")), "{command}");
+    }
+    let steps = help("schedule").out;
+    let documented = include_str!("../../docs/schedules.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("| [`"));
+    let verbs = documented.map(|row| row.split(' ').next().unwrap());
+    let listed = steps.split_once("The steps:\n").unwrap().1.lines();
+    assert!(verbs.eq(listed.map(|line| line.split_whitespace().next().unwrap())), "{steps}");
+    assert!(help(":shedule").err.contains("did you mean `:schedule`?"));
+}

@@ -8,7 +8,8 @@ use clap::ValueEnum;
 use tenon_relay::{TensorType, nearest_name};
 use tenon_runtime::Value;
 
-use super::schedule::schedule;
+use super::help::help;
+use super::schedule::{schedule, undo};
 use super::session::{Session, result_type};
 use crate::cli::{Failure, Outcome, values};
 use crate::stages::scheduled_text;
@@ -17,42 +18,127 @@ use crate::{Isa, Model, OptLevel, Options, Stage, files};
 pub(super) struct Command {
     pub name: &'static str,
     arguments: &'static str,
-    summary: &'static str,
+    pub summary: &'static str,
+    /// What `:help` says of it alone.
+    pub details: &'static str,
     run: fn(&mut Session, &str, &mut dyn Write) -> Outcome,
 }
 
-const fn command(
-    name: &'static str,
-    arguments: &'static str,
-    summary: &'static str,
-    run: fn(&mut Session, &str, &mut dyn Write) -> Outcome,
-) -> Command {
-    Command { name, arguments, summary, run }
+impl Command {
+    pub fn usage(&self) -> String {
+        format!("{} {}", self.name, self.arguments).trim_end().to_owned()
+    }
 }
 
 pub(super) const COMMANDS: &[Command] = &[
-    command(":type", "EXPR", "the type, without running", show_type),
-    command(":show", "STAGE [EXPR]", "a stage of compilation, as `tenon show` prints it", show),
-    command(":time", "[EXPR]", "how long it takes to compile and to run", time),
-    command(":explain", "EXPR", "the rewrite rules that shape it", explain),
-    command(
-        ":schedule",
-        "[EXPR] [STEPS]",
-        "its naive loops under these steps, or more steps",
-        schedule,
-    ),
-    command(":grad", "EXPR %name", "the gradient of the sum of its float elements", gradient),
-    command(
-        ":load",
-        "[%name] FILE",
-        "a model's functions, or a .npy or .pb file as a binding",
-        load,
-    ),
-    command(":save", "%name FILE.npy", "writes a tensor", save),
-    command(":set", "opt|isa|threads VALUE", "changes how expressions are compiled", set),
-    command(":help", "[OPERATOR]", "this list, or an operator's reference", help),
-    command(":env", "", "the bindings and functions", environment),
-    command(":quit", "", "leaves, as Ctrl-D does", quit),
+    Command {
+        name: ":type",
+        arguments: "EXPR",
+        summary: "the type, without running",
+        details: "Prints the type of an expression, and neither compiles nor runs it.\n\
+                  For example: :type sum(%x, axis=0)",
+        run: show_type,
+    },
+    Command {
+        name: ":show",
+        arguments: "STAGE [EXPR]",
+        summary: "a stage of compilation, as `tenon show` prints it",
+        details: "Prints an expression at one stage of compilation, such as `optimized`, `fused`, `te`,\n\
+                  `schedule`, `loops` or `asm`. With no expression, it is the one that has a `:schedule`.\n\
+                  For example: :show loops exp(%x)",
+        run: show,
+    },
+    Command {
+        name: ":time",
+        arguments: "[EXPR]",
+        summary: "how long it takes to compile and to run",
+        details: "Compiles an expression, runs it again and again for a moment, and prints the median.\n\
+                  With no expression, it is the one that has a `:schedule`.\n\
+                  For example: :time matmul(%a, %b)",
+        run: time,
+    },
+    Command {
+        name: ":explain",
+        arguments: "EXPR",
+        summary: "the rewrite rules that shape it",
+        details: "Lists the rules that the optimiser applied, and its estimate of the time before and after.\n\
+                  For example: :explain nn.relu(%x * 1f)",
+        run: explain,
+    },
+    Command {
+        name: ":schedule",
+        arguments: "[EXPR] [STEPS]",
+        summary: "its naive loops under these steps, or more steps",
+        details: "With an expression, replaces its usual kernels by naive loops, and applies the steps,\n\
+                  which `;` separates. With steps alone, adds them. With neither, goes back to the usual\n\
+                  kernels. Running the expression, `:time` and `:show` then follow the schedule.\n\
+                  For example: :schedule exp(%x) split exp i1 8; vectorize exp i1i",
+        run: schedule,
+    },
+    Command {
+        name: ":undo",
+        arguments: "[COUNT]",
+        summary: "takes back the last step of the schedule, or several",
+        details: "Takes back the last step that `:schedule` applied, or the last COUNT, and names them.\n\
+                  For example: :undo 2",
+        run: undo,
+    },
+    Command {
+        name: ":grad",
+        arguments: "EXPR %name",
+        summary: "the gradient of the sum of its float elements",
+        details: "Prints the gradient, with respect to a binding, of the sum of an expression's floats.\n\
+                  For example: :grad %x * %x %x",
+        run: gradient,
+    },
+    Command {
+        name: ":load",
+        arguments: "[%name] FILE",
+        summary: "a model's functions, or a .npy or .pb file as a binding",
+        details: "Adds the functions of a Relay or ONNX file, in which an ONNX graph is `@main`. With a\n\
+                  name, binds it to the tensor in a .npy or .pb file.\n\
+                  For example: :load %x input.npy",
+        run: load,
+    },
+    Command {
+        name: ":save",
+        arguments: "%name FILE.npy",
+        summary: "writes a tensor",
+        details: "Writes a binding, which must be a tensor, in NumPy's format.\n\
+                  For example: :save %x result.npy",
+        run: save,
+    },
+    Command {
+        name: ":set",
+        arguments: "opt|isa|threads VALUE",
+        summary: "changes how expressions are compiled",
+        details: "Does what the flags of the same names do. `opt` is 0, 1 or 2; `isa` is auto, avx512,\n\
+                  avx2 or portable; `threads` is from 1 to 1024.\n\
+                  For example: :set threads 1",
+        run: set,
+    },
+    Command {
+        name: ":help",
+        arguments: "[:COMMAND|OPERATOR]",
+        summary: "this list, more on a command, or an operator's reference",
+        details: "Lists the commands, describes one of them, or prints an operator's reference.\n\
+                  For example: :help :schedule",
+        run: help,
+    },
+    Command {
+        name: ":env",
+        arguments: "",
+        summary: "the bindings and functions",
+        details: "Lists the functions and the bindings, with their types.",
+        run: environment,
+    },
+    Command {
+        name: ":quit",
+        arguments: "",
+        summary: "leaves, as Ctrl-D does",
+        details: "Leaves the REPL. Bindings and functions are not kept.",
+        run: quit,
+    },
 ];
 
 /// How long `:time` keeps running an expression.
@@ -62,9 +148,18 @@ fn refusal(message: impl Into<String>) -> Failure {
     Failure::Other(message.into())
 }
 
-fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Failure {
+pub(super) fn unknown<'a>(
+    what: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Failure {
     let nearest = nearest_name(name, known).map(|nearest| format!("; did you mean `{nearest}`?"));
     refusal(format!("there is no {what} `{}`{}", values::plain(name), nearest.unwrap_or_default()))
+}
+
+pub(super) fn find_command(name: &str) -> Result<&'static Command, Failure> {
+    let command = COMMANDS.iter().find(|command| command.name == name);
+    command.ok_or_else(|| unknown("command", name, COMMANDS.iter().map(|command| command.name)))
 }
 
 /// The first word, and the rest.
@@ -81,13 +176,11 @@ fn path(text: &str) -> &Path {
 impl Session {
     pub(super) fn command(&mut self, line: &str, out: &mut dyn Write) -> Outcome {
         let (name, arguments) = first_word(line);
-        let command = COMMANDS.iter().find(|command| command.name == name);
-        let command = command
-            .ok_or_else(|| unknown("command", name, COMMANDS.iter().map(|command| command.name)))?;
+        let command = find_command(name)?;
         let needed =
             command.arguments.split_whitespace().filter(|word| !word.starts_with('[')).count();
         if arguments.split_whitespace().count() < needed {
-            return Err(refusal(format!("expected `{name} {}`", command.arguments)));
+            return Err(refusal(format!("expected `{}`", command.usage())));
         }
         (command.run)(self, arguments, out)
     }
@@ -205,23 +298,6 @@ fn set(session: &mut Session, arguments: &str, _: &mut dyn Write) -> Outcome {
         },
         (name, _) => return Err(unknown("setting", name, ["opt", "isa", "threads"])),
     };
-    Ok(())
-}
-
-fn help(session: &mut Session, name: &str, out: &mut dyn Write) -> Outcome {
-    if !name.is_empty() {
-        let names = session.registry.iter().map(|definition| &*definition.name);
-        let definition =
-            session.registry.get(name).ok_or_else(|| unknown("operator", name, names))?;
-        return Ok(write!(out, "{definition}")?);
-    }
-    writeln!(
-        out,
-        "Enter a `def`, a `type`, a `let %name = ...;` or an expression, or one of these:"
-    )?;
-    for Command { name, arguments, summary, .. } in COMMANDS {
-        writeln!(out, "  {:28}{summary}", format!("{name} {arguments}"))?;
-    }
     Ok(())
 }
 

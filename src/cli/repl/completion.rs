@@ -19,7 +19,7 @@ impl Completer for Names {
             line[..cursor].trim_end_matches(|c: char| c.is_alphanumeric() || "_.".contains(c));
         let before = before
             .strip_suffix(['%', '@'])
-            .or(before.strip_suffix(':').filter(|rest| rest.is_empty()))
+            .or(before.strip_suffix(':').filter(|rest| rest.is_empty() || *rest == ":help "))
             .unwrap_or(before);
         let word = &line[before.len()..cursor];
         if (before.starts_with(":load ") || before.starts_with(":save ")) && !word.starts_with('%')

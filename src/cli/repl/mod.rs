@@ -2,6 +2,7 @@
 
 mod commands;
 mod completion;
+mod help;
 mod schedule;
 mod session;
 

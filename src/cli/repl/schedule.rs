@@ -159,7 +159,38 @@ pub(super) fn schedule(session: &mut Session, line: &str, out: &mut dyn Write) -
         Scheduled::new(expression, &session.model(expression)?, session.options.seed)?
     };
     scheduled.apply(line, start)?;
-    let schedule = &session.scheduled.insert(scheduled).schedule;
+    list_loops(&session.scheduled.insert(scheduled).schedule, out)
+}
+
+pub(super) fn undo(session: &mut Session, count: &str, out: &mut dyn Write) -> Outcome {
+    let refusal = |message: String| Err(Failure::Other(message));
+    let count = match if count.is_empty() { Ok(1) } else { count.parse() } {
+        Ok(count @ 1..) => count,
+        _ => return refusal("expected `:undo`, or `:undo COUNT` with a positive number".into()),
+    };
+    let Some(Scheduled { computation, schedule, .. }) = &mut session.scheduled else {
+        return refusal("there is no schedule; `:schedule EXPR` starts one".into());
+    };
+    let steps = schedule.steps();
+    let Some(kept) = steps.len().checked_sub(count) else {
+        return refusal(match steps.len() {
+            0 => "the schedule has no steps".into(),
+            1 => "the schedule has only 1 step".into(),
+            count => format!("the schedule has only {count} steps"),
+        });
+    };
+    let mut shorter = Schedule::new(computation).map_err(Error::from)?;
+    steps[..kept].iter().try_for_each(|step| shorter.apply(step.clone())).map_err(Error::from)?;
+    // A step can need a later one, as an `unroll` may need the `compute_at` that shortens its loop.
+    if let Err(fault) = shorter.lower() {
+        return refusal(format!("that would leave an {fault}; take back more steps"));
+    }
+    steps[kept..].iter().rev().try_for_each(|step| writeln!(out, "took back `{step}`"))?;
+    *schedule = shorter;
+    list_loops(schedule, out)
+}
+
+fn list_loops(schedule: &Schedule, out: &mut dyn Write) -> Outcome {
     for stage in schedule.stage_names() {
         writeln!(out, "{stage}: {}", schedule.loop_names(&stage).join(" "))?;
     }
