@@ -30,6 +30,10 @@ examples! {
 #[allow(dead_code, reason = "its `main` is a benchmark")]
 mod matmul;
 
+#[path = "../../examples/streaming.rs"]
+#[allow(dead_code, reason = "its `main` is a benchmark")]
+mod streaming;
+
 /// The product of two matrices with this side, whose elements are small whole numbers.
 fn known_product(side: usize) -> ([Array; 2], Array) {
     let matrix = |element: &dyn Fn(usize, usize) -> usize| {
@@ -64,6 +68,31 @@ fn each_schedule_of_matmul_is_compiled_once_for_every_size() {
         let (inputs, expected) = known_product(side);
         for (idea, _, kernel) in kernels.iter().filter(|(_, largest, _)| side <= *largest) {
             assert!(kernel.run(&inputs).unwrap()[0] == expected, "{idea}, with side {side}");
+        }
+    }
+}
+
+#[test]
+fn the_streaming_kernels_agree_with_plain_loops() {
+    use streaming::{compile, plain, sample};
+    for options in testing::host_isas().into_iter().map(|isa| Options::new().isa(isa)) {
+        let blurs = [streaming::BLUR_SLIDING, streaming::BLUR_INLINED]
+            .map(|steps| compile(&streaming::blur(), steps, &options).unwrap());
+        let recurrence =
+            compile(&streaming::recurrence(), streaming::RECURRENCE_BY_STEPS, &options).unwrap();
+        for shape in [[0, 3], [3, 0], [1, 1], [2, 2], [3, 9], [32, 18], [33, 1], [70, 67]] {
+            let inputs = [1, 2].map(|seed| sample(&shape, seed).unwrap());
+            for blur in &blurs {
+                plain::assert_close(&blur.run(&inputs[..1]).unwrap()[0], &plain::blur(&inputs[0]));
+            }
+            plain::assert_close(&recurrence.run(&inputs).unwrap()[0], &plain::recurrence(&inputs));
+        }
+        let steps = streaming::attention_by_blocks(&options.target().unwrap());
+        for shape @ [heads, length, depth] in [[2, 7, 5], [1, 300, 20]] {
+            let attention = streaming::attention(heads as i64, length as i64, depth as i64);
+            let inputs = [1, 2, 3].map(|seed| sample(&shape, seed).unwrap());
+            let found = compile(&attention, &steps, &options).unwrap().run(&inputs).unwrap();
+            plain::assert_close(&found[0], &plain::attention(&inputs));
         }
     }
 }
