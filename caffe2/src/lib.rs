@@ -18,7 +18,7 @@ mod proto;
 mod survey;
 mod text;
 
-pub use error::{Error, Unsupported};
+pub use error::Error;
 pub use external::External;
 pub use net::Net;
 pub use nets::{Given, Nets};

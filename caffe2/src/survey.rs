@@ -1,9 +1,9 @@
 //! Finds everything in the nets that cannot be translated, before any of it is.
 
-use rustc_hash::FxHashMap;
+use tenon_onnx::Unsupported;
 
 use crate::net::Operator;
-use crate::{Error, Unsupported, operators};
+use crate::{Error, operators};
 
 /// Arguments that only choose how a device computes the same result. So does `order` for an operator
 /// that has no use for it: Caffe2's helpers give it to all.
@@ -12,15 +12,9 @@ const HINTS: &str = "algo convolution_transform_strategy cudnn_exhaustive_search
     force_algo_fwd force_algo_wgrad net_pos order shared_buffer use_cudnn ws_nbytes_limit";
 
 pub(crate) fn check<'n>(all: impl Iterator<Item = &'n Operator>) -> Result<(), Error> {
-    let (mut found, mut positions) = (Vec::<Unsupported>::new(), FxHashMap::default());
+    let mut found = Unsupported::default();
     for operator in all {
-        for what in unsupported(operator) {
-            let position = *positions.entry(what.clone()).or_insert(found.len());
-            match found.get_mut(position) {
-                Some(earlier) => earlier.count += 1,
-                None => found.push(Unsupported { what, place: operator.place(), count: 1 }),
-            }
-        }
+        unsupported(operator).into_iter().for_each(|what| found.report(what, || operator.place()));
     }
     if found.is_empty() { Ok(()) } else { Err(Error::Unsupported(found)) }
 }

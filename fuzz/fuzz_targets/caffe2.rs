@@ -27,7 +27,8 @@ fn load(bytes: &[u8]) -> Result<Model, Error> {
     std::fs::write(folder.path().join("init_net.pb"), init).unwrap();
 
     let mut ty = || {
-        let dtype = [DType::F32, DType::I32, DType::I64, DType::Bool, DType::F16, DType::U8][next() % 6];
+        let dtype =
+            [DType::F32, DType::I32, DType::I64, DType::Bool, DType::F16, DType::U8][next() % 6];
         let extent = |byte| if byte < 128 { Dim::from(byte) } else { named(&format!("n{byte}")) };
         TensorType::new((0..next() % 6).map(|_| extent(next())).collect::<Vec<_>>(), dtype)
     };

@@ -1,7 +1,8 @@
 //! Why a file does not become a graph.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
+use rustc_hash::FxHashMap;
 use tenon_relay::{TensorType, TypeError};
 
 use crate::Demand;
@@ -15,8 +16,8 @@ pub enum ImportError {
     Truncated,
     #[error("the file is not an ONNX model: {0}")]
     NotOnnx(String),
-    #[error("the model uses what tenon does not support:{}", list(.0))]
-    Unsupported(Vec<Unsupported>),
+    #[error("the model uses what tenon does not support:{0}")]
+    Unsupported(Unsupported),
     #[error("tensor {name:?}: {cause}")]
     Tensor { name: String, cause: TensorError },
     #[error("node {node:?} ({}): {cause}", .operator.escape_debug())]
@@ -30,30 +31,37 @@ pub enum ImportError {
     Demand(Demand),
 }
 
-/// One thing that tenon cannot run, and where a model uses it.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
+/// All that a model uses and tenon cannot run. It prints as a line for each.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Unsupported {
-    /// The operator, attribute or element type.
-    pub what: String,
-    /// The first node, input or initializer that uses it.
-    pub place: String,
-    /// How many use it.
-    pub count: usize,
+    /// Each thing, the first place that uses it, and how many more do.
+    found: Vec<(String, String, usize)>,
+    positions: FxHashMap<String, usize>,
+}
+
+impl Unsupported {
+    /// Notes one use of an operator, an attribute or a type.
+    pub fn report(&mut self, what: String, place: impl FnOnce() -> String) {
+        let position = *self.positions.entry(what.clone()).or_insert(self.found.len());
+        match self.found.get_mut(position) {
+            Some((.., more)) => *more += 1,
+            None => self.found.push((what, place(), 0)),
+        }
+    }
+
+    /// Whether nothing has been reported.
+    pub fn is_empty(&self) -> bool {
+        self.found.is_empty()
+    }
 }
 
 impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}, in {}", self.what, self.place)?;
-        if self.count > 1 { write!(f, " and {} more", self.count - 1) } else { Ok(()) }
+        self.found.iter().try_for_each(|(what, place, more)| {
+            write!(f, "\n  {what}, in {place}")?;
+            if *more > 0 { write!(f, " and {more} more") } else { Ok(()) }
+        })
     }
-}
-
-fn list(items: &[Unsupported]) -> String {
-    items.iter().fold(String::new(), |mut text, item| {
-        let _ = write!(text, "\n  {item}");
-        text
-    })
 }
 
 /// Why a tensor in the file has no value.

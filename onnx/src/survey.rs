@@ -48,17 +48,12 @@ struct Survey<'m> {
     entered: FxHashSet<[&'m str; 3]>,
     /// The 4-bit initializers. They are widened, which is right only where they are dequantised.
     widened: FxHashMap<&'m str, i64>,
-    found: Vec<Unsupported>,
-    positions: FxHashMap<String, usize>,
+    found: Unsupported,
 }
 
 impl<'m> Survey<'m> {
     fn report(&mut self, what: String, place: impl FnOnce() -> String) {
-        let position = *self.positions.entry(what.clone()).or_insert(self.found.len());
-        match self.found.get_mut(position) {
-            Some(earlier) => earlier.count += 1,
-            None => self.found.push(Unsupported { what, place: place(), count: 1 }),
-        }
+        self.found.report(what, place);
     }
 
     fn element_type(&mut self, code: i64, place: impl FnOnce() -> String) {

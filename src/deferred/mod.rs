@@ -11,6 +11,7 @@ use crate::onnx::Repeatable;
 use crate::{Array, Dim, Error, Model, TensorType, View};
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a model has one, behind an `Arc`")]
 pub(crate) enum Deferred {
     Onnx(Repeatable),
     Caffe2(Untyped),

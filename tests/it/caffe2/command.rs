@@ -82,7 +82,7 @@ fn params_names_the_init_net_or_other_weights() {
     let files = with_input();
     std::fs::rename(files.path("init_net.pb"), files.path("weights.pb")).unwrap();
     let bias = ("b".to_owned(), array("[0f, 9f]"));
-    write_safetensors(files.path("b.safetensors"), &[bias.clone()]).unwrap();
+    write_safetensors(files.path("b.safetensors"), std::slice::from_ref(&bias)).unwrap();
     write_safetensors(
         files.path("all.safetensors"),
         &[bias, ("w".into(), array("[[1f, 0f], [0f, 2f]]"))],
