@@ -135,10 +135,14 @@ pub fn compile(computation: &Computation, steps: &str, options: &Options) -> Res
     Kernel::compile(&schedule, options)
 }
 
-/// Numbers between -1 and 1 that look random.
-pub fn sample(shape: &[usize], seed: usize) -> Result<Array, Error> {
-    let number = |at: usize| ((at + seed) * (at + 7 * seed) % 2003) as f32 / 1002.0 - 1.0;
-    Ok(Array::from_fn(DType::F32, shape, |at| number(at).into())?)
+/// Numbers between -1 and 1 that look random. A kernel makes them, so they start on a cache line.
+pub fn sample(shape: &[usize], seed: i64) -> Result<Array, Error> {
+    let shape: Vec<Index> = shape.iter().map(|&extent| extent.into()).collect();
+    let numbers = te::compute("numbers", &shape, DType::F32, |i| {
+        let at = Expr::index(Index::flatten(i, &shape));
+        ((&at + seed) * (at + 7 * seed) % 2003).cast(DType::F32) / 1002.0 - 1.0
+    });
+    Ok(compile(&Computation::new(&[], &[numbers]), "", &Options::new())?.run(&[])?.remove(0))
 }
 
 /// The results of plain loops, in `float64`.

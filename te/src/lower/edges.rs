@@ -15,11 +15,6 @@ use super::inner_vars;
 use super::nest::guarded;
 use crate::{Index, LoopKind, Rewriter, Stmt, Var};
 
-/// A multiple of the lanes of any vector.
-const ALIGNED: i64 = 16;
-/// A row of this many elements repays one more loop.
-const LONG_ROW: i64 = 256;
-
 pub(super) fn cut_off(body: Vec<Stmt>) -> Vec<Stmt> {
     cut(body, &[LoopKind::Serial, LoopKind::Vectorized])
 }
@@ -27,7 +22,7 @@ pub(super) fn cut_off(body: Vec<Stmt>) -> Vec<Stmt> {
 /// Only loops of these `kinds` are cut.
 fn cut(body: Vec<Stmt>, kinds: &[LoopKind]) -> Vec<Stmt> {
     let parts = |mut stmt: Stmt| {
-        if let Some(parts) = in_parts(&stmt, kinds) {
+        if let Some(parts) = in_three_parts(&stmt, kinds) {
             return parts;
         }
         if let Some(body) = stmt.body_mut() {
@@ -38,7 +33,7 @@ fn cut(body: Vec<Stmt>, kinds: &[LoopKind]) -> Vec<Stmt> {
     body.into_iter().flat_map(parts).collect()
 }
 
-fn in_parts(stmt: &Stmt, kinds: &[LoopKind]) -> Option<Vec<Stmt>> {
+fn in_three_parts(stmt: &Stmt, kinds: &[LoopKind]) -> Option<Vec<Stmt>> {
     let Stmt::For { var, extent, kind, body } = stmt else { return None };
     if !kinds.contains(kind) {
         return None;
@@ -62,18 +57,12 @@ fn in_parts(stmt: &Stmt, kinds: &[LoopKind]) -> Option<Vec<Stmt>> {
     // Cutting the ends again at every level would multiply the code.
     let border = || cut(body.clone(), &[LoopKind::Vectorized]);
     let middle = cut(clamps.rewriter().stmts(&without(&guards, body.clone())), kinds);
-    let mut parts = vec![part(&Index::ZERO, start.minimum(extent), LoopKind::Serial, border())];
-    let mut rest = start.clone();
-    // Most of a long row keeps the alignment that it had before the cut.
-    let is_long = end.upper_bound().is_none_or(|most| most >= LONG_ROW);
-    if *kind == LoopKind::Vectorized && is_long && matches!(start.as_const(), Some(1..ALIGNED)) {
-        rest = ALIGNED.into();
-        parts.push(part(&start, end.minimum(&rest) - &start, *kind, middle.clone()));
-    }
     let after = start.maximum(&end);
-    parts.push(part(&rest, end - &rest, *kind, middle));
-    parts.push(part(&after, extent - &after, LoopKind::Serial, border()));
-    Some(parts)
+    Some(vec![
+        part(&Index::ZERO, start.minimum(extent), LoopKind::Serial, border()),
+        part(&start, end - &start, *kind, middle),
+        part(&after, extent - &after, LoopKind::Serial, border()),
+    ])
 }
 
 fn without(guards: &[Index], body: Vec<Stmt>) -> Vec<Stmt> {

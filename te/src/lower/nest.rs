@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::state::State;
+use super::state::{State, given_previous};
 use crate::expr::undecided;
 use crate::schedule::{Level, Relation, Stage};
 use crate::{Assignment, Compute, Expr, ExprKind, Form, Index, LoopKind, Rewriter, Scalar};
@@ -170,7 +170,17 @@ pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) ->
 
     if let Some(scan) = compute.as_scan() {
         let state = State::new(stage, scan, &loops);
-        let start = stores(state.assign(to_loops.exprs(&scan.initial)));
+        let initial = to_loops.exprs(&scan.initial);
+        if state.is_redundant(stage, &loops) {
+            let mut before = at.clone();
+            before[scan.axis] = &at[scan.axis] - 1;
+            let is_later = [&positions[scan.axis] - 1];
+            let previous =
+                Expr::guard(&is_later, region.buffers[0].at(&before), initial[0].clone());
+            let step = stores(assign(given_previous(scan, &[previous], &values)));
+            return Open::new(step, conditions).inside(&loops).closed();
+        }
+        let start = stores(state.assign(initial));
         let values = state.read_in(&values);
         let step = [state.assign(values.clone()), assign(values)].concat();
         let step = Stmt::StoreAll { assignments: step, combiner: None };

@@ -102,12 +102,13 @@ pub(super) fn branches(condition: &Index, holds: Vec<Stmt>, fails: Vec<Stmt>) ->
     [guarded(std::slice::from_ref(condition), holds), guarded(&[-condition - 1], fails)].concat()
 }
 
-/// The condition on which the only statement of a perfect nest chooses between two reads. There is
-/// none if other choices stand beside that one, since their cuts would multiply.
+/// The condition on which the only statement of a perfect nest chooses between two reads, or between
+/// going on with a scan and starting it. There is none if other choices stand beside that one, since
+/// their cuts would multiply.
 pub(super) fn choice(body: &[Stmt]) -> Option<Index> {
-    let value = match body {
+    let (buffer, value) = match body {
         [Stmt::For { body, .. }] => return choice(body),
-        [Stmt::Store { value, combine: None, .. }] => value,
+        [Stmt::Store { buffer, value, combine: None, .. }] => (buffer, value),
         _ => return None,
     };
     let (mut pending, mut seen, mut found) =
@@ -118,7 +119,8 @@ pub(super) fn choice(body: &[Stmt]) -> Option<Index> {
                 let both_read = [inside, outside]
                     .iter()
                     .all(|side| side.reads().iter().any(|(_, at)| !at.is_empty()));
-                if both_read && !found.contains(&conditions) {
+                let continues_scan = || inside.reads().iter().any(|(source, _)| source == buffer);
+                if (both_read || continues_scan()) && !found.contains(&conditions) {
                     found.push(conditions);
                 }
             }

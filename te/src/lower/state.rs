@@ -9,6 +9,9 @@ use crate::{
 /// Follows a result's name in that of its state. No name in a schedule has a dot.
 pub(super) const SUFFIX: &str = ".last";
 
+/// The elements of eight of the widest vectors.
+const MOST_IN_REGISTERS: i64 = 128;
+
 /// What a scan carries: an element for each iteration of the loops that run within one step. Where
 /// those are unrolled or short vectors, it stays in registers.
 pub(super) struct State<'a> {
@@ -40,11 +43,24 @@ impl<'a> State<'a> {
 
     /// `values`, with the previous elements read from here.
     pub fn read_in(&self, values: &[Expr]) -> Vec<Expr> {
-        let read = |expr: &Expr| {
-            let ExprKind::Read(tensor, _) = expr.kind() else { return None };
-            let position = self.scan.previous.iter().position(|own| own == tensor)?;
-            Some(self.buffers[position].at(&self.at))
-        };
-        Rewriter::default().and_replacing(&read).exprs(values)
+        let elements: Vec<Expr> = self.buffers.iter().map(|buffer| buffer.at(&self.at)).collect();
+        given_previous(self.scan, &elements, values)
     }
+
+    /// Whether it would only be a second copy in memory of the result's last row.
+    pub fn is_redundant(&self, stage: &Stage, loops: &[(&Level, Var)]) -> bool {
+        let [only] = &self.buffers[..] else { return false };
+        only.dtype() == stage.buffer.dtype()
+            && loops[self.depth].0.carries
+            && only.size().upper_bound().is_none_or(|size| size > MOST_IN_REGISTERS)
+    }
+}
+
+/// `values`, with these for the previous elements of `scan`.
+pub(super) fn given_previous(scan: &Scan, elements: &[Expr], values: &[Expr]) -> Vec<Expr> {
+    let read = |expr: &Expr| {
+        let ExprKind::Read(tensor, _) = expr.kind() else { return None };
+        Some(elements[scan.previous.iter().position(|own| own == tensor)?].clone())
+    };
+    Rewriter::default().and_replacing(&read).exprs(values)
 }
