@@ -232,7 +232,7 @@ impl Model {
     }
 
     /// Refuses a module whose `@main` cannot be called with tensors.
-    fn check_entry(&self) -> Result<(), Error> {
+    pub(crate) fn check_entry(&self) -> Result<(), Error> {
         self.module
             .main()
             .ok_or_else(|| Error::program("there is no @main to run", &Origin::Unknown))?;

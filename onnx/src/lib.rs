@@ -17,6 +17,7 @@ mod demand;
 mod domain;
 mod environment;
 mod error;
+mod export;
 mod external;
 mod import;
 mod importer;
@@ -40,6 +41,7 @@ pub use convert::{NEWEST_OPSET, OWN_DOMAIN, SupportedOperator, supported_operato
 pub use demand::Demand;
 pub use environment::Environment;
 pub use error::{ImportError, TensorError, Unsupported};
+pub use export::{EXPORTED_OPSETS, Export, Optimizer};
 pub use import::Imported;
 pub use inference::Inference;
 pub use inputs::Input;

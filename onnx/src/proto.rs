@@ -1,4 +1,4 @@
-//! The messages of `onnx.proto` that the importer reads.
+//! The messages of `onnx.proto` that tenon reads and writes.
 //!
 //! Field numbers are those of the standard. Fields that cannot change a model's results (training
 //! information, documentation of nodes, device annotations) are left out, and `prost` skips them.
@@ -309,6 +309,18 @@ pub enum DimensionValue {
     /// A name. Equal names are equal extents.
     #[prost(string, tag = "2")]
     Name(String),
+}
+
+impl ModelProto {
+    /// The length of its file.
+    pub fn encoded_bytes(&self) -> usize {
+        self.encoded_len()
+    }
+
+    /// Its file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.encode_to_vec()
+    }
 }
 
 impl NodeProto {

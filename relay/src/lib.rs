@@ -18,6 +18,7 @@ mod operator;
 pub mod ops;
 pub mod optimizer;
 mod origin;
+mod primitives;
 mod rewrite;
 mod specialize;
 mod spelling;
@@ -41,6 +42,7 @@ pub use operator::{
 };
 pub use ops::value::{Axis, Operand, SharedBuilder, Value};
 pub use origin::{Origin, Span};
+pub use primitives::{Obstacle, Primitives};
 pub use rewrite::{Captures, DataflowPattern, rewrite};
 pub use specialize::{Specialized, specialize, specialize_to_compile};
 pub use spelling::nearest_name;

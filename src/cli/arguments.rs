@@ -40,16 +40,19 @@ pub(super) enum Command {
         #[command(flatten)]
         job: Job,
     },
-    /// Write a model as Relay text whose weights are parameters, with those weights beside it
+    /// Write a model as an ONNX file, or as Relay text with its weights beside it
     Convert {
         #[command(flatten)]
         job: Job,
-        /// The text. The weights go to the same name with the extension .safetensors, for --params
-        #[arg(value_name = "OUT.relay")]
+        /// An .onnx file, or else the text. That takes its weights as parameters, and they go to the same
+        /// name with the extension .safetensors, for --params
+        #[arg(value_name = "OUT")]
         output: PathBuf,
         /// Write the weights to this file instead, and replace it if it is there
         #[arg(long, value_name = "FILE.safetensors")]
         weights: Option<PathBuf>,
+        #[command(flatten)]
+        onnx: super::export::Flags,
     },
     /// Time whole runs of a model, after a warm-up
     Bench {

@@ -1,4 +1,4 @@
-//! `tenon convert`.
+//! `tenon convert`, to Relay text.
 
 use std::path::Path;
 
@@ -17,7 +17,6 @@ pub(super) fn convert(model: &Model, text_path: &Path, named_weights: Option<&Pa
     let beside = text_path.with_extension("safetensors");
     let weights_path = named_weights.unwrap_or(&beside);
     if is_safetensors(text_path)
-        || crate::onnx::is_onnx(text_path)
         || crate::caffe2::is_net(text_path)
         || tenon_runtime::saved::is_saved(text_path)
     {

@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod compile;
 mod convert;
+mod export;
 mod info;
 mod job;
 mod profile;
@@ -64,7 +65,11 @@ fn execute(command: Command, out: &mut dyn Write) -> Outcome {
     match command {
         Command::Run { job, output } => run::run(&job, output.as_deref(), out),
         Command::Compile { job, output } => compile::compile(&job, &output),
-        Command::Convert { job, output, weights } => {
+        Command::Convert { job, output, weights, onnx } if crate::onnx::is_onnx(&output) => {
+            export::export(&job, &output, weights.is_some(), &onnx)
+        }
+        Command::Convert { job, output, weights, onnx } => {
+            onnx.refuse_for_text()?;
             convert::convert(&job.model()?, &output, weights.as_deref())
         }
         Command::Info { job } => {

@@ -115,4 +115,23 @@ impl Model {
         }
         Ok(self)
     }
+
+    /// The import that serves these inputs, and the names of those whose values it has taken as given.
+    pub(crate) fn imported_for(
+        mut self,
+        inputs: &[Option<Array>],
+    ) -> Result<(Self, Vec<String>), Error> {
+        let views: Vec<_> = inputs.iter().map(|own| own.as_ref().map(View::from)).collect();
+        let mut decided = Vec::new();
+        while let Some(deferred) = &self.deferred
+            && let Some(answer) = deferred.answers(&views)?
+        {
+            if let Answer::Onnx(given) = &answer {
+                let names = self.inputs().into_iter().map(|port| port.name);
+                decided = names.filter(|name| given.values.contains_key(name)).collect();
+            }
+            self = deferred.resume(answer)?;
+        }
+        Ok((self, decided))
+    }
 }

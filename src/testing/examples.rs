@@ -208,7 +208,7 @@ fn converted(array: &Array, dtype: DType, change: impl Fn(usize, f64) -> f64) ->
 
 /// The model with a parameter in place of each constant that `change` gives a value for, and those
 /// values. With `symbolic`, each extent above 1 of a float parameter is a symbol.
-pub(super) fn with_literals_as_inputs(
+pub(crate) fn with_literals_as_inputs(
     model: &Model,
     change: &dyn Fn(&Array) -> Option<Array>,
     symbolic: bool,

@@ -10,7 +10,7 @@
 #[cfg(test)]
 mod aarch64;
 mod compare;
-mod examples;
+pub(crate) mod examples;
 mod fusion;
 mod gradient;
 mod layout;

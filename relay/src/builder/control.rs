@@ -6,7 +6,7 @@
 use tenon_te::{DType, Var};
 
 use super::Builder;
-use crate::{Dim, Error, Function, NodeId, NodeKind, TensorType, Type, TypeError};
+use crate::{Dim, Error, Function, NodeId, NodeKind, Substitution, TensorType, Type, TypeError};
 
 impl Builder {
     /// A function of these variables. It may use any node around it.
@@ -36,6 +36,32 @@ impl Builder {
     /// may call itself through `variable`; a call in tail position takes no stack.
     pub fn bind(&mut self, variable: NodeId, value: NodeId, body: NodeId) -> NodeId {
         self.push(NodeKind::Let { variable, value, body }, self.ty(body).clone())
+    }
+
+    /// Adds a node whose operands are new. It keeps the type `old` if it gets no other.
+    pub(crate) fn retyped(
+        &mut self,
+        kind: NodeKind,
+        old: &Type,
+        dimensions: &Substitution,
+    ) -> Result<NodeId, Error> {
+        let kind = match kind {
+            NodeKind::Call(op, operands) => {
+                let op = op.substitute(dimensions);
+                if let Ok(call) = self.call(op.clone(), &operands) {
+                    return Ok(call);
+                }
+                NodeKind::Call(op, operands)
+            }
+            NodeKind::Field(tuple, index) => return self.field(tuple, index),
+            NodeKind::Tuple(fields) => return Ok(self.tuple(&fields)),
+            NodeKind::If { condition, then, otherwise } if old.is_first_order() => {
+                return self.if_else(condition, then, otherwise);
+            }
+            NodeKind::Loop(own) => return self.repeat(*own),
+            other => other,
+        };
+        Ok(self.push(kind, old.substitute(dimensions)))
     }
 
     /// Evaluates `then` or `otherwise`. Where their extents differ, the result has a `?`.
@@ -86,7 +112,7 @@ impl crate::FunctionType {
     /// takes the argument's, and any other becomes a new `?`, since it may differ from call to call.
     #[doc(hidden)]
     pub fn result_for(&self, arguments: &[Type]) -> Type {
-        let mut actual = crate::Substitution::default();
+        let mut actual = Substitution::default();
         for (parameter, argument) in self.parameters.iter().zip(arguments) {
             actual.bind_shapes(parameter, argument);
         }

@@ -17,8 +17,8 @@ use crate::limits::{MAX_DIMENSION_SIZE, MAX_NODES};
 use crate::operator::{Assume, Dimensions, Inferred, ReadDimension, check_kept};
 use crate::types::{has_unwieldy_size, is_unwieldy};
 use crate::{
-    Assumption, Condition, Dataflow, Dim, Error, Graph, Module, Node, NodeId, NodeKind, Op, Origin,
-    Solver, TensorType, Type, TypeError, require,
+    Assumption, Condition, Dataflow, Dim, Error, Fusion, Graph, Module, Node, NodeId, NodeKind, Op,
+    Origin, Solver, TensorType, Type, TypeError, require,
 };
 
 /// What a [`Builder`] does with a call.
@@ -52,6 +52,8 @@ pub struct Builder {
     known: Vec<Vec<Option<Known>>>,
     origin: Origin,
     mode: Mode,
+    /// Whether an element-wise call takes its operands as they are, and not to have equal extents.
+    broadcasts: bool,
     /// The name of the call whose expansion is being built.
     outermost: Option<&'static str>,
     assumptions: Vec<Assumption>,
@@ -68,6 +70,12 @@ impl Builder {
     #[doc(hidden)]
     pub fn expanding() -> Self {
         Self { mode: Mode::Expand, ..Self::default() }
+    }
+
+    /// As [`expanding`](Self::expanding), for a graph that will not be compiled again if an extent turns
+    /// out to be 1. Where two symbols meet in an element-wise call, its result has a new one.
+    pub(crate) fn broadcasting() -> Self {
+        Self { broadcasts: true, ..Self::expanding() }
     }
 
     /// A builder that starts with the nodes of `graph`, under the same ids.
@@ -221,12 +229,24 @@ impl Builder {
             return Err(TypeError::limit("the number of nodes", MAX_NODES).into());
         }
         let mut inferred = self.relate(op, &operands)?;
+        let broadcasts = self.broadcasts && op.fusion() == Fusion::Elementwise && !op.is_view();
+        if broadcasts && !op.states_shape() {
+            let is_assumed = |dim: &Dim| {
+                inferred
+                    .conditions
+                    .iter()
+                    .any(|own| matches!(own, Condition::Equal(kept, _) if kept == dim))
+            };
+            inferred.result =
+                inferred.result.reopened(|dim| dim.as_const().is_none() && is_assumed(dim));
+        }
         if self.mode != Mode::Record {
             // Each round settles at least one operand's spelling of a dimension.
             for _ in 0..operands.len() {
                 if self.mode != Mode::Expand
                     || op.is_view()
-                    || !self.respell(&mut operands, &inferred.conditions)?
+                    || broadcasts
+                    || !self.respell(op, &mut operands, &inferred.conditions)?
                 {
                     break;
                 }
@@ -288,9 +308,20 @@ impl Builder {
     /// Reshapes operands to use the dimension that each equality kept. Says whether any changed.
     fn respell(
         &mut self,
+        op: &Op,
         operands: &mut [NodeId],
         conditions: &[Condition],
     ) -> Result<bool, Error> {
+        // A composite's relation may speak of a `?` of its own, which has no value.
+        let is_given = |symbol: &Var| {
+            operands.iter().any(|&own| self.ty(own).symbols().contains(symbol))
+                || op.symbols().contains(symbol)
+        };
+        let has_value = |symbol: &Var| {
+            self.graph.definition(symbol).is_some() || is_given(symbol) || symbol.is_named()
+        };
+        let conditions: Vec<_> =
+            conditions.iter().filter(|own| own.symbols().iter().all(has_value)).collect();
         let kept_for = |dim: &Dim| {
             conditions.iter().find_map(|condition| match condition {
                 Condition::Equal(kept, other) if other == dim => Some(kept.clone()),

@@ -5,7 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::forward::{Forward, History, retyped};
+use super::forward::{Forward, History};
 use crate::limits::MAX_NESTING;
 use crate::operator::check_kept;
 use crate::ops::{
@@ -284,7 +284,7 @@ impl<'a> BackwardSweep<'a> {
                 | NodeKind::Apply(..) => {
                     return Err(no_rule(node));
                 }
-                kind => retyped(&mut self.b, kind, &node.ty, &values.dimensions)?,
+                kind => self.b.retyped(kind, &node.ty, &values.dimensions)?,
             };
             values.dimensions.follow(self.graph, id, self.b.ty(copy));
             values.nodes.insert(id, copy);

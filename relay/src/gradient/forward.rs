@@ -111,7 +111,7 @@ impl Forward {
                 }
                 self.b.push(variable, node.ty.substitute(&self.dimensions))
             }
-            other => retyped(&mut self.b, other, &node.ty, &self.dimensions)?,
+            other => self.b.retyped(other, &node.ty, &self.dimensions)?,
         };
         self.copies.insert(id, copy);
         self.dimensions.follow(old, id, self.b.ty(copy));
@@ -164,30 +164,5 @@ impl Forward {
             if stays { kept.push(variable) } else { varying.push(variable) }
         }
         History { first: given.len(), kept, varying }
-    }
-}
-
-/// Adds a node whose operands are new. It keeps the type `old` if it gets no other.
-pub(super) fn retyped(
-    b: &mut Builder,
-    kind: NodeKind,
-    old: &Type,
-    dimensions: &Substitution,
-) -> Result<NodeId, Error> {
-    match kind {
-        NodeKind::Call(op, operands) => {
-            let op = op.substitute(dimensions);
-            let call = b.call(op.clone(), &operands);
-            Ok(call.unwrap_or_else(|_| {
-                b.push(NodeKind::Call(op, operands), old.substitute(dimensions))
-            }))
-        }
-        NodeKind::Field(tuple, index) => b.field(tuple, index),
-        NodeKind::Tuple(fields) => Ok(b.tuple(&fields)),
-        NodeKind::If { condition, then, otherwise } if old.is_first_order() => {
-            b.if_else(condition, then, otherwise)
-        }
-        NodeKind::Loop(own) => b.repeat(*own),
-        other => Ok(b.push(other, old.substitute(dimensions))),
     }
 }

@@ -4,6 +4,7 @@ pub mod build;
 mod control;
 mod converters;
 mod damage;
+mod export;
 mod files;
 mod fourier;
 mod gradients;

@@ -1,0 +1,126 @@
+//! A whole program as primitives, branches and loops, for writing in another format.
+
+use rustc_hash::FxHashMap;
+
+use crate::ops::Assume;
+use crate::ops::prelude::Built;
+use crate::specialize::{Inlining, specialize_with};
+use crate::{
+    Builder, Condition, Copies, Error, Graph, Module, Node, NodeId, NodeKind, Op, Substitution,
+    TypeError,
+};
+
+/// One function, which has only constants, calls of primitives, tuples, fields, `if`s and loops.
+///
+/// An element-wise call may have operands whose extents are written differently, and broadcast when it
+/// runs. An `assume` states what is taken to be at least 0, where nothing else would fail if it were not.
+pub struct Primitives {
+    /// The nodes.
+    pub graph: Graph,
+    /// The function.
+    pub main: NodeId,
+}
+
+/// Why a module has no [`Primitives`].
+pub enum Obstacle {
+    /// An operator needs the values of these parameters of `@main`, which are given by position.
+    Values(Vec<usize>, Error),
+    /// Anything else.
+    Fault(Error),
+}
+
+/// Gives what stands for a call, unless it stays.
+type Adapter<'a> = &'a dyn Fn(&mut Builder, &Op, &[NodeId]) -> Built;
+
+impl Primitives {
+    /// Those of `@main`.
+    pub fn of(module: &Module) -> Result<Self, Obstacle> {
+        let module = specialize_with(
+            module,
+            &FxHashMap::default(),
+            &Substitution::default(),
+            Inlining::HigherOrder,
+        )
+        .module;
+        let (graph, main) = (&module.graph, module.functions["main"]);
+        rebuilt(graph, main, &|_, _, _| Ok(None)).map_err(|(id, fault)| {
+            let demanded =
+                graph[id].as_call().map_or(&[][..], |(op, operands)| &operands[op.demands()]);
+            let sources = graph.reachable(demanded);
+            let parameters = graph[main].kind.binders().into_iter().enumerate();
+            let needed: Vec<usize> =
+                parameters.filter(|(_, own)| sources.contains(own)).map(|(at, _)| at).collect();
+            match *fault.cause {
+                TypeError::ValueNeeded { .. } if !needed.is_empty() => {
+                    Obstacle::Values(needed, fault)
+                }
+                _ => Obstacle::Fault(fault),
+            }
+        })
+    }
+
+    /// The same with some calls replaced.
+    pub fn adapted(&self, adapt: Adapter) -> Result<Self, Error> {
+        rebuilt(&self.graph, self.main, adapt).map_err(|(_, fault)| fault)
+    }
+}
+
+fn rebuilt(old: &Graph, main: NodeId, adapt: Adapter) -> Result<Primitives, (NodeId, Error)> {
+    let ids = old.reachable(&[main]);
+    if let Some((id, what)) =
+        ids.iter().filter(|&&id| id != main).find_map(|&id| Some((id, beyond_tensors(&old[id])?)))
+    {
+        let cause = TypeError::Invalid(format!(
+            "only tensors, branches and loops can be exported, and this is {what}"
+        ));
+        return Err((id, Error::new(cause, old[id].origin.clone())));
+    }
+    let (mut b, mut copies, mut dimensions) =
+        (Builder::broadcasting(), Copies::default(), Substitution::default());
+    for id in ids {
+        let node = &old[id];
+        b.set_origin(node.origin.clone());
+        let copy = match copies.kind(node) {
+            NodeKind::Call(op, operands) => {
+                call(&mut b, &op.substitute(&dimensions), &operands, adapt)
+            }
+            NodeKind::Let { body, .. } => Ok(body),
+            NodeKind::Function(own) => Ok(b.function(&own.parameters, own.body)),
+            other => b.retyped(other, &node.ty, &dimensions),
+        };
+        let copy = copy.map_err(|fault| (id, fault))?;
+        dimensions.follow(old, id, b.ty(copy));
+        copies.insert(id, copy);
+    }
+    Ok(Primitives { graph: b.into_graph(), main: copies[main] })
+}
+
+fn beyond_tensors(node: &Node) -> Option<&'static str> {
+    Some(match node.kind {
+        NodeKind::Function(_) | NodeKind::Global(_) | NodeKind::Apply(..) => {
+            "a function that is recursive, is chosen at run time or has effects"
+        }
+        NodeKind::Constructor(_) | NodeKind::Match { .. } => "a value of a data type",
+        NodeKind::NewRef(_) | NodeKind::ReadRef(_) | NodeKind::WriteRef(..) => "a reference",
+        NodeKind::MissingConstant(_) => "a constant whose value is missing",
+        _ => return None,
+    })
+}
+
+fn call(b: &mut Builder, op: &Op, operands: &[NodeId], adapt: Adapter) -> Result<NodeId, Error> {
+    let earlier = b.assumptions().len();
+    let result = adapt(b, op, operands)?.map_or_else(|| b.call(op.clone(), operands), Ok)?;
+    let Some(ty) = b.ty(result).as_tensor().cloned() else { return Ok(result) };
+    let conditions = b.assumptions()[earlier..].iter().map(|assumed| &assumed.condition);
+    let conditions = conditions
+        .filter(|own| own.symbols().iter().all(|symbol| b.graph().definition(symbol).is_some()));
+    let check = Assume::that(
+        conditions
+            .filter(|own| matches!(own, Condition::NonNegative(dim) if !ty.shape.contains(dim))),
+    );
+    Ok(if check == Assume::new() {
+        result
+    } else {
+        b.push(NodeKind::Call(check.into(), vec![result]), ty.into())
+    })
+}
