@@ -13,7 +13,7 @@ use super::schedule::{schedule, undo};
 use super::session::{Session, result_type};
 use crate::cli::{Failure, Outcome, values};
 use crate::stages::scheduled_text;
-use crate::{Isa, Model, OptLevel, Options, Stage, files};
+use crate::{Isa, Model, OptLevel, Options, Port, Stage, files};
 
 pub(super) struct Command {
     pub name: &'static str,
@@ -96,7 +96,8 @@ pub(super) const COMMANDS: &[Command] = &[
         arguments: "[%name] FILE",
         summary: "a model's functions, or a .npy or .pb file as a binding",
         details: "Adds the functions of a Relay or ONNX file, in which an ONNX graph is `@main`. With a\n\
-                  name, binds it to the tensor in a .npy or .pb file.\n\
+                  name, binds it to the tensor in a .npy or .pb file. A Caffe2 net is `@main` too, and its\n\
+                  inputs take the types of the bindings that have their names.\n\
                   For example: :load %x input.npy",
         run: load,
     },
@@ -265,7 +266,16 @@ fn load(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outcome 
             out,
         );
     }
-    let model = Model::load_with(path(arguments), &session.registry)?.resolved_for(&[])?;
+    let model = Model::load_with(path(arguments), &session.registry)?;
+    let bound = |name: &str| match session.bindings.get(name) {
+        Some((_, Value::Tensor(tensor))) => Some(tensor.clone().into_array()),
+        _ => None,
+    };
+    // A Caffe2 net's inputs take the types of the bindings of their names.
+    let untyped = model.untyped_inputs();
+    let typing = |port: Port| bound(&port.name).filter(|_| untyped.contains(&port.name));
+    let inputs: Vec<_> = model.inputs().into_iter().map(typing).collect();
+    let model = model.resolved_for(&inputs)?;
     let mut definitions = session.definitions.clone();
     definitions.absorb(model.module());
     session.replace_definitions(definitions, out)

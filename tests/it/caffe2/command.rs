@@ -113,3 +113,16 @@ fn what_is_lacking_or_out_of_place_is_named() {
         assert!(done.code == Some(code) && done.err.contains(words), "{line}: {}", done.err);
     }
 }
+
+#[test]
+fn the_repl_types_a_net_by_its_bindings() {
+    let files = with_input();
+    succeed(&files, "run predict_net.pbtxt --input x=x.npy --output expected");
+    let lines = ":load %x x.npy\n:load predict_net.pbtxt\nlet %y = @main(%x);\n:save %y y.npy\n";
+    let done = tenon(files.0.path(), &["repl"], lines);
+    assert_eq!(done.err, "");
+    assert_eq!(
+        read_npy(files.path("y.npy")).unwrap(),
+        read_npy(files.path("expected/out0.npy")).unwrap()
+    );
+}
