@@ -170,3 +170,21 @@ fn a_loop_is_compiled_once_for_every_length() {
     assert_eq!((&long[0], long[1].shape()), (&Array::scalar(2f32), &[50_000][..]));
     assert_eq!(compiled.compilations(), before);
 }
+
+#[test]
+fn a_limit_follows_a_broadcast_either_way() {
+    let program = "fn (%x: Tensor[(n), int32], %z: Tensor[(m), int32]) { %0 = %x + %z;
+        for (%t < take(shape_of(%0), 0, axis=0), %s = 0) { (%s + take(%0, %t, axis=0), %s) } }";
+    assert_gives(program, "([10], [1, 2, 3])", "(36, [0, 11, 23])");
+    assert_gives(program, "([1, 2, 3], [10])", "(36, [0, 11, 23])");
+}
+
+#[test]
+fn what_only_a_pass_needs_waits_for_one() {
+    let program = "fn (%x: Tensor[(n), int32], %k: int32) {
+        %0 = take(%x, %k + 1, axis=0, mode=\"fast\");
+        let %f = fn (%i: int32, %a: int32) -> int32 { if (%i < %k) { %f(%i + 1, %a + %0) } else { %a } };
+        %f(0, 7) }";
+    assert_gives(program, "([5], 0)", "7");
+    assert_gives(program, "([5, 6, 7, 8], 2)", "23");
+}

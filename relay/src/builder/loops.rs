@@ -4,7 +4,8 @@ use rustc_hash::FxHashSet;
 use tenon_te::{DType, Var};
 
 use super::Builder;
-use crate::{Dim, Error, Loop, NodeId, NodeKind, TensorType, Type, TypeError, require};
+use crate::operator::{Assumption, Dimensions};
+use crate::{Condition, Dim, Error, Loop, NodeId, NodeKind, TensorType, Type, TypeError, require};
 
 /// A loop whose body is being built.
 #[doc(hidden)]
@@ -113,7 +114,7 @@ impl Builder {
     pub(crate) fn repeat(&mut self, mut own: Loop) -> Result<NodeId, Error> {
         let limit =
             own.limit.filter(|&limit| self.ty(limit).as_tensor().is_some_and(|x| x.rank() == 0));
-        let limit = limit.and_then(|limit| self.known(limit)?.dims()?.pop());
+        let limit = limit.and_then(|limit| self.passes_stated_by(limit));
         // Stated as a dimension, it gives the same types when the text is read back.
         if let Some(limit) = limit.as_ref().filter(|own| own.vars().iter().all(Var::is_named)) {
             own.limit = Some(self.dimension(limit)?);
@@ -122,6 +123,22 @@ impl Builder {
         let ty = loop_type(&own, |id| self.ty(id), limit, is_outer);
         let ty = ty.map_err(|cause| Error::new(cause, self.origin.clone()))?;
         Ok(self.push(NodeKind::Loop(Box::new(own)), ty))
+    }
+
+    /// The value of a loop's limit, if it is known and does not rest on an assumption. One about a
+    /// broadcast may turn out false, and the loop must then still find its limit.
+    fn passes_stated_by(&self, limit: NodeId) -> Option<Dim> {
+        let passes = self.known(limit)?.dims()?.pop()?;
+        let symbols = passes.vars();
+        let bears_on_it = |assumption: &Assumption| match &assumption.condition {
+            Condition::Equal(a, b) => {
+                a.vars().iter().chain(&b.vars()).any(|symbol| symbols.contains(symbol))
+            }
+            Condition::NonNegative(_) => false,
+        };
+        let is_stated =
+            matches!(&self.node(limit).kind, NodeKind::Call(op, _) if op.is::<Dimensions>());
+        (is_stated || !self.assumptions.iter().any(bears_on_it)).then_some(passes)
     }
 
     /// Begins a loop of at most `limit` passes, which carries tensors that start as `initial`.

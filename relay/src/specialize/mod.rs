@@ -83,7 +83,7 @@ fn rebuilt(
         let given = if &*name == "main" { (constants, dimensions) } else { (&none, &unchanged) };
         let function = rebuild.function(module.functions[&name], given.0, given.1.clone());
         let itself = |kind: &NodeKind, _| matches!(kind, NodeKind::Global(own) if *own == name);
-        let function = rebuild.as_loop(function, &itself).unwrap_or(function);
+        let function = rebuild.as_loop(function, &itself, &[]).unwrap_or(function);
         rebuild.functions.insert(name, function);
     }
     let Rebuild { b, functions, .. } = rebuild;
@@ -132,6 +132,7 @@ impl Rebuild<'_> {
         let mut copies: FxHashMap<NodeId, NodeId> = FxHashMap::default();
         let mut still_named = FxHashSet::default();
         let names: FxHashMap<_, _> = values.iter().map(|(&name, &value)| (value, name)).collect();
+        let uses = tail_calls::Uses::of(old, &ids);
         for id in ids {
             let node = &old[id];
             self.b.set_origin(node.origin.clone());
@@ -172,7 +173,10 @@ impl Rebuild<'_> {
                     None => self.node(kind, &node.ty, &mut dimensions),
                 };
                 if let Some(name) = names.get(&id).filter(|name| still_named.contains(*name))
-                    && let Some(looping) = self.as_loop(copy, &|_, own| own == copies[name])
+                    && let private =
+                        uses.private_to(id).iter().map(|own| copies[own]).collect::<Vec<_>>()
+                    && let Some(looping) =
+                        self.as_loop(copy, &|_, own| own == copies[name], &private)
                 {
                     still_named.remove(name);
                     copy = looping;

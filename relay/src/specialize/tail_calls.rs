@@ -14,20 +14,58 @@
 //! A pass ends with the next one's test, so it has no branch. What the test shares with the arms is
 //! carried, and so is computed no more often than before.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Inlining, Rebuild};
 use crate::limits::MAX_NESTING;
-use crate::ops::UnaryKind;
-use crate::{Copies, NodeId, NodeKind, Pass, Substitution};
+use crate::ops::{ReadDimension, UnaryKind};
+use crate::{Copies, Graph, NodeId, NodeKind, Pass, Substitution};
 
 /// Whether a callee is the function that is being looked at.
 type Itself<'a> = &'a dyn Fn(&NodeKind, NodeId) -> bool;
 
+/// How often each node of a function is used.
+pub(super) struct Uses<'a> {
+    graph: &'a Graph,
+    counts: FxHashMap<NodeId, usize>,
+}
+
+impl<'a> Uses<'a> {
+    pub fn of(graph: &'a Graph, ids: &[NodeId]) -> Self {
+        let mut counts = FxHashMap::default();
+        for operand in ids.iter().flat_map(|&id| graph[id].kind.operands()) {
+            *counts.entry(operand).or_default() += 1;
+        }
+        Self { graph, counts }
+    }
+
+    /// The nodes that nothing but `closure` uses, so that they are evaluated in it wherever they are written.
+    pub fn private_to(&self, closure: NodeId) -> Vec<NodeId> {
+        let (mut found, mut pending) = (Vec::new(), vec![closure]);
+        let mut met: FxHashMap<NodeId, usize> = FxHashMap::default();
+        while let Some(id) = pending.pop() {
+            for operand in self.graph[id].kind.operands() {
+                let count = met.entry(operand).or_default();
+                *count += 1;
+                if *count == self.counts[&operand] {
+                    found.push(operand);
+                    pending.push(operand);
+                }
+            }
+        }
+        found
+    }
+}
+
 impl Rebuild<'_> {
     /// The same function with a loop, if it is an `if` of which one arm always calls it again, and it
-    /// has no other effects.
-    pub(super) fn as_loop(&mut self, function: NodeId, itself: Itself) -> Option<NodeId> {
+    /// has no other effects. Only the function uses the `private` nodes.
+    pub(super) fn as_loop(
+        &mut self,
+        function: NodeId,
+        itself: Itself,
+        private: &[NodeId],
+    ) -> Option<NodeId> {
         let (origin, function) =
             (self.b.node(function).origin.clone(), self.b.node(function).as_function()?.clone());
         let parameters = &function.parameters;
@@ -79,6 +117,18 @@ impl Rebuild<'_> {
 
         let shared = self.shared(&changing, &test, &[&step[..], &end].concat(), exit);
         let carried = [&changing[..], &shared].concat();
+        // Left before the loop, they would be evaluated, and might fail, though no pass needs them.
+        let is_early = |id: &NodeId| {
+            let can_be_copied = match &self.b.node(*id).kind {
+                NodeKind::Call(op, _) => !op.is::<ReadDimension>(),
+                kind => {
+                    matches!(kind, NodeKind::Tuple(_) | NodeKind::Field(..) | NodeKind::If { .. })
+                }
+            };
+            can_be_copied && !self.has_effects.contains(id) && parameters.iter().all(|own| id < own)
+        };
+        let mut step: Vec<NodeId> = private.iter().copied().filter(is_early).chain(step).collect();
+        step.sort_unstable();
         let mut open = self.b.open_loop(None, &carried);
         let repeated = loop {
             let next = self.evaluated(parameters, (&carried, &open.variables), &step, &next)?;
