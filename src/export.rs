@@ -79,7 +79,7 @@ impl Model {
         let given = by_position(&self.inputs(), export.inputs.iter().cloned())?;
         let (model, decided) = self.clone().imported_for(&given)?;
         model.check_entry()?;
-        let (model, program) = model.as_primitives(export, decided)?;
+        let (model, program) = model.into_primitives(export, decided)?;
         let settings = export.optimized.as_ref().map(|options| options.for_one_model().settings());
         let optimizer = settings.as_ref().map(|settings| {
             move |flow| match pipeline::optimized(flow, settings) {
@@ -103,7 +103,7 @@ impl Model {
     }
 
     /// The model without the inputs that are `decided` or that decide an axis, and its primitives.
-    fn as_primitives(
+    fn into_primitives(
         mut self,
         export: &Export,
         mut decided: Vec<String>,

@@ -13,7 +13,7 @@ use crate::{
 /// One function, which has only constants, calls of primitives, tuples, fields, `if`s and loops.
 ///
 /// An element-wise call may have operands whose extents are written differently, and broadcast when it
-/// runs. An `assume` states what is taken to be at least 0, where nothing else would fail if it were not.
+/// runs. An `assume` states what is taken to hold of extents, where nothing else would fail if it did not.
 pub struct Primitives {
     /// The nodes.
     pub graph: Graph,
@@ -110,17 +110,28 @@ fn beyond_tensors(node: &Node) -> Option<&'static str> {
 fn call(b: &mut Builder, op: &Op, operands: &[NodeId], adapt: Adapter) -> Result<NodeId, Error> {
     let earlier = b.assumptions().len();
     let result = adapt(b, op, operands)?.map_or_else(|| b.call(op.clone(), operands), Ok)?;
-    let Some(ty) = b.ty(result).as_tensor().cloned() else { return Ok(result) };
     let conditions = b.assumptions()[earlier..].iter().map(|assumed| &assumed.condition);
     let conditions = conditions
         .filter(|own| own.symbols().iter().all(|symbol| b.graph().definition(symbol).is_some()));
-    let check = Assume::that(
-        conditions
-            .filter(|own| matches!(own, Condition::NonNegative(dim) if !ty.shape.contains(dim))),
-    );
-    Ok(if check == Assume::new() {
-        result
-    } else {
-        b.push(NodeKind::Call(check.into(), vec![result]), ty.into())
-    })
+    let shape = b.ty(result).as_tensor().map_or(&[][..], |ty| &ty.shape);
+    // Unequal extents make another operator fail or broadcast, but what follows an `assume` relies on them.
+    let check = Assume::that(conditions.filter(|own| match own {
+        Condition::NonNegative(dim) => !shape.contains(dim),
+        Condition::Equal(..) => op.is::<Assume>(),
+    }));
+    if check == Assume::new() { Ok(result) } else { checked(b, &check, result) }
+}
+
+/// `value` with a check on each of its tensors.
+fn checked(b: &mut Builder, check: &Assume, value: NodeId) -> Result<NodeId, Error> {
+    let ty = b.ty(value).clone();
+    if ty.as_tensor().is_some() {
+        return Ok(b.push(NodeKind::Call(check.clone().into(), vec![value]), ty));
+    }
+    let mut fields = Vec::new();
+    for position in 0..ty.parts().count() {
+        let field = b.field(value, position)?;
+        fields.push(checked(b, check, field)?);
+    }
+    Ok(b.tuple(&fields))
 }

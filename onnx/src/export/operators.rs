@@ -107,7 +107,9 @@ fn read_dimension<'w>(op: &ReadDimension, c: &Call<'_, 'w>) -> Written<'w> {
 }
 
 fn assume<'w>(op: &Assume, c: &Call<'_, 'w>) -> Written<'w> {
-    let zeros = c.writer.dims(&op.non_negative).is(CompareOp::Lt, 0.0).must_not_hold();
+    let differences = op.equal.iter().flat_map(|[a, b]| [a - b, b - a]);
+    let non_negative: Vec<Dim> = op.non_negative.iter().cloned().chain(differences).collect();
+    let zeros = c.writer.dims(&non_negative).is(CompareOp::Lt, 0.0).must_not_hold();
     let x = c.operands[0];
     Some(x.reshaped_as(x.shape().op("Add", &[zeros.reduced(Reducer::Sum, &[0], false)])))
 }

@@ -115,3 +115,13 @@ fn the_command_writes_a_file_and_keeps_the_old_one_if_it_cannot() {
             .contains("only for an .onnx file")
     );
 }
+
+#[test]
+fn a_gradient_refuses_the_broadcast_that_it_did_not_expect() {
+    let model = parse(
+        "fn (%x: Tensor[(n), float32], %z: Tensor[(m), float32]) { reverse(%x + %z, axis=0) }",
+    );
+    let again = exported(&model.gradient(&["x"]).unwrap(), &Export::new()).unwrap();
+    assert_model_gives(&again, "([1f, 2f], [10f, 20f])", "([22f, 11f], [1f, 1f])");
+    assert!(again.compile(&Options::new()).unwrap().run(&tensors("([1f], [10f, 20f])")).is_err());
+}
