@@ -9,6 +9,7 @@ use crate::error::Fault;
 use crate::importer::Importer;
 use crate::item::Item;
 use crate::node::Node;
+use crate::proto::ValueInfoProto;
 use crate::scope::Scope;
 use crate::{Demand, Environment, ImportError, Input, Model, Specialization, convert, custom};
 
@@ -67,22 +68,16 @@ fn import(
             scope.define_weight(&input.name, Ok(value.clone()))?;
         }
     }
-    let tensor = |(mut item, name): (Item, String)| {
-        // An output has one rank, so the choice has to be made when importing.
-        if let Item::Cases(picked, cases) = &item {
-            let picked =
-                importer.demand(builder.value(*picked), &name).map_err(|fault| match fault {
-                    Fault::Located(error) => error,
-                    cause => ImportError::Graph(format!("output {name:?}: {cause}")),
-                })?;
-            item = cases[picked.get(0).to_i64() as usize].clone();
-        }
-        match item {
-            Item::Tensor(id) => Ok(id),
-            _ => Err(ImportError::Graph(format!("output {name:?} is not a tensor"))),
+    let tensor = |(item, output): (Item, &ValueInfoProto)| {
+        let name = &output.name;
+        match of_one_rank(&importer, item, output) {
+            Ok(Item::Tensor(id)) => Ok(id),
+            Ok(_) => Err(ImportError::Graph(format!("output {name:?} is not a tensor"))),
+            Err(Fault::Located(error)) => Err(error),
+            Err(cause) => Err(ImportError::Graph(format!("output {name:?}: {cause}"))),
         }
     };
-    let results = scope.graph(&model.graph)?.into_iter().zip(model.output_names()).map(tensor);
+    let results = scope.graph(&model.graph)?.into_iter().zip(&model.graph.output).map(tensor);
     let results = results.collect::<Result<Vec<_>, _>>()?;
     let mut builder = builder.into_inner();
     let result = if let [only] = results[..] { only } else { builder.tuple(&results) };
@@ -90,6 +85,27 @@ fn import(
     let mut module = builder.finish(&parameters, result);
     module.result_names = model.output_names();
     Ok(Imported { module, assumed_equal })
+}
+
+/// An output has one rank. Of several, that is the declared one, or else the one that the inputs lead to.
+fn of_one_rank(importer: &Importer, item: Item, output: &ValueInfoProto) -> Result<Item, Fault> {
+    let Item::Cases(picked, cases) = &item else { return Ok(item) };
+    let (builder, picked) = (importer.builder, importer.builder.value(*picked));
+    let declared = || Some(output.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?.dim.len());
+    let is_declared = |case: &Item| matches!(case, Item::Tensor(id) if Some(builder.value(*id).rank()) == declared());
+    if !cases.iter().any(is_declared) {
+        return Ok(cases[importer.demand(picked, &output.name)?.get(0).to_i64() as usize].clone());
+    }
+    let only =
+        importer.by_cases(&output.name, (picked, cases.len()), |case| {
+            match is_declared(&cases[case]) {
+                true => Ok(vec![cases[case].clone()]),
+                false => {
+                    Err(Fault::Here("the output has another rank than the file declares".into()))
+                }
+            }
+        })?;
+    Ok(only[0].clone())
 }
 
 /// The distinct equalities that the calls rely on, of those that the inputs' shapes decide.

@@ -64,7 +64,7 @@ impl Kind {
             (Self::Sequence(Some(a)), Self::Sequence(Some(b))) => {
                 Some(Self::Sequence(Some(a.and(b)?)))
             }
-            (Self::Sequence(a), Self::Sequence(b)) => Some(Self::Sequence(a.clone().or(b.clone()))),
+            (Self::Sequence(None), Self::Sequence(None)) => Some(Self::Sequence(None)),
             _ => None,
         }
     }
@@ -103,8 +103,15 @@ impl Layout {
         Self { cases: Vec::new(), outside: builder.with(|b| b.graph().len()) }
     }
 
-    pub fn has_several_cases(&self) -> bool {
-        self.cases.len() > 1
+    /// The cases that have tensors of their own. An empty sequence shares those of another, unless
+    /// there are several: it cannot be told yet which rank it will get.
+    fn held(&self) -> Vec<&Kind> {
+        let ranks = self.cases.iter().filter(|own| matches!(own, Kind::Sequence(Some(_)))).count();
+        self.cases.iter().filter(|own| ranks != 1 || **own != Kind::Sequence(None)).collect()
+    }
+
+    fn has_several_cases(&self) -> bool {
+        self.held().len() > 1
     }
 
     /// Widens it to hold `item`. Says whether its tensors, or what is known of them, have changed.
@@ -135,7 +142,9 @@ impl Layout {
                 "the ranks that one value has are past the limit of {MOST_CASES}"
             )));
         }
-        self.cases.push(kind);
+        // Cases are joined from the last to the first, so the empty one meets all the ranks.
+        let at = if kind == Kind::Sequence(None) { 0 } else { self.cases.len() };
+        self.cases.insert(at, kind);
         Ok(true)
     }
 
@@ -147,9 +156,15 @@ impl Layout {
     ) -> Result<Vec<Value<'f>>, Fault> {
         let own =
             if let Item::Cases(_, cases) = item { &cases[..] } else { std::slice::from_ref(item) };
+        let held = self.held();
         let position = |case: &Item| {
             let kind = Kind::of(builder, case)?;
-            Ok(self.cases.iter().position(|wide| wide.and(&kind).is_some()).unwrap_or(0))
+            let sequence = || held.iter().position(|wide| matches!(wide, Kind::Sequence(_)));
+            Ok(held
+                .iter()
+                .position(|wide| wide.and(&kind).is_some())
+                .or_else(sequence)
+                .unwrap_or(0))
         };
         let positions = own.iter().map(position).collect::<Result<Vec<usize>, Fault>>()?;
         let mut tensors = Vec::new();
@@ -160,7 +175,7 @@ impl Layout {
                 _ => numbers.reshape(&[]),
             });
         }
-        for (number, kind) in self.cases.iter().enumerate() {
+        for (number, kind) in held.iter().enumerate() {
             tensors.extend(kind.tensors(
                 builder,
                 positions.iter().position(|&at| at == number).map(|at| &own[at]),
@@ -185,7 +200,7 @@ impl Layout {
                 Item::Packed(Packed::new([next(), next()], likeness.clone()))
             }
         };
-        let mut cases: Vec<Item> = self.cases.iter().map(case).collect();
+        let mut cases: Vec<Item> = self.held().into_iter().map(case).collect();
         match picked {
             Some(picked) => Item::Cases(picked.id(), cases),
             None => cases.pop().unwrap_or(Item::Nothing),

@@ -4,7 +4,7 @@ use crate::ImportError;
 use crate::converter::items;
 use crate::converter::prelude::*;
 use crate::item::{Item, Layout, choose};
-use crate::shared::loops::{Pass, Repetition};
+use crate::shared::loops::{Pass, PassOfItems, Repetition};
 use crate::shared::subgraphs::{body, subgraph, tensors};
 
 fn if_else(n: &Node) -> Result<Vec<Item>, Fault> {
@@ -45,6 +45,50 @@ fn pass_inputs<'f>(n: &Node<'f>, scalars: [Value<'f>; 2]) -> [Value<'f>; 2] {
     })
 }
 
+/// A loop that builds a list is a way to write a few layers when it has no more passes than this.
+const FEW_PASSES: i64 = 8;
+
+/// The most passes of a loop that has no one type for all of them.
+const MOST_SEPARATE_PASSES: i64 = 1 << 12;
+
+fn one_pass<'f>(
+    n: &Node<'f>,
+    pass: Value<'f>,
+    carried: Vec<Item>,
+) -> Result<PassOfItems<'f>, Fault> {
+    let own = pass_inputs(n, [pass, n.builder.scalar(DType::Bool, 1.0)]).map(Item::from);
+    let mut outputs = subgraph(n, "body", [&own[..], &carried].concat(), Some(pass))?;
+    require!(outputs.len() > carried.len(), "its body has too few outputs");
+    let stacked = tensors(n, outputs.split_off(1 + carried.len()))?;
+    let carried = outputs.split_off(1);
+    let condition = Some(tensors(n, outputs)?[0].reshape(&[]));
+    Ok((carried, Pass { condition, carried: Vec::new(), stacked }))
+}
+
+/// Converts each pass by itself, so that lists stay lists. `decide` gives the value of the limit or of a condition.
+fn pass_by_pass<'f>(
+    n: &Node<'f>,
+    [limit, mut condition]: [Value<'f>; 2],
+    mut carried: Vec<Item>,
+    decide: impl Fn(Value) -> Result<i64, Fault>,
+) -> Result<Vec<Item>, Fault> {
+    let mut stacks = vec![Vec::new(); n.output_count().saturating_sub(carried.len())];
+    for pass in 0..decide(limit)? {
+        if decide(condition)? == 0 {
+            break;
+        }
+        require!(
+            pass < MOST_SEPARATE_PASSES,
+            "a loop whose passes differ in type is past the limit of {MOST_SEPARATE_PASSES} of them"
+        );
+        let given;
+        (carried, given) = one_pass(n, n.builder.dim(&pass.into()), carried)?;
+        stacks.iter_mut().zip(given.stacked).for_each(|(stack, slice)| stack.push(slice));
+        condition = given.condition.unwrap_or(condition);
+    }
+    Ok(carried.into_iter().chain(stacks.iter().map(|own| n.builder.stack(own, 0).into())).collect())
+}
+
 fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
     let limit = n
         .optional(0)
@@ -54,17 +98,32 @@ fn repeat(n: &Node) -> Result<Vec<Item>, Fault> {
         .optional(1)
         .map_or(n.builder.scalar(DType::Bool, 1.0), |condition| condition.reshape(&[]));
     let initial: Vec<Item> = (2..n.input_count()).map(|position| n.item(position)).collect();
-    let (last, stacks) =
-        Repetition::run_on_items(limit, Some(condition), &initial, |pass, carried| {
-            let own = pass_inputs(n, [pass, n.builder.scalar(DType::Bool, 1.0)]).map(Item::from);
-            let mut outputs = subgraph(n, "body", [&own[..], &carried].concat(), Some(pass))?;
-            require!(outputs.len() > carried.len(), "its body has too few outputs");
-            let stacked = tensors(n, outputs.split_off(1 + carried.len()))?;
-            let carried = outputs.split_off(1);
-            let condition = Some(tensors(n, outputs)?[0].reshape(&[]));
-            Ok((carried, Pass { condition, carried: Vec::new(), stacked }))
-        })?;
-    Ok(last.into_iter().chain(stacks.into_iter().map(Item::from)).collect())
+    n.builder.check()?;
+    let checked = |items: Result<Vec<Item>, Fault>| {
+        let fault = n.builder.take_fault();
+        items.and_then(|items| Ok(fault.map(|()| items)?))
+    };
+    let stated = |value: Value| {
+        let array = value.to_array().ok_or_else(|| Fault::Here("data ends the loop".into()));
+        array.map(|array| array.get(0).to_i64())
+    };
+    let has_list = initial.iter().any(|item| matches!(item, Item::Sequence(_)));
+    if stated(limit).is_ok_and(|passes| passes <= 0 || (has_list && passes <= FEW_PASSES))
+        && let Ok(items) = checked(pass_by_pass(n, [limit, condition], initial.clone(), stated))
+    {
+        return Ok(items);
+    }
+    let pass = |pass, carried| one_pass(n, pass, carried);
+    let whole = Repetition::run_on_items(limit, Some(condition), &initial, pass)
+        .map(|(last, stacks)| last.into_iter().chain(stacks.into_iter().map(Item::from)).collect());
+    match checked(whole) {
+        Err(demand @ Fault::Located(ImportError::Demand(_))) => Err(demand),
+        // Its tensors may have another rank in each pass. A true fault arises again.
+        Err(_) if has_list => {
+            pass_by_pass(n, [limit, condition], initial, |own| n.demand_integer(own))
+        }
+        result => result,
+    }
 }
 
 /// A scan of `inputs`: the states, and then the tensors that it runs along.

@@ -155,8 +155,9 @@ fn split(n: &Node) -> Items {
     }
     let size = sizes.map_or(Dim::ONE, |size| n.positive_length("the size", size.reshape(&[])));
     n.builder.check()?;
-    let (count, keeps_axis) =
-        (total.ceil_div(size.maximum(1)), sizes.is_some() || n.int("keepdims") != Some(0));
+    // PyTorch writes `unbind` with a size of 1 and no `keepdims`, and ONNX Runtime obeys both.
+    let keeps_axis = size != Dim::ONE || n.int("keepdims") != Some(0);
+    let count = total.ceil_div(size.maximum(1));
     if let Some(count) = is_short(&count) {
         let extent = |part| if part + 1 < count { size.clone() } else { &total - &size * part };
         let parts = parts(x, axis, &(0..count).map(extent).collect::<Vec<_>>()).into_iter();

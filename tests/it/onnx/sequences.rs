@@ -1,6 +1,7 @@
 //! Sequences and optionals.
 
 use tenon::{Array, DType::*};
+use tenon_onnx::proto::NodeProto;
 
 use super::build::*;
 
@@ -149,4 +150,83 @@ fn a_gradient_passes_through_a_sequence_that_a_loop_fills() {
         "[1f, 2f, 3f, 4f, 5f]",
         "[1f, 4f, 9f, 16f, 25f]; [2f, 4f, 6f, 8f, 10f]",
     );
+}
+
+/// A loop of `count` passes over the `list` that starts as `first`, and then `y`, which stacks it.
+fn filled(first: &str, pass: Vec<NodeProto>) -> Vec<NodeProto> {
+    let mut steps = nodes(first);
+    steps.push(node_with(
+        "all = Loop(count _ first)",
+        [("body", graph("i go list", pass, "go longer"))],
+    ));
+    steps.push(node("y = ConcatFromSequence(all) axis=0 new_axis=1"));
+    steps
+}
+
+#[test]
+fn an_empty_sequence_takes_the_rank_that_arises() {
+    let branches = [
+        ("then_branch", graph("", nodes("a = Squeeze(row zeros)"), "a")),
+        ("else_branch", graph("", nodes("b = Identity(row)"), "b")),
+    ];
+    let mut pass = nodes(
+        "from = Unsqueeze(i zeros); to = Add(from ones); row = Slice(x from to); rows = Shape(row) end=1; c = Equal(rows ones)",
+    );
+    pass.extend([node_with("item = If(c)", branches), node("longer = SequenceInsert(list item)")]);
+    let steps = filled("first = SequenceEmpty(); count = Shape(x) end=1", pass);
+    let weights = [("zeros", "[0i64]"), ("ones", "[1i64]")];
+    let mut model = model(vec![input("x", I32, "n 2")], &weights, steps, "y");
+    assert_gives(&compile(&model), "[[1, 2], [3, 4]]", "[[1, 2], [3, 4]]");
+
+    graph_of(&mut model).output[0] = input("y", I32, "n 2");
+    let compiled = compile(&model);
+    let before = compiled.compilations();
+    assert_gives(&compiled, "[[1, 2], [3, 4], [5, 6]]", "[[1, 2], [3, 4], [5, 6]]");
+    assert_gives(&compiled, "[[7, 8]]", "[[7, 8]]");
+    assert_eq!(compiled.compilations(), before);
+}
+
+#[test]
+fn a_loop_reads_a_list_of_several_ranks() {
+    let pass = nodes(
+        "item = SequenceAt(mixed i); total = ReduceSum(item) keepdims=0; longer = SequenceInsert(list total)",
+    );
+    let steps = filled("first = SequenceEmpty(); mixed = SequenceConstruct(x table)", pass);
+    let table = ("table", "[[1, 2], [3, 4]]");
+    let fixed = model(vec![input("x", I32, "n")], &[table, ("count", "2i64")], steps.clone(), "y");
+    assert_gives(&compile(&fixed), "[5, 6]", "[11, 10]");
+    let given = model(vec![input("x", I32, "n"), input("count", I64, "")], &[table], steps, "y");
+    assert_gives(&compile(&given), "[5, 6]; 2i64", "[11, 10]");
+}
+
+#[test]
+fn an_inner_loop_reads_a_list_that_starts_empty() {
+    let inner =
+        graph("j more sum", nodes("item = SequenceAt(list j); next = Add(sum item)"), "more next");
+    let pass = vec![
+        node("length = SequenceLength(list)"),
+        node_with("total = Loop(length _ x)", [("body", inner)]),
+        node("longer = SequenceInsert(list total)"),
+    ];
+    let steps = filled("first = SequenceEmpty()", pass);
+    let compiled =
+        compile(&model(vec![input("x", I32, "1"), input("count", I64, "")], &[], steps, "y"));
+    let before = compiled.compilations();
+    assert_gives(&compiled, "[1]; 4i64", "[[1], [2], [4], [8]]");
+    assert_eq!(compiled.compilations(), before);
+}
+
+#[test]
+fn a_loop_of_no_passes_gives_empty_stacks() {
+    let body = graph("i go", nodes("twice = Add(x x)"), "go twice");
+    let steps = vec![node_with("all = Loop(none _)", [("body", body)]), node("y = Shape(all)")];
+    let compiled = compile(&model(vec![input("x", I32, "2")], &[("none", "0i64")], steps, "y"));
+    assert_gives(&compiled, "[1, 2]", "[0i64, 2i64]");
+}
+
+#[test]
+fn parts_of_one_may_lose_their_axis() {
+    let steps = nodes("rows = SplitToSequence(x one) keepdims=0; y = SequenceAt(rows one)");
+    let compiled = compile(&model(vec![input("x", I32, "n 2")], &[("one", "1i64")], steps, "y"));
+    assert_gives(&compiled, "[[1, 2], [3, 4]]", "[3, 4]");
 }
