@@ -20,6 +20,7 @@ pub struct Kernel {
     program: LoopProgram,
     generator: Generator,
     inputs: Vec<Port>,
+    outputs: Vec<runtime::plan::TensorType>,
     threads: Threads,
     /// The outputs and the workspace.
     memory: Spare<(Vec<Slot>, Buffer)>,
@@ -37,9 +38,13 @@ impl Kernel {
             name: input.name().to_owned(),
             ty: TensorType::new(input.shape(), input.dtype()),
         };
+        let ty = |output: &Tensor| {
+            tensor_type(&TensorType::new(output.shape(), output.dtype()), &symbols)
+        };
         Ok(Self {
             code: Arc::new(code),
             inputs: program.inputs().iter().map(port).collect(),
+            outputs: program.outputs().iter().map(ty).collect(),
             program,
             generator,
             symbols,
@@ -85,12 +90,10 @@ impl Kernel {
         self.memory.lend(|(slots, workspace)| {
             self.launch(inputs, &bindings, slots, workspace)?;
             workspace.review();
-            let result = |(output, slot): (&Tensor, &mut Slot)| {
-                let ty =
-                    tensor_type(&TensorType::new(output.shape(), output.dtype()), &self.symbols);
+            let result = |(ty, slot): (&runtime::plan::TensorType, &mut Slot)| {
                 Ok(Array::from_bytes(ty.dtype, &ty.extents(&bindings), slot.give_away())?)
             };
-            self.program.outputs().iter().zip(slots).map(result).collect()
+            self.outputs.iter().zip(slots).map(result).collect()
         })
     }
 
