@@ -22,7 +22,8 @@ Run = Callable[[], None]
 
 # As in the example.
 IMAGE = (1080, 1920)
-SEQUENCE = (2048, 256)
+STEPS = (2048, 16384)
+CHANNELS = 256
 SECONDS = 0.5
 EXAMPLE = Path(__file__).parents[1] / "target/release/examples/streaming"
 
@@ -79,7 +80,7 @@ def blur(is_sliding: bool) -> Run:
     return compiled(blurred, [(image, pixels)], expected)
 
 
-def recurrence() -> Run:
+def recurrence(steps: int) -> Run:
     a, b = (hl.ImageParam(hl.Float(32), 2, name) for name in "ab")
     h, channel, step = hl.Func("h"), hl.Var("channel"), hl.Var("step")
     later = hl.RDom([(1, a.dim(1).extent() - 1)])
@@ -90,7 +91,7 @@ def recurrence() -> Run:
     h.update(0).vectorize(channel, lanes())
     h.update(1).reorder(channel, later.x).vectorize(channel, lanes())
 
-    factors, addends = sample(SEQUENCE, 2), sample(SEQUENCE, 3)
+    factors, addends = sample((steps, CHANNELS), 2), sample((steps, CHANNELS), 3)
     expected = addends.astype(np.float64)
     for at in range(1, len(expected)):
         expected[at] += factors[at] * expected[at - 1]
@@ -117,7 +118,8 @@ def main() -> None:
     parser.add_argument("--example", type=Path, default=EXAMPLE)
     arguments = parser.parse_args()
 
-    peers = {"blur, sliding": blur(True), "blur, inlined": blur(False), "recurrence": recurrence()}
+    peers = {"blur, sliding": blur(True), "blur, inlined": blur(False)}
+    peers |= {f"recurrence, {steps}": recurrence(steps) for steps in STEPS}
     ours: list[dict[str, float]] = []
     theirs: list[dict[str, float]] = []
     for _ in range(arguments.rounds):

@@ -224,9 +224,13 @@ pub fn main() -> Result<(), Error> {
         report(name, &expected, || kernel.run(&image))?;
     }
 
-    let inputs = [sample(&[2048, 256], 2)?, sample(&[2048, 256], 3)?];
     let kernel = compile(&recurrence(), RECURRENCE_BY_STEPS, &options)?;
-    report("recurrence", &plain::recurrence(&inputs), || kernel.run(&inputs))?;
+    for steps in [2048, 16384] {
+        let inputs = [sample(&[steps, 256], 2)?, sample(&[steps, 256], 3)?];
+        report(&format!("recurrence, {steps}"), &plain::recurrence(&inputs), || {
+            kernel.run(&inputs)
+        })?;
+    }
 
     let shape = [4, 1024, 64];
     let inputs = [sample(&shape, 4)?, sample(&shape, 5)?, sample(&shape, 6)?];
