@@ -246,3 +246,56 @@ fn the_shipped_loop_converges() {
         assert!((root / expected - 1.0).abs() < 1e-6);
     }
 }
+
+#[test]
+fn a_let_may_be_the_value_of_a_binding() {
+    assert_gives("let %x = let %y = 1; %y; %x", "()", "1");
+    assert_gives("let %y = 5; let %x = let %y = 1; %0 = %y + 2; %0 * %0; (%x, %y)", "()", "(9, 5)");
+    assert_gives("%0 = let %y = 1; let %z = 2; %y + %z; %0 * 2", "()", "6");
+}
+
+#[test]
+fn a_type_or_a_suffix_without_a_width_has_32_bits() {
+    let program = "fn (%i: int, %u: uint, %x: Tensor[(1), float]) { (%i + -42i, %u, %x) }";
+    assert_gives(program, "(2, 3u32, [4f])", "(-40, 3u32, [4f])");
+    let own = "def @zero(%n: int) { match (%n) { Zero => 0 } } type int { Zero } def @main() { @zero(Zero) }";
+    assert_gives(own, "()", "0");
+}
+
+#[test]
+fn the_prelude_has_lists_options_and_trees() {
+    let helpers = "
+        def @digits(%l: List[int32]) { @foldl(fn (%n: int32, %d: int32) { %n * 10 + %d }, 0, %l) }
+        def @double(%n: int32) { %n * 2 }
+        def @running(%total: int32, %n: int32) { (%total + %n, %total + %n) }
+        def @down(%n: int32) -> Option[(int32, int32)] { if (%n == 0) { None } else { Some((%n - 1, %n)) } }";
+    for (expression, expected) in [
+        ("(@hd(%l), @digits(@tl(%l)), @nth(%l, 2), @length(%l), @sum(%l))", "(1, 23, 3, 3, 6)"),
+        ("(@digits(@update(%l, 1, 9)), @digits(@concat(%l, @rev(%l))))", "(193, 123321)"),
+        ("(@digits(@map(@double, %l)), @digits(@filter(fn (%n: int32) { %n != 2 }, %l)))", "(246, 13)"),
+        ("(@foldr(subtract, 10, %l), @foldr1(subtract, %l))", "(-8, 2)"),
+        ("(@nth(@zip(%l, @tl(%l)), 1), @length(@zip(%l, @tl(%l))))", "((2, 3), 2)"),
+        ("(@digits(@map_accumr(@running, 0, %l).1), @digits(@map_accuml(@running, 0, %l).1))", "(653, 631)"),
+        ("(@digits(@unfoldr(@down, 3)), @digits(@unfoldl(@down, 3)))", "(321, 123)"),
+        ("(@iterate(@double, 3)(1), @compose(@double, @sum)(%l), @flip(subtract)(1, 5), @id(7))", "(8, 12, 4, 7)"),
+        (
+            "let %tree = @tmap(@double, Rose(1, Cons(Rose(2, Nil), Nil)));
+             match? (%tree) { Rose(%top, Cons(Rose(%child, _), _)) => (@size(%tree), %top, %child) }",
+            "(2, 2, 4)",
+        ),
+    ] {
+        let main = format!("def @main(%x: int32) {{ let %l = Cons(%x, Cons(2, Cons(3, Nil))); {expression} }}");
+        assert_gives(&format!("{helpers} {main}"), "1", expected);
+    }
+}
+
+#[test]
+fn a_programs_own_definitions_come_before_the_preludes() {
+    let own =
+        "def @foldl(%x: int32) { %x + 100 } def @main() { @foldl(@sum(Cons(1, Cons(2, Nil)))) }";
+    assert_gives(own, "()", "103");
+    assert_gives(&format!("{LIST} def @main() {{ @length(@upto(4, Nil)) }}"), "()", "4");
+    assert_refused("type Stack { Nil } def @main() { @length(Nil) }", "()", "Nil is defined twice");
+    assert_refused("@hd(@tl(Cons(1, Nil)))", "()", "match");
+    assert!(!parse("1").to_string().contains("List"));
+}

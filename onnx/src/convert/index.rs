@@ -116,25 +116,9 @@ fn dictionary_order<'f>(n: &Node<'f>, rows: Value<'f>) -> One<'f> {
 
 fn unique<'f>(n: &Node<'f>) -> Many<'f> {
     let (x, axis) = along_axis_or_flat(n);
-    let (rows, count) = (flattened_at(x.move_axis(axis, 0), 1), x.dim(axis));
-    let (order, places) = (dictionary_order(n, rows)?, n.builder.iota(&count));
-    let sorted = rows.take(order, 0);
-    let opens_group = sorted.ne(sorted.take(places - 1, 0)).any(&[1]).flatten() | places.eq(0);
-    let starts = TruePositions::of(opens_group);
-    let ends = n.builder.concatenate(&[starts, n.builder.dims(&[count])], 0).slice(
-        0,
-        1,
-        starts.dim(0) + 1,
-    );
-    let group = opens_group.cast(DType::I64).apply(ops::Scan::new(ops::ScanKind::Sum)) - 1;
-    let (mut first, mut inverse, mut counts) =
-        (order.take(starts, 0), group.take(sorting(order), 0), ends - starts);
-    if n.int("sorted") == Some(0) {
-        let by_appearance = sorting(first);
-        (first, counts) = (first.take(by_appearance, 0), counts.take(by_appearance, 0));
-        inverse = sorting(by_appearance).take(inverse, 0);
-    }
-    Ok(vec![x.take(first, axis), first, inverse, counts])
+    let rows = flattened_at(x.move_axis(axis, 0), 1);
+    let groups = ops::EqualRows::of(rows, dictionary_order(n, rows)?, n.int("sorted") != Some(0));
+    Ok(vec![x.take(groups.first, axis), groups.first, groups.inverse, groups.counts])
 }
 
 #[rustfmt::skip]

@@ -1,6 +1,6 @@
 //! Normalisations, softmax and the losses.
 
-use ops::{GroupNormKind, ReduceKind, SoftmaxKind};
+use ops::{GroupNormKind, SoftmaxKind};
 
 use crate::converter::prelude::*;
 use crate::shared::activations::softmax;
@@ -182,26 +182,15 @@ fn mean_variance_normalization<'f>(n: &Node<'f>) -> One<'f> {
 
 /// The weighted loss of log-probabilities whose classes are on axis 1.
 fn likelihood_loss<'f>(n: &Node<'f>, log_probabilities: Value<'f>) -> Value<'f> {
+    use ops::LossReduction::{Each, Mean, Sum};
     let (wide, targets) = (log_probabilities.widen(), n.input(1).cast(DType::I64));
     let counts = n
         .int("ignore_index")
         .map_or(n.builder.full(&targets.shape(), DType::Bool, 1.0), |ignored| targets.ne(ignored));
     let classes = n.below("the target", counts.select(targets, 0), &wide.dim(1));
-    let weights = counts.select(
-        n.optional(2).map_or(wide.like(1.0), |weights| weights.widen().take(classes, 0)),
-        0.0,
-    );
-    let losses = counts.select(-wide.gather(classes.unsqueeze(1), 1).squeeze(1) * weights, 0.0);
-    let total = |each: Value<'f>| each.flatten().reduce(ReduceKind::Sum, &[0], false);
-    let loss = match n.choice(
-        "reduction",
-        &[("mean", Some(ReduceKind::Mean)), ("sum", Some(ReduceKind::Sum)), ("none", None)],
-    ) {
-        Some(ReduceKind::Mean) => total(losses) / total(weights),
-        Some(_) => total(losses),
-        None => losses,
-    };
-    loss.cast(n.input(0).dtype())
+    let reductions = [("mean", Mean), ("sum", Sum), ("none", Each)];
+    let reduction = n.choice("reduction", &reductions);
+    ops::likelihood_loss(wide, classes, counts, n.optional(2), reduction).cast(n.input(0).dtype())
 }
 
 fn softmax_cross_entropy<'f>(n: &Node<'f>) -> Many<'f> {

@@ -1,10 +1,9 @@
 //! Operators that read an image at points computed from data.
 
-use ops::Interpolation;
+use ops::{Interpolation, Outside, interpolate};
 
 use crate::converter::prelude::*;
 use crate::shared::arithmetic::with_channel_bias;
-use crate::shared::interpolation::{Outside, interpolate};
 use crate::shared::windows::{stated_windows, window_sources};
 
 fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
@@ -36,43 +35,14 @@ fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
             ("reflection", Outside::Mirror { about_centres }),
         ],
     );
-    // The grid lists the coordinates from the last axis to the first, each from -1 to 1.
-    let points = |(axis, extent): (usize, &Dim)| {
-        let shifted = grid.pick(-1, rank - 1 - axis).merge_axes(1, rank) + 1.0;
-        (
-            if about_centres {
-                shifted / 2.0 * &(extent - 1)
-            } else {
-                (shifted * extent - 1.0) / 2.0
-            },
-            method,
-        )
-    };
-    let points: Vec<_> = x.dims_from(2).iter().enumerate().map(points).collect();
-    let samples = interpolate(x, &points, outside)?.move_axis(2, 1);
-    Ok(samples.split_axis(2, &grid.shape()[1..=rank]).cast(x.dtype()))
+    Ok(ops::sample_grid(x, grid, grid.rank() - 1, method, outside, about_centres)?)
 }
 
 fn affine_grid<'f>(n: &Node<'f>) -> One<'f> {
     let (theta, size) = (n.input(0).widen(), n.shape_in(1)?);
     let extents = size.get(2..).unwrap_or_default();
     let theta = theta.split_axis(0, size.get(..1).unwrap_or_default());
-    let ramp = |(axis, extent): (usize, &Dim)| {
-        let doubled = n.builder.iota(extent).cast(theta.dtype()) * 2.0;
-        let from_edge = if n.flag("align_corners") {
-            doubled / &(extent - 1).maximum(1)
-        } else {
-            (doubled + 1.0) / extent
-        };
-        (from_edge - 1.0).along(axis, extents.len()).broadcast_to(extents).flatten()
-    };
-    let mut columns: Vec<Value> = extents.iter().enumerate().rev().map(ramp).collect();
-    columns.push(theta.like(1.0).broadcast_to(&[extents.iter().product()]));
-    Ok(n.builder
-        .stack(&columns, 1)
-        .matmul_transposed(theta)
-        .split_axis(1, extents)
-        .cast(n.input(0).dtype()))
+    Ok(ops::affine_points(theta, extents, n.flag("align_corners")).cast(n.input(0).dtype()))
 }
 
 fn deform_conv<'f>(n: &Node<'f>) -> One<'f> {

@@ -147,11 +147,8 @@ fn space_to_depth<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn trilu<'f>(n: &Node<'f>) -> One<'f> {
-    let x = n.input(0);
-    let diagonal = n.builder.iota(&x.dim(-1)) - n.builder.iota(&x.dim(-2)).unsqueeze(1);
-    let edge = n.optional(1).map_or(diagonal.like(0.0), |edge| edge.reshape(&[]));
-    Ok((if n.int("upper") == Some(0) { diagonal.le(edge) } else { diagonal.ge(edge) })
-        .select(x, 0.0))
+    let edge = n.optional(1).unwrap_or(n.builder.dim(&Dim::ZERO));
+    Ok(ops::Trilu { upper: n.int("upper") != Some(0) }.of(n.input(0), edge))
 }
 
 fn reverse_sequence<'f>(n: &Node<'f>) -> One<'f> {
@@ -160,12 +157,7 @@ fn reverse_sequence<'f>(n: &Node<'f>) -> One<'f> {
         (x.axis(n.int("batch_axis").unwrap_or(1)), x.axis(n.int("time_axis").unwrap_or(0)));
     require!(batch != time, "its batch axis and its time axis must differ");
     let lengths = n.below("sequence_lens", lengths, &(x.dim(time) + 1)).reshape(&[x.dim(batch)]);
-    let (steps, lengths) =
-        (n.builder.iota(&x.dim(time)).along(time, x.rank()), lengths.along(batch, x.rank()));
-    Ok(x.gather(
-        steps.lt(lengths).select(lengths - 1 - steps, steps).broadcast_to(&x.shape()),
-        time,
-    ))
+    Ok(ops::reverse_prefixes(x, lengths, time, batch))
 }
 
 #[rustfmt::skip]

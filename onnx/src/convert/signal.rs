@@ -2,8 +2,14 @@
 
 use std::f64::consts::{LN_10, TAU};
 
+use ops::Transform;
+
 use crate::converter::prelude::*;
-use crate::shared::fourier::{Transform, fourier};
+
+fn fourier<'f>(n: &Node<'f>, signal: Value<'f>, length: &Dim, transform: Transform) -> One<'f> {
+    let parts = n.demand_integer(n.builder.dim(&signal.dim(-1)))?;
+    Ok(ops::fourier(signal, parts, length, transform, true)?)
+}
 
 fn dft<'f>(n: &Node<'f>) -> One<'f> {
     let stated = n.optional(2).map(|axis| n.demand_integer(axis)).transpose()?.or(n.int("axis"));

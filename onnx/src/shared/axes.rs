@@ -44,6 +44,5 @@ pub(crate) fn extents(list: Value) -> Result<Vec<Dim>, TypeError> {
 
 /// The rows of `table` at `indices`, none of which may be negative.
 pub(crate) fn rows_at<'f>(table: Value<'f>, indices: Value<'f>) -> Value<'f> {
-    let take = ops::Take { batch_dims: 0, axis: Some(0), mode: ops::IndexMode::Fast };
-    table.apply_with(take, &[indices])
+    table.rows_at(indices)
 }

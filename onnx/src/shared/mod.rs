@@ -3,8 +3,6 @@
 pub(crate) mod activations;
 pub(crate) mod arithmetic;
 pub(crate) mod axes;
-pub(crate) mod fourier;
-pub(crate) mod interpolation;
 pub(crate) mod loops;
 pub(crate) mod quantized;
 pub(crate) mod sequences;

@@ -13,6 +13,8 @@ macro_rules! operators {
 }
 
 mod block_matmul;
+mod dynamic;
+mod einsum;
 mod elementwise;
 mod nn;
 pub mod prelude;
@@ -20,23 +22,31 @@ mod qnn;
 mod random;
 mod reduce;
 mod resize;
+mod search;
 mod sequential;
 mod shape;
 mod shorthand;
+mod signal;
 pub(crate) mod value;
+mod vision;
 
 use crate::Registry;
 
 operators! {
     block_matmul,
+    dynamic,
+    einsum,
     elementwise,
     nn,
     qnn,
     random,
     reduce,
     resize,
+    search,
     sequential,
     shape,
+    signal,
+    vision,
 }
 
 impl Registry {

@@ -230,6 +230,33 @@ impl Resize {
     fn rank(&self) -> usize {
         self.kind as usize + 1
     }
+
+    /// Its value, where `roi` gives each element of the region in place of the attribute.
+    pub(super) fn of<'f>(
+        &self,
+        x: Value<'f>,
+        roi: impl Fn(usize) -> Value<'f>,
+    ) -> Result<Value<'f>, TypeError> {
+        let axes = spatial_axes(&x.ty(), &self.layout, &None, self.rank())?;
+        let sampling = self.coordinate_transformation_mode;
+        let by_sampling =
+            if sampling == Sampling::AlignCorners { Rounding::Round } else { Rounding::Floor };
+        let resampler = Resampler {
+            method: self.method,
+            sampling,
+            rounding: self.rounding_method.unwrap_or(by_sampling),
+            rounding_slack: 1e-5,
+            cubic_alpha: self.cubic_alpha,
+            exclude_outside: self.cubic_exclude && self.method == Interpolation::Cubic,
+            antialias: false,
+            extrapolation: self.extrapolation_value,
+        };
+        let resized = axes.iter().enumerate().rfold(x, |image, (nth, &axis)| {
+            let (extent, region) = (self.size[nth].clone(), [nth, nth + axes.len()].map(&roi));
+            resampler.resample(image, &ResizedAxis { axis, extent, scale: None, region })
+        });
+        Ok(resized.cast(self.out_dtype.unwrap_or(x.dtype())))
+    }
 }
 
 impl Operator for Resize {
@@ -251,31 +278,10 @@ impl Operator for Resize {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        let axes = spatial_axes(&b.tensor(operands[0])?, &self.layout, &None, self.rank())?;
-        let sampling = self.coordinate_transformation_mode;
-        let by_sampling =
-            if sampling == Sampling::AlignCorners { Rounding::Round } else { Rounding::Floor };
-        let resampler = Resampler {
-            method: self.method,
-            sampling,
-            rounding: self.rounding_method.unwrap_or(by_sampling),
-            rounding_slack: 1e-5,
-            cubic_alpha: self.cubic_alpha,
-            exclude_outside: self.cubic_exclude && self.method == Interpolation::Cubic,
-            antialias: false,
-            extrapolation: self.extrapolation_value,
-        };
-        b.compose(operands, |builder, [x]| {
-            let resized = axes.iter().enumerate().rfold(x, |image, (nth, &axis)| {
-                let ends =
-                    self.roi.as_ref().map_or([0.0, 1.0], |roi| [roi[nth], roi[nth + axes.len()]]);
-                let region = ends.map(|end| builder.scalar(DType::F32, end));
-                resampler.resample(
-                    image,
-                    &ResizedAxis { axis, extent: self.size[nth].clone(), scale: None, region },
-                )
-            });
-            resized.cast(self.out_dtype.unwrap_or(x.dtype()))
+        b.try_compose(operands, |builder, [x]| {
+            let end =
+                |at: usize| self.roi.as_ref().map_or((at / self.rank()) as f64, |roi| roi[at]);
+            self.of(x, |at| builder.scalar(DType::F32, end(at)))
         })
     }
 }
@@ -307,17 +313,24 @@ pub fn scaled_extent(extent: &Dim, scale: f64, offset: f64) -> Option<Dim> {
         .then(|| (extent * numerator as i64 + offset as i64).floor_div(DENOMINATOR as i64))
 }
 
-impl Upsampling {
-    fn resize(&self, x: &TensorType) -> Result<Resize, TypeError> {
-        let axes =
-            spatial_axes(x, &self.layout, &None, 2)?.into_iter().zip([self.scale_h, self.scale_w]);
-        require!(self.scale_h > 0.0 && self.scale_w > 0.0, "the scales must be positive");
+impl Resize {
+    /// The same, to the extents of `x` times `scales`.
+    fn scaling(self, x: &TensorType, scales: &[f64]) -> Result<Self, TypeError> {
+        let axes = spatial_axes(x, &self.layout, &None, self.rank())?.into_iter().zip(scales);
+        require!(scales.iter().all(|&scale| scale > 0.0), "the scales must be positive");
         let size: Option<_> =
-            axes.map(|(axis, scale)| scaled_extent(&x.shape[axis], scale, 0.5)).collect();
+            axes.map(|(axis, &scale)| scaled_extent(&x.shape[axis], scale, 0.5)).collect();
         let size = size.ok_or_else(|| {
             TypeError::invalid("the scale of a symbolic extent must be a multiple of 1/4096")
         })?;
-        Ok(Resize {
+        Ok(Self { size, ..self })
+    }
+}
+
+impl Upsampling {
+    /// The resize that does the same, but for its size.
+    pub(super) fn sampling(&self) -> Resize {
+        Resize {
             layout: self.layout.clone(),
             method: self.method,
             coordinate_transformation_mode: if self.align_corners {
@@ -326,8 +339,12 @@ impl Upsampling {
                 Sampling::Asymmetric
             },
             rounding_method: None,
-            ..Resize::new(ResizeKind::Image, size)
-        })
+            ..Resize::new(ResizeKind::Image, Vec::new())
+        }
+    }
+
+    fn resize(&self, x: &TensorType) -> Result<Resize, TypeError> {
+        self.sampling().scaling(x, &[self.scale_h, self.scale_w])
     }
 }
 
@@ -342,7 +359,59 @@ impl Operator for Upsampling {
     }
 }
 
+attributes! {
+    /// Resizes a volume by factors. The new extents are rounded to the nearest whole number.
+    pub struct Upsampling3d = "nn.upsampling3d" {
+        /// The factor for the depth.
+        scale_d: f64 = 1.0,
+        /// The factor for the height.
+        scale_h: f64 = 1.0,
+        /// The factor for the width.
+        scale_w: f64 = 1.0,
+        /// The layout of `x` and of the result. Unset, `NCDHW`.
+        layout: Option<String> = None,
+        /// How pixels are combined.
+        method: Interpolation = Interpolation::Nearest,
+        /// Where they are sampled.
+        coordinate_transformation_mode: Sampling = Sampling::HalfPixel,
+    }
+}
+
+impl Upsampling3d {
+    /// The resize that does the same, but for its size.
+    pub(super) fn sampling(&self) -> Resize {
+        Resize {
+            layout: self.layout.clone(),
+            method: self.method,
+            coordinate_transformation_mode: self.coordinate_transformation_mode,
+            rounding_method: None,
+            roi: Some(vec![0.0; 6]),
+            ..Resize::new(ResizeKind::Volume, Vec::new())
+        }
+    }
+
+    fn resize(&self, x: &TensorType) -> Result<Resize, TypeError> {
+        self.sampling().scaling(x, &[self.scale_d, self.scale_h, self.scale_w])
+    }
+}
+
+impl Operator for Upsampling3d {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        self.resize(solver.tensor(0)?)?.relation(solver)
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        let resize = self.resize(&b.tensor(operands[0])?)?;
+        b.call(resize, operands).map(Some)
+    }
+}
+
 pub(super) fn register(registry: &mut Registry) {
+    registry.add(
+        Definition::new::<Upsampling3d>("nn.upsampling3d(x)")
+            .gives("nn.upsampling3d([[[[[1f, 2f]]]]], scale_d=2f, scale_h=1f, scale_w=2f)", "[[[[[1f, 1f, 1f, 2f]], [[1f, 1f, 1f, 2f]]]]]")
+            .gives(r#"nn.upsampling3d([[[[[0f, 4f]]]]], scale_d=1f, scale_h=1f, scale_w=2f, method="trilinear")"#, "[[[[[0f, 1f, 3f, 4f]]]]]"),
+    );
     registry.add(
         Definition::new::<Resize>("image.resize1d(x)")
             .gives("image.resize1d([[[0f, 4f]]], size=4)", "[[[0f, 1f, 3f, 4f]]]")

@@ -42,7 +42,7 @@ impl<'a> Number<'a> {
                 default.unwrap_or(if is_small { DType::I32 } else { DType::I64 })
             }
             ("f32", _) => DType::F32,
-            ("i32", _) => DType::I32,
+            ("i" | "i32", _) => DType::I32,
             (written, _) => {
                 let dtype = DType::ALL.iter().find(|&&dtype| suffix(dtype) == written);
                 *dtype.ok_or_else(|| format!("there is no type with the suffix `{written}`"))?

@@ -4,6 +4,7 @@
 //! `TENON_PROGRAMS=0..100000` runs the programs with those numbers. One that fails is shrunk, and
 //! saved under `target/tmp/` with its inputs.
 
+mod composites;
 mod computes;
 mod coverage;
 mod draw;
@@ -32,8 +33,8 @@ const QUICK: Range<u64> = 0..400;
 /// Adds calls to a program, and gives the last unless one was refused.
 type Motif = fn(&mut Generator) -> Option<Value>;
 
-const FAMILIES: [&[Motif]; 4] =
-    [operators::MOTIFS, shapes::MOTIFS, layers::MOTIFS, patterns::MOTIFS];
+const FAMILIES: [&[Motif]; 5] =
+    [operators::MOTIFS, shapes::MOTIFS, layers::MOTIFS, patterns::MOTIFS, composites::MOTIFS];
 
 fn generate(seeds: &[u64]) -> Generator {
     let mut g = Generator::new(seeds[0]);

@@ -67,7 +67,7 @@ impl ConvTranspose {
     }
 
     /// Those of the data, the weight and the result.
-    fn layouts(&self) -> Result<[Layout; 3], TypeError> {
+    pub(crate) fn layouts(&self) -> Result<[Layout; 3], TypeError> {
         let logical = format!("IO{}", spatial_letters(self.rank()));
         Ok([
             Layout::of_data(&self.data_layout, self.rank())?,

@@ -7,12 +7,14 @@ mod conv;
 mod conv_transpose;
 mod layout;
 mod leaky_relu;
+mod likelihood;
 mod matmul;
 mod norm;
 mod pool;
 mod pool_gradient;
 mod rearrange;
 mod softmax;
+mod space_batch;
 mod window;
 
 pub use layout::*;
@@ -25,10 +27,12 @@ operators! {
     conv,
     conv_transpose,
     leaky_relu,
+    likelihood,
     matmul,
     norm,
     pool,
     pool_gradient,
     rearrange,
     softmax,
+    space_batch,
 }

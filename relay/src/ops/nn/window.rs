@@ -143,7 +143,7 @@ impl Window {
 }
 
 /// Expands a list attribute to one value for each of `rank` axes.
-pub(super) fn per_axis<T: Clone>(
+pub(crate) fn per_axis<T: Clone>(
     name: &str,
     values: &[T],
     rank: usize,

@@ -154,6 +154,17 @@ attributes! {
 }
 
 impl TopK {
+    /// What it gives, if `first` are the positions that it has chosen.
+    pub(crate) fn results<'f>(&self, x: Value<'f>, first: Value<'f>) -> Value<'f> {
+        let values = x.gather(first, self.axis);
+        let positions = first.cast(self.dtype.unwrap_or(DType::I32));
+        match self.ret_type {
+            TopKResult::Both => x.builder().tuple(&[values, positions]),
+            TopKResult::Values => values,
+            TopKResult::Indices => positions,
+        }
+    }
+
     fn count(&self, extent: &Dim) -> Dim {
         if self.k < 1 { extent.clone() } else { self.k.into() }
     }
@@ -179,20 +190,14 @@ impl Operator for TopK {
     }
 
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
-        b.compose(operands, |builder, [x]| {
+        b.compose(operands, |_, [x]| {
             let axis = x.axis(self.axis);
             let first = x.apply(Sort::positions(axis, self.is_ascend)).slice(
                 axis,
                 0,
                 self.count(&x.dim(axis)),
             );
-            let (values, positions) =
-                (x.gather(first, axis), first.cast(self.dtype.unwrap_or(DType::I32)));
-            match self.ret_type {
-                TopKResult::Both => builder.tuple(&[values, positions]),
-                TopKResult::Values => values,
-                TopKResult::Indices => positions,
-            }
+            self.results(x, first)
         })
     }
 }

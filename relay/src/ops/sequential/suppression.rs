@@ -84,39 +84,6 @@ impl Operator for SuppressOverlaps {
     }
 }
 
-attributes! {
-    /// TVM's own form of non-maximum suppression, on boxes of shape (B, N, K). It has a type, so
-    /// that programs which hold it can be checked, but it cannot be run.
-    pub struct NonMaxSuppression = "vision.non_max_suppression" {
-        /// Whether boxes of different classes suppress each other.
-        force_suppress: bool = false,
-        /// How many of the best boxes are considered.
-        top_k: i64 = -1,
-        /// Where a box's coordinates start among its K values.
-        coord_start: i64 = 2,
-        /// Where its score is.
-        score_index: i64 = 1,
-        /// Where its class is.
-        id_index: i64 = 0,
-        /// Whether the result is the `int32` pair of shapes (B, N) and (B, 1) instead of boxes.
-        return_indices: bool = true,
-        /// Whether suppressed boxes move to the end.
-        invalid_to_bottom: bool = false,
-    }
-}
-
-impl Operator for NonMaxSuppression {
-    fn relation(&self, solver: &mut Solver) -> Related {
-        solver.tensors::<5>()?;
-        let boxes = solver.tensor_of_rank(0, 3)?;
-        let integers = |length: &Dim| TensorType::new([&boxes.shape[0], length], DType::I32);
-        Ok(match self.return_indices {
-            true => Type::tuple([integers(&boxes.shape[1]), integers(&Dim::ONE)]),
-            false => boxes.clone().into(),
-        })
-    }
-}
-
 pub(super) fn register(registry: &mut Registry) {
     let boxes = "[[[0f, 0f, 2f, 2f], [2f, 2f, 0f, 0.5f], [1f, 1f, 3f, 3f], [5f, 5f, 6f, 6f]]]";
     registry.add(
@@ -127,17 +94,6 @@ pub(super) fn register(registry: &mut Registry) {
         .gives(
             &format!("vision.suppress_overlaps({boxes}, [[True, True, True, True]], 2i64, 0.5f)"),
             "[[True, False, True, False]]",
-        ),
-    );
-    registry.add(
-        Definition::new::<NonMaxSuppression>(
-            "vision.non_max_suppression(boxes, count, indices, limit, threshold)",
-        )
-        .not_differentiable("it cannot be run")
-        .has_type(
-            "%boxes: Tensor[(1, n, 6), float32], %indices: Tensor[(1, n), int32]",
-            "vision.non_max_suppression(%boxes, [9], %indices, -1, 0.5f)",
-            "(Tensor[(1, n), int32], Tensor[(1, 1), int32])",
         ),
     );
 }

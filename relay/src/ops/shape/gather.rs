@@ -290,12 +290,13 @@ impl Operator for GatherNd {
 
 attributes! {
     /// NumPy's `x[i1, ..., ik]`, from the tuple `(x, i1, ..., ik)`. The indices are broadcast.
+    /// As in TVM, and unlike NumPy, a `bool` index is the number 0 or 1 and not a mask.
     pub struct AdvIndex = "adv_index" {}
 }
 
 fn index_shape(solver: &mut Solver, indices: &[&TensorType]) -> Result<Vec<Dim>, TypeError> {
     indices.iter().try_fold(Vec::new(), |shape, index| {
-        require!(index.dtype.is_int(), "an index must hold integers, but has type {index}");
+        require!(!index.dtype.is_float(), "an index must hold integers, but has type {index}");
         solver.broadcast(&shape, &index.shape)
     })
 }
@@ -357,6 +358,7 @@ pub(super) fn register(registry: &mut Registry) {
     );
     registry.add(
         Definition::new::<AdvIndex>("adv_index(tensors)")
-            .gives(&format!("adv_index(({X}, [[0], [1]], [-1, 0]))"), "[[3f, 1f], [6f, 4f]]"),
+            .gives(&format!("adv_index(({X}, [[0], [1]], [-1, 0]))"), "[[3f, 1f], [6f, 4f]]")
+            .gives("adv_index(([5, 7], [True, False, True]))", "[7, 5, 7]"),
     );
 }

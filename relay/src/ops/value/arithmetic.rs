@@ -6,7 +6,7 @@ use tenon_te::{Array, DType, Scalar};
 
 use super::Value;
 use crate::Dim;
-use crate::ops::{BinaryKind, Clip, Matmul, ReduceKind, UnaryKind};
+use crate::ops::{BinaryKind, Clip, Matmul, ReduceKind, Scan, ScanKind, UnaryKind};
 
 /// The second operand of an operation: a value, or a number or a dimension that takes the first
 /// one's element type.
@@ -102,6 +102,11 @@ impl<'f> Value<'f> {
     /// Each element limited to a range.
     pub fn clip(self, least: f64, greatest: f64) -> Self {
         self.apply(Clip { a_min: least, a_max: greatest })
+    }
+
+    /// The running totals along an axis.
+    pub fn cumsum(self, axis: usize) -> Self {
+        self.apply(Scan { axis: Some(axis as i64), ..Scan::new(ScanKind::Sum) })
     }
 
     /// The product of the matrices in the last two axes.

@@ -2,7 +2,7 @@
 
 use super::{Axis, Value};
 use crate::limits::MAX_RANK;
-use crate::ops::{ExpandDims, Gather, IndexMode, Pad, Reverse, Squeeze, Take};
+use crate::ops::{CheckIndex, ExpandDims, Gather, IndexMode, Pad, Reverse, Squeeze, Take};
 use crate::{Axes, Dim};
 
 impl Value<'_> {
@@ -135,6 +135,21 @@ impl Value<'_> {
             Take { batch_dims: 0, axis: Some(axis.number()), mode: IndexMode::Signed },
             &[indices],
         )
+    }
+
+    /// The rows at `indices`, none of which may be negative.
+    pub fn rows_at(self, indices: Self) -> Self {
+        self.apply_with(Take { batch_dims: 0, axis: Some(0), mode: IndexMode::Fast }, &[indices])
+    }
+
+    /// For each position on the first axis, the slices along the second at that row of `indices`.
+    pub fn rows_of_each(self, indices: Self) -> Self {
+        self.apply_with(Take { batch_dims: 1, axis: Some(1), mode: IndexMode::Fast }, &[indices])
+    }
+
+    /// The same integers as `int64`. One that is negative, or not below `end`, is an error.
+    pub fn below(self, end: &Dim) -> Self {
+        self.apply(CheckIndex { extent: end.clone() })
     }
 
     /// The single elements along `axis` at `indices`, which has the same rank.

@@ -31,10 +31,20 @@ struct OpenLet {
 impl Parser<'_> {
     /// Bindings, and the expression that ends them.
     pub(super) fn sequence(&mut self) -> Parse<NodeId> {
+        self.statements(false)
+    }
+
+    /// The value of a binding. TVM prints a `let` there without brackets, so the first expression
+    /// that is not bound ends it.
+    fn bound_value(&mut self) -> Parse<NodeId> {
+        if self.at("let") { self.nested(|this| this.statements(true)) } else { self.expression() }
+    }
+
+    fn statements(&mut self, is_bound: bool) -> Parse<NodeId> {
         let mut lets = Vec::new();
         let result = loop {
             let restart = self.lexer.clone();
-            let fault = match self.statement(&mut lets) {
+            let fault = match self.statement(&mut lets, is_bound) {
                 Ok(Some(result)) => break Ok(result),
                 Ok(None) => continue,
                 Err(fault) if self.lexer.token == Token::End => break Err(fault),
@@ -71,10 +81,10 @@ impl Parser<'_> {
     }
 
     /// Reads a binding, or else gives the expression that ends the sequence.
-    fn statement(&mut self, lets: &mut Vec<OpenLet>) -> Parse<Option<NodeId>> {
+    fn statement(&mut self, lets: &mut Vec<OpenLet>, is_bound: bool) -> Parse<Option<NodeId>> {
         let start = self.lexer.span.start;
         if let Some(number) = self.graph_binding_number() {
-            let value = self.expression();
+            let value = self.bound_value();
             let stand_in =
                 value.clone().unwrap_or_else(|_| self.push(NodeKind::Tuple(Vec::new()), start));
             self.graph_bindings.entry(number).or_insert(stand_in);
@@ -87,13 +97,13 @@ impl Parser<'_> {
             let variable = self.binder()?;
             self.expect("=")?;
             let recursive = if self.at("fn") { &[variable][..] } else { &[] };
-            let value = self.with_variables(recursive, Self::expression);
+            let value = self.with_variables(recursive, Self::bound_value);
             self.enter(variable);
             lets.push(OpenLet { variable, value: value?, start });
         } else {
             let value = self.expression()?;
             let ends = |this: &Self| this.lexer.token == Token::End || this.at_definition();
-            if !self.eat(";") || ends(self) {
+            if is_bound || !self.eat(";") || ends(self) {
                 return Ok(Some(value));
             }
             lets.push(OpenLet {
@@ -352,7 +362,7 @@ impl Parser<'_> {
             .map_err(|why| invalid(why.to_string()))?;
         let may_widen = shape.is_empty()
             && dtype == DType::I32
-            && !first.ends_with("i32")
+            && !first.contains('i')
             && self.lexer.type_comment.is_none();
         let constant = self.push(NodeKind::Constant(array), start);
         self.parsed.source.bare_integers.extend(may_widen.then_some(constant));

@@ -4,9 +4,11 @@
 mod calls;
 mod expressions;
 mod loops;
+mod prelude;
 mod types;
 mod variables;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -61,6 +63,11 @@ struct Parser<'a> {
     type_parameters: Vec<Arc<str>>,
     constants: FxHashMap<usize, NodeId>,
     references: Vec<(Reference, Span)>,
+    /// The text from where reading began, and the names that follow `type` in it.
+    program: &'a str,
+    declared_types: OnceCell<Vec<&'a str>>,
+    /// While a definition of the prelude is read, the use that called for it, which stands for its place.
+    prelude_use: Option<Span>,
 }
 
 type Parse<T> = Result<T, Error>;
@@ -93,8 +100,12 @@ pub(super) fn parse(
         type_parameters: Vec::new(),
         constants: FxHashMap::default(),
         references: Vec::new(),
+        program: &program[start..],
+        declared_types: OnceCell::new(),
+        prelude_use: None,
     };
     parser.module();
+    parser.add_prelude();
     parser.check_references();
     parser
         .faults
@@ -172,7 +183,7 @@ impl<'a> Parser<'a> {
 
     /// From `start` to the end of the last token read.
     fn since(&self, start: usize) -> Span {
-        Span { start, end: self.lexer.previous_end.max(start) }
+        self.prelude_use.unwrap_or(Span { start, end: self.lexer.previous_end.max(start) })
     }
 
     fn push(&mut self, kind: NodeKind, start: usize) -> NodeId {

@@ -11,7 +11,31 @@ use crate::text::literal::Number;
 use crate::types::formula_size;
 use crate::{Dim, Error, FunctionType, Origin, TensorType, Type, TypeError};
 
+/// A name without a width has 32 bits.
+fn element_type(name: &str) -> Option<DType> {
+    match name {
+        "int" => Some(DType::I32),
+        "uint" => Some(DType::U32),
+        "float" => Some(DType::F32),
+        _ => DType::from_name(name),
+    }
+}
+
 impl Parser<'_> {
+    /// Whether the program has a data type of this name, perhaps further on.
+    fn declares(&self, name: &str) -> bool {
+        let declared = self.declared_types.get_or_init(|| {
+            let (mut lexer, mut names) = (Lexer::new(self.program), Vec::new());
+            while lexer.token != Token::End {
+                if lexer.advance() == "type" {
+                    names.push(lexer.slice());
+                }
+            }
+            names
+        });
+        declared.contains(&name) || self.parsed.source.module.data_types.contains_key(name)
+    }
+
     pub(super) fn ty(&mut self) -> Parse<Type> {
         let start = self.lexer.span.start;
         if self.eat("(") {
@@ -22,7 +46,10 @@ impl Parser<'_> {
         {
             return Ok(Type::Parameter(parameter.clone()));
         }
-        match (name, DType::from_name(name)) {
+        match (
+            name,
+            element_type(name).filter(|dtype| dtype.name() == name || !self.declares(name)),
+        ) {
             (_, Some(dtype)) => Ok(TensorType::scalar(dtype).into()),
             ("_", _) => Ok(self.parsed.source.unknown()),
             ("Tensor", _) => self.tensor_type(start),
@@ -46,7 +73,7 @@ impl Parser<'_> {
         self.expect("(")?;
         let shape = self.list(")", Self::dimension)?;
         self.expect(",")?;
-        let dtype = DType::from_name(self.lexer.slice());
+        let dtype = element_type(self.lexer.slice());
         let dtype = dtype.ok_or_else(|| {
             self.expected("an element type that tenon supports, such as `float32`")
         })?;

@@ -6,10 +6,8 @@
 
 use std::f64::consts::TAU;
 
-use tenon_relay::SharedBuilder;
-
-use super::axes::rows_at;
-use crate::converter::prelude::*;
+use crate::SharedBuilder;
+use crate::ops::prelude::*;
 
 /// Up to this length, one product is faster than several with the passes between them.
 const SHORT: i64 = 1024;
@@ -27,11 +25,14 @@ const LARGEST_PRIME: i64 = 256;
 /// How many factors a length gets when it is not known until the model runs.
 const RUN_TIME_FACTORS: usize = 4;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Transform {
+/// The direction of a Fourier transform, and which bins it has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transform {
+    /// From points to bins.
     Forward,
     /// Gives only the bins up to half the length, which decide the rest when the signal is real.
     ForwardToHalf,
+    /// From bins to points, divided by the length.
     Inverse,
     /// Takes only those bins, and gives a real signal.
     InverseFromHalf,
@@ -50,20 +51,21 @@ struct SizedTransform<'f> {
     sign: f64,
 }
 
-/// The transform of `length` points along the axis before the last, which holds the real part and
+/// The transform of `length` points along the axis before the last, which holds `parts`: the real one and
 /// perhaps the imaginary one. A longer signal is cut, and a shorter one is continued with zeros.
-pub(crate) fn fourier<'f>(
-    n: &Node<'f>,
+/// With `may_branch`, which an expansion may not, a length that is not known picks its method at run time.
+pub fn fourier<'f>(
     signal: Value<'f>,
+    parts: i64,
     length: &Dim,
     transform: Transform,
-) -> One<'f> {
+    may_branch: bool,
+) -> Result<Value<'f>, TypeError> {
     use Transform::*;
-    let parts = n.demand_integer(n.builder.dim(&signal.dim(-1)))?;
     require!([1, 2].contains(&parts), "the last axis of {} must have extent 1 or 2", signal.ty());
     let half = length.floor_div(2) + 1;
     let sized = SizedTransform {
-        builder: n.builder,
+        builder: signal.builder(),
         transform,
         length: length.clone(),
         outputs: if transform == ForwardToHalf { &half } else { length }.clone(),
@@ -74,7 +76,7 @@ pub(crate) fn fourier<'f>(
     let batch = signal.dims_to(signal.rank().saturating_sub(2));
     let rows = signal.widen().slice(-2, 0, &inputs);
     let rows = rows.reshape(&[batch.iter().product(), inputs, parts.into()]);
-    let spectra = sized.fastest(rows);
+    let spectra = sized.fastest(rows, may_branch);
     Ok(spectra
         .reshape(&[batch, vec![sized.outputs, sized.out_parts]].concat())
         .cast(signal.dtype()))
@@ -82,8 +84,11 @@ pub(crate) fn fourier<'f>(
 
 impl<'f> SizedTransform<'f> {
     /// The transform of `rows`, which are (signal, point, part) as the result is.
-    fn fastest(&self, rows: Value<'f>) -> Value<'f> {
+    fn fastest(&self, rows: Value<'f>, may_branch: bool) -> Value<'f> {
         let Some(length) = self.length.as_const() else {
+            if !may_branch {
+                return self.in_planes(rows, None);
+            }
             let longest = (rows.dim(0) * POINTS_FOR_A_SIGNAL).minimum(SHORT_FOR_CONVOLUTION);
             let is_short = self.builder.dim(&self.length).le(&longest.maximum(RADIX as i64));
             let (short, long) = (self.product(rows), self.in_planes(rows, None));
@@ -149,7 +154,7 @@ impl<'f> SizedTransform<'f> {
         // A transpose would have its innermost loop over the two parts, which is several times slower.
         let [bins, parts] = [&self.outputs, &self.out_parts].map(|count| self.builder.iota(count));
         let order = (bins.unsqueeze(1) + parts * &self.outputs).flatten();
-        let columns = rows_at(spectra.merge_axes(0, 2), order);
+        let columns = spectra.merge_axes(0, 2).rows_at(order);
         columns.move_axis(0, 1).split_axis(1, &[self.outputs.clone(), self.out_parts.clone()])
     }
 

@@ -1,16 +1,18 @@
 //! Reads an image between its pixels.
 
-use ops::Interpolation;
-
-use crate::converter::prelude::*;
+use crate::ops::prelude::*;
+use crate::ops::{Interpolation, cubic_weight};
 
 /// What lies outside an image.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Outside {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outside {
+    /// Nothing.
     Zeros,
+    /// The nearest pixel.
     Border,
     /// The image mirrored about the centres of its outer pixels, or else about their outer edges.
     Mirror {
+        /// Which of the two.
         about_centres: bool,
     },
 }
@@ -51,18 +53,18 @@ fn taps<'f>(
         }
         Interpolation::Linear => around(&[0.0, 1.0], |distance| 1.0 - distance),
         Interpolation::Cubic => {
-            around(&[-1.0, 0.0, 1.0, 2.0], |distance| ops::cubic_weight(distance, -0.75))
+            around(&[-1.0, 0.0, 1.0, 2.0], |distance| cubic_weight(distance, -0.75))
         }
     }
 }
 
 /// Samples `images`, of shape (N, C, spatial...), at points with one coordinate tensor of shape
 /// (N, P) for each spatial axis. The result is (N, P, C): with the channels last, a pixel is one row.
-pub(crate) fn interpolate<'f>(
+pub fn interpolate<'f>(
     images: Value<'f>,
     points: &[(Value<'f>, Interpolation)],
     outside: Outside,
-) -> One<'f> {
+) -> Result<Value<'f>, TypeError> {
     require!(
         images.rank() == points.len() + 2,
         "{} does not have {} spatial axes",
@@ -88,8 +90,7 @@ pub(crate) fn interpolate<'f>(
         .expect("there is at least one axis");
     let pixels = images.merge_axes(2, points.len()).move_axis(1, 2);
     let term = |corner: &Tap<'f>| {
-        let take = ops::Take { batch_dims: 1, axis: Some(1), mode: ops::IndexMode::Fast };
-        let rows = pixels.apply_with(take, &[corner.position]).cast(corner.weight.dtype());
+        let rows = pixels.rows_of_each(corner.position).cast(corner.weight.dtype());
         let term = rows * corner.weight.unsqueeze(-1);
         if outside == Outside::Zeros {
             corner.is_inside.unsqueeze(2).select(term, 0.0)

@@ -1,14 +1,13 @@
-//! Quantised arithmetic: an integer q stands for the real number `(q - zero_point) * scale`.
-//!
-//! A scale is `float32` and a zero point is `int32`. Each is a scalar, or a vector along one axis.
+//! Conversions between scales, and sums and products of quantised tensors.
 
-use super::BinaryKind::{LeftShift, RightShift};
-use super::UnaryKind;
-use super::nn::{ConvKind, Convolution, Dense, Layout, Matmul};
+use super::INTEGERS;
+use crate::ops::BinaryKind::{LeftShift, RightShift};
+use crate::ops::UnaryKind;
+use crate::ops::nn::{ConvKind, Convolution, Dense, Layout, Matmul};
 use crate::ops::prelude::*;
 
 /// Requires a scale and then a zero point for `x`, starting at operand `first`.
-fn require_parameters(
+pub(super) fn require_parameters(
     solver: &mut Solver,
     first: usize,
     x: &TensorType,
@@ -204,7 +203,10 @@ impl Operator for Requantize {
 }
 
 /// Requires the two zero points and two scales that follow a product's operands.
-fn require_product_parameters(solver: &mut Solver, channels: &Dim) -> Result<(), TypeError> {
+pub(super) fn require_product_parameters(
+    solver: &mut Solver,
+    channels: &Dim,
+) -> Result<(), TypeError> {
     solver.integer_tensor(0)?;
     solver.tensors::<6>()?;
     solver
@@ -378,7 +380,6 @@ impl Operator for QuantizedBinary {
 }
 
 pub(super) fn register(registry: &mut Registry) {
-    const INTEGERS: &str = "it works on integers";
     registry.add(
         Definition::new::<Quantize>("qnn.quantize(x, scale, zero_point)")
             .not_differentiable(INTEGERS)

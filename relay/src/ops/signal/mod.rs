@@ -1,0 +1,10 @@
+//! Fourier transforms.
+
+mod fourier;
+mod spectra;
+
+pub use fourier::*;
+
+operators! {
+    spectra,
+}
