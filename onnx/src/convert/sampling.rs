@@ -1,10 +1,10 @@
 //! Operators that read an image at points computed from data.
 
-use ops::{Interpolation, Outside, interpolate};
+use ops::{Interpolation, Outside};
 
 use crate::converter::prelude::*;
 use crate::shared::arithmetic::with_channel_bias;
-use crate::shared::windows::{stated_windows, window_sources};
+use crate::shared::windows::stated_windows;
 
 fn grid_sample<'f>(n: &Node<'f>) -> One<'f> {
     use Interpolation::{Cubic, Linear, Nearest};
@@ -51,33 +51,11 @@ fn deform_conv<'f>(n: &Node<'f>) -> One<'f> {
         x.rank() > 2 && [weight.rank(), offsets.rank()] == [x.rank(); 2],
         "its operands must have one rank, of 3 or more"
     );
-    let (windows, places) = (stated_windows(n, &weight.dims_from(2))?, offsets.dims_from(2));
     let [groups, offset_groups] =
         ["group", "offset_group"].map(|name| Dim::from(n.count(name).unwrap_or(1)));
-    let [cells, count] =
-        [weight.dims_from(2), places.clone()].map(|dims| dims.iter().product::<Dim>());
-    // Each offset group of each sample is an image of its own.
-    let images = x
-        .split_axis(1, &[offset_groups.clone(), x.dim(1).floor_div(offset_groups)])
-        .merge_axes(0, 2);
-    let per_point = [images.dim(0), &cells * &count];
-    let offsets =
-        offsets.reshape(&[images.dim(0), cells.clone(), windows.len().into(), count.clone()]);
-    let points = |axis: usize| {
-        let regular = window_sources(n, &windows, &places, axis).flatten().cast(x.dtype());
-        (offsets.pick(2, axis).reshape(&per_point) + regular, Interpolation::Linear)
-    };
-    let samples =
-        interpolate(images, &(0..windows.len()).map(points).collect::<Vec<_>>(), Outside::Zeros)?;
-    let masks = n.optional(4).map(|mask| mask.widen().reshape(&per_point).unsqueeze(2));
-    let samples = masks.map_or(samples, |masks| samples * masks).move_axis(2, 1);
-    let depth = weight.dim(1) * cells;
-    let filters =
-        weight.reshape(&[groups.clone(), weight.dim(0).floor_div(&groups), depth.clone()]);
-    let sums = filters
-        .matmul(samples.reshape(&[x.dim(0), groups, depth, count]))
-        .merge_axes(1, 2)
-        .split_axis(2, &places);
+    let windows = stated_windows(n, &weight.dims_from(2))?;
+    let deformation = ops::Deformation { windows, groups, offset_groups, starts_at_once: false };
+    let sums = deformation.convolve([x, weight, offsets], n.optional(4).map(Value::widen))?;
     Ok(with_channel_bias(sums, n.optional(3)).cast(n.input(0).dtype()))
 }
 

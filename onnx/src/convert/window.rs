@@ -6,7 +6,7 @@ use crate::converter::prelude::*;
 use crate::shared::activations::swish;
 use crate::shared::arithmetic::{wide_type, with_channel_bias};
 use crate::shared::windows::{
-    CONVOLUTION, convolution, dims, same_padding, stated_windows, window_sources, windows,
+    CONVOLUTION, convolution, dims, same_padding, stated_windows, windows,
 };
 
 /// The result of a `Conv`, before it is rounded.
@@ -165,7 +165,9 @@ fn col2im<'f>(n: &Node<'f>) -> One<'f> {
         .map(|(window, extent)| extent + &window.before + &window.after)
         .collect();
     let position = (0..windows.len()).fold(n.builder.dim(&Dim::ZERO), |outer, axis| {
-        outer * &padded[axis] + window_sources(n, &windows, &places, axis) + &windows[axis].before
+        outer * &padded[axis]
+            + ops::window_sources(n.builder, &windows, &places, axis)
+            + &windows[axis].before
     });
     let leading = [columns.dim(0), columns.dim(1).floor_div(sizes.iter().product::<Dim>())];
     let [blocks, canvas] =

@@ -72,18 +72,3 @@ pub(crate) fn convolution(
 ) -> Result<ops::Convolution, TypeError> {
     ops::Convolution::sliding(&windows(n, x, &weight.dims_from(2))?, n.count("group").unwrap_or(1))
 }
-
-/// The coordinate on spatial axis `axis` of each cell of each place, with the shape (cells..., places...).
-pub(crate) fn window_sources<'f>(
-    n: &Node<'f>,
-    windows: &[Window],
-    places: &[Dim],
-    axis: usize,
-) -> Value<'f> {
-    let (window, rank) = (&windows[axis], windows.len());
-    let cells = (n.builder.iota(&window.size) * window.dilation).along(axis, 2 * rank);
-    let starts = (n.builder.iota(&places[axis]) * window.stride - &window.before)
-        .along(rank + axis, 2 * rank);
-    let sizes: Vec<Dim> = windows.iter().map(|window| window.size.clone()).collect();
-    (cells + starts).broadcast_to(&[&sizes, places].concat())
-}

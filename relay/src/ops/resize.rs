@@ -313,13 +313,24 @@ pub fn scaled_extent(extent: &Dim, scale: f64, offset: f64) -> Option<Dim> {
         .then(|| (extent * numerator as i64 + offset as i64).floor_div(DENOMINATOR as i64))
 }
 
+/// `extent * scale`, rounded to the nearest whole number, and from a half to the even one.
+fn scaled_to_even(extent: &Dim, scale: f64) -> Option<Dim> {
+    let (up, down) = (scaled_extent(extent, scale, 0.5)?, -scaled_extent(extent, -scale, 0.5)?);
+    // The two differ only at a half.
+    Some(if up == down { up } else { up.minimum(&down + down.modulo(2)) })
+}
+
 impl Resize {
-    /// The same, to the extents of `x` times `scales`.
-    fn scaling(self, x: &TensorType, scales: &[f64]) -> Result<Self, TypeError> {
+    /// The same, to the extents that `scaled` makes of those of `x` and `scales`.
+    fn scaling(
+        self,
+        x: &TensorType,
+        scales: &[f64],
+        scaled: fn(&Dim, f64) -> Option<Dim>,
+    ) -> Result<Self, TypeError> {
         let axes = spatial_axes(x, &self.layout, &None, self.rank())?.into_iter().zip(scales);
         require!(scales.iter().all(|&scale| scale > 0.0), "the scales must be positive");
-        let size: Option<_> =
-            axes.map(|(axis, &scale)| scaled_extent(&x.shape[axis], scale, 0.5)).collect();
+        let size: Option<_> = axes.map(|(axis, &scale)| scaled(&x.shape[axis], scale)).collect();
         let size = size.ok_or_else(|| {
             TypeError::invalid("the scale of a symbolic extent must be a multiple of 1/4096")
         })?;
@@ -344,7 +355,9 @@ impl Upsampling {
     }
 
     fn resize(&self, x: &TensorType) -> Result<Resize, TypeError> {
-        self.sampling().scaling(x, &[self.scale_h, self.scale_w])
+        self.sampling().scaling(x, &[self.scale_h, self.scale_w], |extent, scale| {
+            scaled_extent(extent, scale, 0.5)
+        })
     }
 }
 
@@ -360,7 +373,7 @@ impl Operator for Upsampling {
 }
 
 attributes! {
-    /// Resizes a volume by factors. The new extents are rounded to the nearest whole number.
+    /// Resizes a volume by factors. The new extents are rounded to the nearest whole number, or the even one.
     pub struct Upsampling3d = "nn.upsampling3d" {
         /// The factor for the depth.
         scale_d: f64 = 1.0,
@@ -391,7 +404,7 @@ impl Upsampling3d {
     }
 
     fn resize(&self, x: &TensorType) -> Result<Resize, TypeError> {
-        self.sampling().scaling(x, &[self.scale_d, self.scale_h, self.scale_w])
+        self.sampling().scaling(x, &[self.scale_d, self.scale_h, self.scale_w], scaled_to_even)
     }
 }
 
@@ -409,6 +422,7 @@ impl Operator for Upsampling3d {
 pub(super) fn register(registry: &mut Registry) {
     registry.add(
         Definition::new::<Upsampling3d>("nn.upsampling3d(x)")
+            .has_type("%x: Tensor[(1, 1, d, 3, 5), float32]", "nn.upsampling3d(%x, scale_d=2f, scale_h=1.5f, scale_w=1.5f)", "Tensor[(1, 1, 2 * d, 4, 8), float32]")
             .gives("nn.upsampling3d([[[[[1f, 2f]]]]], scale_d=2f, scale_h=1f, scale_w=2f)", "[[[[[1f, 1f, 1f, 2f]], [[1f, 1f, 1f, 2f]]]]]")
             .gives(r#"nn.upsampling3d([[[[[0f, 4f]]]]], scale_d=1f, scale_h=1f, scale_w=2f, method="trilinear")"#, "[[[[[0f, 1f, 3f, 4f]]]]]"),
     );

@@ -7,7 +7,8 @@ use super::draw::{Generator, call};
 use super::operators::quantization;
 use super::program::Value;
 
-pub const MOTIFS: &[Motif] = &[matrices, positions, sampling, detection, quantized, dynamic];
+pub const MOTIFS: &[Motif] =
+    &[matrices, positions, sampling, detection, quantized, dynamic, windows, sparse, anchors];
 
 fn matrices(g: &mut Generator) -> Option<Value> {
     let (rows, columns, k) = (g.size(1, 9), g.size(2, 17), g.int(-2, 2));
@@ -184,5 +185,88 @@ fn dynamic(g: &mut Generator) -> Option<Value> {
         5 => call!(g, Exact, "dyn.nn.upsampling({x}, 2f, {count}f)"),
         6 => call!(g, Exact, "dyn.nn.upsampling3d({volume}, 1f, 2f, {count}f)"),
         _ => call!(g, Exact, "nn.upsampling3d({volume}, scale_d=2f, scale_w={count}f)"),
+    })
+}
+
+fn windows(g: &mut Generator) -> Option<Value> {
+    let shape = [g.size(1, 2), 4, 2 * g.size(1, 3), 2 * g.size(1, 5)];
+    let (x, y) = (g.positive(F32, &shape), g.positive(F32, &shape));
+    Some(match g.int(0, 5) {
+        0 => call!(g, Exact, "nn.dilate({x}, strides=[1, 1, 2, 3])"),
+        1 => call!(
+            g,
+            Exact,
+            "nn.fifo_buffer({}, {y}, axis=3)",
+            g.input(F32, &[shape[0], 4, shape[2], 1])
+        ),
+        2 => call!(g, Exact, "vision.yolo_reorg({x}, stride=2)"),
+        3 => call!(
+            g,
+            Exact,
+            "image.dilation2d({x}, {}, padding=[1, 1])",
+            g.positive(F32, &[4, 2, 3])
+        ),
+        4 => call!(
+            g,
+            Regrouped,
+            "nn.correlation({x}, {y}, padding=[1, 1], is_multiply={})",
+            g.flag()
+        ),
+        _ => call!(
+            g,
+            Regrouped,
+            "nn.deformable_conv2d({x}, {y}, {}, padding=[0, 1, 0, 0])",
+            g.positive(F32, &[3, 4, 1, 2])
+        ),
+    })
+}
+
+fn sparse(g: &mut Generator) -> Option<Value> {
+    let (x, entries) = (g.positive(F32, &[3, 9]), g.positive(F32, &[7]));
+    let (columns, coordinates) = (g.integers(I32, &[7], 0, 8), g.integers(I32, &[7, 2], 0, 5));
+    let matrix = format!("{entries}, {columns}, [0, {}, 5, 7]", g.int(0, 5));
+    Some(match g.int(0, 3) {
+        0 => call!(g, Regrouped, "nn.sparse_dense({x}, {matrix}, sparse_lhs={})", g.flag()),
+        1 => call!(g, Regrouped, "nn.sparse_add({x}, {matrix})"),
+        2 => call!(g, Exact, "sparse_reshape({coordinates}, [6, 6], [2, -1, 3]).0"),
+        _ => call!(
+            g,
+            Exact,
+            "sparse_fill_empty_rows({coordinates}, {entries}, [8, 6], [5f]).{}",
+            g.int(0, 2)
+        ),
+    })
+}
+
+fn anchors(g: &mut Generator) -> Option<Value> {
+    let count = g.size(1, 9);
+    let (scores, boxes) =
+        (g.positive(F32, &[1, count, count]), g.integers(F32, &[1, count, 4], 0, 4));
+    Some(match g.int(0, 3) {
+        0 => call!(
+            g,
+            Regrouped,
+            "vision.multibox_prior({}, ratios=[1f, 2f])",
+            g.input(F32, &[1, 1, 3, count])
+        ),
+        1 => call!(
+            g,
+            Regrouped,
+            "vision.multibox_transform_loc({scores}, {}, {boxes}).0",
+            g.positive(F32, &[1, 4 * count])
+        ),
+        2 => call!(
+            g,
+            Exact,
+            "vision.regular_non_max_suppression({boxes}, {scores}, max_detections_per_class=2, \
+             max_detections=5, num_classes={count}, iou_threshold=0.27f, score_threshold=0.5f).0"
+        ),
+        _ => call!(
+            g,
+            Exact,
+            "vision.proposal({}, {}, [[40f, 99f, 1f]], scales=[2f], ratios=[1f], rpn_post_nms_top_n=9, iou_loss=True)",
+            g.positive(F32, &[1, 2, 2, count]),
+            g.integers(F32, &[1, 4, 2, count], -3, 3)
+        ),
     })
 }

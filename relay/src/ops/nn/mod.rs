@@ -5,6 +5,9 @@ mod attention;
 mod bias;
 mod conv;
 mod conv_transpose;
+mod deformable;
+mod dilate;
+mod fifo_buffer;
 mod layout;
 mod leaky_relu;
 mod likelihood;
@@ -15,6 +18,7 @@ mod pool_gradient;
 mod rearrange;
 mod softmax;
 mod space_batch;
+mod sparse;
 mod window;
 
 pub use layout::*;
@@ -26,6 +30,9 @@ operators! {
     bias,
     conv,
     conv_transpose,
+    deformable,
+    dilate,
+    fifo_buffer,
     leaky_relu,
     likelihood,
     matmul,
@@ -35,4 +42,5 @@ operators! {
     rearrange,
     softmax,
     space_batch,
+    sparse,
 }

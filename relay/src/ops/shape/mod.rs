@@ -4,6 +4,7 @@ mod arange;
 mod broadcast;
 mod check_index;
 mod concatenate;
+mod coordinate_lists;
 mod diagonals;
 mod dimensions;
 mod eye_like;
@@ -27,6 +28,7 @@ operators! {
     broadcast,
     check_index,
     concatenate,
+    coordinate_lists,
     diagonals,
     dimensions,
     eye_like,

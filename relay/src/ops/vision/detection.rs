@@ -1,5 +1,6 @@
 //! Choosing among boxes by their scores and their overlaps.
 
+use super::CHOOSES;
 use crate::limits::MAX_ELEMENTS;
 use crate::ops::prelude::*;
 use crate::ops::{ReduceKind, Sort, SuppressOverlaps};
@@ -35,15 +36,15 @@ fn just_below(threshold: Value<'_>) -> Value<'_> {
 }
 
 /// The entries that flags of shape (lists, N) mark, moved to the front of each list.
-struct Packing<'f> {
-    sources: Value<'f>,
+pub(super) struct Packing<'f> {
+    pub sources: Value<'f>,
     /// How many each list has, as a column.
-    counts: Value<'f>,
+    pub counts: Value<'f>,
     is_filled: Value<'f>,
 }
 
 impl<'f> Packing<'f> {
-    fn of(flags: Value<'f>) -> Self {
+    pub(super) fn of(flags: Value<'f>) -> Self {
         let marks = flags.cast(DType::I32);
         let counts = marks.cast(DType::I64).sum(&[1]);
         let is_filled = flags.builder().iota(&flags.dim(1)).lt(counts);
@@ -54,7 +55,7 @@ impl<'f> Packing<'f> {
         self.is_filled.along(0, packed.rank()).select(packed, filler)
     }
 
-    fn pack(&self, lists: Value<'f>, filler: f64) -> Value<'f> {
+    pub(super) fn pack(&self, lists: Value<'f>, filler: f64) -> Value<'f> {
         self.filled(lists.rows_of_each(self.sources), filler)
     }
 }
@@ -318,8 +319,79 @@ impl Operator for AllClassSuppression {
     }
 }
 
+/// The boxes, of which each whose second corner is not beyond its first becomes one that overlaps nothing.
+pub(super) fn proper_or_empty(boxes: Value<'_>) -> Value<'_> {
+    let is_flat = boxes.slice(2, 2, 4).le(boxes.slice(2, 0, 2)).any(&[2]);
+    is_flat.select(boxes.like(0.0), boxes)
+}
+
+attributes! {
+    /// TensorFlow Lite's suppression of boxes (B, N, 4) with scores (B, N, columns): within each class,
+    /// and then the best of all. It gives their corners, classes and scores, padded with zeros, and
+    /// how many there are.
+    pub struct RegularSuppression = "vision.regular_non_max_suppression" {
+        /// The most boxes of one class.
+        max_detections_per_class: usize,
+        /// The most of all.
+        max_detections: usize,
+        /// How many of the last columns are classes.
+        num_classes: usize,
+        /// A box is dropped if its intersection over union with a better one exceeds this.
+        iou_threshold: f64,
+        /// The least score that counts.
+        score_threshold: f64,
+    }
+}
+
+impl Operator for RegularSuppression {
+    fn relation(&self, solver: &mut Solver) -> Related {
+        let (boxes, scores) = (box_lists(solver, &[])?, solver.tensor_of_rank(1, 3)?);
+        solver.require_type(0, &scores.with_extent(2, 4))?;
+        require!(self.iou_threshold >= 0.0, "iou_threshold cannot be negative");
+        let spare = &scores.shape[2] - self.num_classes;
+        solver.require_non_negative(&spare, "num_classes is more than the scores have")?;
+        let list = boxes.with_shape(vec![scores.shape[0].clone(), self.max_detections.into()]);
+        let corners = list.with_shape([&list.shape[..], &[4.into()]].concat());
+        let counts = TensorType::new(&list.shape[..1], DType::I32);
+        Ok(Type::tuple([corners, list.with_dtype(DType::F32), list, counts]))
+    }
+
+    fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
+        b.compose(operands, |builder, [boxes, scores]| {
+            let ([batch, count, columns], most) = (scores.dims(), Dim::from(self.max_detections));
+            let boxes = boxes.reshape(&[batch, count.clone(), 4.into()]);
+            let scores = scores.slice(2, &columns - self.num_classes, &columns).move_axis(2, 1);
+            let order = scores.apply(Sort::positions(2, false));
+            let (sorted, areas) = (scores.gather(order, 2), proper_or_empty(boxes.widen()));
+            let (limit, threshold) = (
+                builder.dim(&self.max_detections_per_class.into()),
+                areas.like(self.iou_threshold),
+            );
+            let kept =
+                suppress_by_class(areas, order, sorted.ge(self.score_threshold), limit, threshold);
+            let [kept, sorted, order] =
+                [kept, sorted, order].map(|x| x.merge_axes(1, 2).pad(1, 0, &most, 0.0));
+            let best = kept
+                .select(sorted, f64::NEG_INFINITY)
+                .apply(Sort::positions(1, false))
+                .slice(1, 0, most);
+            let is_found = kept.rows_of_each(best);
+            builder.tuple(&[
+                is_found.unsqueeze(2).select(boxes.rows_of_each(order.rows_of_each(best)), 0.0),
+                is_found.select(best / &count, 0).cast(DType::F32),
+                is_found.select(sorted.rows_of_each(best), 0.0),
+                is_found.cast(DType::I32).sum(&[1]).squeeze(1),
+            ])
+        })
+    }
+}
+
 pub(super) fn register(registry: &mut Registry) {
-    const CHOOSES: &str = "it chooses among boxes";
+    registry.add(
+        Definition::new::<RegularSuppression>("vision.regular_non_max_suppression(boxes, scores)")
+            .not_differentiable(CHOOSES)
+            .gives("vision.regular_non_max_suppression([[[0f, 0f, 2f, 1f], [0f, 0f, 2f, 2f]]], [[[9f, 1f, 4f], [9f, 2f, 3f]]], max_detections_per_class=2, max_detections=3, num_classes=2, iou_threshold=0.4f, score_threshold=1f)", "([[[0f, 0f, 2f, 1f], [0f, 0f, 2f, 2f], [0f, 0f, 0f, 0f]]], [[1f, 0f, 0f]], [[4f, 2f, 0f]], [2])"),
+    );
     registry.add(
         Definition::new::<GetValidCounts>("vision.get_valid_counts(boxes, threshold)")
             .not_differentiable(CHOOSES)
