@@ -86,13 +86,15 @@ impl Kernel {
 }
 
 /// Addresses that the workers of one launch share.
-struct Addresses {
-    buffers: SmallVec<[*mut u8; 16]>,
+pub(crate) struct Addresses {
+    pub buffers: SmallVec<[*mut u8; 16]>,
     scratch: *mut u8,
 }
 
 // SAFETY: the addresses are only passed to a kernel, whose tasks write disjoint elements.
 unsafe impl Sync for Addresses {}
+
+static NEVER: AtomicBool = AtomicBool::new(false);
 
 impl Launch {
     /// Whether the symbols still have the values that it was bound to.
@@ -117,11 +119,10 @@ impl Launch {
         team: &mut Team,
         cancel: Option<&Cancel>,
     ) -> Result<(), RunError> {
-        static NEVER: AtomicBool = AtomicBool::new(false);
-        let (kernel, cancelled) = (&self.kernel.object, cancel.map_or(&NEVER, |own| own.flag()));
+        let kernel = &self.kernel.object;
         let mut addresses = Addresses { buffers: SmallVec::new(), scratch: std::ptr::null_mut() };
         if *guard::IS_ON {
-            return self.run_guarded(&inputs.collect::<Vec<_>>(), outputs, team, cancelled);
+            return self.run_guarded(&inputs.collect::<Vec<_>>(), outputs, team, cancel);
         }
         for (position, input) in inputs.enumerate() {
             self.check_size(position, input.len())?;
@@ -132,6 +133,33 @@ impl Launch {
             self.check_size(position, output.len())?;
             addresses.buffers.push(output.as_mut_ptr());
         }
+        self.add_workspace(&mut addresses, workspace, team)?;
+        // SAFETY: the sizes were checked above, and the outputs and the workspace are borrowed
+        // exclusively, so they overlap nothing.
+        unsafe { self.call(&addresses, team, cancel) }
+    }
+
+    /// The addresses for a [`call`](Self::call) on these inputs and outputs, unless launches are guarded.
+    pub(crate) fn addresses(
+        &self,
+        buffers: impl Iterator<Item = *mut u8>,
+        workspace: &mut Buffer,
+        team: &Team,
+    ) -> Option<Addresses> {
+        let mut addresses = Addresses { buffers: buffers.collect(), scratch: std::ptr::null_mut() };
+        self.add_workspace(&mut addresses, workspace, team).ok()?;
+        (!*guard::IS_ON).then_some(addresses)
+    }
+
+    /// Places the temporaries and the scratch.
+    #[inline]
+    fn add_workspace(
+        &self,
+        addresses: &mut Addresses,
+        workspace: &mut Buffer,
+        team: &Team,
+    ) -> Result<(), Fault> {
+        let kernel = &self.kernel.object;
         let sizes = self.sizes[kernel.inputs + kernel.outputs..].iter();
         let temporaries = sizes.map(|size| size.next_multiple_of(ALIGNMENT));
         let scratch = self.scratch.saturating_mul(team.size());
@@ -141,9 +169,7 @@ impl Launch {
             addresses.buffers.push(addresses.scratch);
             addresses.scratch = addresses.scratch.wrapping_add(size);
         }
-        // SAFETY: the sizes were checked above, and the outputs and the workspace are borrowed
-        // exclusively, so they overlap nothing.
-        unsafe { self.call(&addresses, team, cancelled) }
+        Ok(())
     }
 
     #[inline]
@@ -160,7 +186,7 @@ impl Launch {
 
     /// A buffer past the last is left to [`check_counts`](Self::check_counts).
     #[inline]
-    fn check_size(&self, position: usize, found: usize) -> Result<(), Fault> {
+    pub(crate) fn check_size(&self, position: usize, found: usize) -> Result<(), Fault> {
         let Some(expected) = self.sizes.get(position).filter(|&&own| own != found) else {
             return Ok(());
         };
@@ -174,7 +200,7 @@ impl Launch {
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
         team: &mut Team,
-        cancelled: &AtomicBool,
+        cancel: Option<&Cancel>,
     ) -> Result<(), RunError> {
         self.check_counts(inputs.len(), outputs.len())?;
         let lengths = inputs.iter().map(|own| own.len()).chain(outputs.iter().map(|own| own.len()));
@@ -192,9 +218,7 @@ impl Launch {
             let scratch = Guarded::poisoned(self.scratch * team.size() - ALIGNMENT, side)?;
             let buffers = copies.iter().map(Guarded::start).collect();
             // SAFETY: each buffer is an allocation of its own, of the size that `bind` found.
-            unsafe {
-                self.call(&Addresses { buffers, scratch: scratch.start() }, team, cancelled)?
-            };
+            unsafe { self.call(&Addresses { buffers, scratch: scratch.start() }, team, cancel)? };
             for (output, copy) in outputs.iter_mut().zip(&copies[inputs.len()..]) {
                 output.copy_from_slice(copy.bytes());
             }
@@ -205,13 +229,14 @@ impl Launch {
     /// # Safety
     /// Each buffer must have its size, the scratch must be aligned and have room for every worker,
     /// and only inputs may overlap.
-    unsafe fn call(
+    #[inline]
+    pub(crate) unsafe fn call(
         &self,
         addresses: &Addresses,
         team: &mut Team,
-        cancelled: &AtomicBool,
+        cancel: Option<&Cancel>,
     ) -> Result<(), RunError> {
-        let kernel = &*self.kernel;
+        let (kernel, cancelled) = (&*self.kernel, cancel.map_or(&NEVER, |own| own.flag()));
         let absent = || Fault::Invalid("the kernel was compiled for another processor".to_owned());
         let code = kernel.code.get().ok_or_else(absent)?;
         for (phase, &tasks) in kernel.object.phases.iter().zip(&self.tasks) {

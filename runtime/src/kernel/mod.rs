@@ -8,6 +8,7 @@ mod loader;
 use std::sync::OnceLock;
 
 pub use helpers::Helper;
+pub(crate) use launch::Addresses;
 pub use launch::Launch;
 use serde::{Deserialize, Serialize};
 

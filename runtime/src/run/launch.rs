@@ -58,7 +58,7 @@ pub(super) struct Places<'r, 'a, 't> {
 }
 
 impl Places<'_, '_, '_> {
-    fn target_of(&self, slot: usize) -> Option<usize> {
+    pub fn target_of(&self, slot: usize) -> Option<usize> {
         self.targets.iter().position(|(own, _)| *own == slot)
     }
 
@@ -80,15 +80,22 @@ impl Places<'_, '_, '_> {
         cancel: Option<&Cancel>,
     ) -> Result<(), RunError> {
         let kernel = &self.segment.kernels[call.kernel];
-        let mut done = match &kernel.code {
+        let done = match &kernel.code {
             Code::Machine(code) => self.launch(call, code, team, cancel),
             Code::Routine(routine, types) => self.interpret(call, &**routine, types),
         };
-        if let Err(RunError::Failed(failure)) = &mut done {
-            let (operator, origin) = call.members[kernel.suspect].clone();
+        done.map_err(|error| self.blamed(call, error))
+    }
+
+    /// The error with the operator and the origin of the call that it arose in.
+    #[cold]
+    pub fn blamed(&self, call: &Call, mut error: RunError) -> RunError {
+        if let RunError::Failed(failure) = &mut error {
+            let (operator, origin) =
+                call.members[self.segment.kernels[call.kernel].suspect].clone();
             (failure.operator, failure.origin) = (Some(operator), origin);
         }
-        done
+        error
     }
 
     /// Gives the slot `output` this size, and `base` at its start.

@@ -8,6 +8,8 @@ mod machine;
 mod memory;
 mod passes;
 mod region;
+#[allow(unsafe_code)]
+mod replay;
 mod segment;
 
 use std::ops::ControlFlow;

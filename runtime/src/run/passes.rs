@@ -11,9 +11,13 @@ use super::launch::{Places, Source, misshapen};
 use super::loops::Looping;
 use super::memory::Arena;
 use super::region::violation;
+use super::replay::Replay;
 use crate::plan::{Loop, Place, Region, Segment, Stage, Work};
 use crate::view::Shape;
 use crate::{Bindings, RunError, View};
+
+/// For no more passes than this, a [`Replay`] saves less than it costs.
+const FEW_PASSES: usize = 3;
 
 /// What an input of a loop's region is in each pass.
 #[derive(Clone, Copy, PartialEq)]
@@ -166,6 +170,12 @@ impl<'p, 'a> Bound<'p, 'a> {
             })
             .collect();
         let condition = plan.condition.map(|own| self.carried[own]);
+        let swapped: SmallVec<[Place; 8]> = changing
+            .iter()
+            .filter(|&&own| is_swapped[own])
+            .map(|&own| self.next[own].place)
+            .collect();
+        let (first, mut replay) = (state.done, None::<Replay>);
         while state.done < state.limit
             && condition.is_none_or(|own| self.sources[own].bytes() != [0])
         {
@@ -194,7 +204,16 @@ impl<'p, 'a> Bound<'p, 'a> {
             }
             let (segment, inputs) = (self.segment, &mut self.sources[..]);
             let mut places = Places { segment, arena, inputs, targets: &mut targets };
-            places.run_all(None, run)?;
+            match &mut replay {
+                // SAFETY: this loop has the arena and the sources to itself. Between passes it swaps
+                // only the `swapped` slots and its own sources, and `is_direct` is the same in all.
+                #[allow(unsafe_code)]
+                Some(replay) => unsafe { replay.run(&mut places, run)? },
+                None => places.run_all(None, run)?,
+            }
+            if state.done == first && state.limit - first > FEW_PASSES {
+                replay = Replay::new(&mut places, &swapped, run);
+            }
             later.into_iter().for_each(|(place, room)| room.copy_from_slice(places.bytes(place)));
             for &own in changing.iter().filter(|&&own| !is_swapped[own]) {
                 if let place @ (Place::Slot(_) | Place::Constant(_)) = self.next[own].place {
