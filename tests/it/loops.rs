@@ -188,3 +188,19 @@ fn what_only_a_pass_needs_waits_for_one() {
     assert_gives(program, "([5], 0)", "7");
     assert_gives(program, "([5, 6, 7, 8], 2)", "23");
 }
+
+#[test]
+fn later_passes_find_their_tensors_and_report_their_faults() {
+    let program = "fn (%x: Tensor[(n, 2), int32], %passes: int32) {
+        for (%t < %passes, %a = [0, 1], %b = [1, 1]) {
+          %0 = take(%x, %t, axis=0, mode=\"fast\") + %a; %1 = sum(%0); (%b, %0 + %1, %1, %b) } }";
+    let x = "[[1, 0], [0, 1], [1, 1], [0, 0], [2, 0]]";
+    assert_gives(
+        program,
+        &format!("({x}, 5)"),
+        "([13, 14], [40, 38], [2, 3, 8, 9, 26], [[1, 1], [3, 3], [4, 5], [12, 12], [13, 14]])",
+    );
+    let compiled = parse(program).compile(&Options::new()).unwrap();
+    let fault = compiled.run(&tensors(&format!("({x}, 6)"))).unwrap_err().to_string();
+    assert!(fault.contains("take: index 5 is out of range"), "{fault}");
+}

@@ -277,6 +277,6 @@ fn annotation(g: &mut Generator) -> Option<Value> {
         0 => call!(g, Exact, "nn.dropout({x}).0"),
         1 => call!(g, Approximate, "random.{}(7i64, shape=[{}])", g.word("uniform normal"), extents(&x.shape())),
         2 => call!(g, Exact, "annotation.stop_fusion({x})"),
-        _ => call!(g, Exact, "{}({x})", g.word("copy annotation.cast_hint annotation.compiler_begin annotation.compiler_end on_device device_copy assume")),
+        _ => call!(g, Exact, "{}({x})", g.word("copy annotation.cast_hint annotation.compiler_begin annotation.compiler_end on_device device_copy assume stop_gradient")),
     })
 }
