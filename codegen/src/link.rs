@@ -133,11 +133,11 @@ impl Linker<'_> {
         block: vector::ir::Block,
         caller: &mut Function,
     ) -> Result<FuncRef, CodegenError> {
-        let code = x86::emit(block, self.target.isa)?;
+        let (isa, code) = (block.isa, x86::emit(block)?);
         let start = u32::try_from(self.append(&code.bytes)).map_err(CodegenError::backend)?;
         if let Some(listing) = &mut self.listing {
             let text = x86::disassemble(&code.bytes, code.first_instruction);
-            listing.asm += &format!("block u{BLOCKS}:{start} ({}):\n{text}", self.target.isa);
+            listing.asm += &format!("block u{BLOCKS}:{start} ({isa}):\n{text}");
         }
         // Cranelift's code adapts to the callee's convention, so blocks have one on every system.
         let mut signature = Signature::new(CallConv::SystemV);

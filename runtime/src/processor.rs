@@ -49,7 +49,10 @@ impl Instructions {
     pub fn missing(&self) -> Option<&'static str> {
         let needs = [
             (supports(self.isa), self.isa.name()),
-            (!self.byte_dot || has_byte_dot(), "avx512vnni"),
+            (
+                !self.byte_dot || has_byte_dot(self.isa),
+                if self.isa == Isa::Avx512 { "avx512vnni" } else { "avxvnni" },
+            ),
             (
                 self.level <= level(),
                 if self.level == Level::V2 { "x86-64-v2" } else { "x86-64-v3" },
@@ -99,17 +102,20 @@ pub fn best_isa() -> Isa {
     Isa::ALL.iter().copied().rfind(|&isa| supports(isa)).unwrap_or(Isa::Portable)
 }
 
-fn has_byte_dot() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return std::arch::is_x86_feature_detected!("avx512vnni");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+fn has_byte_dot(isa: Isa) -> bool {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => std::arch::is_x86_feature_detected!("avxvnni"),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => std::arch::is_x86_feature_detected!("avx512vnni"),
+        _ => false,
+    }
 }
 
 /// This processor, when it runs `isa`.
 pub fn target(isa: Isa) -> Target {
     let mut target = Target::new(isa);
-    target.byte_dot = isa == Isa::Avx512 && has_byte_dot();
+    target.byte_dot = has_byte_dot(isa);
     // A virtual machine takes many microseconds to answer.
     static CACHE_BYTES: LazyLock<[Option<i64>; 2]> = LazyLock::new(cache_bytes);
     let [l1_bytes, l2_bytes] = *CACHE_BYTES;

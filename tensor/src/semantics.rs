@@ -248,7 +248,8 @@ macro_rules! float_arithmetic {
                     BinaryOp::Mul => self * other,
                     BinaryOp::Div => self / other,
                     BinaryOp::Rem => self % other,
-                    BinaryOp::Pow => libm::Libm::<$float>::pow(self, other),
+                    // The library's own power of `float32` is often not the nearest.
+                    BinaryOp::Pow => libm::pow(self.into(), other.into()) as Self,
                     BinaryOp::Scale if other.is_nan() => other,
                     BinaryOp::Scale => libm::Libm::<$float>::scalbn(self, other as i32),
                     BinaryOp::Min | BinaryOp::Max if self.is_nan() || other.is_nan() => Self::NAN,

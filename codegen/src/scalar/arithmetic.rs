@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{
     AbiParam, ExtFuncData, ExternalName, InstBuilder, MemFlagsData, Signature, Type,
     UserExternalName, Value,
 };
+use cranelift_frontend::FunctionBuilder;
 use tenon_runtime::kernel::Helper;
 use tenon_te::{BinaryOp, CompareOp, DType, Expr, ExprKind, Scalar, UnaryOp};
 
@@ -18,6 +19,16 @@ pub fn machine_type(dtype: DType) -> Type {
         _ => {
             Type::int_with_byte_size(dtype.size() as u16).expect("elements have 1, 2, 4 or 8 bytes")
         }
+    }
+}
+
+/// An integer in another width, extended by its sign if it is `signed`.
+pub fn resize(b: &mut FunctionBuilder, x: Value, signed: bool, to: Type) -> Value {
+    match b.func.dfg.value_type(x).bits().cmp(&to.bits()) {
+        std::cmp::Ordering::Equal => x,
+        std::cmp::Ordering::Greater => b.ins().ireduce(to, x),
+        std::cmp::Ordering::Less if signed => b.ins().sextend(to, x),
+        std::cmp::Ordering::Less => b.ins().uextend(to, x),
     }
 }
 
@@ -103,24 +114,14 @@ impl Translator<'_, '_> {
         }
     }
 
-    /// An integer in another width, extended by its sign if it is `signed`.
-    fn resize(&mut self, x: Value, signed: bool, to: Type) -> Value {
-        match self.b.func.dfg.value_type(x).bits().cmp(&to.bits()) {
-            std::cmp::Ordering::Equal => x,
-            std::cmp::Ordering::Greater => self.b.ins().ireduce(to, x),
-            std::cmp::Ordering::Less if signed => self.b.ins().sextend(to, x),
-            std::cmp::Ordering::Less => self.b.ins().uextend(to, x),
-        }
-    }
-
     pub(super) fn widened_bits(&mut self, x: Value, dtype: DType) -> Value {
         let bits = self.bitcast(machine_type(dtype).as_int(), x);
-        self.resize(bits, dtype.is_signed(), I64)
+        resize(&mut self.b, bits, dtype.is_signed(), I64)
     }
 
     /// The inverse of [`widened_bits`](Self::widened_bits).
     fn narrowed(&mut self, bits: Value, dtype: DType) -> Value {
-        let bits = self.resize(bits, false, machine_type(dtype).as_int());
+        let bits = resize(&mut self.b, bits, false, machine_type(dtype).as_int());
         self.bitcast(machine_type(dtype), bits)
     }
 
@@ -192,9 +193,32 @@ impl Translator<'_, '_> {
             (And, ..) => ins.band(a, b),
             (Or, ..) => ins.bor(a, b),
             (Xor, ..) => ins.bxor(a, b),
+            (Div | Rem, false, _) => self.divide_integers(op, dtype, a, b),
             (Shl | Shr, ..) => self.shift(op, dtype, a, b),
             _ => self.call(Helper::Binary, position(BinaryOp::ALL, op), dtype, [a, b], dtype),
         }
+    }
+
+    /// The instructions trap on 0 and may on -1, so those divide by 1. Their quotient is the product.
+    fn divide_integers(&mut self, op: BinaryOp, dtype: DType, a: Value, b: Value) -> Value {
+        let (ty, is_signed) = (if dtype.size() == 8 { I64 } else { I32 }, dtype.is_signed());
+        let [a, b] = [a, b].map(|x| resize(&mut self.b, x, is_signed, ty));
+        let raised = self.b.ins().iadd_imm_s(b, i64::from(is_signed));
+        let traps =
+            self.b.ins().icmp_imm_s(IntCC::UnsignedLessThanOrEqual, raised, i64::from(is_signed));
+        let one = self.b.ins().iconst(ty, 1);
+        let divisor = self.b.ins().select(traps, one, b);
+        let result = match (op, is_signed) {
+            (BinaryOp::Rem, true) => self.b.ins().srem(a, divisor),
+            (BinaryOp::Rem, false) => self.b.ins().urem(a, divisor),
+            _ => {
+                let ins = self.b.ins();
+                let quotient = if is_signed { ins.sdiv(a, divisor) } else { ins.udiv(a, divisor) };
+                let product = self.b.ins().imul(a, b);
+                self.b.ins().select(traps, product, quotient)
+            }
+        };
+        resize(&mut self.b, result, is_signed, machine_type(dtype))
     }
 
     /// Cranelift takes the count modulo the width.
@@ -228,12 +252,12 @@ impl Translator<'_, '_> {
                     self.b.ins().icmp(IntCC::NotEqual, x, zero)
                 }
             }
-            (false, false) => self.resize(x, from.is_signed(), result),
+            (false, false) => resize(&mut self.b, x, from.is_signed(), result),
             (true, true) if to == DType::F64 => self.b.ins().fpromote(result, x),
             (true, true) => self.b.ins().fdemote(result, x),
             (false, true) if from == DType::U64 => self.b.ins().fcvt_from_uint(result, x),
             (false, true) => {
-                let wide = self.resize(x, from.is_signed(), I64);
+                let wide = resize(&mut self.b, x, from.is_signed(), I64);
                 self.b.ins().fcvt_from_sint(result, wide)
             }
             (true, false) if to.size() < 4 => {

@@ -112,8 +112,9 @@ impl Translator<'_, '_> {
     }
 
     fn address(&mut self, buffer: &Tensor, at: &[Index]) -> Value {
-        let offset = self.index(&(buffer.offset(at) * buffer.dtype().size()));
-        self.b.ins().iadd(self.addresses[buffer], offset)
+        let (base, rest) = self.nearest_base(buffer, buffer.offset(at) * buffer.dtype().size());
+        let offset = self.index(&rest);
+        self.b.ins().iadd(base, offset)
     }
 
     pub(super) fn store(
@@ -130,8 +131,17 @@ impl Translator<'_, '_> {
                 Expr::select(term.compare(CompareOp::Gt, &total), term.clone(), total)
             }
         };
-        let (value, address) = (self.stored(value, buffer), self.address(buffer, at));
-        self.b.ins().store(ACCESS, value, address, 0);
+        let value = self.stored(value, buffer);
+        self.write(buffer, at, value);
+    }
+
+    fn write(&mut self, buffer: &Tensor, at: &[Index], value: Value) {
+        // The coordinates of a variable are evaluated too, since they may fail.
+        let address = self.address(buffer, at);
+        match self.variables.get(buffer) {
+            Some(&variable) => self.b.def_var(variable, value),
+            None => _ = self.b.ins().store(ACCESS, value, address, 0),
+        }
     }
 
     pub(super) fn store_all(&mut self, assignments: &[Assignment], combiner: Option<&Combiner>) {
@@ -139,8 +149,7 @@ impl Translator<'_, '_> {
         let values: Vec<Value> =
             results.map(|(value, own)| self.stored(value, &own.buffer)).collect();
         for (value, own) in values.into_iter().zip(assignments) {
-            let address = self.address(&own.buffer, &own.at);
-            self.b.ins().store(ACCESS, value, address, 0);
+            self.write(&own.buffer, &own.at, value);
         }
     }
 
@@ -161,7 +170,10 @@ impl Translator<'_, '_> {
             }
             (ExprKind::Read(buffer, at), _) => {
                 let address = self.address(buffer, at);
-                let stored = self.b.ins().load(machine_type(buffer.dtype()), ACCESS, address, 0);
+                let stored = match self.variables.get(buffer) {
+                    Some(&variable) => self.b.use_var(variable),
+                    None => self.b.ins().load(machine_type(buffer.dtype()), ACCESS, address, 0),
+                };
                 if buffer.dtype() == DType::F16 { self.widen_half(stored) } else { stored }
             }
             _ => {
@@ -192,13 +204,10 @@ impl Translator<'_, '_> {
     }
 }
 
-/// The same approximations as vector code uses, so that both give the same bits. Sines and cosines
-/// are the exception: scalar code calls the library's.
+/// The same approximations as vector code uses, so that both give the same bits.
 fn expansion(expr: &Expr) -> Option<Expr> {
     match expr.kind() {
-        ExprKind::Binary(BinaryOp::Scale, x, exponent) if x.dtype() == DType::F32 => {
-            Some(approx::scale(x, exponent))
-        }
+        ExprKind::Binary(BinaryOp::Scale, x, exponent) => Some(approx::scale(x, exponent)),
         _ => approx::approximate(expr),
     }
 }

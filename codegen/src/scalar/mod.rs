@@ -1,10 +1,13 @@
 //! Loop nests to Cranelift's IR: loops, addresses and scalars, and the calls of vector blocks.
 
 mod arithmetic;
+mod bases;
 mod expr;
 mod portable;
 
+use arithmetic::machine_type;
 pub use arithmetic::{HELPER_NAMESPACE, HELPERS};
+use bases::Base;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{
@@ -12,7 +15,7 @@ use cranelift_codegen::ir::{
 };
 use cranelift_codegen::ir::{StackSlotData, StackSlotKind, Value};
 use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
-use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_runtime::kernel::status;
 use tenon_te::{Atom, Expr, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
@@ -89,7 +92,7 @@ pub fn translate(
         .enumerate()
         .map(|(n, symbol)| (symbol.clone(), word(symbols, n)))
         .collect();
-    let (exprs, atoms, exact) = Default::default();
+    let (variables, bases, exprs, atoms, exact) = Default::default();
     let mut this = Translator {
         b,
         context,
@@ -100,11 +103,15 @@ pub fn translate(
         abandoned,
         addresses,
         vars,
+        variables,
+        bases,
         exprs,
         atoms,
         exact,
     };
-    this.counted_loop(first, end, &mut |this, task| this.task(task, &phase.tasks, &phase.body))?;
+    this.counted_loop(first, end, Vec::new(), &mut |this, task| {
+        this.task(task, &phase.tasks, &phase.body)
+    })?;
 
     let mut b = this.b;
     let success = b.ins().iconst(I32, i64::from(status::DONE));
@@ -137,6 +144,9 @@ struct Translator<'a, 'i> {
     abandoned: Block,
     addresses: FxHashMap<Tensor, Value>,
     vars: FxHashMap<Var, Value>,
+    /// The local buffers of one element, which are in memory only while a vector block runs.
+    variables: FxHashMap<Tensor, Variable>,
+    bases: Vec<Base>,
     /// What the present statement has evaluated. The expression is kept to keep its identity.
     exprs: FxHashMap<usize, (Expr, Value)>,
     atoms: FxHashMap<Atom, Value>,
@@ -193,19 +203,26 @@ impl Translator<'_, '_> {
         &mut self,
         first: Value,
         end: Value,
+        mut bases: Vec<Base>,
         body: &mut dyn FnMut(&mut Self, Value) -> Translated,
     ) -> Translated {
         let [head, after] = [(); 2].map(|()| self.b.create_block());
         let counter = self.b.append_block_param(head, I64);
-        let continue_from = |this: &mut Self, next: Value| {
+        let continue_from = |this: &mut Self, next: Value, bases: &[Base]| {
+            // Adding 0 hides, until it is too late to matter, that a base does not change.
+            let mut carried = vec![next];
+            carried.extend(bases.iter().map(|base| this.b.ins().iadd_imm_s(base.address, 0)));
             let more = this.b.ins().icmp(IntCC::SignedLessThan, next, end);
-            this.b.ins().brif(more, head, &[next.into()], after, &[]);
+            this.b.ins().brif(more, head, &block_arguments(&carried), after, &[]);
         };
-        continue_from(self, first);
+        continue_from(self, first, &bases);
         self.b.switch_to_block(head);
+        bases.iter_mut().for_each(|base| base.address = self.b.append_block_param(head, I64));
+        let outer = std::mem::replace(&mut self.bases, bases);
         body(self, counter)?;
-        let next = self.b.ins().iadd_imm_s(counter, 1);
-        continue_from(self, next);
+        let (next, bases) =
+            (self.b.ins().iadd_imm_s(counter, 1), std::mem::replace(&mut self.bases, outer));
+        continue_from(self, next, &bases);
         self.b.switch_to_block(after);
         Ok(())
     }
@@ -214,12 +231,27 @@ impl Translator<'_, '_> {
         body.iter().try_for_each(|stmt| self.stmt(stmt))
     }
 
+    /// The copies of an unrolled body. Stores share their indices, if none can change what those read.
+    fn copies(&mut self, body: &[Stmt]) -> Translated {
+        let reads = Stmt::reads(body);
+        let is_plain = |stmt: &Stmt| matches!(stmt, Stmt::Store { buffer, .. } if reads.iter().all(|(own, _)| own != buffer));
+        if !body.iter().all(is_plain) {
+            return self.stmts(body);
+        }
+        for stmt in body {
+            if let Stmt::Store { buffer, at, value, combine } = stmt {
+                self.store(buffer, at, value, *combine);
+            }
+        }
+        Ok(())
+    }
+
     fn stmt(&mut self, stmt: &Stmt) -> Translated {
         self.exprs.clear();
         self.atoms.clear();
         if let Some(block) = vector::vectorize(stmt, self.context.target) {
             stmt.visit(&mut |inner| self.locate(inner));
-            return self.vector_block(block);
+            return self.with_variables_in_memory(stmt, |this| this.vector_block(block));
         }
         match stmt {
             Stmt::For { var, extent, kind, body } => {
@@ -231,11 +263,12 @@ impl Translator<'_, '_> {
                 if let (LoopKind::Unrolled, Some(extent), false) =
                     (kind, extent.as_const(), has_loops)
                 {
-                    return self.stmts(&tenon_te::unroll(var, extent, body));
+                    return self.copies(&tenon_te::unroll(var, extent, body));
                 }
                 let is_long = most_passes(stmt).is_none_or(|most| most > BRIEF_PASSES);
                 let (zero, end) = (self.index(&Index::ZERO), self.exact_index(extent));
-                self.counted_loop(zero, end, &mut |this, counter| {
+                let bases = self.bases_of(stmt);
+                self.counted_loop(zero, end, bases, &mut |this, counter| {
                     if is_long {
                         this.stop_if_cancelled();
                     }
@@ -264,9 +297,14 @@ impl Translator<'_, '_> {
             Stmt::StoreAll { assignments, combiner } => {
                 self.store_all(assignments, combiner.as_deref())
             }
-            Stmt::Allocate { body, .. } => {
+            Stmt::Allocate { buffer, body } => {
                 self.locate(stmt);
+                if buffer.size() == Index::ONE {
+                    let variable = self.b.declare_var(machine_type(buffer.dtype()));
+                    self.variables.insert(buffer.clone(), variable);
+                }
                 self.stmts(body)?;
+                self.variables.remove(buffer);
             }
             Stmt::Prefetch { .. } => {}
         }
@@ -280,6 +318,33 @@ impl Translator<'_, '_> {
             let address = self.b.ins().iadd(self.scratch, offset);
             self.addresses.insert(buffer.clone(), address);
         }
+    }
+
+    fn with_variables_in_memory(
+        &mut self,
+        stmt: &Stmt,
+        translate: impl FnOnce(&mut Self) -> Translated,
+    ) -> Translated {
+        if self.variables.is_empty() {
+            return translate(self);
+        }
+        let (mut written, mut used) = (Vec::new(), Vec::new());
+        stmt.visit(&mut |inner| written.extend(inner.stores().into_iter().map(|(own, ..)| own)));
+        let reads = Stmt::reads(std::slice::from_ref(stmt));
+        for buffer in reads.iter().map(|(own, _)| own).chain(written.iter().copied()) {
+            if self.variables.contains_key(buffer) && !used.contains(&buffer) {
+                let value = self.b.use_var(self.variables[buffer]);
+                self.b.ins().store(ACCESS, value, self.addresses[buffer], 0);
+                used.push(buffer);
+            }
+        }
+        translate(self)?;
+        for buffer in used.into_iter().filter(|buffer| written.contains(buffer)) {
+            let ty = machine_type(buffer.dtype());
+            let value = self.b.ins().load(ty, ACCESS, self.addresses[buffer], 0);
+            self.b.def_var(self.variables[buffer], value);
+        }
+        Ok(())
     }
 
     fn vector_block(&mut self, block: ir::Block) -> Translated {

@@ -1,19 +1,28 @@
 //! Vector blocks in Cranelift's own 128-bit vectors.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F32, F32X4, I8X16, I16X8, I32, I32X4, I64};
+use cranelift_codegen::ir::types::{F32X4, F64X2, I8X16, I16X8, I32X4, I64};
 use cranelift_codegen::ir::{
     Endianness, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Type, Value,
 };
 use cranelift_frontend::FunctionBuilder;
 
-use super::arithmetic::{float_condition, machine_type};
+use super::arithmetic::{float_condition, resize};
 use super::{ACCESS, block_arguments};
 use crate::vector::ir::{
-    self, Access, Binary, Block, Carried, Class, Compare, Inst, Logic, Op, Stride, Unary,
+    self, Access, Binary, Block, Carried, Class, Compare, Inst, Logic, Op, Stride, Unary, Width,
 };
 
-const LANES: u8 = 4;
+const BYTES: usize = 16;
+
+fn integers(width: Width) -> Type {
+    let lane = Type::int(width.bits().into()).expect("it is the width of an integer");
+    lane.by((BYTES / width.bytes()) as u32).expect("the lanes are a power of two")
+}
+
+fn floats(width: Width) -> Type {
+    if width == Width::W64 { F64X2 } else { F32X4 }
+}
 
 /// Appends the block to the function being built.
 pub fn inline(b: &mut FunctionBuilder, block: &Block, arguments: &[Value], has_fma: bool) {
@@ -105,37 +114,38 @@ impl Inliner<'_, '_> {
                 let a = self.get(a, I64);
                 self.b.ins().iadd_imm_s(a, i64::from(b))
             }
-            Op::Saturate(a) => {
+            Op::Saturate(a, limit) => {
                 let (a, [low, high]) = (
                     self.get(a, I64),
-                    [-1 << 30, 1 << 30].map(|bound: i64| self.b.ins().iconst(I64, bound)),
+                    [-limit, limit].map(|bound| self.b.ins().iconst(I64, i64::from(bound))),
                 );
                 let above = self.b.ins().smax(a, low);
                 self.b.ins().smin(above, high)
             }
-            Op::Broadcast(a) => {
+            Op::Broadcast(width, a) => {
                 let a = self.get(a, I64);
-                let lane = self.b.ins().ireduce(I32, a);
-                self.b.ins().splat(I32X4, lane)
+                let lane = resize(self.b, a, false, integers(width).lane_type());
+                self.b.ins().splat(integers(width), lane)
             }
             Op::Load(ref access) => self.load(access),
             Op::LoadQuads(ref addresses) => {
                 let base = self.get(addresses[0].base, I64);
                 self.b.ins().load(F32X4, ACCESS, base, addresses[0].offset)
             }
-            Op::Unary(op, a) => self.unary(op, a),
-            Op::Binary(op, a, b) => self.binary(op, a, b),
-            Op::MulAdd(a, b, c) => {
-                let [a, b, c] = [a, b, c].map(|x| self.get(x, F32X4));
+            Op::Unary(op, width, a) => self.unary(op, width, a),
+            Op::Binary(op, width, a, b) => self.binary(op, width, a, b),
+            Op::MulAdd(width, a, b, c) => {
+                let [a, b, c] = [a, b, c].map(|x| self.get(x, floats(width)));
                 if self.has_fma {
                     return self.b.ins().fma(a, b, c);
                 }
                 let product = self.b.ins().fmul(a, b);
                 self.b.ins().fadd(product, c)
             }
-            Op::Compare(op, a, b) => {
-                let integers = matches!(op, Compare::Equal | Compare::Greater);
-                let [a, b] = [a, b].map(|x| self.get(x, if integers { I32X4 } else { F32X4 }));
+            Op::Compare(op, width, a, b) => {
+                let are_whole = matches!(op, Compare::Equal | Compare::Greater);
+                let ty = if are_whole { integers(width) } else { floats(width) };
+                let [a, b] = [a, b].map(|x| self.get(x, ty));
                 match op {
                     Compare::Float(op) => self.b.ins().fcmp(float_condition(op), a, b),
                     Compare::Unordered => self.b.ins().fcmp(FloatCC::Unordered, a, b),
@@ -143,55 +153,78 @@ impl Inliner<'_, '_> {
                     Compare::Greater => self.b.ins().icmp(IntCC::SignedGreaterThan, a, b),
                 }
             }
-            Op::Logic(Logic::And, a, b) => self.binary(Binary::And, a, b),
-            Op::Logic(Logic::Or, a, b) => self.binary(Binary::Or, a, b),
-            Op::Logic(Logic::Xor, a, b) => self.binary(Binary::Xor, a, b),
+            Op::Logic(Logic::And, a, b) => self.binary(Binary::And, Width::W32, a, b),
+            Op::Logic(Logic::Or, a, b) => self.binary(Binary::Or, Width::W32, a, b),
+            Op::Logic(Logic::Xor, a, b) => self.binary(Binary::Xor, Width::W32, a, b),
             Op::Select(mask, a, b) => {
                 let [mask, a, b] = [mask, a, b].map(|x| self.get(x, I32X4));
                 self.b.ins().bitselect(mask, a, b)
             }
-            Op::Carried | Op::Constant(_) | Op::DotBytesAdd(..) => {
+            Op::Carried | Op::Constant(_) | Op::Pair(..) | Op::DotBytesAdd(..) => {
                 unreachable!("no portable block defines {op:?}")
             }
         }
     }
 
-    /// The lanes of `a`, numbered from 0, and of `b`, numbered from 4.
-    fn shuffle(&mut self, a: Value, b: Value, lanes: [u8; 4]) -> Value {
-        let bytes: Vec<u8> = lanes.iter().flat_map(|lane| 4 * lane..4 * lane + 4).collect();
+    /// The bytes of `a`, numbered from 0, and of `b`, numbered from 16.
+    fn shuffle_bytes(&mut self, a: Value, b: Value, source: impl Fn(u8) -> u8) -> Value {
+        let bytes: Vec<u8> = (0..BYTES as u8).map(source).collect();
         let control = self.b.func.dfg.immediates.push(bytes.into());
         let [a, b] = [a, b].map(|x| self.cast(x, I8X16));
         self.b.ins().shuffle(a, b, control)
     }
 
-    fn unary(&mut self, op: Unary, a: ir::Value) -> Value {
-        let (float, int) = (self.get(a, F32X4), self.get(a, I32X4));
+    /// The 32-bit lanes of `a`, numbered from 0, and of `b`, numbered from 4.
+    fn shuffle(&mut self, a: Value, b: Value, lanes: [u8; 4]) -> Value {
+        self.shuffle_bytes(a, b, |byte| 4 * lanes[usize::from(byte / 4)] + byte % 4)
+    }
+
+    fn unary(&mut self, op: Unary, width: Width, a: ir::Value) -> Value {
+        use Unary::*;
+        let x = self.get(
+            a,
+            match op {
+                Sqrt | RoundEven | Floor | Ceil | Trunc | FloatToInt | DoubleToFloat => {
+                    floats(width)
+                }
+                FloatToDouble => F32X4,
+                SignExtend | ZeroExtend | IntToDouble => I32X4,
+                _ => integers(width),
+            },
+        );
         let ins = self.b.ins();
         match op {
-            Unary::Sqrt => ins.sqrt(float),
-            Unary::RoundEven => ins.nearest(float),
-            Unary::Floor => ins.floor(float),
-            Unary::Ceil => ins.ceil(float),
-            Unary::Trunc => ins.trunc(float),
-            Unary::IntToFloat => ins.fcvt_from_sint(F32X4, int),
-            Unary::FloatToInt => ins.fcvt_to_sint_sat(I32X4, float),
-            Unary::ShiftLeft(count) => ins.ishl_imm_u(int, i64::from(count)),
-            Unary::ShiftRight(count) => ins.ushr_imm_u(int, i64::from(count)),
-            Unary::ShiftRightSigned(count) => ins.sshr_imm_u(int, i64::from(count)),
-            Unary::Swap(distance) => {
-                self.shuffle(int, int, [0, 1, 2, 3].map(|lane| lane ^ distance))
+            Sqrt => ins.sqrt(x),
+            RoundEven => ins.nearest(x),
+            Floor => ins.floor(x),
+            Ceil => ins.ceil(x),
+            Trunc => ins.trunc(x),
+            IntToFloat => ins.fcvt_from_sint(F32X4, x),
+            FloatToInt => ins.fcvt_to_sint_sat(I32X4, x),
+            ShiftLeft(count) => ins.ishl_imm_u(x, i64::from(count)),
+            ShiftRight(count) => ins.ushr_imm_u(x, i64::from(count)),
+            ShiftRightSigned(count) => ins.sshr_imm_u(x, i64::from(count)),
+            Swap(distance) => self.shuffle_bytes(x, x, |byte| byte ^ distance),
+            UpperHalf => self.shuffle(x, x, [2, 3, 2, 3]),
+            SignExtend => ins.swiden_low(x),
+            ZeroExtend => ins.uwiden_low(x),
+            FloatToDouble => ins.fvpromote_low(x),
+            IntToDouble => {
+                let wide = ins.swiden_low(x);
+                self.b.ins().fcvt_from_sint(F64X2, wide)
             }
-            Unary::FromHalf | Unary::ToHalf => {
-                unreachable!("portable blocks leave float16 to scalar code")
-            }
+            DoubleToFloat => ins.fvdemote(x),
+            FromHalf | ToHalf | RoundToHalf => unreachable!("no portable block has {op:?}"),
         }
     }
 
-    fn binary(&mut self, op: Binary, a: ir::Value, b: ir::Value) -> Value {
+    fn binary(&mut self, op: Binary, width: Width, a: ir::Value, b: ir::Value) -> Value {
         use Binary::*;
-        let floats =
+        let order = self.block.constant(a);
+        let are_floats =
             matches!(op, FloatAdd | FloatSub | FloatMul | FloatDiv | FloatLesser | FloatGreater);
-        let [a, b] = [a, b].map(|x| self.get(x, if floats { F32X4 } else { I32X4 }));
+        let [a, b] =
+            [a, b].map(|x| self.get(x, if are_floats { floats(width) } else { integers(width) }));
         let ins = self.b.ins();
         match op {
             FloatAdd => ins.fadd(a, b),
@@ -204,12 +237,26 @@ impl Inliner<'_, '_> {
                 } else {
                     ins.fcmp(FloatCC::LessThan, b, a)
                 };
-                let takes_first = self.cast(takes_first, F32X4);
+                let takes_first = self.cast(takes_first, floats(width));
                 self.b.ins().bitselect(takes_first, a, b)
             }
             Add => ins.iadd(a, b),
             Sub => ins.isub(a, b),
             Mul => ins.imul(a, b),
+            MulHigh => {
+                let low = [a, b].map(|x| self.b.ins().uwiden_low(x));
+                let high = [a, b].map(|x| self.b.ins().uwiden_high(x));
+                let [low, high] = [low, high].map(|[a, b]| self.b.ins().imul(a, b));
+                self.shuffle_bytes(low, high, |byte| byte / 2 * 4 + 2 + byte % 2)
+            }
+            MulLowWords => {
+                let [a, b] = [a, b].map(|x| {
+                    let words = self.shuffle(x, x, [0, 2, 0, 2]);
+                    let words = self.cast(words, I32X4);
+                    self.b.ins().uwiden_low(words)
+                });
+                self.b.ins().imul(a, b)
+            }
             Min => ins.smin(a, b),
             Max => ins.smax(a, b),
             UnsignedMin => ins.umin(a, b),
@@ -228,7 +275,18 @@ impl Inliner<'_, '_> {
             }
             InterleaveLow => self.shuffle(a, b, [0, 4, 1, 5]),
             InterleaveHigh => self.shuffle(a, b, [2, 6, 3, 7]),
-            FloatScale => unreachable!("it is expanded for every instruction set but AVX-512"),
+            Permute => {
+                let order = order.expect("the order is a constant");
+                self.shuffle(b, b, [0, 1, 2, 3].map(|lane| order[lane] as u8))
+            }
+            Blend(taken) => {
+                self.shuffle(a, b, [0, 1, 2, 3].map(|lane| lane + 4 * (taken >> lane & 1)))
+            }
+            JoinHalves => self.shuffle(a, b, [0, 1, 4, 5]),
+            LowWords => self.shuffle(a, b, [0, 2, 4, 6]),
+            FloatScale | ShiftLeft | ShiftRight | ShiftRightSigned => {
+                unreachable!("no portable block has {op:?}")
+            }
         }
     }
 
@@ -241,7 +299,7 @@ impl Inliner<'_, '_> {
             Stride::Unit => self.b.ins().iconst(I64, access.dtype.size() as i64),
             Stride::Bytes(step) => self.get(step, I64),
         };
-        let mask = access.mask.map(|mask| self.get(mask, I32X4));
+        let mask = access.mask.map(|mask| self.get(mask, integers(access.lane)));
         let lane_address = |lane: u8| {
             let active = mask.map(|mask| self.b.ins().extractlane(mask, lane));
             let own =
@@ -249,52 +307,78 @@ impl Inliner<'_, '_> {
             address = self.b.ins().iadd(address, step);
             own
         };
-        (0..LANES).map(lane_address).collect()
+        (0..integers(access.lane).lane_count() as u8).map(lane_address).collect()
+    }
+
+    /// The integer that has the bytes of all the elements of a vector, if they are narrower than its lanes.
+    fn packed_type(access: &Access) -> Option<Type> {
+        let bytes = BYTES / access.lane.bytes() * access.dtype.size();
+        Type::int_with_byte_size(bytes as u16).filter(|_| bytes < BYTES)
     }
 
     fn load(&mut self, access: &Access) -> Value {
-        let base = self.get(access.address.base, I64);
-        match (access.stride, access.dtype.size(), access.mask) {
-            (Stride::Unit, 4, None) => {
-                return self.b.ins().load(F32X4, ACCESS, base, access.address.offset);
+        let (base, offset) = (self.get(access.address.base, I64), access.address.offset);
+        let (ty, own) = (integers(access.lane), integers(Width::of(access.dtype)));
+        let is_signed = access.dtype.is_signed();
+        let element = |b: &mut FunctionBuilder, address: Value, offset: i32| {
+            let element = b.ins().load(own.lane_type(), ACCESS, address, offset);
+            resize(b, element, is_signed, ty.lane_type())
+        };
+        match (access.stride, access.mask, Self::packed_type(access)) {
+            (Stride::Unit, None, None) => return self.b.ins().load(F32X4, ACCESS, base, offset),
+            (Stride::Unit, None, Some(packed)) => {
+                let bytes = self.b.ins().load(packed, ACCESS, base, offset);
+                let whole = packed.by(BYTES as u32 / packed.bytes()).expect("it divides a vector");
+                let vector = self.b.ins().scalar_to_vector(whole, bytes);
+                let mut vector = self.cast(vector, own);
+                while self.b.func.dfg.value_type(vector) != ty {
+                    let ins = self.b.ins();
+                    vector =
+                        if is_signed { ins.swiden_low(vector) } else { ins.uwiden_low(vector) };
+                }
+                return vector;
             }
-            (Stride::Zero, 4, None) => {
-                let element = self.b.ins().load(F32, ACCESS, base, access.address.offset);
-                return self.b.ins().splat(F32X4, element);
+            (Stride::Zero, None, None) if access.dtype.is_float() => {
+                let ty = floats(access.lane);
+                let element = self.b.ins().load(ty.lane_type(), ACCESS, base, offset);
+                return self.b.ins().splat(ty, element);
+            }
+            (Stride::Zero, None, _) => {
+                let element = element(self.b, base, offset);
+                return self.b.ins().splat(ty, element);
             }
             _ => {}
         }
-        let zero = self.b.ins().iconst(I32, 0);
-        let mut vector = self.b.ins().splat(I32X4, zero);
+        let zero = self.b.ins().iconst(ty.lane_type(), 0);
+        let mut vector = self.b.ins().splat(ty, zero);
         for (lane, address) in self.lane_addresses(access).into_iter().enumerate() {
-            let element =
-                self.b.ins().load(machine_type(access.dtype).as_int(), ACCESS, address, 0);
-            let element = match access.dtype.size() {
-                4 => element,
-                _ if access.dtype.is_signed() => self.b.ins().sextend(I32, element),
-                _ => self.b.ins().uextend(I32, element),
-            };
+            let element = element(self.b, address, 0);
             vector = self.b.ins().insertlane(vector, element, lane as u8);
         }
-        let mask = access.mask.map(|mask| self.get(mask, I32X4));
+        let mask = access.mask.map(|mask| self.get(mask, ty));
         mask.map_or(vector, |mask| self.b.ins().band(vector, mask))
     }
 
     fn store(&mut self, access: &Access, value: ir::Value) {
-        if let (Stride::Unit, 4, None) = (access.stride, access.dtype.size(), access.mask) {
-            let (base, value) = (self.get(access.address.base, I64), self.get(value, F32X4));
+        let (size, lane) = (access.dtype.size() as u8, access.lane.bytes() as u8);
+        if let (Stride::Unit, None) = (access.stride, access.mask) {
+            let (base, mut value) = (self.get(access.address.base, I64), self.get(value, F32X4));
+            if let Some(packed) = Self::packed_type(access) {
+                let source = |byte: u8| (byte / size * lane + byte % size) % BYTES as u8;
+                let bytes = self.shuffle_bytes(value, value, source);
+                let whole = packed.by(BYTES as u32 / packed.bytes()).expect("it divides a vector");
+                let bytes = self.cast(bytes, whole);
+                value = self.b.ins().extractlane(bytes, 0);
+            }
             self.b.ins().store(ACCESS, value, base, access.address.offset);
             return;
         }
-        let (vector, lanes) =
-            (self.get(value, I32X4), if access.stride == Stride::Zero { 1 } else { LANES });
+        let vector = self.get(value, integers(access.lane));
+        let lanes = if access.stride == Stride::Zero { 1 } else { BYTES as u8 / lane };
         for (lane, address) in (0..lanes).zip(self.lane_addresses(access)) {
             let element = self.b.ins().extractlane(vector, lane);
-            let element = if access.dtype.size() == 4 {
-                element
-            } else {
-                self.b.ins().ireduce(machine_type(access.dtype), element)
-            };
+            let ty = integers(Width::of(access.dtype)).lane_type();
+            let element = resize(self.b, element, false, ty);
             self.b.ins().store(ACCESS, element, address, 0);
         }
     }

@@ -3,15 +3,15 @@
 use rustc_hash::FxHashMap;
 use tenon_te::{Expr, Index, Target, Tensor, Var};
 
-use super::ir::{
-    Address, Argument, Binary, Block, Carried, Class, Compare, Inst, Logic, Op, Unary, Value,
-};
+use super::ir::{Access, Address, Argument, Block, Carried, Class, Inst, Op, Value, Width};
 
 /// Constant offsets up to this go into the instruction.
 const MAX_DISPLACEMENT: i64 = 1 << 30;
 
 pub struct Builder<'a> {
     pub target: &'a Target,
+    /// How many a vector has.
+    pub lanes: i64,
     pub block: Block,
     /// The buffers that the block stores to.
     pub written: Vec<Tensor>,
@@ -36,13 +36,13 @@ struct Scope {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(target: &'a Target, written: Vec<Tensor>) -> Builder<'a> {
-        let (block, pointees) = Default::default();
+    pub fn new(target: &'a Target, lane: Width, written: Vec<Tensor>) -> Builder<'a> {
         Builder {
             target,
-            block,
+            lanes: super::lanes_of(target, lane),
+            block: Block::new(target.isa, lane),
             written,
-            pointees,
+            pointees: FxHashMap::default(),
             scopes: vec![Scope::default()],
             depths: Vec::new(),
         }
@@ -78,7 +78,7 @@ impl<'a> Builder<'a> {
             return value;
         }
         let value = self.new_value(op.clone(), op.class(), depth);
-        if !matches!(op, Op::Constant(_)) {
+        if !matches!(op, Op::Constant(_) | Op::Pair(..)) {
             self.scopes[depth].body.push(Inst::Define(value));
         }
         self.scopes[depth].made.insert(op, value);
@@ -95,6 +95,25 @@ impl<'a> Builder<'a> {
 
     pub fn append(&mut self, inst: Inst) {
         self.scopes.last_mut().expect("the block is a scope").body.push(inst);
+    }
+
+    /// Appends a store, and drops one to the same elements that nothing can have read since.
+    pub fn store(&mut self, access: Access, value: Value) {
+        const FURTHEST: usize = 64;
+        let (block, pointees) = (&self.block, &self.pointees);
+        let may_read = |inst: &Inst| match inst {
+            Inst::Define(own) => matches!(block.op(*own), Op::Load(load)
+                if pointees[&load.address.base] == pointees[&access.address.base]),
+            other => matches!(other, Inst::Loop { .. }),
+        };
+        let body = &mut self.scopes.last_mut().expect("the block is a scope").body;
+        let mut unread = body.iter().rev().take(FURTHEST).take_while(|inst| !may_read(inst));
+        if let Some(back) =
+            unread.position(|inst| matches!(inst, Inst::Store(own, _) if *own == access))
+        {
+            body.remove(body.len() - 1 - back);
+        }
+        body.push(Inst::Store(access, value));
     }
 
     /// Opens a loop, and returns `carried` vectors that are defined inside it.
@@ -209,67 +228,5 @@ impl<'a> Builder<'a> {
             base: self.stream(Some(buffer), &(bytes - offset), extents)?,
             offset: offset as i32,
         })
-    }
-
-    /// The lanes in which `first + lane * step` is at least 0.
-    pub fn lane_mask(&mut self, first: &Index, step: i64, extents: &[Index]) -> Option<Value> {
-        let step = i32::try_from(step).ok().filter(|step| step.unsigned_abs() < 1 << 20)?;
-        let first = match first.as_const() {
-            Some(first) => self.splat(first.clamp(-MAX_DISPLACEMENT, MAX_DISPLACEMENT) as u32),
-            None => {
-                let first = self.exact_scalar(first, extents)?;
-                let first = self.pure(Op::Saturate(first));
-                self.pure(Op::Broadcast(first))
-            }
-        };
-        let limits =
-            (0..self.target.lanes() as i32).map(|lane| (-lane * step - 1) as u32).collect();
-        let limits = self.pure(Op::Constant(limits));
-        Some(self.compare(Compare::Greater, first, limits))
-    }
-
-    pub fn splat(&mut self, bits: u32) -> Value {
-        self.pure(Op::Constant(vec![bits; self.target.lanes() as usize]))
-    }
-
-    pub fn unary(&mut self, op: Unary, a: Value) -> Value {
-        self.pure(Op::Unary(op, a))
-    }
-
-    pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
-        // Instructions take a constant from memory as their last operand.
-        let swap = op.commutes() && self.block.constant(a).is_some();
-        self.pure(if swap { Op::Binary(op, b, a) } else { Op::Binary(op, a, b) })
-    }
-
-    pub fn with_bits(&mut self, op: Binary, a: Value, bits: u32) -> Value {
-        let b = self.splat(bits);
-        self.binary(op, a, b)
-    }
-
-    pub fn compare(&mut self, op: Compare, a: Value, b: Value) -> Value {
-        self.pure(Op::Compare(op, a, b))
-    }
-
-    pub fn select(&mut self, mask: Value, if_set: Value, if_clear: Value) -> Value {
-        self.pure(Op::Select(mask, if_set, if_clear))
-    }
-
-    pub fn constant_mask(&mut self, set: bool) -> Value {
-        let zero = self.splat(0);
-        self.compare(if set { Compare::Equal } else { Compare::Greater }, zero, zero)
-    }
-
-    pub fn not(&mut self, mask: Value) -> Value {
-        let all = self.constant_mask(true);
-        self.pure(Op::Logic(Logic::Xor, mask, all))
-    }
-
-    /// The lanes in both masks, where an absent mask stands for all lanes.
-    pub fn both(&mut self, a: Option<Value>, b: Option<Value>) -> Option<Value> {
-        match (a, b) {
-            (Some(a), Some(b)) => Some(self.pure(Op::Logic(Logic::And, a, b))),
-            _ => a.or(b),
-        }
     }
 }

@@ -1,10 +1,11 @@
 //! Expressions in vector instructions.
 
 use rustc_hash::FxHashMap;
-use tenon_te::{BinaryOp, Combiner, DType, Expr, ExprKind, Index, Isa, Reducer, UnaryOp, approx};
+use tenon_te::{BinaryOp, Combiner, DType, Expr, ExprKind, Index, Isa, Reducer, approx};
 
 use super::Vectorizer;
-use super::ir::{Binary, Op, Unary, Value};
+use super::ir::{Binary, Op, Value, Width};
+use super::range::range_of;
 use super::strips::{Combine, Lanes, Place, Store};
 
 /// The evaluation of one store's values, or of a combiner.
@@ -62,8 +63,10 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             && places[0].active != lanes.active
             && let Some(active) = self.vectorizer.active_mask(&lanes.active)?
         {
-            for (after, before) in after.iter_mut().zip(before) {
-                *after = self.vectorizer.builder.select(active, *after, before);
+            let builder = &mut self.vectorizer.builder;
+            for ((after, before), place) in after.iter_mut().zip(before).zip(places) {
+                *after =
+                    builder.select(builder.width(place.buffer.dtype()), active, *after, before);
             }
         }
         Some(after)
@@ -83,7 +86,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 Some(vec![vectorizer.builder.combine(*reducer, dtype, a[0], b[0])?])
             }
             Combine::Several(combiner) => {
-                let lanes = Lanes::alike(vectorizer.builder.target);
+                let lanes = Lanes::alike(vectorizer.builder.lanes);
                 let operands = Some((&**combiner, [a, b]));
                 Evaluation { operands, ..Evaluation::new(vectorizer, &lanes) }
                     .exprs(&combiner.combined)
@@ -96,21 +99,23 @@ impl<'a, 'b> Evaluation<'a, 'b> {
     }
 
     fn accumulate(&mut self, reducer: Reducer, total: Value, term: &Expr) -> Option<Value> {
-        let fused = match (reducer, term.kind()) {
-            (Reducer::Sum, ExprKind::Binary(BinaryOp::Mul, a, b)) if term.dtype() == DType::F32 => {
-                Op::MulAdd(self.expr(a)?, self.expr(b)?, total)
+        let dtype = term.dtype();
+        match (reducer, term.kind()) {
+            (Reducer::Sum, ExprKind::Binary(BinaryOp::Mul, a, b)) if dtype.is_float() => {
+                let (a, b) = (self.expr(a)?, self.expr(b)?);
+                Some(self.vectorizer.builder.mul_add(Width::of(dtype), a, b, total))
             }
             (Reducer::Sum, ExprKind::Binary(BinaryOp::DotBytes, a, b))
                 if self.vectorizer.builder.target.byte_dot =>
             {
-                Op::DotBytesAdd(self.expr(a)?, self.expr(b)?, total)
+                let fused = Op::DotBytesAdd(self.expr(a)?, self.expr(b)?, total);
+                Some(self.vectorizer.builder.pure(fused))
             }
             _ => {
                 let value = self.expr(term)?;
-                return self.vectorizer.builder.combine(reducer, term.dtype(), total, value);
+                self.vectorizer.builder.combine(reducer, dtype, total, value)
             }
-        };
-        Some(self.vectorizer.builder.pure(fused))
+        }
     }
 
     fn expr(&mut self, expr: &Expr) -> Option<Value> {
@@ -118,11 +123,12 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         if let Some(&(_, done)) = self.done.get(&key) {
             return done;
         }
-        let value = if expr.dtype().size() > 4 {
-            None
-        } else {
-            self.in_lanes(expr).or_else(|| self.in_caller(expr))
-        };
+        // These take one scalar instruction, and many on pairs of registers.
+        let narrows = matches!(expr.kind(), ExprKind::Cast(x) if x.dtype().size() > 4);
+        let value = self.vectorizer.builder.width_if_held(expr.dtype()).and_then(|_| {
+            let outside = narrows.then(|| self.in_caller(expr)).flatten();
+            outside.or_else(|| self.in_lanes(expr)).or_else(|| self.in_caller(expr))
+        });
         self.done.insert(key, (expr.clone(), value));
         value
     }
@@ -137,7 +143,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         }
         let builder = &mut self.vectorizer.builder;
         let scalar = builder.argument(None, expr.clone(), &self.lanes.extents)?;
-        let vector = builder.pure(Op::Broadcast(scalar));
+        let vector = builder.pure(Op::Broadcast(builder.width(expr.dtype()), scalar));
         builder.decode(vector, expr.dtype())
     }
 
@@ -155,18 +161,26 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 let stored = self.vectorizer.load(&place, self.guard, &self.lanes.extents)?;
                 return self.vectorizer.builder.decode(stored, buffer.dtype());
             }
-            ExprKind::Cast(x) if dtype == DType::I32 => {
+            ExprKind::Index(index) => return self.positions(index, Width::W64),
+            ExprKind::Cast(x) if dtype != DType::Bool => {
                 if let ExprKind::Index(index) = x.kind() {
-                    return self.positions(index);
+                    let fits = index.is_nonnegative()
+                        && index.upper_bound().is_some_and(|most| most <= i32::MAX.into());
+                    if self.vectorizer.builder.block.lane == Width::W32
+                        && (fits || (dtype.is_int() && dtype.size() <= 4))
+                    {
+                        let low = self.positions(index, Width::W32)?;
+                        return self.vectorizer.builder.convert(low, DType::I32, dtype);
+                    }
                 }
+            }
+            ExprKind::FromHalfBits(_) | ExprKind::ToHalfBits(_)
+                if self.vectorizer.builder.block.lane != Width::W32 =>
+            {
+                return None;
             }
             ExprKind::Guard(conditions, inside, outside) => {
                 return self.guarded(conditions, inside, outside);
-            }
-            ExprKind::Unary(op @ (UnaryOp::Sin | UnaryOp::Cos), x)
-                if self.vectorizer.builder.target.isa != Isa::Portable =>
-            {
-                return self.expr(&approx::sinusoid(*op, x));
             }
             ExprKind::Binary(BinaryOp::Scale, x, exponent)
                 if self.vectorizer.builder.target.isa != Isa::Avx512 =>
@@ -184,44 +198,52 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         match expr.kind() {
             ExprKind::Constant(value) => Some(builder.number(*value)),
             ExprKind::Unary(op, _) => builder.apply_unary(*op, dtype, values[0]),
+            ExprKind::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), a, _) if dtype.is_int() => {
+                builder.divide(*op, dtype, values[0], values[1], range_of(a))
+            }
             ExprKind::Binary(op, ..) => builder.apply_binary(*op, dtype, values[0], values[1]),
             ExprKind::Compare(op, a, _) => {
                 builder.apply_compare(*op, a.dtype(), values[0], values[1])
             }
-            ExprKind::MulAdd(..) if dtype == DType::F32 => {
-                Some(builder.pure(Op::MulAdd(values[0], values[1], values[2])))
+            ExprKind::MulAdd(..) if dtype.is_float() => {
+                Some(builder.mul_add(Width::of(dtype), values[0], values[1], values[2]))
             }
-            ExprKind::Reinterpret(_) if dtype.size() == 4 => Some(values[0]),
+            ExprKind::MulAdd(..) => {
+                let product = builder.apply_binary(BinaryOp::Mul, dtype, values[0], values[1])?;
+                builder.apply_binary(BinaryOp::Add, dtype, product, values[2])
+            }
+            ExprKind::Reinterpret(_) if dtype.size() >= 4 => Some(values[0]),
             ExprKind::Cast(x) | ExprKind::Reinterpret(x) => {
                 builder.convert(values[0], x.dtype(), dtype)
             }
-            ExprKind::FromHalfBits(_) => builder.half(Unary::FromHalf, values[0]),
-            ExprKind::ToHalfBits(_) => builder.half(Unary::ToHalf, values[0]),
+            ExprKind::FromHalfBits(_) => Some(builder.widen_half(values[0])),
+            ExprKind::ToHalfBits(_) => Some(builder.narrow_to_half(values[0])),
             ExprKind::Select(..) => Some(builder.choose(dtype, values[0], values[1], values[2])),
             _ => None,
         }
     }
 
-    /// The low 32 bits of an index in each lane.
-    fn positions(&mut self, index: &Index) -> Option<Value> {
+    /// The low bits of an index in each lane.
+    fn positions(&mut self, index: &Index, width: Width) -> Option<Value> {
         let (first, step) = self.lanes.split(index).filter(|_| !index.reads_data())?;
         let (builder, step) = (&mut self.vectorizer.builder, step.as_const()?);
         let first = builder.scalar(&first, &[])?;
-        let steps = (0..builder.target.lanes()).map(|lane| lane.wrapping_mul(step) as u32);
-        let [first, steps] =
-            [Op::Broadcast(first), Op::Constant(steps.collect())].map(|op| builder.pure(op));
-        Some(builder.binary(Binary::Add, first, steps))
+        let first = builder.pure(Op::Broadcast(width, first));
+        let steps = builder.constant(width, |lane| lane.wrapping_mul(step) as u64);
+        Some(builder.binary(Binary::Add, width, first, steps))
     }
 
     fn guarded(&mut self, conditions: &[Index], inside: &Expr, outside: &Expr) -> Option<Value> {
         let mut holds = None;
         for condition in conditions {
             let (first, step) = self.lanes.split(condition).filter(|_| !condition.reads_data())?;
-            let builder = &mut self.vectorizer.builder;
-            let mask = builder.lane_mask(&first, step.as_const()?, &[])?;
-            holds = builder.both(holds, Some(mask));
+            let (builder, step) = (&mut self.vectorizer.builder, step.as_const()?);
+            if !(&first + Index::from(step.min(0)) * (builder.lanes - 1)).is_nonnegative() {
+                let mask = builder.lane_mask(&first, step, &[])?;
+                holds = builder.both(holds, Some(mask));
+            }
         }
-        let holds = holds?;
+        let Some(holds) = holds else { return self.expr(inside) };
         let inside_value = self.under(holds, inside)?;
         let loads_zeros = matches!(inside.kind(), ExprKind::Read(buffer, _) if !self.vectorizer.builder.written.contains(buffer));
         if loads_zeros && outside.as_constant().is_some_and(|value| value.bits() == 0) {

@@ -1,10 +1,11 @@
 //! The vector IR, which both the x86 emitter and Cranelift take.
 //!
-//! A block is counted loops over values in single-assignment form. Every lane has 32 bits: narrower
-//! elements are extended when they are loaded.
+//! A block is counted loops over values in single-assignment form. Its vectors all have the same
+//! number of lanes. A narrower element is extended to fill its lane, and 64-bit elements take a pair
+//! of registers.
 
 use smallvec::{SmallVec, smallvec};
-use tenon_te::{DType, Expr, Index, Tensor};
+use tenon_te::{DType, Expr, Index, Isa, Tensor};
 
 /// A value, by its position in [`Block::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,8 +20,44 @@ pub enum Class {
     Mask,
 }
 
-#[derive(Debug, Default)]
+/// The size of the parts of a register that an instruction works on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Width {
+    W8,
+    W16,
+    W32,
+    W64,
+}
+
+impl Width {
+    pub const ALL: [Width; 4] = [Width::W8, Width::W16, Width::W32, Width::W64];
+
+    pub fn of(dtype: DType) -> Width {
+        Width::ALL[dtype.size().ilog2() as usize]
+    }
+
+    pub fn bytes(self) -> usize {
+        1 << self as usize
+    }
+
+    pub fn bits(self) -> u8 {
+        8 << self as u8
+    }
+
+    pub fn all_ones(self) -> u64 {
+        u64::MAX >> (64 - self.bits())
+    }
+
+    pub fn sign_bit(self) -> u64 {
+        1 << (self.bits() - 1)
+    }
+}
+
+#[derive(Debug)]
 pub struct Block {
+    pub isa: Isa,
+    /// That of a mask's lanes, and of all elements that are no wider. It is at most 32 bits.
+    pub lane: Width,
     pub arguments: Vec<Argument>,
     pub values: Vec<(Op, Class)>,
     pub body: Vec<Inst>,
@@ -56,6 +93,10 @@ pub enum Stride {
 pub struct Access {
     pub address: Address,
     pub dtype: DType,
+    /// What an element takes in the register.
+    pub lane: Width,
+    /// Whether the register has the `float32` values of `float16` elements, and not their bits.
+    pub converts: bool,
     pub stride: Stride,
     /// The lanes that touch memory. The others load 0.
     pub mask: Option<Value>,
@@ -69,22 +110,25 @@ pub enum Op {
     Integer(i64),
     Add(Value, Value),
     AddImmediate(Value, i32),
-    /// A scalar clamped to ±2³⁰, so that it fits a lane with room to spare.
-    Saturate(Value),
+    /// A scalar clamped to plus or minus a limit, so that it fits a lane.
+    Saturate(Value, i32),
     /// Never an instruction of the body: it is made wherever it is used.
     Constant(Vec<u32>),
-    /// The low 32 bits of a scalar, in every lane.
-    Broadcast(Value),
+    /// The registers of the lower and the upper lanes. Instructions only ever use those. A wide value
+    /// that is no pair has the same register for both.
+    Pair(Value, Value),
+    /// The low bits of a scalar, in every lane.
+    Broadcast(Width, Value),
     Load(Access),
     /// Four consecutive 32-bit elements from each address.
     LoadQuads(Vec<Address>),
-    Unary(Unary, Value),
-    Binary(Binary, Value, Value),
+    Unary(Unary, Width, Value),
+    Binary(Binary, Width, Value, Value),
     /// `a * b + c`
-    MulAdd(Value, Value, Value),
+    MulAdd(Width, Value, Value, Value),
     /// [`tenon_te::BinaryOp::DotBytes`] of the first two, plus the third.
     DotBytesAdd(Value, Value, Value),
-    Compare(Compare, Value, Value),
+    Compare(Compare, Width, Value, Value),
     Logic(Logic, Value, Value),
     /// The second operand where the mask is set, else the third.
     Select(Value, Value, Value),
@@ -102,11 +146,22 @@ pub enum Unary {
     FloatToInt,
     FromHalf,
     ToHalf,
+    /// The `float32` value of the nearest `float16`.
+    RoundToHalf,
     ShiftLeft(u8),
     ShiftRight(u8),
     ShiftRightSigned(u8),
-    /// Exchanges each lane with the one whose number differs by this power of two.
+    /// Exchanges each byte with the one whose position differs by this power of two.
     Swap(u8),
+    /// Puts the upper half of a register in the lower. The rest is unspecified.
+    UpperHalf,
+    /// This and the next three make 64-bit lanes of the 32-bit ones in the lower half.
+    SignExtend,
+    ZeroExtend,
+    FloatToDouble,
+    IntToDouble,
+    /// Gives the lower half. The rest is unspecified.
+    DoubleToFloat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -123,6 +178,14 @@ pub enum Binary {
     Add,
     Sub,
     Mul,
+    /// The upper half of the unsigned product, of 16-bit lanes.
+    MulHigh,
+    /// The unsigned product of the low 32 bits, of 64-bit lanes.
+    MulLowWords,
+    /// This and the next two take a count for each lane, which may be past the width.
+    ShiftLeft,
+    ShiftRight,
+    ShiftRightSigned,
     Min,
     Max,
     UnsignedMin,
@@ -135,6 +198,14 @@ pub enum Binary {
     InterleaveLow,
     /// In each four lanes, `a2 b2 a3 b3`.
     InterleaveHigh,
+    /// The 32-bit lanes of `b` that the constant `a` numbers.
+    Permute,
+    /// The 32-bit lanes of `b` whose bits are set here, and otherwise those of `a`.
+    Blend(u8),
+    /// The lower half of `a`, then that of `b`.
+    JoinHalves,
+    /// The low 32 bits of each 64-bit lane of `a`, then those of `b`.
+    LowWords,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -181,6 +252,16 @@ pub struct Carried {
 pub type Operands = SmallVec<[Value; 4]>;
 
 impl Access {
+    /// Whether a load gives all lanes the same.
+    pub fn is_uniform(&self) -> bool {
+        (self.stride, self.mask) == (Stride::Zero, None)
+    }
+
+    /// Whether it is one of those that may [convert](Self::converts).
+    pub fn can_convert(&self) -> bool {
+        (self.dtype.size(), self.stride, self.mask) == (2, Stride::Unit, None)
+    }
+
     pub fn operands(&self) -> Operands {
         let stride = if let Stride::Bytes(stride) = self.stride { Some(stride) } else { None };
         [self.address.base].into_iter().chain(stride).chain(self.mask).collect()
@@ -196,6 +277,8 @@ impl Binary {
                 | FloatMul
                 | Add
                 | Mul
+                | MulHigh
+                | MulLowWords
                 | Min
                 | Max
                 | UnsignedMin
@@ -213,9 +296,11 @@ impl Op {
         use Op::*;
         match *self {
             Carried | Argument(_) | Integer(_) | Constant(_) => smallvec![],
-            AddImmediate(a, _) | Saturate(a) | Broadcast(a) | Unary(_, a) => smallvec![a],
-            Add(a, b) | Binary(_, a, b) | Compare(_, a, b) | Logic(_, a, b) => smallvec![a, b],
-            MulAdd(a, b, c) | DotBytesAdd(a, b, c) | Select(a, b, c) => smallvec![a, b, c],
+            AddImmediate(a, _) | Saturate(a, _) | Broadcast(_, a) | Unary(_, _, a) => smallvec![a],
+            Add(a, b) | Pair(a, b) | Binary(_, _, a, b) | Compare(_, _, a, b) | Logic(_, a, b) => {
+                smallvec![a, b]
+            }
+            MulAdd(_, a, b, c) | DotBytesAdd(a, b, c) | Select(a, b, c) => smallvec![a, b, c],
             Load(access) => access.operands(),
             LoadQuads(ref addresses) => addresses.iter().map(|address| address.base).collect(),
         }
@@ -224,7 +309,7 @@ impl Op {
     pub fn class(&self) -> Class {
         use Op::*;
         match self {
-            Carried | Argument(_) | Integer(_) | Add(..) | AddImmediate(..) | Saturate(_) => {
+            Carried | Argument(_) | Integer(_) | Add(..) | AddImmediate(..) | Saturate(..) => {
                 Class::Scalar
             }
             Compare(..) | Logic(..) => Class::Mask,
@@ -234,6 +319,11 @@ impl Op {
 }
 
 impl Block {
+    pub fn new(isa: Isa, lane: Width) -> Block {
+        let (arguments, values, body, exact) = Default::default();
+        Block { isa, lane, arguments, values, body, exact }
+    }
+
     pub fn op(&self, value: Value) -> &Op {
         &self.values[value.0 as usize].0
     }
@@ -264,6 +354,15 @@ impl Block {
                     .for_each(visit);
             }
         }
+    }
+
+    /// How many 32-bit lanes a constant mask has set, if those are the first, and neither none nor all.
+    pub fn leading_lanes(&self, mask: Value) -> Option<usize> {
+        let Op::Compare(Compare::Greater, Width::W32, a, b) = *self.op(mask) else { return None };
+        let pairs = self.constant(a)?.iter().zip(self.constant(b)?);
+        let mut flags = pairs.map(|(&a, &b)| a as i32 > b as i32);
+        let count = flags.position(|is_set| !is_set).filter(|&count| count > 0)?;
+        flags.all(|is_set| !is_set).then_some(count)
     }
 
     pub fn constant(&self, value: Value) -> Option<&[u32]> {

@@ -4,38 +4,57 @@
 //! disjoint places of a buffer carries them in registers, which is what makes a cached write with
 //! unrolled and vectorized axes a register tile.
 
-use rustc_hash::FxHashSet;
-use tenon_te::{Expr, ExprKind, Index, Tensor, Var};
+use tenon_te::{Expr, Index, Tensor, Var};
 
-use super::Vectorizer;
-use super::ir::{Access, Binary, Inst, Op, Stride, Value};
+use super::builder::Builder;
+use super::ir::{Access, Op, Stride, Unary, Value, Width};
 use super::strips::{Item, Place};
+use super::{Vectorizer, registers_for};
 
-/// How many neighbouring strided loads one transposition serves.
-const QUAD: i64 = 4;
-
-impl Vectorizer<'_> {
+impl<'a> Vectorizer<'a> {
     /// The first `active` lanes, unless those are all.
     pub(super) fn active_mask(&mut self, active: &Index) -> Option<Option<Value>> {
-        if active.as_const() == Some(self.builder.target.lanes()) {
+        if active.as_const() == Some(self.builder.lanes) {
             return Some(None);
         }
         self.builder.lane_mask(&(active - 1), -1, &[]).map(Some)
     }
 
-    fn access(&mut self, place: &Place, guard: Option<Value>, extents: &[Index]) -> Option<Access> {
-        let dtype = place.buffer.dtype();
-        if dtype.size() > 4 || (guard.is_some() && place.offset.reads_data()) {
+    /// One for each register that is moved.
+    fn accesses(
+        &mut self,
+        place: &Place,
+        guard: Option<Value>,
+        extents: &[Index],
+    ) -> Option<Vec<Access>> {
+        let (dtype, is_one) = (place.buffer.dtype(), place.stride == Index::ZERO);
+        let lane = self.builder.width_if_held(dtype)?;
+        if guard.is_some() && place.offset.reads_data() {
             return None;
         }
-        let address = self.builder.address(&place.buffer, &place.offset, extents)?;
         let stride = match place.stride.as_const() {
-            Some(0) => return Some(Access { address, dtype, stride: Stride::Zero, mask: guard }),
+            Some(0) => Stride::Zero,
             Some(1) => Stride::Unit,
+            // More lanes would be moved one by one just the same.
+            _ if lane < Width::W32 => return None,
             _ => Stride::Bytes(self.builder.scalar(&(&place.stride * dtype.size()), extents)?),
         };
-        let active = self.active_mask(&place.active)?;
-        Some(Access { address, dtype, stride, mask: self.builder.both(guard, active) })
+        let active = if is_one { None } else { self.active_mask(&place.active)? };
+        let mask = self.builder.both(guard, active).map(|mask| self.builder.mask_for(lane, mask));
+        let count = if is_one && mask.is_none() { 1 } else { place.registers() };
+        let access = |half: usize| {
+            let offset = &place.offset + &place.stride * (half as i64 * self.builder.lanes / 2);
+            let address = self.builder.address(&place.buffer, &offset, extents)?;
+            let mask = mask.map(|mask| self.builder.halves(mask)[half]);
+            Some(Access { address, dtype, lane, converts: false, stride, mask })
+        };
+        (0..count).map(access).collect()
+    }
+
+    fn loads(&mut self, accesses: &[Access], load: fn(&mut Builder<'a>, Op) -> Value) -> Value {
+        let own: Vec<Value> =
+            accesses.iter().map(|&access| load(&mut self.builder, Op::Load(access))).collect();
+        self.builder.pair([own[0], own[own.len() - 1]])
     }
 
     /// The elements at `place`, in the lanes of `guard`. For a buffer that the block does not write,
@@ -47,23 +66,21 @@ impl Vectorizer<'_> {
         extents: &[Index],
     ) -> Option<Value> {
         if !self.builder.written.contains(&place.buffer) {
-            if let Some(transposed) =
-                guard.is_none().then(|| self.transposed(place, extents)).flatten()
-            {
-                return Some(transposed);
+            if let Some(shuffled) = self.shuffled(place, guard, extents) {
+                return Some(shuffled);
             }
-            let access = self.access(place, guard, extents)?;
-            return Some(self.builder.stable_load(Op::Load(access)));
+            let accesses = self.accesses(place, guard, extents)?;
+            return Some(self.loads(&accesses, Builder::stable_load));
         }
-        let whole = Place { active: self.builder.target.lanes().into(), ..place.clone() };
+        let whole = Place { active: self.builder.lanes.into(), ..place.clone() };
         if let Some(&(_, value)) =
             self.known.iter().find(|(known, _)| known == place || *known == whole)
         {
             return Some(value);
         }
-        let access = self.access(place, guard, extents)?;
+        let accesses = self.accesses(place, guard, extents)?;
         self.loaded.insert(place.buffer.clone());
-        let value = self.builder.in_place(Op::Load(access));
+        let value = self.loads(&accesses, Builder::in_place);
         self.known.extend(guard.is_none().then(|| (place.clone(), value)));
         Some(value)
     }
@@ -72,8 +89,15 @@ impl Vectorizer<'_> {
         if self.in_registers.contains(&place.buffer) {
             self.known.retain(|(known, _)| known != place);
         } else {
-            let access = self.access(place, None, extents)?;
-            self.builder.append(Inst::Store(access, value));
+            let accesses = self.accesses(place, None, extents)?;
+            for (access, half) in accesses.into_iter().zip(self.builder.halves(value)) {
+                match *self.builder.block.op(half) {
+                    Op::Unary(Unary::ToHalf, _, float) if access.can_convert() => {
+                        self.builder.store(Access { converts: true, ..access }, float)
+                    }
+                    _ => self.builder.store(access, half),
+                }
+            }
             self.known.retain(|(known, _)| known.is_disjoint(place));
         }
         // Past a few registers' worth, remembering only costs time and spills.
@@ -83,60 +107,6 @@ impl Vectorizer<'_> {
             self.known.push((place.clone(), value));
         }
         Some(())
-    }
-
-    /// Notes the strided places that `items` are certain to read.
-    pub(super) fn strided_reads(&self, items: &[Item]) -> FxHashSet<Place> {
-        let mut places = FxHashSet::default();
-        for item in items {
-            let Item::Store(store) = item else { continue };
-            let (mut pending, mut seen) = (Vec::from_iter(&store.values), FxHashSet::default());
-            while let Some(expr) = pending.pop() {
-                match expr.kind() {
-                    ExprKind::Guard(..) => {}
-                    ExprKind::Read(buffer, at) if buffer.dtype().size() == 4 => {
-                        let place = store.lanes.place(buffer, at);
-                        places.extend(
-                            place.filter(|place| !matches!(place.stride.as_const(), Some(0 | 1))),
-                        );
-                    }
-                    _ => pending.extend(
-                        expr.operands()
-                            .into_iter()
-                            .filter(|operand| seen.insert(operand.identity())),
-                    ),
-                }
-            }
-        }
-        places
-    }
-
-    /// A strided load as a column of a 4 by 4 transposition, if its three neighbours are read too.
-    fn transposed(&mut self, place: &Place, extents: &[Index]) -> Option<Value> {
-        let lanes = self.builder.target.lanes();
-        if !self.strided.contains(place) || place.active.as_const() != Some(lanes) {
-            return None;
-        }
-        let is_read = |shift: i64| {
-            self.strided.contains(&Place { offset: &place.offset + shift, ..place.clone() })
-        };
-        let column = (1..).take_while(|&back| is_read(-back)).count() as i64 % QUAD;
-        if !(1..QUAD - column).all(is_read) {
-            return None;
-        }
-        let mut rows = Vec::new();
-        for row in 0..QUAD {
-            let start = |lane: i64| &place.offset - column + &place.stride * lane;
-            let lanes = (row..lanes).step_by(QUAD as usize);
-            let addresses =
-                lanes.map(|lane| self.builder.address(&place.buffer, &start(lane), extents));
-            let quads = Op::LoadQuads(addresses.collect::<Option<_>>()?);
-            rows.push(self.builder.stable_load(quads));
-        }
-        let half = |high: bool| if high { Binary::InterleaveHigh } else { Binary::InterleaveLow };
-        let even = self.builder.binary(half(column >= 2), rows[0], rows[2]);
-        let odd = self.builder.binary(half(column >= 2), rows[1], rows[3]);
-        Some(self.builder.binary(half(column % 2 == 1), even, odd))
     }
 
     /// The places to carry through the loop over `var`, out of the buffers that it writes.
@@ -185,7 +155,8 @@ impl Vectorizer<'_> {
             let are_disjoint = || {
                 places.iter().enumerate().all(|(n, a)| places[..n].iter().all(|b| a.is_disjoint(b)))
             };
-            let fit = places.len() as i64 <= self.builder.target.registers();
+            let fit =
+                registers_for(places.iter().copied()) as i64 <= self.builder.target.registers();
             if self.in_registers.contains(&buffer)
                 || (fit && places.iter().all(is_fixed) && are_disjoint())
             {

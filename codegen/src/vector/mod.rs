@@ -5,20 +5,26 @@
 
 mod arithmetic;
 mod builder;
+mod conversion;
+mod division;
 mod duration;
 mod expr;
 mod interleave;
 pub mod ir;
+mod masks;
 mod memory;
 mod prune;
+mod range;
+mod registers;
+mod strided;
 mod strips;
 
 use rustc_hash::FxHashSet;
-use tenon_te::{Index, LoopKind, Stmt, Target, Tensor, Var};
+use tenon_te::{ExprKind, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
 
 use builder::Builder;
 use expr::Evaluation;
-use ir::{Block, Inst, Unary, Value};
+use ir::{Block, Inst, Value, Width};
 use strips::{Combine, Item, Place, Store};
 
 /// The block that does the work of `stmt`, if there is one.
@@ -26,9 +32,56 @@ pub fn vectorize(stmt: &Stmt, target: &Target) -> Option<Block> {
     if !is_candidate(stmt) || !duration::is_brief(stmt) {
         return None;
     }
-    let items = strips::cut(stmt, target)?;
+    let mut narrow = [Width::W8, Width::W16].into_iter();
+    let avx2 = Target::new(Isa::Avx2);
+    // Lanes of other widths than 32 bits are at most 256 bits together.
+    let other = if target.isa == Isa::Avx512 { &avx2 } else { target };
+    narrow
+        .find_map(|lane| fills(stmt, other, lane).then(|| block(stmt, other, lane)).flatten())
+        .or_else(|| block(stmt, target, Width::W32))
+        .or_else(|| {
+            (other != target && loses_no_width(stmt)).then(|| block(stmt, other, Width::W32))?
+        })
+}
+
+fn lanes_of(target: &Target, lane: Width) -> i64 {
+    target.lanes() * 4 / lane.bytes() as i64
+}
+
+/// Whether the results fit narrow lanes, and the loops are so long that few vectors need masks, with
+/// which those are moved one by one.
+fn fills(stmt: &Stmt, target: &Target, lane: Width) -> bool {
+    const MANY_VECTORS: i64 = 8;
+    let (mut fits, mut has_guards, mut lengths) = (true, false, Vec::new());
+    stmt.visit(&mut |inner| {
+        if let Stmt::For { extent, kind: LoopKind::Vectorized, .. } = inner {
+            lengths.extend(extent.upper_bound());
+        }
+        for (buffer, _, value) in inner.stores() {
+            fits &= Width::of(buffer.dtype().arithmetic()) <= lane;
+            if fits {
+                value.visit(&mut |part| has_guards |= matches!(part.kind(), ExprKind::Guard(..)));
+            }
+        }
+    });
+    let least = lanes_of(target, lane) * if has_guards { MANY_VECTORS } else { 1 };
+    fits && lengths.iter().all(|&length| length >= least)
+}
+
+/// Whether no part of it could be a block of 32-bit lanes by itself.
+fn loses_no_width(stmt: &Stmt) -> bool {
+    let (mut stores, mut are_wide) = (0, true);
+    stmt.visit(&mut |inner| {
+        stores += usize::from(!inner.stores().is_empty());
+        are_wide &= inner.stores().iter().all(|(buffer, ..)| buffer.dtype().size() > 4);
+    });
+    are_wide || stores == 1 || matches!(stmt, Stmt::For { kind: LoopKind::Vectorized, .. })
+}
+
+fn block(stmt: &Stmt, target: &Target, lane: Width) -> Option<Block> {
+    let items = strips::cut(stmt, target, lane)?;
     let mut vectorizer = Vectorizer {
-        builder: Builder::new(target, written(&items)),
+        builder: Builder::new(target, lane, written(&items)),
         known: Vec::new(),
         in_registers: Vec::new(),
         loaded: FxHashSet::default(),
@@ -54,7 +107,8 @@ fn is_candidate(stmt: &Stmt) -> bool {
     stmt.visit(&mut |inner| match inner {
         Stmt::For { var, extent, kind, .. } => {
             has_vectors |= *kind == LoopKind::Vectorized;
-            is_plain &= !vars.iter().any(|outer| extent.mentions(outer));
+            // An extent is evaluated before the block, and one from data can fail.
+            is_plain &= !vars.iter().any(|outer| extent.mentions(outer) || extent.reads_data());
             vars.push(var);
         }
         Stmt::While { .. } | Stmt::If { .. } | Stmt::Guard { .. } => is_plain = false,
@@ -79,6 +133,10 @@ fn written(items: &[Item]) -> Vec<Tensor> {
         }
     });
     buffers
+}
+
+fn registers_for<'a>(places: impl IntoIterator<Item = &'a Place>) -> usize {
+    places.into_iter().map(Place::registers).sum()
 }
 
 struct Vectorizer<'a> {
@@ -135,19 +193,33 @@ impl Vectorizer<'_> {
                 || (self.in_registers.contains(&place.buffer) && !places.contains(place))
         });
         let (known_outside, registers_outside) = (self.known.clone(), self.in_registers.len());
-        let current = self.builder.open_loop(var, !runs, places.len());
-        self.known.extend(places.iter().cloned().zip(current.iter().copied()));
+        let mut registers = self.builder.open_loop(var, !runs, registers_for(&places));
+        let current = self.joined(&places, &registers);
+        self.known.extend(places.iter().cloned().zip(current));
         self.in_registers.extend(places.iter().map(|place| place.buffer.clone()));
         self.items(body)?;
         let mut vectors = Vec::new();
-        for (position, place) in places.iter().enumerate() {
-            vectors.push([initial[position], current[position], self.load(place, None, &[])?]);
+        for (place, initial) in places.iter().zip(initial) {
+            let next = self.load(place, None, &[])?;
+            let [initial, next] = [initial, next].map(|value| self.builder.halves(value));
+            let own = registers.drain(..place.registers()).enumerate();
+            vectors.extend(own.map(|(half, current)| [initial[half], current, next[half]]));
         }
         let results = self.builder.close_loop(count, &vectors);
+        let results = self.joined(&places, &results);
 
         self.known = known_outside;
         self.in_registers.truncate(registers_outside);
         places.iter().zip(results).try_for_each(|(place, result)| self.store(place, result, &[]))
+    }
+
+    /// The value of each place, given the registers of them all.
+    fn joined(&mut self, places: &[Place], mut registers: &[Value]) -> Vec<Value> {
+        let value = |place: &Place| {
+            let own = registers.split_off(..place.registers()).expect("there are enough");
+            self.builder.pair([own[0], own[own.len() - 1]])
+        };
+        places.iter().map(value).collect()
     }
 
     fn fold(
@@ -176,9 +248,11 @@ impl Vectorizer<'_> {
             values.push(both);
         }
         let mut total = values.pop()?;
-        for step in (0..self.builder.target.lanes().ilog2()).rev() {
-            let swap = |&own: &Value| self.builder.unary(Unary::Swap(1 << step), own);
-            let swapped: Vec<Value> = total.iter().map(swap).collect();
+        for step in (0..self.builder.lanes.ilog2()).rev() {
+            let swap = |(&own, target): (&Value, &Place)| {
+                self.builder.swap_lanes(target.buffer.dtype(), own, 1 << step)
+            };
+            let swapped: Vec<Value> = total.iter().zip(targets).map(swap).collect();
             total = combined(self, &total, &swapped)?;
         }
         let before = load(self, targets)?;

@@ -1,14 +1,16 @@
 //! Cuts vectorized loops into strips of one vector each, and expands unrolled loops.
 //!
-//! A long loop becomes a loop over whole vectors and a masked tail. A loop that reduces keeps a
+//! A long loop becomes a loop over whole vectors and a tail. A loop that reduces keeps a
 //! vector of partial results, which is folded across its lanes afterwards.
 
 use std::sync::Arc;
 
 use tenon_te::{
-    Combiner, Expr, Index, LoopKind, Reducer, Stmt, Target, Tensor, Var, approx, placeholder,
-    unroll,
+    Combiner, Expr, ExprKind, Index, LoopKind, Reducer, Stmt, Target, Tensor, Var, approx,
+    placeholder, unroll,
 };
+
+use super::ir::Width;
 
 /// A loop of one statement and at most this many vectors is written out.
 const SHORT_LOOP_VECTORS: i64 = 8;
@@ -103,8 +105,8 @@ pub struct Place {
 
 impl Lanes {
     /// Those outside every vectorized loop.
-    pub fn alike(target: &Target) -> Lanes {
-        Lanes { var: None, first: Index::ZERO, active: target.lanes().into(), extents: Vec::new() }
+    pub fn alike(count: i64) -> Lanes {
+        Lanes { var: None, first: Index::ZERO, active: count.into(), extents: Vec::new() }
     }
 
     /// An index as its value in the first lane and its step from lane to lane.
@@ -123,6 +125,11 @@ impl Lanes {
 }
 
 impl Place {
+    /// How many its elements take.
+    pub fn registers(&self) -> usize {
+        self.buffer.dtype().size().div_ceil(4)
+    }
+
     pub fn is_disjoint(&self, other: &Place) -> bool {
         let ends_before = |a: &Place, b: &Place| {
             matches!(a.stride.as_const(), Some(0 | 1))
@@ -145,21 +152,25 @@ impl Item {
 }
 
 /// The items of a statement, unless it has control flow or an access that is not linear.
-pub fn cut(stmt: &Stmt, target: &Target) -> Option<Vec<Item>> {
-    let (width, chains) = (target.lanes(), super::interleave::chains(target));
-    let lanes = Lanes::alike(target);
-    Cutter { width, chains, lanes, partials: Vec::new() }.stmts(std::slice::from_ref(stmt))
+pub fn cut(stmt: &Stmt, target: &Target, lane: Width) -> Option<Vec<Item>> {
+    let (width, chains) = (super::lanes_of(target, lane), super::interleave::chains(target));
+    let (lanes, block) = (Lanes::alike(width), std::slice::from_ref(stmt));
+    Cutter { block, width, chains, lanes, partials: Vec::new() }.stmts(block)
 }
 
 fn has_polynomial(body: &[Stmt]) -> bool {
     let [only] = body else { return false };
     let (values, mut found) = (only.stores().into_iter().map(|(.., value)| value), false);
-    Expr::visit_all(values, &mut |part| found = found || approx::approximate(part).is_some());
+    // The halves of 64-bit work are two chains already.
+    Expr::visit_all(values, &mut |part| {
+        found = found || (part.dtype().size() == 4 && approx::approximate(part).is_some())
+    });
     found
 }
 
 #[derive(Clone)]
-struct Cutter {
+struct Cutter<'a> {
+    block: &'a [Stmt],
     width: i64,
     /// The strips in an iteration of a loop that evaluates a polynomial.
     chains: usize,
@@ -168,7 +179,7 @@ struct Cutter {
     partials: Vec<(Place, Place)>,
 }
 
-impl Cutter {
+impl Cutter<'_> {
     fn stmts(&self, body: &[Stmt]) -> Option<Vec<Item>> {
         let mut items = Vec::new();
         for stmt in body {
@@ -327,6 +338,52 @@ impl Cutter {
         Some(())
     }
 
+    /// Whether some guard differs from lane to lane.
+    fn has_edges(&self, body: &[Stmt]) -> bool {
+        let differs = |condition: &Index| self.lanes.var.iter().any(|var| condition.mentions(var));
+        let mut found = false;
+        Stmt::visit_all(body, &mut |stmt| {
+            Expr::visit_all(stmt.stores().into_iter().map(|(.., value)| value), &mut |part| {
+                found |= matches!(part.kind(), ExprKind::Guard(own, ..) if own.iter().any(differs));
+            })
+        });
+        found
+    }
+
+    /// Whether the tail had better be a whole vector that does some of the last strip's work again.
+    /// Masks are slow on elements that are narrow or lie apart.
+    fn repeats_for_tail(&self, body: &[Stmt]) -> bool {
+        // The work must start afresh, and touch no other element that it writes.
+        let [Stmt::Store { buffer, at, combine: None, .. }, ..] = body else { return false };
+        let mut accesses = Stmt::reads(body);
+        let mut is_repeatable = accesses.iter().all(|(own, _)| own != buffer);
+        Stmt::visit_all(body, &mut |stmt| {
+            is_repeatable &= stmt.stores().iter().all(|own| (own.0, own.1) == (buffer, at));
+        });
+        accesses.push((buffer.clone(), at.clone()));
+        let is_slow = |(buffer, at): &(Tensor, Vec<Index>)| {
+            self.lanes.place(buffer, at).is_some_and(|place| match place.stride.as_const() {
+                Some(0) => false,
+                Some(1) => buffer.dtype().size() < 4,
+                _ => true,
+            })
+        };
+        // What the block both stores and loads may be in registers, strip by strip.
+        let is_passed_on = || {
+            let (mut stored, mut loaded) = (Vec::new(), Stmt::reads(self.block));
+            Stmt::visit_all(self.block, &mut |stmt| {
+                for (buffer, at, _) in stmt.stores() {
+                    stored.push(buffer);
+                    loaded.extend(Combine::of(stmt).map(|_| (buffer.clone(), at.to_vec())));
+                }
+            });
+            let is_both =
+                |buffer| stored.contains(&buffer) && loaded.iter().any(|own| own.0 == *buffer);
+            accesses.iter().any(|(buffer, _)| is_both(buffer))
+        };
+        is_repeatable && accesses.iter().any(is_slow) && (body.len() > 1 || !is_passed_on())
+    }
+
     /// Consecutive strips take turns among the `cutters`, which differ in their partial results.
     fn strips(cutters: &[Cutter], extent: &Index, body: &[Stmt]) -> Option<Vec<Item>> {
         let width = cutters[0].width;
@@ -336,6 +393,7 @@ impl Cutter {
             cutter.stmts(body)
         };
         let mut items = Vec::new();
+        let repeats = extent.modulo(width) != Index::ZERO && cutters[0].repeats_for_tail(body);
         let most_vectors = if matches!(body, [Stmt::Store { .. } | Stmt::StoreAll { .. }]) {
             SHORT_LOOP_VECTORS
         } else {
@@ -344,11 +402,11 @@ impl Cutter {
         let short = extent.upper_bound().filter(|&most| most <= most_vectors * width);
         if let Some(most) = short.filter(|_| (extent - 1).is_nonnegative()) {
             for turn in 0..(most + width - 1) / width {
-                items.extend(strip(
-                    turn,
-                    (turn * width).into(),
-                    (extent - turn * width).minimum(width),
-                )?);
+                let first = Index::from(turn * width);
+                items.extend(match repeats && (extent - width).is_nonnegative() {
+                    true => strip(turn, first.minimum(extent - width), width.into()),
+                    false => strip(turn, first.clone(), (extent - first).minimum(width)),
+                }?);
             }
             return Some(items);
         }
@@ -367,16 +425,31 @@ impl Cutter {
         };
         let turns = cutters.len() as i64;
         let round = turns * width;
-        repeat(extent.floor_div(round), &|number| {
-            let strips =
-                (0..turns).map(|turn| strip(turn, &number * round + turn * width, width.into()));
-            Some(strips.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
-        })?;
+        let rounds = extent.floor_div(round);
+        // Between the first round and the last, the guards of a row's ends are usually sure to hold.
+        let parts =
+            match rounds.as_const().filter(|&rounds| rounds > 2 && cutters[0].has_edges(body)) {
+                Some(rounds) => {
+                    [(0, 1), (1, rounds - 2), (rounds - 1, 1)].map(|(a, b)| (a, b.into())).into()
+                }
+                None => vec![(0, rounds)],
+            };
+        for (first, count) in parts {
+            repeat(count, &|number| {
+                let start = (number + first) * round;
+                let strips =
+                    (0..turns).map(|turn| strip(turn, &start + turn * width, width.into()));
+                Some(strips.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+            })?;
+        }
         let (rest, tail) = (extent.modulo(round), extent.modulo(width));
         repeat(rest.floor_div(width), &|number| {
             strip(0, &extent - &rest + number * width, width.into())
         })?;
-        repeat(tail.minimum(1), &|_| strip(1, &extent - &tail, tail.clone()))?;
+        let whole =
+            if repeats { tail.minimum(1).minimum(extent.floor_div(width)) } else { 0.into() };
+        repeat(whole.clone(), &|_| strip(1, &extent - width, width.into()))?;
+        repeat(tail.minimum(1) - whole, &|_| strip(1, &extent - &tail, tail.clone()))?;
         Some(items)
     }
 }

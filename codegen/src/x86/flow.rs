@@ -6,13 +6,13 @@ use regalloc2::{
 use rustc_hash::FxHashMap;
 use tenon_te::Isa;
 
-use crate::vector::ir::{Access, Address, Block, Carried, Class, Inst, Op, Stride, Value};
+use crate::vector::ir::{Access, Address, Block, Carried, Class, Inst, Op, Stride, Value, Width};
 
 #[derive(Debug)]
 pub enum Step {
     Define(Value, Op),
     /// `a * b + c`, in the register of `a`. [`Op::MulAdd`] works in that of `c`.
-    ScaleAndAdd(Value, Value, Value),
+    ScaleAndAdd(Width, Value, Value, Value),
     /// With a register to narrow the value in, if that needs one.
     Store(Access, Value, Option<Value>),
     Prefetch(Address),
@@ -35,7 +35,6 @@ struct NodeData {
 pub struct Flow {
     pub block: Block,
     pub steps: Vec<Step>,
-    isa: Isa,
     operands: Vec<Vec<Operand>>,
     nodes: Vec<NodeData>,
     /// The constants that the next instructions share, and their copies in registers.
@@ -46,12 +45,11 @@ pub struct Flow {
 const HOLDING_DISTANCE: usize = 4;
 
 impl Flow {
-    pub fn new(mut block: Block, isa: Isa) -> Flow {
+    pub fn new(mut block: Block) -> Flow {
         let body = std::mem::take(&mut block.body);
         let mut flow = Flow {
             block,
             steps: Vec::new(),
-            isa,
             operands: Vec::new(),
             nodes: vec![NodeData::default()],
             held: Vec::new(),
@@ -65,7 +63,7 @@ impl Flow {
     fn register(&self, value: Value) -> VReg {
         let class = match self.block.class(value) {
             Class::Scalar => RegClass::Int,
-            Class::Mask if self.isa == Isa::Avx512 => RegClass::Float,
+            Class::Mask if self.block.isa == Isa::Avx512 => RegClass::Float,
             Class::Mask | Class::Vector => RegClass::Vector,
         };
         VReg::new(value.0 as usize, class)
@@ -106,15 +104,19 @@ impl Flow {
         // Only the operand that an instruction can take from memory may stay a constant. Some
         // instructions also overwrite one operand.
         let (op, overwritten) = match op {
-            Op::Unary(op, a) => (Op::Unary(op, self.loaded(a)), None),
-            Op::Binary(op, a, b) => (Op::Binary(op, self.loaded(a), self.nearest(b)), None),
-            Op::Compare(op, a, b) => (Op::Compare(op, self.loaded(a), self.nearest(b)), None),
+            Op::Unary(op, width, a) => (Op::Unary(op, width, self.loaded(a)), None),
+            Op::Binary(op, width, a, b) => {
+                (Op::Binary(op, width, self.loaded(a), self.nearest(b)), None)
+            }
+            Op::Compare(op, width, a, b) => {
+                (Op::Compare(op, width, self.loaded(a), self.nearest(b)), None)
+            }
             Op::Select(mask, a, b) => (Op::Select(mask, self.nearest(a), self.loaded(b)), None),
             Op::DotBytesAdd(a, b, c) => {
                 let (a, c) = (self.loaded(a), self.loaded(c));
                 (Op::DotBytesAdd(a, self.nearest(b), c), Some(c))
             }
-            Op::MulAdd(a, b, c) => {
+            Op::MulAdd(width, a, b, c) => {
                 let is_constant = |value: Value| self.block.constant(value).is_some();
                 if is_constant(c) || (!is_spent(c) && (is_spent(a) || is_spent(b))) {
                     let keeps_a = is_spent(b) || (is_constant(b) && !is_spent(a));
@@ -122,10 +124,10 @@ impl Flow {
                     let (a, b, c) = (self.loaded(a), self.loaded(b), self.nearest(c));
                     let mut operands = self.uses([a, b, c]);
                     operands.push(Operand::reg_reuse_def(self.register(value), 0));
-                    return self.add(Step::ScaleAndAdd(value, b, c), operands);
+                    return self.add(Step::ScaleAndAdd(width, value, b, c), operands);
                 }
                 let (a, b) = if is_constant(a) { (b, a) } else { (a, b) };
-                (Op::MulAdd(self.loaded(a), self.nearest(b), c), Some(c))
+                (Op::MulAdd(width, self.loaded(a), self.nearest(b), c), Some(c))
             }
             other => (other, None),
         };
@@ -195,8 +197,9 @@ impl Flow {
                 Inst::Loop { count, carried, body } => self.add_loop(*count, carried, body),
                 Inst::Store(access, value) => {
                     let value = self.loaded(*value);
-                    let packs = self.isa == Isa::Avx2
-                        && access.dtype.size() < 4
+                    let packs = self.block.isa == Isa::Avx2
+                        && access.dtype.size() < access.lane.bytes()
+                        && !access.converts
                         && access.stride == Stride::Unit;
                     let temporary = packs.then(|| self.block.push(Op::Carried, Class::Vector));
                     let mut operands = self.uses(access.operands().into_iter().chain([value]));

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod assembler;
 mod flow;
+mod forms;
 mod memory;
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
@@ -37,8 +38,8 @@ pub struct MachineCode {
     pub first_instruction: usize,
 }
 
-pub fn emit(block: Block, isa: Isa) -> Result<MachineCode, CodegenError> {
-    let flow = Flow::new(block, isa);
+pub fn emit(block: Block) -> Result<MachineCode, CodegenError> {
+    let (isa, flow) = (block.isa, Flow::new(block));
     let output = regalloc2::run(&flow, &registers(isa), &RegallocOptions::default())
         .map_err(CodegenError::backend)?;
     let mut emitter =
@@ -218,7 +219,9 @@ impl<'a> Emitter<'a> {
     fn step(&mut self, step: &Step) -> Assembled {
         match step {
             Step::Define(value, op) => self.define(self.register(*value), op),
-            Step::ScaleAndAdd(value, b, c) => self.scale_and_add(self.register(*value), *b, *c),
+            Step::ScaleAndAdd(width, value, b, c) => {
+                self.scale_and_add(*width, self.register(*value), *b, *c)
+            }
             Step::Store(access, value, temporary) => self.store(
                 access,
                 self.register(*value),

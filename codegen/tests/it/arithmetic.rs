@@ -1,6 +1,6 @@
 //! Every operation on every type, at the edges of its range.
 
-use tenon_te::{BinaryOp, CompareOp, Expr, UnaryOp, compute, placeholder};
+use tenon_te::{BinaryOp, CompareOp, Expr, UnaryOp, approx, compute, placeholder};
 
 use super::*;
 
@@ -50,6 +50,8 @@ fn check(dtype: DType, tolerance: f64, expressions: Expressions) {
             expressions(&a.at(i), &b.at(i)).swap_remove(number).0
         });
         let computation = Computation::new(&[a.clone(), b.clone()], &[out]);
+        let wide = automatic(&computation, &Target::new(Isa::Avx512)).lower().unwrap();
+        Generator::for_any_machine(Isa::Avx512).listing(&wide).unwrap();
         let context = |target: &Target| format!("{}: {computation}", target.isa);
         for target in targets() {
             let kernel = compile(&automatic(&computation, &target), &target);
@@ -67,13 +69,17 @@ fn check(dtype: DType, tolerance: f64, expressions: Expressions) {
 
 #[test]
 fn unary_operations() {
-    use UnaryOp::*;
     for &dtype in DType::ALL {
+        let x = placeholder("x", &[], dtype).at(&[]);
         let (approximate, exact): (Vec<UnaryOp>, Vec<UnaryOp>) =
             (UnaryOp::ALL.iter().filter(|op| op.accepts(dtype)))
-                .partition(|op| matches!(op, Exp | Expm1 | Log | Log1p | Tanh | Erf | Sin | Cos));
+                .partition(|&&op| approx::approximate(&x.unary(op)).is_some());
         check(dtype, 0.0, &|a, _| exact.iter().map(|&op| (a.unary(op), dtype)).collect());
-        let tolerance = if dtype == DType::F16 { 1e-3 } else { 1e-6 };
+        let tolerance = match dtype {
+            DType::F16 => 1e-3,
+            DType::F64 => 2e-15,
+            _ => 1e-6,
+        };
         check(dtype, tolerance, &|a, _| {
             approximate.iter().map(|&op| (a.unary(op), dtype)).collect()
         });

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod carrying;
 mod defaults;
+mod lanes;
 mod random_schedules;
 
 use std::sync::Arc;
