@@ -256,16 +256,22 @@ impl Nest {
 
     /// A buffer of zeros that lasts until the end of the enclosing body.
     pub fn buffer(&mut self, name: &str, shape: &[Index], dtype: DType) -> Tensor {
+        let buffer = self.scratch(name, shape, dtype);
+        self.for_all(shape, |nest, at| nest.store(&buffer, at, Expr::constant(false)));
+        buffer
+    }
+
+    /// As [`buffer`](Self::buffer), but its elements are unspecified until they are written.
+    #[doc(hidden)]
+    pub fn scratch(&mut self, name: &str, shape: &[Index], dtype: DType) -> Tensor {
         let buffer = placeholder(name, shape, dtype);
         self.locals.push((self.stmts.len(), buffer.clone()));
-        self.for_all(shape, |nest, at| nest.store(&buffer, at, Expr::constant(false)));
         buffer
     }
 
     /// A variable: a buffer of rank 0, read with `at(&[])`, that starts as `value`.
     pub fn variable(&mut self, name: &str, value: Expr) -> Tensor {
-        let buffer = placeholder(name, &[], value.dtype());
-        self.locals.push((self.stmts.len(), buffer.clone()));
+        let buffer = self.scratch(name, &[], value.dtype());
         self.store(&buffer, &[], value);
         buffer
     }

@@ -74,6 +74,66 @@ fn products() {
 }
 
 #[test]
+fn products_of_doubles() {
+    let parameters = "%x: Tensor[(n, 37), float64], %w: Tensor[(83, 37), float64]";
+    check("kernel.matmul", parameters, "tanh(nn.dense(%x, %w))", LENGTHS);
+    let parameters = "%x: Tensor[(2, 10, n, n), float64], %w: Tensor[(19, 10, 3, 2), float64]";
+    check("kernel.conv", parameters, "nn.conv2d(%x, %w, padding=[1, 1])", SIDES);
+}
+
+#[test]
+fn products_with_a_matrix_that_few_rows_leave_unpacked() {
+    for (shape, body) in [("(n, 300)", "nn.dense(%x, %y)"), ("(300, 70)", "nn.matmul(%x, %y)")] {
+        let parameters = format!("%x: Tensor[(n, 300), float32], %y: Tensor[{shape}, float32]");
+        check("kernel.matmul", &parameters, &format!("nn.relu({body})"), LENGTHS);
+    }
+    let parameters = "%x: Tensor[(2, 3, 70), float32], %y: Tensor[(2, n, 70), float32]";
+    check(" matmul", parameters, "nn.batch_matmul(%x, %y, transpose_b=True)", LENGTHS);
+}
+
+#[test]
+fn narrow_products() {
+    let parameters = "%x: Tensor[(n, 67), float32], %w: Tensor[(67, 2), float32]";
+    check(" matmul", parameters, "nn.relu(nn.matmul(%x, %w))", LENGTHS);
+}
+
+#[test]
+fn convolutions_with_few_channels_in_a_group() {
+    for (weight, attributes) in [
+        ("(1, 6, 3, 3)", "padding=[2, 1], dilation=[2, 1]"),
+        ("(6, 2, 3, 2)", "groups=3, strides=[1, 2], padding=[1, 1]"),
+        ("(12, 1, 1, 3)", "groups=6"),
+    ] {
+        let parameters =
+            format!("%x: Tensor[(2, 6, n, n), float32], %w: Tensor[{weight}, float32]");
+        let body = format!("nn.relu(nn.conv2d(%x, %w, {attributes}))");
+        check("kernel.conv_rows", &parameters, &body, &[3, 4, 9, 19, 70]);
+    }
+}
+
+#[test]
+fn pools_along_one_axis_at_a_time() {
+    let parameters = "%x: Tensor[(2, 9, n, n), float32], %w: Tensor[(9, 9, 1, 1), float32]";
+    for (kind, attributes) in [
+        ("max", "pool_size=[7, 5], strides=[2, 2], padding=[3, 1], ceil_mode=True"),
+        ("avg", "pool_size=[7, 4], padding=[3, 2], dilation=[1, 2]"),
+        (
+            "avg",
+            "pool_size=[6, 5], strides=[3, 1], padding=[2, 2], count_include_pad=True, ceil_mode=True",
+        ),
+    ] {
+        for x in ["%x", "nn.conv2d(%x, %w)"] {
+            check(
+                "kernel.pool",
+                parameters,
+                &format!("nn.{kind}_pool2d({x}, {attributes})"),
+                SIDES,
+            );
+        }
+    }
+}
+
+#[test]
 fn products_of_narrow_integers() {
     for (left, right) in
         [("uint8", "int8"), ("int8", "int8"), ("uint8", "uint8"), ("int8", "int16")]

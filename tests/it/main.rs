@@ -21,6 +21,7 @@ mod manual;
 mod onnx;
 mod operator_properties;
 mod operators;
+mod ordering;
 mod process;
 mod random;
 mod random_numbers;

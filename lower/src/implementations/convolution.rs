@@ -1,10 +1,11 @@
-//! Chooses how to compute a convolution. All the ways but one work with the channels last.
+//! Chooses how to compute a convolution. Most ways work with the channels last.
 
 use te::schedules::estimate;
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{Convolution, Pad, Window};
 
 use super::depthwise::Depthwise;
+use super::rows::RowConv;
 use super::words::Terms;
 use super::{direct, matmul, panels, winograd};
 use crate::choice::Planner;
@@ -108,8 +109,9 @@ pub(super) fn convolution(
                     && estimate(&shapes.inputs) < FEW_CHANNELS
             }
         };
+    let by_rows = !is_depthwise && terms.dtype().is_float() && RowConv::suits(&shapes, &target);
     let channels_last = channels_last(rank);
-    let x = if keeps_channels_first {
+    let x = if keeps_channels_first || by_rows {
         logical
     } else {
         selection.transposed(logical, &channels_last)?
@@ -121,6 +123,8 @@ pub(super) fn convolution(
         let weight = geometry.kernel.to_logical(weight);
         let result = if is_depthwise {
             Depthwise::apply(x, weight, &shapes, keeps_channels_first, terms.dtype())
+        } else if by_rows {
+            RowConv::apply(x.cast(terms.dtype()), weight.cast(terms.dtype()), &shapes)
         } else if keeps_channels_first {
             direct::apply(x, weight, &shapes, true, terms, &target)
         } else {
@@ -129,7 +133,7 @@ pub(super) fn convolution(
         result.cast(dtype)
     })?;
     let Some(computed) = computed else { return Ok(None) };
-    let logical = if is_depthwise && keeps_channels_first {
+    let logical = if by_rows || (is_depthwise && keeps_channels_first) {
         computed
     } else {
         selection.restored(computed, &channels_last)?

@@ -51,9 +51,8 @@ pub(super) fn apply<'f>(
     let row_axis = (0..=rank).max_by_key(filled).unwrap_or(rank);
     let tile = panels::choose_tile(
         target,
-        &outer[row_axis],
-        &shapes.outputs,
-        &(shapes.cells() * weight.dim(-2)),
+        terms.dtype(),
+        [&outer[row_axis], &shapes.outputs, &(shapes.cells() * weight.dim(-2))],
     );
     let (strides, dilation, _) = Window::attributes(&shapes.windows);
     let op = DirectConv {

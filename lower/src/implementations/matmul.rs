@@ -1,5 +1,6 @@
 //! The matrix product over packed panels.
 
+use te::schedules::estimate;
 use te::{Reducer, ScheduleError, Target};
 use tenon_relay::limits::MAX_RANK;
 use tenon_relay::ops::Matmul;
@@ -12,6 +13,10 @@ use crate::selection::Selection;
 
 /// Packing at run time costs about as much as multiplying by this many rows.
 const ROWS_THAT_REPAY_PACKING: i64 = 8;
+/// Packing fewer elements than this takes too little time to be worth a second kernel.
+const LARGE_MATRIX: i64 = 1 << 14;
+/// The instructions that sum the lanes of a vector and store the total.
+const FOLDING: i64 = 10;
 
 pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]) -> Built {
     let (a, b) = (selection.tensor_type(operands[0]), selection.tensor_type(operands[1]));
@@ -21,13 +26,29 @@ pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
     }
     let (target, dtype) = (selection.planner(), op.out_dtype.unwrap_or(a.dtype));
     let Some(terms) = Terms::of([a.dtype, b.dtype], dtype, &target) else { return Ok(None) };
-    let rows = a.shape[a.rank() - if op.transpose_a { 1 } else { 2 }].as_const();
-    let few_rows = rows.is_some_and(|rows| rows < ROWS_THAT_REPAY_PACKING) && a.rank() <= b.rank();
-    if (few_rows && !selection.is_constant(operands[1]))
-        || a.size() == Dim::ZERO
-        || b.size() == Dim::ZERO
-    {
+    if a.size() == Dim::ZERO || b.size() == Dim::ZERO {
         return Ok(None);
+    }
+    let (rows, depth) = (&a.shape[a.rank() - 2], &a.shape[a.rank() - 1]);
+    let columns = &b.shape[b.rank() - if op.transpose_b { 2 } else { 1 }];
+    let rows = if op.transpose_a { depth } else { rows };
+    let packs_each_run = !selection.is_constant(operands[1]) && a.rank() <= b.rank();
+    let is_plain = op.out_dtype.is_none() && !op.transpose_a && dtype == terms.dtype();
+    if packs_each_run && rows.as_const().is_some_and(|rows| rows < ROWS_THAT_REPAY_PACKING) {
+        let rereads = is_plain && op.transpose_b && *rows != Dim::ONE;
+        let unpacked = |b: &mut Builder| b.compose(operands, |_, [a, b]| unpacked(op, a, b));
+        return if rereads { unpacked(selection.builder()) } else { Ok(None) };
+    }
+    if is_plain && is_narrow(columns, depth, &target) {
+        return selection.builder().compose(operands, |_, [a, b]| {
+            a.matmul_transposed(if op.transpose_b { b } else { b.move_axis(-1, -2) })
+        });
+    }
+    let is_large = estimate(&b.size()) >= LARGE_MATRIX && depth.as_const().is_some();
+    if packs_each_run && is_plain && b.rank() == 2 && rows.as_const().is_none() && is_large {
+        return selection
+            .builder()
+            .compose(operands, |_, [a, b]| by_rows(op, a, b, terms, &target));
     }
     let mut upright = |operand: NodeId, rank: usize, transposed: bool| {
         let mut order: Vec<usize> = (0..rank).collect();
@@ -39,6 +60,47 @@ pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
         upright(operands[1], b.rank(), op.transpose_b)?,
     ];
     selection.builder().compose(&upright, |_, [a, b]| product(a, b, terms, &target).cast(dtype))
+}
+
+/// Whether sums along the depth, each folded across its lanes, beat a tile that is mostly empty.
+fn is_narrow(columns: &Dim, depth: &Dim, target: &Target) -> bool {
+    let extents = columns.as_const().zip(depth.as_const());
+    extents.is_some_and(|(columns, depth)| {
+        2 * columns <= target.lanes() && columns * (depth / target.lanes() + FOLDING) < depth
+    })
+}
+
+/// The product by its own compute, which goes through `b` once.
+fn unpacked<'f>(op: &Matmul, a: Value<'f>, b: Value<'f>) -> Value<'f> {
+    if op.transpose_b { b.matmul_transposed(a).move_axis(-1, -2) } else { a.matmul(b) }
+}
+
+/// The product of two matrices, of which `b` is packed only in the runs that have enough rows. One
+/// of the two parts is always empty.
+fn by_rows<'f>(
+    op: &Matmul,
+    a: Value<'f>,
+    b: Value<'f>,
+    terms: Terms,
+    target: &Planner,
+) -> Value<'f> {
+    let (rows, column_axis) = (a.dim(0), usize::from(!op.transpose_b));
+    let (columns, are_many) =
+        (b.dim(column_axis), rows.floor_div(ROWS_THAT_REPAY_PACKING).minimum(1));
+    let few = rows.minimum((Dim::ONE - &are_many) * (ROWS_THAT_REPAY_PACKING - 1));
+    let packed =
+        b.slice(column_axis, 0, columns.minimum(&columns * are_many)).move_axis(column_axis, 1);
+    let many = a.slice(0, &few, &rows);
+    let tiled = panels::in_parts(target, [&rows, &columns, &a.dim(1), &Dim::ONE], |start, end| {
+        packed_product(
+            many.slice(1, &start, &end),
+            packed.slice(0, &start, &end),
+            &columns,
+            terms,
+            target,
+        )
+    });
+    a.builder().concatenate(&[unpacked(op, a.slice(0, 0, few), b), tiled], 0)
 }
 
 /// `a` times `b`, whose leading axes are broadcast.
@@ -62,13 +124,26 @@ pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Pla
     }
     let (a, b) = (terms.words(a, a.rank() - 1), terms.words(b, b.rank() - 2));
     panels::in_parts(target, [&a.dim(-2), &b.dim(-1), &a.dim(-1), &Dim::ONE], |start, end| {
-        packed_product(a.slice(-1, &start, &end), b.slice(-2, &start, &end), terms, target)
+        packed_product(
+            a.slice(-1, &start, &end),
+            b.slice(-2, &start, &end),
+            &b.dim(-1),
+            terms,
+            target,
+        )
     })
 }
 
-fn packed_product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Planner) -> Value<'f> {
-    let tile = panels::choose_tile(target, &a.dim(-2), &b.dim(-1), &a.dim(-1));
-    let op = PackedMatmul { columns: b.dim(-1), tile_rows: tile.rows, terms };
+/// `b` may lack its `columns` if `a` has no rows.
+fn packed_product<'f>(
+    a: Value<'f>,
+    b: Value<'f>,
+    columns: &Dim,
+    terms: Terms,
+    target: &Planner,
+) -> Value<'f> {
+    let tile = panels::choose_tile(target, terms.dtype(), [&a.dim(-2), columns, &a.dim(-1)]);
+    let op = PackedMatmul { columns: columns.clone(), tile_rows: tile.rows, terms };
     a.apply_with(op, &[panels::pack(b, tile.columns, b.rank() - 2)])
 }
 

@@ -11,6 +11,8 @@ mod leaders;
 mod matmul;
 mod overlap;
 mod panels;
+mod pool;
+mod rows;
 mod transposed;
 mod winograd;
 mod words;
@@ -39,6 +41,7 @@ fn table(_: &Target) -> &'static [Implementation] {
         row!(convolution::convolution),
         row!(leaders::leaders),
         row!(matmul::matmul),
+        row!(pool::pool),
         row!(transposed::transposed_convolution),
     ]
 }

@@ -51,11 +51,15 @@ pub fn in_parts<'f>(
 }
 
 /// The register tile for a product with `depth` terms in each sum.
-pub fn choose_tile(target: &Planner, rows: &Dim, columns: &Dim, depth: &Dim) -> RegisterTile {
-    let most_columns = most_panel_words(target) / estimate(depth).max(1);
+pub fn choose_tile(
+    target: &Planner,
+    dtype: DType,
+    [rows, columns, depth]: [&Dim; 3],
+) -> RegisterTile {
+    let most_columns = most_panel_words(target) / estimate(depth).max(1) * 4 / dtype.size() as i64;
     // An unknown width is taken to be large, since only then does the choice matter.
     let columns = if columns.as_const().is_some() { columns.clone() } else { columns * 8 };
-    target.choose("tile", RegisterTile::ranked(target, rows, &columns, most_columns))
+    target.choose("tile", RegisterTile::ranked_for(dtype, target, rows, &columns, most_columns))
 }
 
 /// Cuts the last axis into panels, whose number becomes the axis at `position`.

@@ -10,6 +10,8 @@ keywords! {
     pub enum Terms {
         /// One `float32`.
         Floats = "floats",
+        /// One `float64`.
+        Doubles = "doubles",
         /// Two `int16`.
         Pairs = "pairs",
         /// Four bytes, unsigned on the left and signed on the right.
@@ -23,6 +25,7 @@ impl Terms {
         let all = |allowed: &[DType]| operands.iter().all(|dtype| allowed.contains(dtype));
         match result {
             DType::F32 | DType::F16 if all(&[DType::F32, DType::F16]) => Some(Terms::Floats),
+            DType::F64 if all(&[DType::F64]) => Some(Terms::Doubles),
             DType::I32 if all(&[DType::U8, DType::I8]) && target.byte_dot => Some(Terms::Bytes),
             DType::I32 if all(&[DType::U8, DType::I8, DType::I16]) => Some(Terms::Pairs),
             _ => None,
@@ -31,12 +34,16 @@ impl Terms {
 
     /// The type of the words and of their sums.
     pub fn dtype(self) -> DType {
-        if self == Terms::Floats { DType::F32 } else { DType::I32 }
+        match self {
+            Terms::Floats => DType::F32,
+            Terms::Doubles => DType::F64,
+            Terms::Pairs | Terms::Bytes => DType::I32,
+        }
     }
 
     pub fn product(self, a: Expr, b: Expr) -> Expr {
         match self {
-            Terms::Floats => a * b,
+            Terms::Floats | Terms::Doubles => a * b,
             Terms::Pairs => a.binary(BinaryOp::DotPairs, b),
             Terms::Bytes => a.binary(BinaryOp::DotBytes, b),
         }
@@ -46,7 +53,7 @@ impl Terms {
     /// the right sign already.
     pub fn words(self, x: Value<'_>, axis: usize) -> Value<'_> {
         let x = match self {
-            Terms::Floats => return x.cast(DType::F32),
+            Terms::Floats | Terms::Doubles => return x.cast(self.dtype()),
             Terms::Pairs => x.cast(DType::I16),
             Terms::Bytes => x,
         };

@@ -85,6 +85,7 @@ enum Uses {
 pub fn fuse(flow: &Dataflow) -> Vec<Group> {
     let graph = &flow.graph;
     let follows_anchor = epilogue_candidates(flow);
+    let follows_lookup = lookup_followers(graph);
     let mut uses = vec![Uses::None; graph.len()];
     flow.results.iter().for_each(|result| uses[result.index()] = Uses::Outside);
     let mut groups: Vec<Group> = Vec::new();
@@ -101,6 +102,7 @@ pub fn fuse(flow: &Dataflow) -> Vec<Group> {
                     operands,
                     is_view,
                     follows_anchor: follows_anchor[id.index()],
+                    follows_lookup: follows_lookup[id.index()],
                 };
                 candidate.join(&mut groups[read.group], read).map(|read| (read, is_view))
             }
@@ -176,19 +178,16 @@ struct Candidate<'a> {
     /// It only moves elements, linearly.
     is_view: bool,
     follows_anchor: bool,
+    follows_lookup: bool,
 }
 
 impl Candidate<'_> {
     /// Adds the call to the group if that pays, and says how the group then reads it.
     fn join(&self, group: &mut Group, mut read: Use) -> Option<Use> {
-        let fusion_of = |id: NodeId| self.graph[id].as_call().map(|(op, _)| op.fusion());
-        let indexing = group
-            .members
-            .iter()
-            .filter(|&&member| fusion_of(member) == Some(Fusion::Injective))
-            .count();
+        let indexing = group.members.iter().filter(|&&member| indexes(self.graph, member)).count();
+        let is_turned = || group.members.iter().any(|&member| turns_rows(self.graph, member));
         let open_epilogue = read.aligned && group.anchor.is_none();
-        // Vectors have 32-bit lanes, so work on wider elements would keep the whole group scalar.
+        // Work on 64-bit elements would keep the whole group out of the widest vectors.
         let is_wide =
             |id: NodeId| self.graph[id].ty.as_tensor().is_some_and(|ty| ty.dtype.size() > 4);
         let narrows = !is_wide(self.id) && self.operands.iter().any(|&operand| is_wide(operand));
@@ -197,6 +196,8 @@ impl Candidate<'_> {
             Fusion::Reduction | Fusion::Contraction => open_epilogue,
             _ if group.members.len() >= MOST_MEMBERS => false,
             _ if read.looked_up && !self.keeps_rows() => false,
+            // Vectors must run along the rows that are looked up.
+            _ if self.follows_lookup && is_turned() => false,
             // It is better off in its own anchor's registers.
             _ if self.follows_anchor && !open_epilogue && !self.op.is_view() => false,
             Fusion::Elementwise if !self.is_view => {
@@ -204,11 +205,7 @@ impl Candidate<'_> {
             }
             _ if indexing >= MOST_INDEXING_MEMBERS => false,
             // Tiles are transposed only when they are read with constant steps.
-            _ if self.reads_in_parts()
-                && group.members.iter().any(|&member| turns_rows(self.graph, member)) =>
-            {
-                false
-            }
+            _ if self.reads_in_parts() && is_turned() => false,
             _ if self.op.is_view() => {
                 (self.is_view && !read.divided) || (open_epilogue && !read.repeated)
             }
@@ -270,6 +267,34 @@ impl Candidate<'_> {
     fn keeps_rows(&self) -> bool {
         self.is_view && !self.op.is_view() && !turns_rows(self.graph, self.id)
     }
+}
+
+/// Whether a call adds to the arithmetic on indices. One that adds or drops axes of extent 1 does not.
+fn indexes(graph: &Graph, id: NodeId) -> bool {
+    let extents = |id: NodeId| graph.tensor_type(id).shape.iter().filter(|dim| **dim != Dim::ONE);
+    graph[id].as_call().is_some_and(|(op, operands)| {
+        op.fusion() == Fusion::Injective && !(op.is_view() && extents(id).eq(extents(operands[0])))
+    })
+}
+
+/// Whether each node looks up whole rows, or is element-wise work on such a one of its own size.
+fn lookup_followers(graph: &Graph) -> Vec<bool> {
+    let mut follows = vec![false; graph.len()];
+    for (id, node) in graph.iter() {
+        let Some(((op, operands), result)) = node.as_call().zip(node.ty.as_tensor()) else {
+            continue;
+        };
+        let is_passed_on = |operand: &NodeId| {
+            follows[operand.index()] && graph.tensor_type(*operand).size() == result.size()
+        };
+        follows[id.index()] = if op.fusion() == Fusion::Elementwise || op.is_view() {
+            operands.iter().any(is_passed_on)
+        } else {
+            op.access(0) == Access::LookedUp
+                && graph.tensor_type(operands[0]).shape.last() == result.shape.last()
+        };
+    }
+    follows
 }
 
 /// Whether a node is a transpose that moves the last axis.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_codegen::Symbols;
-use tenon_relay::ops::{RandomKey, ReadDimension};
+use tenon_relay::ops::{RandomKey, ReadDimension, Sort};
 use tenon_relay::{self as relay, Graph, NodeId, NodeKind, Scopes, Specialized, Type};
 use tenon_runtime::plan::{
     Action, Block, Destination, Function, Instruction, Loop, Operand, Pattern, Plan,
@@ -231,7 +231,9 @@ impl<'a> Emitter<'a> {
                     self.waiting_set.contains_key(&operand)
                         && known.and_then(relay::Known::dims).is_none()
                 };
-                if after_open_shape || operands[op.demands()].iter().any(is_open) {
+                // A sort is cut short only in the region of its slice, whose length may be awaited.
+                let waits = op.is::<Sort>() && self.waiting_set.values().any(|&is_open| is_open);
+                if after_open_shape || waits || operands[op.demands()].iter().any(is_open) {
                     self.flush();
                 }
                 self.put_off(id, op.is::<ReadDimension>() || self.defines_symbols(id));

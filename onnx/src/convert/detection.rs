@@ -12,10 +12,12 @@ fn non_max_suppression<'f>(n: &Node<'f>) -> One<'f> {
     let scalar = |input: usize| {
         n.optional(input).filter(|value| value.size() != Dim::ZERO).map(|value| value.reshape(&[]))
     };
-    let order = scores.apply(ops::Sort::positions(2, false));
-    let candidates = scalar(4).map_or(n.builder.full(&scores.shape(), DType::Bool, 1.0), |least| {
-        scores.gather(order, 2).gt(least)
-    });
+    let everything = || {
+        let order = scores.apply(ops::Sort::positions(2, false));
+        (order, n.builder.full(&scores.shape(), DType::Bool, 1.0))
+    };
+    let (order, candidates) =
+        scalar(4).map_or_else(everything, |least| ops::best_above(scores, least));
     let (limit, threshold) =
         (scalar(2).unwrap_or(order.like(0.0)), scalar(3).unwrap_or(boxes.like(0.0)));
     let kept = ops::suppress_by_class(boxes, order, candidates, limit, threshold);

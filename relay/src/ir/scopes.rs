@@ -98,7 +98,12 @@ impl<'a> Scopes<'a> {
             NodeKind::If { condition: only, .. } | NodeKind::Match { subject: only, .. } => {
                 vec![*only]
             }
-            _ => self.graph.dependencies(id).to_vec(),
+            // Dimensions come first, so that the work on its operands is not parted from it by theirs.
+            kind => {
+                let mut all = self.graph.dependencies(id).to_vec();
+                all.rotate_left(kind.operands().len());
+                all
+            }
         }
     }
 

@@ -224,7 +224,7 @@ keywords! {
 
 impl ArgKind {
     /// An integer that is greater for a more extreme `x`. Both zeros have one score, as do all NaNs.
-    fn score(self, x: Expr) -> Expr {
+    pub(crate) fn score(self, x: Expr) -> Expr {
         if !x.dtype().is_float() {
             return if self == Self::Max { x } else { !x };
         }
@@ -288,7 +288,7 @@ impl Operator for ArgReduce {
                 });
             positions
         };
-        // Vectors have no lanes for 64 bits, so a search with such positions has terms only if it must.
+        // Lanes of 64 bits take twice the work, so a search with such positions has terms only if it must.
         let short = search("best", DType::I32, &extents);
         let overflows = extents.iter().product::<Dim>().floor_div(1i64 << 31).minimum(1);
         if dtype.size() <= 4 || overflows == Dim::ZERO {

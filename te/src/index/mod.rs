@@ -6,6 +6,7 @@
 mod atom;
 mod bound;
 mod divide;
+mod estimate;
 mod layout;
 mod operators;
 mod print;
@@ -23,6 +24,7 @@ use smallvec::SmallVec;
 use crate::Expr;
 pub use atom::{Atom, IndexOp, Lookup, Operands};
 pub(crate) use divide::gcd;
+pub use estimate::estimate;
 pub(crate) use var::unique_id;
 pub use var::{Bindings, Var};
 

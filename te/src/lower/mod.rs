@@ -6,6 +6,7 @@ mod clamps;
 mod destination;
 mod edges;
 mod implied;
+mod independent;
 mod interior;
 mod nest;
 mod partition;
@@ -21,6 +22,7 @@ use crate::print::{declaration, write_stmts};
 use crate::schedule::Work;
 use crate::{Expr, Index, Nest, Requirement, Schedule, ScheduleError, Stmt, Tensor, Var};
 pub(crate) use clamps::unclamped_along;
+pub(crate) use independent::TASK_OPERATIONS;
 pub(crate) use nest::over_loops;
 use nest::{LoopVars, Region};
 use path::Path;
@@ -137,17 +139,21 @@ impl Schedule {
             }
         }
         let roots = self.stages.iter().filter(|stage| stage.attachment.is_none());
-        for (phase, _) in phases.iter_mut().zip(roots).filter(|(_, root)| root.compute().is_some())
-        {
-            let body = implied::drop_guards(std::mem::take(phase));
-            *phase = edges::cut_off(partition::split_loops(branch::hoist(body)));
+        let mut finished = Vec::new();
+        for (mut body, root) in phases.into_iter().zip(roots) {
+            if root.compute().is_some() {
+                body = branch::hoist(implied::drop_guards(body));
+                body = edges::cut_off(partition::split_loops(body));
+            }
+            let body = tails::specialize(body)?;
+            finished.extend(if root.spreads { independent::phases(body) } else { vec![body] });
         }
         let program = LoopProgram {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             temporaries,
             requirements: self.unproved.requirements.clone(),
-            phases: phases.into_iter().map(tails::specialize).collect::<Result<_, _>>()?,
+            phases: finished,
             keeps_output: false,
         };
         Ok(program.written_to(&self.destination))

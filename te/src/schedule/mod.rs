@@ -79,6 +79,8 @@ pub(crate) struct Stage {
     pub prefetches: Vec<Prefetch>,
     /// The loop whose iterations choose between a body with guards and one without.
     pub specialized: Option<String>,
+    /// Whether the independent loops of a procedure get vectors and threads.
+    pub spreads: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -130,6 +132,7 @@ impl Stage {
             ordered: None,
             prefetches: Vec::new(),
             specialized: None,
+            spreads: false,
         }
     }
 

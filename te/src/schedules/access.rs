@@ -96,13 +96,24 @@ impl Accesses {
         self.offsets.iter().map(stride).collect()
     }
 
+    /// Whether there are no guards, and every read moves along `down` by a step that `along` does not change.
+    pub fn moves_rigidly(&self, down: &Var, along: &Var) -> bool {
+        let is_rigid =
+            |offset: &Index| offset.linear_in(down).is_some_and(|(step, _)| !step.mentions(along));
+        self.conditions.is_empty() && self.offsets.iter().all(is_rigid)
+    }
+
     /// The time per element with vectors along `axis`, relative to scalar code.
     pub fn vector_cost(&self, axis: &Var, lanes: i64) -> f64 {
         let Some(strides) = self.strides(axis) else { return 1.0 };
-        let strided =
-            strides.iter().filter(|stride| !matches!(stride.as_const(), Some(0 | 1))).count();
+        // Elements that lie close together are shuffled out of whole vectors.
+        let loading = |stride: &Index| match stride.as_const() {
+            Some(0 | 1) => 0.0,
+            Some(close @ -2..=2) => close.abs() as f64 * 0.75,
+            _ => lanes as f64 * 0.7,
+        };
         let used = estimate(&extent(axis)).clamp(1, lanes) as f64;
-        (1.0 + (strided as f64 * lanes as f64 * 0.7) / strides.len().max(1) as f64) / used
+        (1.0 + strides.iter().map(loading).sum::<f64>() / strides.len().max(1) as f64) / used
     }
 
     /// As [`vector_cost`](Self::vector_cost). Vectors along a reduction must be summed across their

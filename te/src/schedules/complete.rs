@@ -45,7 +45,7 @@ fn add_vectors(
 ) -> Result<(), ScheduleError> {
     let stage = &schedule.stages[position];
     let (name, loops) = (stage.name().to_owned(), stage.loops.clone());
-    let (vars, element, values) = over_loops(stage);
+    let ((vars, element, values), dtype) = (over_loops(stage), stage.buffer.dtype());
     let previous =
         stage.compute().and_then(Compute::as_scan).map_or(&[][..], |scan| &scan.previous);
     let reads = Accesses::of_exprs(&values, previous);
@@ -80,7 +80,8 @@ fn add_vectors(
             && is_outside_terms(level)
             && reads.shares_vectors(&vars[level], &vars[across])
     });
-    let tile = RegisterTile::for_reduction(target, down.map(|down| &vars[down]), &vars[across]);
+    let tile =
+        RegisterTile::for_reduction(dtype, target, down.map(|down| &vars[down]), &vars[across]);
     let mut inner_half =
         |level, factor| schedule.split(&handle(level), factor).map(|[_, inner]| inner);
     let rows = down.map(|down| inner_half(down, tile.rows)).transpose()?;

@@ -3,7 +3,7 @@
 use super::access::{extent, is_contraction, proper};
 use super::{estimate, is_untouched};
 use crate::schedule::Stage;
-use crate::{Compute, Form, Index, Loop, Schedule, Var};
+use crate::{Compute, DType, Form, Index, Loop, Schedule, Tensor, Var};
 
 /// Rows along the last axis are the lanes of vectors, so it takes many to make several tasks.
 const FEWEST_COLUMNS: i64 = 512;
@@ -50,8 +50,9 @@ impl Member {
         Loop::over(&self.name, axis)
     }
 
+    /// A window over one tensor has nothing to gain from register tiles, and does not count.
     pub fn is_contraction(&self) -> bool {
-        is_contraction(&self.compute)
+        self.compute.reads().len() > 1 && is_contraction(&self.compute)
     }
 }
 
@@ -112,6 +113,13 @@ impl Group {
     /// Whether an axis of `member` follows one that numbers the rows.
     pub fn is_shared(&self, member: &Member, axis: &Var) -> bool {
         self.shared.iter().any(|shared| member.axis(shared) == Some(axis))
+    }
+
+    /// Among the results of its reductions.
+    pub fn widest_type(&self) -> DType {
+        let reductions = self.members.iter().filter(|member| member.compute.is_reduction());
+        let types = reductions.flat_map(|member| &member.compute.results).map(Tensor::dtype);
+        types.max_by_key(|dtype| dtype.size()).unwrap_or(DType::F32)
     }
 
     pub fn is_injective(&self) -> bool {

@@ -10,6 +10,8 @@ use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
 const TRANSPOSED_TOGETHER: i64 = 4;
 /// The edge of a transposed tile, in vectors: its lines stay in the first-level cache.
 const TRANSPOSED_VECTORS: i64 = 4;
+/// More rows than this, a power of two apart, would compete for one cache set.
+const ROWS_TOGETHER: i64 = 4;
 
 pub(super) fn schedule(
     schedule: &mut Schedule,
@@ -71,6 +73,18 @@ pub(super) fn schedule(
             Some(tile) => schedule.specialize(&tile),
             None => Ok(()),
         };
+    }
+
+    // Elements that are found one by one share that work with those in the next rows.
+    if accesses.strides(last).is_none()
+        && let Some(down) = axes.iter().rposition(|axis| accesses.moves_rigidly(axis, last))
+    {
+        let [groups, together] = schedule.split(&loops.remove(down), ROWS_TOGETHER)?;
+        loops.insert(down, groups);
+        schedule.reorder(loops.iter().chain([&row, &together]))?;
+        schedule.unroll(&together)?;
+        let operations = (cost * ROWS_TOGETHER).saturating_mul(estimate(row.extent()));
+        return parallelize(schedule, loops, operations).map(drop);
     }
 
     let piece = ((TASK_OPERATIONS / cost).max(256) as u64).next_power_of_two() as i64;

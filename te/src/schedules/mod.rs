@@ -15,19 +15,23 @@ mod sliding;
 mod tasks;
 mod tile;
 
+pub use crate::index::estimate;
 use crate::{Compute, LoopKind, Schedule, ScheduleError, Target, Var};
 pub use cost::{is_affine_view, multiply_adds, operation_count};
 use group::Group;
-pub use tasks::{estimate, parallelize};
+pub use tasks::parallelize;
 pub use tile::{RegisterTile, accumulate_in_registers};
 
 /// Inlines what is cheap, then schedules every stage whose loops are still untouched: reductions are
 /// computed inside their consumers, a row or a tile at a time, with vectors and threads. A stage that
-/// has steps of its own keeps them, and gets vectors and threads if they give it none.
+/// has steps of its own keeps them, and gets vectors and threads if they give it none, as
+/// does a procedure where its loops allow.
 pub fn automatic(schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
     inline_cheap_stages(schedule)?;
     for position in 0..schedule.stages.len() {
-        if schedule.stages[position].compute().is_some() && !is_untouched(schedule, position) {
+        if schedule.stages[position].compute().is_none() {
+            schedule.stages[position].spreads = true;
+        } else if !is_untouched(schedule, position) {
             complete::complete(schedule, position, target)?;
         }
     }

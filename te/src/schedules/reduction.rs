@@ -7,6 +7,8 @@ use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
 
 /// A window with at most this many terms is unrolled.
 const SMALL_WINDOW: i64 = 9;
+/// A longer row of such windows is taken in pieces, which stay in the first-level cache.
+const LONGEST_ROW: i64 = 1024;
 
 pub(super) fn schedule(
     schedule: &mut Schedule,
@@ -25,6 +27,7 @@ pub(super) fn schedule(
         })
     };
     match last.filter(suits_columns) {
+        Some(last) if has_small_windows(group, last) => by_windows(schedule, group, last),
         Some(last) => by_tiles(schedule, group, last, target),
         None => by_rows(schedule, group, target),
     }
@@ -72,12 +75,58 @@ fn by_rows(schedule: &mut Schedule, group: &Group, target: &Target) -> Result<()
         let last = proper(&member.compute.axes).next_back().filter(is_own);
         let candidates = last.into_iter().chain(member.free_terms().rev());
         let cost = |axis: &Var| accesses.vector_cost(axis, target.lanes());
-        if let Some(best) = cheapest_for_vectors(candidates, cost) {
+        let Some(best) = cheapest_for_vectors(candidates, cost) else { continue };
+        if Some(best) == last && member.compute.is_reduction() && is_small_window(member) {
+            write_out(schedule, member, &member.loop_over(best))?;
+        } else {
             let (best, mut order) = (member.loop_over(best), schedule.nest(&member.name)?);
             order.sort_by_key(|axis| *axis == best);
             schedule.reorder(&order)?;
             schedule.vectorize(&best)?;
         }
+    }
+    Ok(())
+}
+
+fn is_small_window(member: &Member) -> bool {
+    let terms: Index = member.compute.reduce_axes.iter().map(extent).product();
+    matches!(terms.as_const(), Some(1..=SMALL_WINDOW))
+}
+
+/// Whether every reduction has few terms, and shares no loads among its rows.
+fn has_small_windows(group: &Group, last: &Var) -> bool {
+    group.members.iter().all(is_small_window) && row_axis(group, last).is_none()
+}
+
+/// Vectors along `row`, each with all its terms written out.
+fn write_out(schedule: &mut Schedule, member: &Member, row: &Loop) -> Result<(), ScheduleError> {
+    let terms: Vec<Loop> =
+        member.compute.reduce_axes.iter().map(|axis| member.loop_over(axis)).collect();
+    let mut outer = schedule.nest(&member.name)?;
+    outer.retain(|axis| axis != row && !terms.contains(axis));
+    schedule.reorder(outer.iter().chain([row]).chain(&terms))?;
+    schedule.vectorize(row)?;
+    terms.iter().try_for_each(|axis| schedule.unroll(axis))
+}
+
+/// One row at a time, each vector of it with all its terms.
+fn by_windows(schedule: &mut Schedule, group: &Group, last: &Var) -> Result<(), ScheduleError> {
+    let mut loops: Vec<Loop> =
+        group.shared.iter().map(|axis| group.members[0].loop_over(axis)).collect();
+    let mut row = loops.pop().expect("the last axis is shared");
+    if loops.is_empty() || row.extent().upper_bound().is_none_or(|most| most > LONGEST_ROW) {
+        let [pieces, within] = schedule.split(&row, LONGEST_ROW)?;
+        loops.push(pieces);
+        row = within;
+    }
+    let operations = row_operations(group).saturating_mul(estimate(&extent(last)).min(LONGEST_ROW));
+    nest_in_tasks(schedule, group, loops, operations)?;
+    for (position, member) in group.members.iter().enumerate() {
+        if position > 0 {
+            row =
+                member.loop_over(member.axis(last).expect("every member follows the shared axes"));
+        }
+        write_out(schedule, member, &row)?;
     }
     Ok(())
 }
@@ -90,7 +139,8 @@ fn by_tiles(
     target: &Target,
 ) -> Result<(), ScheduleError> {
     let down = row_axis(group, last);
-    let RegisterTile { rows, columns } = RegisterTile::for_reduction(target, down, last);
+    let RegisterTile { rows, columns } =
+        RegisterTile::for_reduction(group.widest_type(), target, down, last);
     let (mut loops, mut tile) = (Vec::new(), Vec::new());
     for axis in &group.shared {
         let whole = group.members[0].loop_over(axis);
@@ -119,8 +169,7 @@ fn by_tiles(
         }
         let (vectorized, unrolled) = tile.split_last().expect("the last axis is shared");
         accumulate_in_registers(schedule, unrolled, vectorized)?;
-        let terms: Index = member.compute.reduce_axes.iter().map(extent).product();
-        if down.is_none() && matches!(terms.as_const(), Some(1..=SMALL_WINDOW)) {
+        if down.is_none() && is_small_window(member) {
             for axis in proper(&member.compute.reduce_axes) {
                 schedule.unroll(&member.loop_over(axis))?;
             }

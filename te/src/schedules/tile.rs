@@ -2,7 +2,7 @@
 
 use super::access::extent;
 use super::estimate;
-use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
+use crate::{DType, Index, Isa, Loop, Schedule, ScheduleError, Target, Var};
 
 /// The block of a product that is summed in registers. Each step loads one row of vectors and
 /// multiplies it by one broadcast element for each row of the tile.
@@ -31,10 +31,20 @@ const COLUMN_VECTORS: i64 = 4;
 impl RegisterTile {
     /// The tile of a reduction with vectors along `across`. It has one row, unless there is an axis
     /// `down` along which the same vectors are read again.
-    pub(super) fn for_reduction(target: &Target, down: Option<&Var>, across: &Var) -> RegisterTile {
+    pub(super) fn for_reduction(
+        dtype: DType,
+        target: &Target,
+        down: Option<&Var>,
+        across: &Var,
+    ) -> RegisterTile {
         match down {
-            Some(down) => RegisterTile::choose(target, &extent(down), &extent(across), i64::MAX),
-            None => RegisterTile { rows: 1, columns: target.lanes() * COLUMN_VECTORS },
+            Some(down) => {
+                RegisterTile::ranked_for(dtype, target, &extent(down), &extent(across), i64::MAX)[0]
+            }
+            None => {
+                let narrowing = 4 / dtype.arithmetic().size().min(4) as i64;
+                RegisterTile { rows: 1, columns: target.lanes() * COLUMN_VECTORS * narrowing }
+            }
         }
     }
 
@@ -66,6 +76,27 @@ impl RegisterTile {
             tiles.map(|tile| (tile.time(target, rows, columns), tile)).collect();
         timed.sort_by(|a, b| a.0.total_cmp(&b.0));
         timed.into_iter().map(|(_, tile)| tile).collect()
+    }
+
+    /// As [`ranked`](Self::ranked), for sums of this type. A vector of 64-bit elements takes two
+    /// registers, which have at most 256 bits.
+    #[doc(hidden)]
+    pub fn ranked_for(
+        dtype: DType,
+        target: &Target,
+        rows: &Index,
+        columns: &Index,
+        most_columns: i64,
+    ) -> Vec<RegisterTile> {
+        if dtype.size() <= 4 {
+            return RegisterTile::ranked(target, rows, columns, most_columns);
+        }
+        let target = &Target::new(if target.isa == Isa::Avx512 { Isa::Avx2 } else { target.isa });
+        let words =
+            RegisterTile::ranked(target, rows, &(columns * 2), most_columns.saturating_mul(2));
+        let halved =
+            words.into_iter().map(|tile| RegisterTile { columns: tile.columns / 2, ..tile });
+        halved.filter(|tile| tile.columns % target.lanes() == 0).collect()
     }
 
     /// The most columns that fit in the registers with this many rows.

@@ -75,7 +75,8 @@ pub(super) fn apply<'f>(
     let bytes = 4 * (tile + 2) * (tile + 2) * estimate(&(&shapes.inputs * &shapes.outputs));
     let by_rows = bytes <= target.l2_bytes * 5 / 8 && estimate(&tiles[2]) >= 6;
     let rows = if by_rows { tiles[2].clone() } else { tiles.iter().product() };
-    let registers = panels::choose_tile(target, &rows, &shapes.outputs, &shapes.inputs);
+    let registers =
+        panels::choose_tile(target, DType::F32, [&rows, &shapes.outputs, &shapes.inputs]);
     let packed = panels::pack(weight.transpose(&[2, 3, 1, 0]), registers.columns, 0);
     let (_, _, padding) = Window::attributes(&shapes.windows);
     let op =

@@ -6,8 +6,10 @@ mod nonzero;
 mod scan;
 mod scatter;
 mod sort;
+mod sorter;
 mod suppression;
 
+pub use sorter::{Sorter, extremes};
 use tenon_te::{self as te, Expr, Index, Nest};
 
 use crate::Dim;
@@ -56,6 +58,11 @@ impl Counter {
         Index::lookup(self.value(), extent)
     }
 
+    /// The value as the extent of a loop, which is no more than `most`.
+    pub fn count(&self, most: &Dim) -> Index {
+        Index::lookup(self.value(), most + 1)
+    }
+
     /// Stores `value` in it.
     pub fn set(&self, nest: &mut Nest, value: Expr) {
         nest.store(&self.0, &[], value);
@@ -64,5 +71,10 @@ impl Counter {
     /// Adds one to it.
     pub fn advance(&self, nest: &mut Nest) {
         self.set(nest, self.value() + 1);
+    }
+
+    /// Adds one to it if a `bool` holds. That takes no branch, which data would make hard to predict.
+    pub fn advance_if(&self, nest: &mut Nest, condition: Expr) {
+        self.set(nest, self.value() + condition.cast(te::DType::I64));
     }
 }

@@ -36,13 +36,16 @@ impl Operator for TruePositions {
         let x = &operands[0];
         let results = [(x.shape().to_vec(), DType::I64), (Vec::new(), DType::I64)];
         Ok(te::procedure("true_positions", &results, |nest, out| {
-            let count = Counter(out[1].clone());
+            let count = Counter::new(nest, "count", Expr::index(0));
+            let (length, next) = (&x.shape()[0], [count.position(&x.shape()[0])]);
+            // Each position is written, and stays only if the count then moves past it.
             nest.for_all(x.shape(), |nest, at| {
-                nest.when(x.at(at), |nest| {
-                    nest.store(&out[0], &[count.position(&x.shape()[0])], Expr::index(&at[0]));
-                    count.advance(nest);
-                });
+                nest.store(&out[0], &next, Expr::index(&at[0]));
+                count.advance_if(nest, x.at(at));
             });
+            let has_room = count.value().compare(te::CompareOp::Lt, Expr::index(length));
+            nest.when(has_room, |nest| nest.store(&out[0], &next, Expr::index(0)));
+            nest.store(&out[1], &[], count.value());
         }))
     }
 }

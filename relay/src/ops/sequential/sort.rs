@@ -1,8 +1,7 @@
 //! Sorting. The primitive is a stable `argsort`; the others gather by its result.
 
-use te::{CompareOp, Index, Nest};
-
-use super::{Counter, for_each_line};
+use super::{Sorter, for_each_line};
+use crate::ops::ArgKind;
 use crate::ops::prelude::*;
 
 keywords! {
@@ -34,60 +33,20 @@ impl Sort {
         Self { kind: SortKind::Positions, axis: axis as i64, is_ascend, dtype: Some(DType::I64) }
     }
 
-    /// Whether `a` must come before `b`.
-    pub fn precedes(&self, a: Expr, b: Expr) -> Expr {
-        let (low, high) = if self.is_ascend { (a, b) } else { (b, a) };
-        low.compare(CompareOp::Lt, &high) | (high.is_nan() & !low.is_nan())
+    /// A signed integer that is less for an element that comes sooner.
+    pub fn key(&self, x: Expr) -> Expr {
+        let rising = match ArgKind::Max.score(x) {
+            score if score.dtype().size() < 4 => score.cast(DType::I32),
+            score if score.dtype() == DType::U32 => score.cast(DType::I32) ^ i64::from(i32::MIN),
+            score if score.dtype() == DType::U64 => score.cast(DType::I64) ^ i64::MIN,
+            score => score,
+        };
+        if self.is_ascend { rising } else { !rising }
     }
 
-    /// A bottom-up merge sort of the first `length` positions in `order`.
-    pub fn sort(
-        &self,
-        nest: &mut Nest,
-        [order, merged]: [&te::Tensor; 2],
-        length: &Expr,
-        key: &dyn Fn(Expr) -> Expr,
-    ) {
-        let width = Counter::new(nest, "width", Expr::index(1));
-        nest.repeat_while(width.value().compare(CompareOp::Lt, length), |nest| {
-            self.merge_runs(nest, [order, merged], length, &width, key);
-            nest.for_all(order.shape(), |nest, at| nest.store(order, at, merged.at(at)));
-            width.set(nest, width.value() * 2);
-        });
-    }
-
-    /// Merges each pair of neighbouring sorted runs of `order`, `width` long, into `merged`.
-    fn merge_runs(
-        &self,
-        nest: &mut Nest,
-        [order, merged]: [&te::Tensor; 2],
-        length: &Expr,
-        width: &Counter,
-        key: &dyn Fn(Expr) -> Expr,
-    ) {
-        let extent = &order.shape()[0];
-        let [left, middle, right, end] =
-            ["left", "middle", "right", "end"].map(|name| Counter::new(nest, name, Expr::index(0)));
-        nest.for_each(extent, |nest, next| {
-            nest.when(end.value().compare(CompareOp::Eq, Expr::index(&next)), |nest| {
-                left.set(nest, end.value());
-                middle.set(nest, (left.value() + width.value()).minimum(length));
-                right.set(nest, middle.value());
-                end.set(nest, (middle.value() + width.value()).minimum(length));
-            });
-            // A spent run's head is read too, and ignored.
-            let head =
-                |run: &Counter| order.at(&[Index::lookup(run.value().minimum(length - 1), extent)]);
-            let head_key = |run: &Counter| key(head(run));
-            let right_is_next = right.value().compare(CompareOp::Lt, end.value())
-                & (left.value().compare(CompareOp::Eq, middle.value())
-                    | self.precedes(head_key(&right), head_key(&left)));
-            let take = |nest: &mut Nest, run: &Counter| {
-                nest.store(merged, std::slice::from_ref(&next), head(run));
-                run.advance(nest);
-            };
-            nest.if_else(right_is_next, |nest| take(nest, &right), |nest| take(nest, &left));
-        });
+    /// The type of the keys of a tensor's elements.
+    pub fn key_type(x: &te::Tensor) -> DType {
+        if x.dtype().size() == 8 { DType::I64 } else { DType::I32 }
     }
 }
 
@@ -116,16 +75,14 @@ impl Operator for Sort {
     fn compute(&self, operands: &[te::Tensor], _: &[TensorType]) -> Computed {
         let x = &operands[0];
         let axis = resolve_axis(self.axis, x.rank())?;
-        let extent = &x.shape()[axis..=axis];
+        let extent = &x.shape()[axis];
         Ok(te::procedure("argsort", &[(x.shape().to_vec(), DType::I64)], |nest, out| {
-            let [order, merged] =
-                ["order", "merged"].map(|name| nest.buffer(name, extent, DType::I64));
             for_each_line(nest, x.shape(), axis, |nest, line| {
-                nest.for_all(extent, |nest, at| nest.store(&order, at, Expr::index(&at[0])));
-                let key = |position| x.at(&line(Index::lookup(position, &extent[0])));
-                self.sort(nest, [&order, &merged], &Expr::index(&extent[0]), &key);
-                nest.for_all(extent, |nest, at| {
-                    nest.store(&out[0], &line(at[0].clone()), order.at(at))
+                let sorter = Sorter::new(nest, extent, Self::key_type(x));
+                sorter.fill(nest, extent, |entry| self.key(x.at(&line(entry.clone()))));
+                sorter.sort(nest, extent);
+                nest.for_each(extent, |nest, entry| {
+                    nest.store(&out[0], &line(entry.clone()), sorter.position(&entry))
                 });
             });
         }))

@@ -1,6 +1,6 @@
 //! Non-maximum suppression: of boxes that overlap, only the best is kept.
 
-use te::{CompareOp, Index};
+use te::{CompareOp, Index, Nest};
 
 use super::Counter;
 use crate::ops::prelude::*;
@@ -12,21 +12,27 @@ attributes! {
     pub struct SuppressOverlaps = "vision.suppress_overlaps" {}
 }
 
-/// The intersection over union of two boxes, each given by its four coordinates.
-fn overlap(a: [Expr; 4], b: [Expr; 4]) -> Expr {
-    let ends = |corners: &[Expr; 4], axis: usize| {
-        (corners[axis].minimum(&corners[axis + 2]), corners[axis].maximum(&corners[axis + 2]))
-    };
-    let side = |corners: &[Expr; 4], axis| {
-        let (low, high) = ends(corners, axis);
-        high - low
-    };
-    let shared_side = |axis| {
-        let ((a_low, a_high), (b_low, b_high)) = (ends(&a, axis), ends(&b, axis));
-        (a_high.minimum(b_high) - a_low.maximum(b_low)).maximum(0.0)
+/// A candidate is held against this many kept boxes at once.
+const RIVALS: i64 = 32;
+
+/// The low ends of a box on both axes, its high ends and its area.
+fn measures(corners: [Expr; 4]) -> [Expr; 5] {
+    let [x, y, right, top] = corners;
+    let (low, high) = ([x.minimum(&right), y.minimum(&top)], [x.maximum(right), y.maximum(top)]);
+    let area = (&high[0] - &low[0]) * (&high[1] - &low[1]);
+    [low[0].clone(), low[1].clone(), high[0].clone(), high[1].clone(), area]
+}
+
+/// The intersection over union of two boxes, each given by its measures.
+fn overlap(a: &[Expr; 5], b: &[Expr; 5]) -> Expr {
+    // A NaN in the ends is in the area too, so it need not pass through here.
+    let pick = |op, a: &Expr, b: &Expr| Expr::select(a.compare(op, b), a.clone(), b.clone());
+    let shared_side = |axis: usize| {
+        let high = pick(CompareOp::Lt, &a[axis + 2], &b[axis + 2]);
+        (high - pick(CompareOp::Gt, &a[axis], &b[axis])).maximum(0.0)
     };
     let shared = shared_side(0) * shared_side(1);
-    &shared / (side(&a, 0) * side(&a, 1) + side(&b, 0) * side(&b, 1) - &shared)
+    &shared / (&a[4] + &b[4] - &shared)
 }
 
 impl Operator for SuppressOverlaps {
@@ -46,37 +52,47 @@ impl Operator for SuppressOverlaps {
             (&operands[0], &operands[1], operands[2].at(&[]), operands[3].at(&[]));
         let (lists, length) = (&boxes.shape()[0], &boxes.shape()[1]);
         Ok(te::procedure("suppress", &[(candidates.shape().to_vec(), DType::Bool)], |nest, out| {
-            let kept = nest.buffer("kept", std::slice::from_ref(length), DType::I64);
             nest.for_each(lists, |nest, list| {
-                let corners = |which: &Index| {
-                    [0, 1, 2, 3].map(|part| boxes.at(&[list.clone(), which.clone(), part.into()]))
-                };
+                let (room, dtype) = (length + RIVALS, threshold.dtype());
+                let kept = nest.scratch("kept", &[5.into(), room.clone()], dtype);
                 let count = Counter::new(nest, "count", Expr::index(0));
-                nest.for_each(length, |nest, next| {
-                    let at = [list.clone(), next.clone()];
-                    let keeps = out[0].at(&at);
-                    nest.store(
-                        &out[0],
-                        &at,
-                        candidates.at(&at) & count.value().compare(CompareOp::Lt, &limit),
-                    );
+                let consider = |nest: &mut Nest, next: &Index| {
+                    let corners = [0, 1, 2, 3].map(|part| boxes.read([&list, next, &part.into()]));
+                    let own = measures(corners).map(|own| nest.variable("own", own).at(&[]));
+                    let is_beaten = nest.variable("is_beaten", Expr::constant(false));
                     let seen = Counter::new(nest, "seen", Expr::index(0));
-                    nest.repeat_while(
-                        &keeps & seen.value().compare(CompareOp::Lt, count.value()),
-                        |nest| {
-                            let rival = Index::lookup(kept.at(&[seen.position(length)]), length);
-                            nest.store(
-                                &out[0],
-                                &at,
-                                !overlap(corners(&rival), corners(&next))
-                                    .compare(CompareOp::Gt, &threshold),
-                            );
-                            seen.advance(nest);
-                        },
-                    );
-                    nest.when(keeps, |nest| {
-                        nest.store(&kept, &[count.position(length)], Expr::index(&next));
+                    let is_open = !is_beaten.at(&[]);
+                    let goes_on = &is_open & seen.value().compare(CompareOp::Lt, count.value());
+                    nest.repeat_while(goes_on, |nest| {
+                        nest.for_each(RIVALS, |nest, rival| {
+                            let rival = seen.position(length) + rival;
+                            let other =
+                                [0, 1, 2, 3, 4].map(|part| kept.read([&part.into(), &rival]));
+                            let beats = overlap(&other, &own).compare(CompareOp::Gt, &threshold);
+                            nest.store(&is_beaten, &[], is_beaten.at(&[]).maximum(beats));
+                        });
+                        seen.set(nest, seen.value() + RIVALS);
+                    });
+                    nest.when(is_open, |nest| {
+                        let last = count.position(length);
+                        // The rest of a new group is boxes that overlap nothing.
+                        nest.when((count.value() % RIVALS).compare(CompareOp::Eq, 0), |nest| {
+                            nest.for_all(&[5.into(), RIVALS.into()], |nest, at| {
+                                let at = [at[0].clone(), &last + &at[1]];
+                                nest.store(&kept, &at, Expr::constant(f32::NAN))
+                            });
+                        });
+                        for (part, measure) in own.into_iter().enumerate() {
+                            nest.store(&kept, &[part.into(), last.clone()], measure);
+                        }
+                        nest.store(&out[0], &[list.clone(), next.clone()], Expr::constant(true));
                         count.advance(nest);
+                    });
+                };
+                nest.for_each(length, |nest, next| {
+                    let has_room = count.value().compare(CompareOp::Lt, &limit);
+                    nest.when(candidates.read([&list, &next]) & has_room, |nest| {
+                        consider(nest, &next)
                     });
                 });
             });

@@ -16,6 +16,8 @@ const SHORT_FOR_CONVOLUTION: i64 = 2560;
 /// For so few signals, reading the matrix takes longer than the product, and the limit is lower.
 const FEW_SIGNALS: i64 = 4;
 const SHORT_FOR_FEW: i64 = 512;
+/// From this length on, halving the product of a real signal repays the passes around it.
+const SHORTEST_FOLDED: i64 = 128;
 /// A matrix that is computed in each run is worth it up to this length for each signal that it serves.
 const POINTS_FOR_A_SIGNAL: i64 = 4;
 /// About the length of the transforms that a long one is split into.
@@ -126,6 +128,11 @@ impl<'f> SizedTransform<'f> {
         let steps = multiples(builder, &inputs, &self.outputs);
         let [cos, sin] = roots(steps, &self.length, self.sign)
             .map(|part| self.weights(&inputs).map_or(part, |weights| part * weights));
+        let is_whole = inputs == self.length && parts == Dim::ONE;
+        let length = inputs.as_const().filter(|&length| is_whole && length >= SHORTEST_FOLDED);
+        if let Some(length) = length.filter(|_| self.sign < 0.0) {
+            return folded_product(rows.squeeze(2), length, [cos, sin]);
+        }
         let matrix =
             builder.stack(&[builder.stack(&[cos, sin], 2), builder.stack(&[-sin, cos], 2)], 1);
         let matrix = matrix.slice(1, 0, parts).slice(3, 0, &self.out_parts);
@@ -177,6 +184,17 @@ impl<'f> SizedTransform<'f> {
         let sums = split_transform(filtered, &radices, 1.0).slice(1, 0, &self.outputs);
         times(sums, chirp(builder.iota(&self.outputs), self.sign))
     }
+}
+
+/// The forward transform of real signals, with half the multiplications. A point and its mirror image
+/// have the same cosines and opposite sines, so only their sum and their difference are needed.
+fn folded_product<'f>(signals: Value<'f>, length: i64, roots: [Value<'f>; 2]) -> Value<'f> {
+    let (half, mirrored) = (length / 2 + 1, (length - 1) / 2);
+    let front = signals.slice(1, 0, half);
+    let back =
+        signals.slice(1, length - mirrored, length).flip(1).pad(1, 1, half - 1 - mirrored, 0.0);
+    let [cos, sin] = roots.map(|part| part.slice(0, 0, half).cast(signals.dtype()));
+    signals.builder().stack(&[(front + back).matmul(cos), (front - back).matmul(sin)], 2)
 }
 
 /// The transform of planes, with zeros after their points, whose length is the product of `radices`.

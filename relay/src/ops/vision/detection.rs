@@ -5,6 +5,17 @@ use crate::limits::MAX_ELEMENTS;
 use crate::ops::prelude::*;
 use crate::ops::{ReduceKind, Sort, SuppressOverlaps};
 
+/// For scores (batch, classes, N), the positions of the best of each class in falling order, and
+/// whether each exceeds `least`. They go only as far as some class has such a score.
+pub fn best_above<'f>(scores: Value<'f>, least: Value<'f>) -> (Value<'f>, Value<'f>) {
+    let counts = scores.gt(least).cast(DType::I64).sum(&[2]);
+    let most = counts.max(&[0, 1]).maximum(0).reshape(&[]).to_dim().minimum(scores.dim(2));
+    // NaN would come first.
+    let numbers = scores.eq(scores).select(scores, f64::NEG_INFINITY);
+    let order = numbers.apply(Sort::positions(2, false)).slice(2, 0, &most);
+    (order, scores.builder().iota(&most).lt(counts))
+}
+
 /// Which `candidates` each class keeps. They and `order`, which ranks the boxes (batch, N, 4) for
 /// each class, are (batch, classes, N).
 pub fn suppress_by_class<'f>(
