@@ -1,19 +1,14 @@
 //! A pass of one's own: finds `log(1 + x)` and computes it with `log1p`, which keeps small values.
 
-use tenon::ir::DataflowPattern as Pattern;
+use tenon::ir::DataflowPattern;
 use tenon::ops::UnaryKind;
-use tenon::{Array, Model, Options};
+use tenon::{Array, Model, Options, Registry};
 
 fn use_log1p(model: &Model) -> Result<Model, tenon::Error> {
-    let pattern =
-        Pattern::call("log", [Pattern::call("add", [Pattern::any("x"), Pattern::constant("one")])]);
+    let pattern = DataflowPattern::parse("log(1f + %x)", &Registry::new())?;
     model.rewrite(|b, call| {
-        let Some(found) = pattern.matches(b.graph(), call) else { return Ok(None) };
-        let is_one =
-            b.value(found["one"]).is_some_and(|one| one.scalars().all(|x| x.to_f64() == 1.0));
-        // The constant may be what gives the sum its shape.
-        let keeps_type = b.ty(found["x"]) == b.ty(call);
-        (is_one && keeps_type).then(|| b.unary(UnaryKind::Log1p, found["x"])).transpose()
+        let found = pattern.matches(b.graph(), call);
+        found.map(|found| b.unary(UnaryKind::Log1p, found["x"])).transpose()
     })
 }
 

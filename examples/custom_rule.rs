@@ -1,40 +1,37 @@
 //! Gives the optimiser a rule and a cost function, and checks rules as the built-in ones are checked.
 
-use tenon::ops::BinaryKind::{Add, Divide, Multiply};
-use tenon::ops::UnaryKind::{Cos, Log, Sin, Tan};
+use tenon::ops::{Concatenate, UnaryKind};
 use tenon::rules::{Call, Rule, Term, estimated_time};
 use tenon::{Model, Options, Registry, testing};
 
-/// `sin(x) / cos(x)` is `tan(x)`.
-fn tangent(call: &Call) -> Option<Term> {
-    let [above, below] = call.binary(Divide).next()?;
-    let x = above.unary(Sin)?;
-    (below.unary(Cos)? == x).then(|| Term::unary(Tan, x))
-}
-
-/// `log(a) + log(b)` is `log(a * b)`, though not where both are negative.
-fn product_of_logarithms(call: &Call) -> Option<Term> {
-    let [a, b] = call.binary(Add).next()?;
-    Some(Term::unary(Log, Term::binary(Multiply, a.unary(Log)?, b.unary(Log)?)))
+/// What no pattern can say is a search in Rust: here, the sine of any number of joined parts.
+fn one_sine(call: &Call) -> Option<Term> {
+    call.of::<Concatenate>()?;
+    let angles = call.operands.iter().map(|part| part.unary(UnaryKind::Sin));
+    let joined = Term::call(call.op.clone(), angles.collect::<Option<Vec<_>>>()?);
+    Some(Term::unary(UnaryKind::Sin, joined))
 }
 
 /// Run with `cargo run --example custom_rule`.
 pub fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let registry = Registry::new();
+    let rule = Rule::parse("tangent", "sin(%x) / cos(%x) => tan(%x)", &registry)?;
+    testing::check_pattern(&rule)?;
+
+    // It does not hold where both are negative, and the check finds that.
+    let unsound = Rule::parse("logarithms", "log(%x) + log(%y) => log(%x * %y)", &registry)?;
+    println!("{}", testing::check_pattern(&unsound).unwrap_err());
+
+    // A search has no pattern to draw programs from, so it is given them.
     let program =
         |body| format!("fn (%x: Tensor[(64), float32], %y: Tensor[(64), float32]) {{ {body} }}");
-    let (registry, rule) = (Registry::new(), Rule::rounding("tangent", tangent));
-    testing::check_rule(&rule, &program("sin(%x) / cos(%x)"), &registry)?;
-    testing::check_rule_spares(&rule, &program("sin(%x) / cos(%y)"), &registry)?;
-
-    let unsound = Rule::rounding("logarithms", product_of_logarithms);
-    println!(
-        "{}",
-        testing::check_rule(&unsound, &program("log(%x) + log(%y)"), &registry).unwrap_err()
-    );
+    let search = Rule::exact("one-sine", one_sine);
+    testing::check_rule(&search, &program("concatenate((sin(%x), sin(%y)))"), &registry)?;
+    testing::check_rule_spares(&search, &program("concatenate((sin(%x), cos(%y)))"), &registry)?;
 
     // A rule only offers another way. The cost function decides whether it is taken.
-    let (model, options) =
-        (Model::parse(&program("sin(%x) / cos(%x)"))?, Options::new().rule(rule));
+    let model = Model::parse(&program("sin(%x) / cos(%x)"))?;
+    let options = Options::new().rule(rule);
     let explanation = &model.explain(&options)?[0];
     println!("{explanation}");
     assert_eq!(explanation.rules["tangent"], 1);

@@ -39,6 +39,9 @@ pub enum Error {
     /// A tensor expression is malformed, or a step of its schedule is illegal.
     #[error(transparent)]
     Schedule(#[from] tenon_te::ScheduleError),
+    /// The text of a rule or a pattern is malformed.
+    #[error(transparent)]
+    Pattern(#[from] relay::PatternError),
     /// The run was stopped by its [`Cancel`](crate::Cancel).
     #[error("the run was cancelled")]
     Cancelled,

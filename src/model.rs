@@ -285,10 +285,10 @@ impl Model {
     /// may give another node of the same type to stand for it.
     ///
     /// ```
-    /// use tenon::ir::DataflowPattern as Pattern;
+    /// use tenon::ir::DataflowPattern;
     ///
     /// let model = tenon::Model::parse("fn (%x: float32) { exp(negative(negative(%x))) }")?;
-    /// let twice = Pattern::call("negative", [Pattern::call("negative", [Pattern::any("x")])]);
+    /// let twice = DataflowPattern::parse("negative(negative(%x))", &tenon::Registry::new())?;
     /// let shorter = model.rewrite(|b, call| Ok(twice.matches(b.graph(), call).map(|found| found["x"])))?;
     /// assert!(shorter.to_string().contains("exp(%x)"));
     /// # Ok::<(), tenon::Error>(())

@@ -4,22 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use tenon_lower::{Backend, OptLevel, Settings, Threads, WeightStore};
-use tenon_relay::optimizer::{CostFunction, Rule, estimated_time};
+use tenon_relay::optimizer::{CostFunction, Rule};
 use tenon_relay::{Op, TensorType};
 use tenon_runtime::Runs;
 use tenon_te::{Isa, Target};
 
 use crate::{Error, Tuning};
 
-/// What the optimiser minimises.
-#[derive(Clone)]
-pub(crate) struct Cost(pub Arc<CostFunction>);
-
-impl Default for Cost {
-    fn default() -> Self {
-        Self(Arc::new(estimated_time))
-    }
-}
+/// What the optimiser minimises, if that is not its own estimate.
+#[derive(Clone, Default)]
+pub(crate) struct Cost(pub Option<Arc<CostFunction>>);
 
 impl fmt::Debug for Cost {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -136,12 +130,13 @@ impl Options {
     /// Gives the optimiser one more [rule](crate::rules).
     #[must_use]
     pub fn rule(mut self, rule: Rule) -> Self {
-        self.rules.push(rule.expanding());
+        self.rules.push(rule);
         self
     }
 
     /// Has the optimiser price a call by `cost` of its operator, its operands' types and its
-    /// results' types, instead of by [`estimated_time`]. NaN and negative prices count as 0.
+    /// results' types, instead of by [`estimated_time`](crate::rules::estimated_time). The prices are
+    /// added up as they are, with no saving for fusion. NaN and negative ones count as 0.
     #[must_use]
     pub fn cost(
         self,
@@ -154,7 +149,7 @@ impl Options {
                 let price = cost(op, operands, results, target);
                 if price > 0.0 { price.min(DEAREST) } else { 0.0 }
             };
-        Self { cost: Cost(Arc::new(bounded)), ..self }
+        Self { cost: Cost(Some(Arc::new(bounded))), ..self }
     }
 
     /// The processor that these options compile for. It is an error if this one lacks the

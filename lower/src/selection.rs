@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use tenon_relay::ops::{inverse_permutation, is_reshape, permuted};
-use tenon_relay::{Builder, Dataflow, Error, Graph, Node, NodeId, TensorType};
+use tenon_relay::{Builder, Dataflow, DataflowPattern, Error, Graph, Node, NodeId, TensorType};
 use tenon_te::Target;
 
 use crate::choice::{Chooser, Planner, call_text};
@@ -16,7 +16,7 @@ pub(crate) struct Selection<'a> {
     chooser: Chooser<'a>,
     source: &'a Dataflow,
     /// The node of `source` that is being implemented.
-    current: Option<&'a Node>,
+    current: Option<NodeId>,
     /// Whether each node depends on constants alone. It is filled as it is asked for.
     constant: Vec<bool>,
     /// The transposes that restore the order of axes which an implementation changed.
@@ -34,21 +34,23 @@ impl<'a> Selection<'a> {
         Self { builder, target, may_regroup, chooser, source, current, constant, restoring }
     }
 
-    /// Makes the nodes and the choices that follow those of `node`.
-    pub fn begin(&mut self, node: &'a Node) {
-        self.current = Some(node);
-        self.builder.set_origin(node.origin.clone());
+    /// Makes the nodes and the choices that follow those of this node of the source.
+    pub fn begin(&mut self, id: NodeId) {
+        self.current = Some(id);
+        self.builder.set_origin(self.source.graph[id].origin.clone());
+    }
+
+    /// Whether the call that is being implemented has this shape.
+    pub fn matches(&self, pattern: &DataflowPattern) -> bool {
+        self.current.is_some_and(|id| pattern.matches(&self.source.graph, id).is_some())
     }
 
     pub fn planner(&self) -> Planner<'a> {
-        let call =
-            self.current.and_then(Node::as_call).map_or_else(String::new, |(op, operands)| {
-                call_text(
-                    op,
-                    operands.iter().map(|&operand| self.source.graph[operand].ty.to_string()),
-                )
-            });
-        let origin = self.current.map(|node| node.origin.clone()).unwrap_or_default();
+        let current = self.current.map(|id| &self.source.graph[id]);
+        let call = current.and_then(Node::as_call).map_or_else(String::new, |(op, operands)| {
+            call_text(op, operands.iter().map(|&operand| self.source.graph[operand].ty.to_string()))
+        });
+        let origin = current.map(|node| node.origin.clone()).unwrap_or_default();
         Planner { target: self.target, chooser: self.chooser, call, origin }
     }
 

@@ -69,8 +69,8 @@ pub struct Settings {
     pub tuning: Arc<dyn Tuned>,
     /// The optimiser's rules beyond the built-in ones.
     pub rules: Vec<Rule>,
-    /// What the optimiser minimises.
-    pub cost: Arc<CostFunction>,
+    /// What the optimiser minimises, if that is not its own estimate.
+    pub cost: Option<Arc<CostFunction>>,
     /// Where the model's packed weights are shared.
     pub weights: WeightStore,
     /// Whether the store is also told how they were made. Planning sets it for the regions that it keeps.

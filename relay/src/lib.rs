@@ -41,9 +41,10 @@ pub use operator::{
     Outcome, Registry, Solver, computation_of,
 };
 pub use ops::value::{Axis, Operand, SharedBuilder, Value};
+pub use optimizer::{Captures, DataflowPattern, PatternError};
 pub use origin::{Origin, Span};
 pub use primitives::{Obstacle, Primitives};
-pub use rewrite::{Captures, DataflowPattern, rewrite};
+pub use rewrite::rewrite;
 pub use specialize::{Specialized, specialize, specialize_to_compile};
 pub use spelling::nearest_name;
 pub use tenon_te as te;

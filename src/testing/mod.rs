@@ -18,7 +18,7 @@ mod layout;
 pub use compare::{Tolerance, compare};
 pub use examples::check_operator;
 pub use gradient::check_gradient;
-pub use tenon_relay::optimizer::{RuleFault, check_rule, check_rule_spares};
+pub use tenon_relay::optimizer::{RuleFault, check_pattern, check_rule, check_rule_spares};
 
 use crate::{Error, Isa};
 

@@ -1,5 +1,6 @@
 //! The tests of the public API and the command.
 
+mod algebra;
 mod architecture;
 mod bounds;
 mod caffe2;

@@ -215,7 +215,7 @@ fn each_command_and_each_step_has_help() {
     let list = help("").out;
     let commands: Vec<&str> =
         list.split_whitespace().filter(|word| word.starts_with(':')).collect();
-    assert_eq!(commands.len(), 13, "{list}");
+    assert_eq!(commands.len(), 15, "{list}");
     for command in commands {
         let text = help(command).out;
         assert!(text.starts_with(command) && text.lines().count() > 1, "{text}");

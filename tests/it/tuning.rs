@@ -109,7 +109,8 @@ fn a_stale_choice_leaves_the_default_implementation() {
     fs::write(folder.path().join("t.json"), file.to_string()).unwrap();
     fs::copy(stored.join("layer.relay"), folder.path().join("m.relay")).unwrap();
     let weights = stored.join("layer.safetensors");
-    let flags = ["--isa", "portable", "--params", weights.to_str().unwrap()];
+    // With no rules, the product is the one that the entry names.
+    let flags = ["--opt", "0", "--isa", "portable", "--params", weights.to_str().unwrap()];
     let Finished { code, err, .. } = tuned(folder.path(), "verify", &flags);
     assert!(code == Some(0) && err.contains("entry 1") && err.contains("99x99"), "{err}");
 }

@@ -17,7 +17,10 @@ mod transposed;
 mod winograd;
 mod words;
 
-use tenon_relay::ops::prelude::{Built, NodeId, Op, Operator};
+use std::sync::LazyLock;
+
+use tenon_relay::DataflowPattern;
+use tenon_relay::ops::prelude::{Built, NodeId, Op};
 use tenon_te::Target;
 
 use crate::selection::Selection;
@@ -25,10 +28,18 @@ use crate::selection::Selection;
 /// Builds a faster way to the value of a call, or gives `None` if it has none for that call.
 type Implementation = fn(&Op, &mut Selection, &[NodeId]) -> Built;
 
-/// A row of a table. It goes by the operator's type, so a user's of the same name keeps its compute.
+/// A row of a table: a pattern, as rules have them, and what implements the calls that match. A user's
+/// operator of the same name does not match, and so keeps its compute.
 macro_rules! row {
-    ($implement:path) => {
-        |op, selection, operands| of_type($implement, op, selection, operands)
+    ($pattern:literal => $implement:path) => {
+        |op, selection, operands| {
+            static PATTERN: LazyLock<DataflowPattern> =
+                LazyLock::new(|| DataflowPattern::built_in($pattern));
+            match op.downcast_ref() {
+                Some(op) if selection.matches(&PATTERN) => $implement(op, selection, operands),
+                _ => Ok(None),
+            }
+        }
     };
 }
 
@@ -36,23 +47,15 @@ macro_rules! row {
 fn table(_: &Target) -> &'static [Implementation] {
     // Processors share one table: each row reads lanes, registers and caches from the target.
     &[
-        row!(attention::attention),
-        row!(blocks::block_matmul),
-        row!(convolution::convolution),
-        row!(leaders::leaders),
-        row!(matmul::matmul),
-        row!(pool::pool),
-        row!(transposed::transposed_convolution),
+        row!("nn.attention(%q, %k, %v, %bias, ..)" => attention::attention),
+        row!("nn.attention(%q, %k, %v, %bias, %keep, ..)" => attention::attention),
+        row!("qnn.block_matmul(%x, %codes, %scales, %zeros, ..)" => blocks::block_matmul),
+        row!("convolution(%x, %w, ..)" => convolution::convolution),
+        row!("slice(argsort(%x, ..), ..)" => leaders::leaders),
+        row!("matmul(%a, %b, ..)" => matmul::matmul),
+        row!("max_pool|average_pool(%x, ..)" => pool::pool),
+        row!("transposed_convolution(%x, %w, ..)" => transposed::transposed_convolution),
     ]
-}
-
-fn of_type<T: Operator>(
-    implement: fn(&T, &mut Selection, &[NodeId]) -> Built,
-    op: &Op,
-    selection: &mut Selection,
-    operands: &[NodeId],
-) -> Built {
-    op.downcast_ref().map_or(Ok(None), |op| implement(op, selection, operands))
 }
 
 /// The first implementation that the selection's target has for a call, or `None` to keep its compute.

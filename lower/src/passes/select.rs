@@ -20,7 +20,7 @@ pub fn select(
     let mut selection = Selection::new(flow, target, may_regroup, chooser);
     let mut copies = Copies::default();
     for (id, node) in flow.graph.iter() {
-        selection.begin(node);
+        selection.begin(id);
         let kind = copies.kind(node);
         let replacement = match &kind {
             NodeKind::Call(op, operands) => match implement(op, &mut selection, operands)? {

@@ -1,40 +1,55 @@
-//! Merges products that share their left operand, such as the three projections before attention.
+//! Merges products and convolutions that share their input, such as the three projections before attention.
 //!
 //! One wider product has fewer kernels to start and more tiles to share out. Its parts are slices,
-//! which are free only for consumers that take strided views, so only products that are about to be
-//! cut into heads are merged.
+//! which are free only for consumers that take strided views. So products that are about to be cut into
+//! heads are always merged, and others only if that repays a copy of each part: when they are too
+//! narrow to fill vectors, or when Winograd's transform of the input is shared.
 
-use rustc_hash::FxHashMap;
-use tenon_relay::ops::{Binary, BinaryKind, Matmul};
-use tenon_relay::{Builder, Copies, Dataflow, Dim, Error, NodeId, Op};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_relay::ops::{Binary, BinaryKind, Convolution, Matmul, Slice};
+use tenon_relay::optimizer::estimated_time;
+use tenon_relay::{Builder, Copies, Dataflow, Dim, Error, Graph, NodeId, Op, TensorType};
+use tenon_te::Target;
 
 use crate::constness::is_constant;
 
-/// A product with a constant matrix, and the constant bias that is added to it.
+/// The share of their estimated time that siblings may take as one.
+const MOST_TIME: f64 = 0.9;
+
+/// A product with a constant weight, and the constant bias that is added to it.
 struct Projection {
     weight: NodeId,
     bias: Option<NodeId>,
     result: NodeId,
 }
 
+/// Projections of one input by one operator.
+struct Family {
+    op: Op,
+    x: NodeId,
+    /// The axis of the output channels in a weight, and in a result.
+    channels: [usize; 2],
+    is_cut_into_heads: bool,
+    members: Vec<Projection>,
+}
+
 /// The same program with sibling products as one.
-pub fn merge_siblings(flow: Dataflow) -> Result<Dataflow, Error> {
+pub fn merge_siblings(flow: Dataflow, target: &Target) -> Result<Dataflow, Error> {
     let graph = &flow.graph;
     let mut constant: Vec<bool> = Vec::with_capacity(graph.len());
     graph.iter().for_each(|(_, node)| {
         constant.push(is_constant(node, &|operand| constant[operand.index()]))
     });
-    let families = families(&flow, &constant);
+    let mut families = families(&flow, &constant);
+    families
+        .retain(|own| own.members.len() > 1 && (own.is_cut_into_heads || own.pays(graph, target)));
     if families.is_empty() {
         return Ok(flow);
     }
 
-    let family_of: FxHashMap<NodeId, usize> = families
+    let family_of: FxHashMap<NodeId, &Family> = families
         .iter()
-        .enumerate()
-        .flat_map(|(number, (.., members))| {
-            members.iter().map(move |member| (member.result, number))
-        })
+        .flat_map(|own| own.members.iter().map(move |member| (member.result, own)))
         .collect();
     let (mut b, mut copies) = (Builder::expanding(), Copies::default());
     // Constants come first, so that every sibling's weight is there when the first is reached.
@@ -44,13 +59,13 @@ pub fn merge_siblings(flow: Dataflow) -> Result<Dataflow, Error> {
         b.set_origin(node.origin.clone());
         match family_of.get(&id) {
             _ if copies.get(id).is_some() => {}
-            Some(&number) => {
-                let (op, x, members) = &families[number];
-                let parts = merged(&mut b, op, copies[*x], members, &copies)?;
-                members
+            Some(family) => {
+                let parts = family.merged(&mut b, &copies)?;
+                family
+                    .members
                     .iter()
                     .zip(parts)
-                    .for_each(|(member, part)| copies.insert(member.result, part));
+                    .for_each(|(own, part)| copies.insert(own.result, part));
             }
             None => copies.insert(id, b.push(copies.kind(node), node.ty.clone())),
         }
@@ -58,72 +73,106 @@ pub fn merge_siblings(flow: Dataflow) -> Result<Dataflow, Error> {
     Ok(b.finish_dataflow(&copies.all(&flow.parameters), &copies.all(&flow.results)))
 }
 
-/// Each operator and left operand that several projections share.
-fn families(flow: &Dataflow, constant: &[bool]) -> Vec<(Op, NodeId, Vec<Projection>)> {
+/// The axis of the output channels in the weight and in the result, if the weights can be joined there.
+fn channels(op: &Op, weight: &TensorType, result: &TensorType) -> Option<[usize; 2]> {
+    if let Some(product) = op.downcast_ref::<Matmul>() {
+        return (weight.rank() == 2)
+            .then(|| [usize::from(!product.transpose_b), result.rank() - 1]);
+    }
+    let Convolution { groups, data_layout, kernel_layout, out_layout, .. } = op.downcast_ref()?;
+    (*groups == 1 && [data_layout, kernel_layout, out_layout].iter().all(|own| own.is_none()))
+        .then_some([0, 1])
+}
+
+fn families(flow: &Dataflow, constant: &[bool]) -> Vec<Family> {
     let (graph, uses) = (&flow.graph, flow.use_counts());
-    let call_of =
-        |id: NodeId| graph[id].as_call().filter(|_| uses[id.index()] == 1 && !constant[id.index()]);
-    let projection = |result: NodeId| {
-        let (product, bias) = match call_of(result)? {
-            (op, &[a, b]) if op.downcast_ref() == Some(&Binary { kind: BinaryKind::Add }) => {
-                if constant[a.index()] {
-                    (b, Some(a))
-                } else {
-                    (a, Some(b))
+    // For a tensor that is only added to a constant, that constant and the sum.
+    let (mut biases, mut cut) = (FxHashMap::default(), FxHashSet::default());
+    for (id, node) in graph.iter() {
+        match node.as_call() {
+            Some((op, &[a, b])) if op.downcast_ref() == Some(&Binary { kind: BinaryKind::Add }) => {
+                let (x, bias) = if constant[a.index()] { (b, a) } else { (a, b) };
+                if constant[bias.index()] && uses[x.index()] == 1 {
+                    biases.insert(x, (bias, id));
                 }
             }
-            _ => (result, None),
-        };
-        let (op, &[x, weight]) = call_of(product).filter(|(op, _)| op.is::<Matmul>())? else {
-            return None;
-        };
-        let columns = graph.tensor_type(result).shape.last()?;
-        let fits = |bias: NodeId| {
-            constant[bias.index()] && graph.tensor_type(bias).shape == std::slice::from_ref(columns)
-        };
-        (constant[weight.index()] && graph.tensor_type(weight).rank() == 2 && bias.is_none_or(fits))
-            .then_some((op, x, Projection { weight, bias, result }))
-    };
-    let (mut families, mut numbers) = (Vec::new(), FxHashMap::default());
-    for (id, node) in graph.iter() {
-        let Some((_, &[operand])) = node.as_call().filter(|(op, _)| op.is_view()) else { continue };
-        let splits_columns = graph.tensor_type(id).rank() > graph.tensor_type(operand).rank();
-        if let Some((op, x, member)) = projection(operand).filter(|_| splits_columns) {
-            let number = *numbers.entry((op, x, member.bias.is_some())).or_insert_with(|| {
-                families.push((op.clone(), x, Vec::new()));
-                families.len() - 1
-            });
-            families[number].2.push(member);
+            Some((op, &[x])) if op.is_view() && uses[x.index()] == 1 => {
+                cut.extend(
+                    (graph.tensor_type(id).rank() > graph.tensor_type(x).rank()).then_some(x),
+                );
+            }
+            _ => {}
         }
     }
-    families.retain(|(.., members)| members.len() > 1);
+    let (mut families, mut numbers) = (Vec::new(), FxHashMap::default());
+    for (id, node) in graph.iter().filter(|(id, _)| !constant[id.index()]) {
+        let (Some((op, &[x, weight])), Some(ty)) = (node.as_call(), node.ty.as_tensor()) else {
+            continue;
+        };
+        let of_weight = graph.tensor_type(weight);
+        let Some(channels) = channels(op, of_weight, ty).filter(|_| constant[weight.index()])
+        else {
+            continue;
+        };
+        let mut per_channel = vec![Dim::ONE; ty.rank() - channels[1]];
+        per_channel[0] = ty.shape[channels[1]].clone();
+        let biased = biases.get(&id).filter(|own| graph.tensor_type(own.0).shape == per_channel);
+        let (bias, result) = biased.map_or((None, id), |&(bias, sum)| (Some(bias), sum));
+        let is_cut_into_heads = op.is::<Matmul>() && cut.contains(&result);
+        let key =
+            (op, x, of_weight.without_axes(&channels[..1]), bias.is_some(), is_cut_into_heads);
+        let number = *numbers.entry(key).or_insert_with(|| {
+            families.push(Family {
+                op: op.clone(),
+                x,
+                channels,
+                is_cut_into_heads,
+                members: Vec::new(),
+            });
+            families.len() - 1
+        });
+        families[number].members.push(Projection { weight, bias, result });
+    }
     families
 }
 
-/// The result of each member, as a slice of one product.
-fn merged(
-    b: &mut Builder,
-    op: &Op,
-    x: NodeId,
-    members: &[Projection],
-    copies: &Copies,
-) -> Result<Vec<NodeId>, Error> {
-    let columns =
-        usize::from(!op.downcast_ref::<Matmul>().is_some_and(|product| product.transpose_b));
-    let weights: Vec<NodeId> = members.iter().map(|member| copies[member.weight]).collect();
-    let weight = b.concatenate(&weights, columns)?;
-    let mut whole = b.call(op.clone(), &[x, weight])?;
-    if let Some(biases) =
-        members.iter().map(|member| Some(copies[member.bias?])).collect::<Option<Vec<_>>>()
-    {
-        let bias = b.concatenate(&biases, 0)?;
-        whole = b.add(whole, bias)?;
+impl Family {
+    fn pays(&self, graph: &Graph, target: &Target) -> bool {
+        let ty = |id: NodeId| graph.tensor_type(id).clone();
+        let time =
+            |weight, result| estimated_time(&self.op, &[ty(self.x), weight], &[result], target);
+        let apart: f64 = self.members.iter().map(|own| time(ty(own.weight), ty(own.result))).sum();
+        let ([row, channel], first) = (self.channels, &self.members[0]);
+        let all = self.members.iter().fold(Dim::ZERO, |all, own| all + &ty(own.weight).shape[row]);
+        let copy = |own: &Projection| {
+            let part = [ty(own.result)];
+            estimated_time(&Slice::whole(&part[0]).into(), &part, &part, target)
+        };
+        let together = time(
+            ty(first.weight).with_extent(row, &all),
+            ty(first.result).with_extent(channel, &all),
+        );
+        together + self.members.iter().map(copy).sum::<f64>() <= MOST_TIME * apart
     }
-    let (last, mut start) = (b.tensor(whole)?.rank() - 1, Dim::ZERO);
-    let part = |&weight: &NodeId| {
-        let size = b.tensor(weight)?.shape[columns].clone();
-        start = &start + &size;
-        b.slice_axis(whole, last, &start - &size, size)
-    };
-    weights.iter().map(part).collect()
+
+    /// The result of each member, as a slice of one product.
+    fn merged(&self, b: &mut Builder, copies: &Copies) -> Result<Vec<NodeId>, Error> {
+        let [row, channel] = self.channels;
+        let weights: Vec<NodeId> =
+            self.members.iter().map(|member| copies[member.weight]).collect();
+        let weight = b.concatenate(&weights, row)?;
+        let mut whole = b.call(self.op.clone(), &[copies[self.x], weight])?;
+        let biases = self.members.iter().map(|member| Some(copies[member.bias?]));
+        if let Some(biases) = biases.collect::<Option<Vec<_>>>() {
+            let bias = b.concatenate(&biases, 0)?;
+            whole = b.add(whole, bias)?;
+        }
+        let mut start = Dim::ZERO;
+        let part = |&weight: &NodeId| {
+            let size = b.tensor(weight)?.shape[row].clone();
+            start = &start + &size;
+            b.slice_axis(whole, channel, &start - &size, size)
+        };
+        weights.iter().map(part).collect()
+    }
 }

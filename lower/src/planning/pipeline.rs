@@ -36,9 +36,9 @@ pub fn optimized(flow: Dataflow, settings: &Settings) -> Result<(Dataflow, Expla
     let mut rules = optimizer::built_in_rules();
     rules.extend_from_slice(&settings.rules);
     rules.retain(|rule| rule.keeps_rounding() || settings.level == OptLevel::Full);
-    let (flow, explanation) =
-        optimizer::optimize(&flow, &rules, &*settings.cost, &settings.target()?);
-    Ok((passes::merge_siblings(flow).map_err(of_a_pass)?, explanation))
+    let target = settings.target()?;
+    let (flow, explanation) = optimizer::optimize(&flow, &rules, settings.cost.as_deref(), &target);
+    Ok((passes::merge_siblings(flow, &target).map_err(of_a_pass)?, explanation))
 }
 
 /// An optimised graph in terms of implementations, with its weights packed.

@@ -279,7 +279,15 @@ impl Op {
         let replaced =
             |(key, value): &(String, AttributeValue)| (key.clone(), value.substitute(substitution));
         let attributes: Vec<_> = self.attributes().iter().map(replaced).collect();
-        (self.0.construct)(self.name(), &attributes).unwrap_or_else(|_| self.clone())
+        self.with_attributes(&attributes).unwrap_or_else(|_| self.clone())
+    }
+
+    /// The same operator with other attributes.
+    pub(crate) fn with_attributes(
+        &self,
+        attributes: &[(String, AttributeValue)],
+    ) -> Result<Self, AttributeError> {
+        (self.0.construct)(self.name(), attributes)
     }
 
     /// [`Operator::compute`], refused unless it gives the results that the relation promised.

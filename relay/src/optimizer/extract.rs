@@ -1,218 +1,182 @@
-//! Extraction by the cost of the DAG.
+//! From an e-graph to its cheapest program.
 //!
 //! egg's own extractor prices a tree, so it would count a residual network's blocks exponentially
-//! often. This one starts from the input graph and visits each class once, oldest first. It counts
-//! the references to every class, so it knows what a change of e-node adds and what it frees, and
-//! makes only changes that pay. A class may take only e-nodes over settled classes, so no cycle forms.
+//! often. Here the classes are put in an order, each with its e-nodes over earlier classes, so that
+//! no choice closes a cycle. [`search`] then chooses among those.
 
 use egg::Id;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::cost::OF_CONSTANT;
-use super::graph::{ENode, Graph, Head, canonical};
-use crate::{Dataflow, NodeId, NodeKind, Op, TensorType};
+use super::graph::{Added, ENode, Graph, Head, canonical};
+use super::pricing::{Pricing, Source};
+use super::search::{self, Problem};
+use crate::{Dataflow, NodeId, NodeKind};
 
-/// A change that reaches more classes than this is not considered, which keeps the time linear.
-const MOST_CLASSES_CHANGED: usize = 512;
-/// How far ahead of its turn a class may be settled for the sake of another.
-const MOST_DEPTH: usize = 24;
+/// How far ahead of its turn a class may be placed for the sake of another.
+const MOST_DEPTH: usize = 160;
+/// What an e-node costs more than the oldest of its class, so that the input wins ties.
+const NOVELTY: f64 = 1e-3;
 
-pub(super) type Price<'a> = &'a dyn Fn(&Op, &[TensorType], &[TensorType]) -> f64;
-
-pub(super) struct Extractor<'a> {
+/// Classes in an order, each with its e-nodes over earlier ones, the oldest first.
+struct Order<'a> {
     graph: &'a Graph,
-    price: Price<'a>,
-    prices: FxHashMap<(usize, Vec<TensorType>), f64>,
-    /// The e-node of each class, and its cost.
-    chosen: FxHashMap<Id, (ENode, f64)>,
-    references: FxHashMap<Id, i64>,
-    settled: FxHashSet<Id>,
-    /// Being settled, or found in this turn to depend on one that is.
+    classes: Vec<(Id, Vec<ENode>)>,
+    placed: FxHashSet<Id>,
+    /// The classes of the program of oldest e-nodes, which must remain one of the choices.
+    written: FxHashSet<Id>,
+    /// Being placed, or found in this turn to depend on one that is.
     blocked: FxHashSet<Id>,
 }
 
-/// Changes to the reference counts, so that they can be undone.
-type Journal = Vec<(Id, i64)>;
+fn oldest(graph: &Graph, class: Id) -> ENode {
+    canonical(graph, &graph[class].data.oldest.1)
+}
 
-impl<'a> Extractor<'a> {
-    /// Starts with the oldest e-node of each class. Also gives the cost of `roots` with those.
-    pub fn new(graph: &'a Graph, roots: &[Id], price: Price<'a>) -> (Self, f64) {
-        let (prices, chosen, references, settled, blocked) = Default::default();
-        let mut this = Extractor { graph, price, prices, chosen, references, settled, blocked };
-        let cost = this.refer(roots, 1, &mut Journal::new(), usize::MAX).unwrap_or_default();
-        (this, cost)
+/// The classes that `roots` need, each with the e-node that `choice` gives it.
+fn needed(roots: &[Id], choice: impl Fn(Id) -> ENode) -> FxHashMap<Id, ENode> {
+    let (mut used, mut pending) = (FxHashMap::default(), roots.to_vec());
+    while let Some(class) = pending.pop() {
+        used.entry(class).or_insert_with(|| {
+            let node = choice(class);
+            pending.extend(&node.children);
+            node
+        });
     }
+    used
+}
 
-    pub fn cost_of(&mut self, class: Id, node: &ENode) -> f64 {
-        let (Head::Call(op), facts) = (node.head, &self.graph[class].data) else { return 0.0 };
-        if node.children.iter().all(|&child| self.graph[child].data.is_constant)
-            && facts.is_constant
-        {
-            return OF_CONSTANT;
+/// The program of oldest e-nodes, which is the input but for the classes that rules have merged.
+pub(super) fn as_written(graph: &Graph, roots: &[Id]) -> FxHashMap<Id, ENode> {
+    needed(roots, |class| oldest(graph, class))
+}
+
+fn by_age(graph: &Graph, classes: impl Iterator<Item = Id>) -> Vec<Id> {
+    let mut classes: Vec<Id> = classes.collect();
+    classes.sort_by_cached_key(|&class| graph[class].data.oldest.0);
+    classes
+}
+
+impl<'a> Order<'a> {
+    fn of(graph: &'a Graph, roots: &[Id]) -> Vec<(Id, Vec<ENode>)> {
+        let written: FxHashSet<Id> = as_written(graph, roots).into_keys().collect();
+        let turns = by_age(graph, written.iter().copied());
+        let (classes, placed, blocked) = Default::default();
+        let mut order = Order { graph, classes, placed, written, blocked };
+        for class in turns {
+            order.blocked.clear();
+            order.place(class, 0);
         }
-        let tensors = |class: Id| self.graph[class].data.ty.tensors().into_iter().cloned();
-        let operands: Vec<TensorType> =
-            node.children.iter().flat_map(|&child| tensors(child)).collect();
-        let price = |(_, operands): &(usize, Vec<TensorType>)| {
-            (self.price)(
-                &self.graph.analysis.operators[op],
-                operands,
-                &tensors(class).collect::<Vec<_>>(),
-            )
-        };
-        *self.prices.entry((op, operands)).or_insert_with_key(price)
+        order.classes
     }
 
-    fn choice(&mut self, class: Id) -> (ENode, f64) {
-        if !self.chosen.contains_key(&class) {
-            let node = canonical(self.graph, &self.graph[class].data.oldest.1);
-            let cost = self.cost_of(class, &node);
-            self.chosen.insert(class, (node, cost));
-        }
-        self.chosen[&class].clone()
-    }
-
-    /// Adds (`step` 1) or removes (-1) a reference to each class, and gives the change in cost.
-    fn refer(
-        &mut self,
-        classes: &[Id],
-        step: i64,
-        journal: &mut Journal,
-        most: usize,
-    ) -> Option<f64> {
-        let (mut pending, mut change) = (classes.to_vec(), 0.0);
-        while let Some(class) = pending.pop() {
-            if journal.len() >= most {
-                return None;
-            }
-            let class = self.graph.find(class);
-            let count = self.references.entry(class).or_default();
-            *count += step;
-            journal.push((class, step));
-            if *count == step.max(0) {
-                let (node, cost) = self.choice(class);
-                change += cost * step as f64;
-                pending.extend(node.children);
-            }
-        }
-        Some(change)
-    }
-
-    fn undo(&mut self, journal: Journal) {
-        journal
-            .into_iter()
-            .for_each(|(class, step)| *self.references.entry(class).or_default() -= step);
-    }
-
-    /// Improves the choices, and gives the change in cost.
-    pub fn improve(&mut self) -> f64 {
-        let mut classes: Vec<Id> = self.graph.classes().map(|class| class.id).collect();
-        classes.sort_by_key(|&class| self.graph[class].data.oldest.0);
-        let mut change = 0.0;
-        for class in classes {
-            self.blocked.clear();
-            self.settle(class, 0, &mut change);
-        }
-        change
-    }
-
-    fn settle(&mut self, class: Id, depth: usize, change: &mut f64) -> bool {
-        if self.settled.contains(&class) {
+    fn place(&mut self, class: Id, depth: usize) -> bool {
+        if self.placed.contains(&class) {
             return true;
         }
         if depth > MOST_DEPTH || !self.blocked.insert(class) {
             return false;
         }
-        let graph = self.graph;
-        let mut candidates: Vec<ENode> =
-            graph[class].nodes.iter().map(|node| canonical(graph, node)).collect();
-        candidates.retain(|node| {
-            node.children.iter().all(|&child| self.settle(child, depth + 1, change))
-        });
-        // A class in use must keep an e-node that is safe, so it waits if its own is not yet.
-        let in_use = self.references.get(&class).is_some_and(|&count| count > 0);
-        let (current, current_cost) = self.choice(class);
-        if candidates.is_empty() || (in_use && !candidates.contains(&current)) {
+        let (graph, first) = (self.graph, oldest(self.graph, class));
+        let mut can_follow =
+            |node: &ENode| node.children.iter().all(|&own| self.place(own, depth + 1));
+        let has_first = can_follow(&first);
+        let others = graph[class].nodes.iter().map(|node| canonical(graph, node));
+        let mut nodes: Vec<ENode> =
+            others.filter(|node| *node != first && can_follow(node)).collect();
+        nodes.splice(..0, has_first.then_some(first));
+        if nodes.is_empty() || (!has_first && self.written.contains(&class)) {
             return false;
         }
-        let replaced: &[Id] = if in_use { &current.children } else { &[] };
-        let mut best = candidates[0].clone();
-        if candidates.len() > 1 {
-            let mut least = f64::INFINITY;
-            // The present e-node wins ties.
-            candidates.sort_by_key(|node| *node != current);
-            for node in candidates {
-                let mut journal = Journal::new();
-                let cost = self
-                    .exchange(&node.children, replaced, &mut journal)
-                    .map_or(f64::MAX, |cost| cost + self.cost_of(class, &node));
-                self.undo(journal);
-                if cost < least - OF_CONSTANT / 2.0 {
-                    (least, best) = (cost, node);
-                }
-            }
-        }
-        let cost = self.cost_of(class, &best);
-        if in_use && best != current {
-            *change +=
-                self.exchange(&best.children, replaced, &mut Journal::new()).unwrap_or_default()
-                    + cost
-                    - current_cost;
-        }
-        self.chosen.insert(class, (best, cost));
-        self.settled.insert(class)
+        self.classes.push((class, nodes));
+        self.placed.insert(class)
     }
+}
 
-    /// New references come first, so that what both need is never freed.
-    fn exchange(&mut self, added: &[Id], removed: &[Id], journal: &mut Journal) -> Option<f64> {
-        let most = MOST_CLASSES_CHANGED + added.len() + removed.len();
-        Some(self.refer(added, 1, journal, most)? + self.refer(removed, -1, journal, most)?)
-    }
-
-    /// The e-node of a class that the result uses.
-    pub fn used(&self, class: Id) -> Option<&ENode> {
-        self.references.get(&class).filter(|&&count| count > 0).map(|_| &self.chosen[&class].0)
-    }
-
-    /// The program of the chosen e-nodes. Older classes come first where they can, which keeps the
-    /// order of the input, and with it the number of tensors that are alive at once.
-    pub fn dataflow(&mut self, parameters: &[Id], results: &[Id]) -> Dataflow {
-        let graph = self.graph;
-        let mut used: Vec<Id> = self
-            .references
-            .iter()
-            .filter(|(_, count)| **count > 0)
-            .map(|(&class, _)| class)
-            .collect();
-        used.sort_by_key(|&class| graph[class].data.oldest.0);
-        let (mut flow, mut nodes): (Dataflow, FxHashMap<Id, NodeId>) = Default::default();
-        let mut pending: Vec<Id> =
-            parameters.iter().chain(&used).rev().map(|&class| graph.find(class)).collect();
-        while let Some(class) = pending.pop() {
-            if nodes.contains_key(&class) {
-                continue;
-            }
-            let (node, _) = self.choice(class);
-            let Some(operands) = node
-                .children
-                .iter()
-                .map(|child| nodes.get(child).copied())
-                .collect::<Option<Vec<_>>>()
-            else {
-                pending.push(class);
-                pending.extend(node.children.iter().rev());
-                continue;
-            };
-            let kind = match node.head {
-                Head::Leaf(leaf) => graph.analysis.leaves[leaf].clone(),
-                Head::Call(op) => NodeKind::Call(graph.analysis.operators[op].clone(), operands),
-                Head::Field(index) => NodeKind::Field(operands[0], index),
-            };
-            let facts = &graph[class].data;
-            nodes.insert(class, flow.graph.push(kind, facts.ty.clone(), facts.origin.clone()));
+/// The e-node of each class that the cheapest program for `roots` uses, and its cost.
+pub(super) fn cheapest(
+    graph: &Graph,
+    roots: &[Id],
+    pricing: &mut Pricing,
+) -> (FxHashMap<Id, ENode>, f64) {
+    let (mut problem, mut contested) = (Problem::default(), Vec::new());
+    let (mut sources, mut chosen) = (FxHashMap::<Id, Source>::default(), FxHashMap::default());
+    for (class, nodes) in Order::of(graph, roots) {
+        let of =
+            |node: &ENode| node.children.iter().map(|child| sources[child]).collect::<Vec<_>>();
+        let operands: Vec<Vec<Source>> = nodes.iter().map(of).collect();
+        let given = nodes.iter().zip(&operands);
+        let given = given.filter_map(|(node, own)| Some((node, pricing.given(class, node, own)?)));
+        if let Some((node, source)) = given.min_by(|a, b| a.1.folding.total_cmp(&b.1.folding)) {
+            chosen.insert(class, node.clone());
+            sources.insert(class, source);
+            continue;
         }
-        let node_of =
-            |classes: &[Id]| classes.iter().map(|&class| nodes[&graph.find(class)]).collect();
-        Dataflow { parameters: node_of(parameters), results: node_of(results), ..flow }
+        let ways = nodes.iter().zip(&operands).map(|(node, own)| pricing.way(class, node, own));
+        let mut ways: Vec<_> = ways.collect();
+        ways[1..].iter_mut().for_each(|way| way.work += NOVELTY);
+        let source =
+            pricing.computed(class, &nodes[0], &operands[0], &ways[0], problem.items.len());
+        sources.insert(class, source);
+        problem.items.push(ways);
+        contested.push((class, nodes));
     }
+    problem.results = roots.iter().filter_map(|root| sources[root].item).collect();
+    let (ways, cost) = search::solve(&problem);
+    let taken = contested.into_iter().zip(ways);
+    chosen.extend(taken.map(|((class, mut nodes), way)| (class, nodes.swap_remove(way))));
+    (needed(roots, |class| chosen[&class].clone()), cost)
+}
+
+/// The cost of the input, whose nodes have these classes and e-nodes.
+pub(super) fn cost_as_written(flow: &Dataflow, inputs: &[Added], pricing: &mut Pricing) -> f64 {
+    let (mut problem, mut sources) = (Problem::default(), Vec::<Source>::new());
+    for ((_, written), Added { class, node, .. }) in flow.graph.iter().zip(inputs) {
+        let ids = written.kind.operands();
+        let node =
+            ENode { children: ids.iter().map(|id| inputs[id.index()].class).collect(), ..*node };
+        let operands: Vec<Source> = ids.iter().map(|id| sources[id.index()]).collect();
+        sources.push(pricing.given(*class, &node, &operands).unwrap_or_else(|| {
+            let way = pricing.way(*class, &node, &operands);
+            let source = pricing.computed(*class, &node, &operands, &way, problem.items.len());
+            problem.items.push(vec![way]);
+            source
+        }));
+    }
+    problem.results = flow.results.iter().filter_map(|id| sources[id.index()].item).collect();
+    search::solve(&problem).1
+}
+
+/// The program of these e-nodes. Older classes come first where they can, which keeps the order of
+/// the input, and with it the number of tensors that are alive at once.
+pub(super) fn dataflow(
+    graph: &Graph,
+    used: &FxHashMap<Id, ENode>,
+    parameters: &[Id],
+    results: &[Id],
+) -> Dataflow {
+    let (mut flow, mut nodes): (Dataflow, FxHashMap<Id, NodeId>) = Default::default();
+    let mut pending = [parameters, &by_age(graph, used.keys().copied())].concat();
+    pending.reverse();
+    while let Some(class) = pending.pop() {
+        if nodes.contains_key(&class) {
+            continue;
+        }
+        let facts = &graph[class].data;
+        let node = used.get(&class).unwrap_or(&facts.oldest.1);
+        let operands = node.children.iter().map(|child| nodes.get(child).copied());
+        let Some(operands) = operands.collect::<Option<Vec<_>>>() else {
+            pending.push(class);
+            pending.extend(node.children.iter().rev());
+            continue;
+        };
+        let kind = match node.head {
+            Head::Leaf(leaf) => graph.analysis.leaves[leaf].clone(),
+            Head::Call(op, _) => NodeKind::Call(graph.analysis.operators[op].clone(), operands),
+            Head::Field(index) => NodeKind::Field(operands[0], index),
+            Head::Wanted(_) => unreachable!("a pattern is never added to an e-graph"),
+        };
+        nodes.insert(class, flow.graph.push(kind, (*facts.ty).clone(), facts.origin.clone()));
+    }
+    let node_of = |classes: &[Id]| classes.iter().map(|class| nodes[class]).collect();
+    Dataflow { parameters: node_of(parameters), results: node_of(results), ..flow }
 }

@@ -1,11 +1,12 @@
 //! Tests a rule against the interpreter.
 
-use tenon_te::{self as te, Array, Bindings, DType, Isa, Scalar, Target};
+use tenon_te::{self as te, Array, Bindings, DType, Scalar};
 
-use super::extract::Extractor;
-use super::{Call, Rule, Saturation, estimated_time, graph};
+use super::graph::Insertion;
+use super::pattern::Pattern;
+use super::{Call, Rule, Saturation, Term, extract};
 use crate::{
-    Builder, Copies, Dataflow, Fusion, NodeId, NodeKind, Op, Origin, Registry, TensorType,
+    Builder, Copies, Dataflow, Fusion, Node, NodeId, NodeKind, Op, Origin, Registry, TensorType,
     computation_of, text,
 };
 
@@ -26,6 +27,8 @@ pub enum RuleFault {
     #[error("the rule changes {expected} to {found}, for the inputs {inputs:?}")]
     #[non_exhaustive]
     Differs {
+        /// The program, as text.
+        program: String,
         /// The inputs.
         inputs: Vec<Array>,
         /// An element of the program's result.
@@ -43,50 +46,101 @@ fn program_fault(fault: impl ToString) -> RuleFault {
 /// swamp a sum, and where they are common they reach even a tensor of one element.
 const TRIALS: [(usize, Option<u64>); 3] = [(4, None), (24, Some(8)), (36, Some(1))];
 
+/// How many programs are drawn from a pattern, unless the rule has applied to this many.
+const MOST_SAMPLES: u64 = 1500;
+const ENOUGH_MATCHES: usize = 16;
+
 /// Checks that `rule` applies to the last call of `program`, a straight-line `@main` with fixed
-/// shapes, and keeps its value: bit for bit, or else within 1e-4. It is tried on ordinary numbers
-/// and with NaN, infinities, -0 and the integers' limits among them. A parameter whose name starts
-/// with `const` is bound to a constant.
+/// shapes, and keeps its value: bit for bit, or else within 1e-4 (1e-2 in `float16`), and with what is
+/// not finite staying so. It is tried on ordinary numbers and with NaN, infinities, -0 and the integers' limits among
+/// them. A parameter whose name starts with `const` is bound to a constant.
 pub fn check_rule(rule: &Rule, program: &str, registry: &Registry) -> Result<(), RuleFault> {
-    let before = read(program, registry)?;
-    let after = rewritten(rule, &before).ok_or(RuleFault::DoesNotApply)?;
-    // The order of a product's sum is free, so its terms are made short enough to add up exactly.
-    let last_call = before.graph[before.results[0]].as_call();
-    let is_product = last_call.is_some_and(|(op, _)| op.fusion() == Fusion::Contraction);
-    let shortened = |array: Array| {
-        let element = |at| ((array.get(at).to_f64() * 16.0).round() / 16.0).into();
-        if !is_product || !rule.keeps_rounding() || !array.dtype().is_float() {
-            return Ok(array);
+    check(rule, &read(program, registry)?, 1)
+}
+
+/// Checks a rule as [`check_rule`] does, on random programs that have the shape of its pattern, and
+/// on near misses of it. Their types, shapes, attributes and constants vary. Gives the number of
+/// programs that it applied to.
+pub fn check_pattern(rule: &Rule) -> Result<usize, RuleFault> {
+    let pattern =
+        rule.pattern().ok_or_else(|| program_fault("a search has no pattern to draw from"))?;
+    check_on_samples(rule, pattern)
+}
+
+pub(super) fn check_on_samples(rule: &Rule, pattern: &Pattern) -> Result<usize, RuleFault> {
+    let mut matches = 0;
+    for program in (0..MOST_SAMPLES).filter_map(|number| pattern.sample(number)) {
+        match check(rule, &program, 12) {
+            Ok(()) if matches + 1 == ENOUGH_MATCHES => return Ok(ENOUGH_MATCHES),
+            Ok(()) => matches += 1,
+            Err(RuleFault::DoesNotApply) => {}
+            Err(fault) => return Err(fault),
         }
-        Array::from_fn(array.dtype(), array.shape(), element).map_err(program_fault)
-    };
+    }
+    if matches > 0 { Ok(matches) } else { Err(RuleFault::DoesNotApply) }
+}
+
+/// Makes every `step`th trial of each program that the rule gives.
+fn check(rule: &Rule, before: &Dataflow, step: usize) -> Result<(), RuleFault> {
+    let programs = rewritten(rule, before);
+    programs.iter().try_for_each(|after| compare(rule, before, after, step))?;
+    if programs.is_empty() { Err(RuleFault::DoesNotApply) } else { Ok(()) }
+}
+
+fn compare(rule: &Rule, before: &Dataflow, after: &Dataflow, step: usize) -> Result<(), RuleFault> {
+    let nodes = || before.graph.iter().map(|(_, node)| node);
+    let sums = |(op, _): (&Op, _)| matches!(op.fusion(), Fusion::Reduction | Fusion::Contraction);
+    let shortens = rule.keeps_rounding() && nodes().filter_map(Node::as_call).any(sums);
+    let is_half = nodes().flat_map(|node| node.ty.tensors()).any(|ty| ty.dtype == DType::F16);
+    let tolerance = if is_half { 1e-2 } else { 1e-4 };
     let rarities = TRIALS.into_iter().flat_map(|(count, rarity)| vec![rarity; count]);
-    for (trial, rarity) in (0..).zip(rarities) {
+    for (trial, rarity) in (0..).zip(rarities).step_by(step) {
         let input = |(number, &id): (u64, &NodeId)| {
-            shortened(values(before.graph.tensor_type(id), trial * 64 + number, rarity)?)
+            let array = values(before.graph.tensor_type(id), trial * 64 + number, rarity)?;
+            if shortens { shortened(array) } else { Ok(array) }
         };
         let inputs = (0..).zip(&before.parameters).map(input).collect::<Result<Vec<_>, _>>()?;
-        let (expected, found) = (evaluate(&before, &inputs)?, evaluate(&after, &inputs)?);
+        let (expected, found) = (evaluate(before, &inputs)?, evaluate(after, &inputs)?);
         let agree = |(expected, found): &(Scalar, Scalar)| {
             let (a, b) = (expected.to_f64(), found.to_f64());
             expected == found
                 || (a.is_nan() && b.is_nan())
-                || (!rule.keeps_rounding()
-                    && a.is_finite()
-                    && (a - b).abs() <= 1e-4 * a.abs().max(1.0))
+                || (!rule.keeps_rounding() && is_near(a, b, tolerance))
         };
         if let Some((expected, found)) =
             expected.scalars().zip(found.scalars()).find(|pair| !agree(pair))
         {
-            return Err(RuleFault::Differs { inputs, expected, found });
+            let program = before.to_module().to_string();
+            return Err(RuleFault::Differs { program, inputs, expected, found });
         }
     }
     Ok(())
 }
 
+/// The order of a sum is free, so for an exact rule its terms are made short enough to add up exactly.
+pub(super) fn shortened(array: Array) -> Result<Array, RuleFault> {
+    let element = |at| ((array.get(at).to_f64() * 16.0).round() / 16.0).into();
+    if !array.dtype().is_float() {
+        return Ok(array);
+    }
+    Array::from_fn(array.dtype(), array.shape(), element).map_err(program_fault)
+}
+
+/// Whether a regrouped sum that meets an infinity ends as one or as NaN depends on the grouping.
+fn is_near(expected: f64, found: f64, tolerance: f64) -> bool {
+    match expected.is_finite() {
+        true => (expected - found).abs() <= tolerance * expected.abs().max(1.0),
+        false => !found.is_finite() && (expected.is_nan() || found.is_nan()),
+    }
+}
+
 /// Checks that `rule` does not apply to the last call of a near miss, written as for [`check_rule`].
 pub fn check_rule_spares(rule: &Rule, program: &str, registry: &Registry) -> Result<(), RuleFault> {
-    rewritten(rule, &read(program, registry)?).map_or(Ok(()), |_| Err(RuleFault::Applies))
+    if rewritten(rule, &read(program, registry)?).is_empty() {
+        Ok(())
+    } else {
+        Err(RuleFault::Applies)
+    }
 }
 
 /// The primitives of `@main`.
@@ -119,27 +173,36 @@ pub(super) fn read(program: &str, registry: &Registry) -> Result<Dataflow, RuleF
     Ok(builder.finish_dataflow(&parameters, &[copies[&main.body]]))
 }
 
-fn rewritten(rule: &Rule, flow: &Dataflow) -> Option<Dataflow> {
-    let (Saturation { graph: mut egraph, .. }, inputs) = Saturation::of(flow, &[]);
+/// The program with its last call replaced, for each term that the rule gives.
+fn rewritten(rule: &Rule, flow: &Dataflow) -> Vec<Dataflow> {
+    let Saturation { mut graph, inputs, .. } = Saturation::of(flow, &[]);
     let root = &inputs[flow.results[0].index()];
-    let term = (rule.apply)(&Call::new(&egraph, root.class, &root.node)?)?;
-    let equal = graph::add_term(&mut egraph, &term, &Origin::Unknown, &mut Vec::new())?;
-    let price = |op: &Op, operands: &[TensorType], results: &[TensorType]| {
-        estimated_time(op, operands, results, &Target::new(Isa::Portable))
-    };
+    let terms = Call::new(&graph, root.class, &root.node).map(|call| rule.terms(&call));
     let parameters: Vec<_> = flow.parameters.iter().map(|id| inputs[id.index()].class).collect();
-    let is_news = equal != root.class && egraph[equal].data.ty == egraph[root.class].data.ty;
-    is_news.then(|| Extractor::new(&egraph, &[equal], &price).0.dataflow(&parameters, &[equal]))
+    let program = |term: &Term| {
+        let mut insertion =
+            Insertion { graph: &mut graph, origin: &Origin::Unknown, added: Vec::new() };
+        let equal = insertion.term(term, rule.spelling())?;
+        let is_news = equal != root.class && graph[equal].data.ty == graph[root.class].data.ty;
+        is_news.then(|| {
+            extract::dataflow(&graph, &extract::as_written(&graph, &[equal]), &parameters, &[equal])
+        })
+    };
+    terms.iter().flatten().filter_map(program).collect()
+}
+
+/// 32 bits that look random, for each number.
+pub(super) fn mixed(number: u64) -> u64 {
+    let spread = number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (spread ^ spread >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32
 }
 
 /// Seeded values. About one in `rarity` is at an edge of its type.
-fn values(ty: &TensorType, seed: u64, rarity: Option<u64>) -> Result<Array, RuleFault> {
+pub(super) fn values(ty: &TensorType, seed: u64, rarity: Option<u64>) -> Result<Array, RuleFault> {
     const SPECIAL: [f64; 6] = [0.0, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1.0];
     let shape = ty.static_shape().ok_or_else(|| program_fault("its shapes must be fixed"))?;
     let element = |position: usize| {
-        let mixed =
-            (seed << 32 | position as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let bits = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32;
+        let bits = mixed(seed << 32 | position as u64);
         match ty.dtype {
             _ if rarity.is_some_and(|rarity| bits.is_multiple_of(rarity)) => {
                 Scalar::from(SPECIAL[(bits >> 3) as usize % SPECIAL.len()])

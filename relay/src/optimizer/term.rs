@@ -6,8 +6,8 @@ use tenon_te::{Array, DType, Scalar};
 
 use super::Class;
 use super::graph::Graph;
-use crate::ops::{Binary, BinaryKind, Cast, Reshape, Transpose, Unary, UnaryKind};
-use crate::{Axes, Builder, Dim, NodeId, NodeKind, Op};
+use crate::ops::{Binary, BinaryKind, BroadcastTo, Cast, Reshape, Transpose, Unary, UnaryKind};
+use crate::{Axes, Builder, Condition, Dim, NodeId, NodeKind, Op, Type};
 
 /// Calls of operators on [`Class`]es and constants.
 #[derive(Clone, Debug)]
@@ -18,6 +18,13 @@ pub(super) enum Form {
     Class(Id),
     Constant(Array),
     Call(Op, Vec<Term>),
+}
+
+/// A term in primitives of canonical form.
+pub(super) struct Expansion {
+    pub term: Term,
+    pub ty: Type,
+    pub assumed: Vec<Condition>,
 }
 
 impl From<Class<'_>> for Term {
@@ -37,10 +44,29 @@ impl Term {
         &self.0
     }
 
+    /// Stands for a class, or in a template for the operand at that position.
+    pub(super) fn class(id: Id) -> Term {
+        Term(Form::Class(id))
+    }
+
     /// The same value in primitives of canonical form, unless it is ill-typed or rests on an assumption.
     pub(super) fn expanded(&self, graph: &Graph) -> Option<Term> {
+        let expansion = self.expansion(&|class| &graph[class].data.ty)?;
+        expansion.assumed.is_empty().then_some(expansion.term)
+    }
+
+    /// Its type, unless it is ill-typed.
+    pub(super) fn ty(&self, graph: &Graph) -> Option<Type> {
+        match &self.0 {
+            Form::Class(class) => Some(Type::clone(&graph[*class].data.ty)),
+            _ => Some(self.expansion(&|class| &graph[class].data.ty)?.ty),
+        }
+    }
+
+    /// What it expands to where its classes have these types, unless it is ill-typed.
+    pub(super) fn expansion<'t>(&self, type_of: &dyn Fn(Id) -> &'t Type) -> Option<Expansion> {
         let (mut b, mut terms) = (Builder::expanding(), FxHashMap::default());
-        let root = self.build(graph, &mut b, &mut terms)?;
+        let root = self.build(type_of, &mut b, &mut terms)?;
         for id in b.graph().reachable(&[root]) {
             let form = match &b.node(id).kind {
                 NodeKind::Variable(_) => continue,
@@ -52,24 +78,25 @@ impl Term {
             };
             terms.insert(id, Term(form));
         }
-        terms.remove(&root).filter(|_| b.assumptions().is_empty())
+        let assumed = b.assumptions().iter().map(|own| own.condition.clone()).collect();
+        Some(Expansion { term: terms.remove(&root)?, ty: b.ty(root).clone(), assumed })
     }
 
-    fn build(
+    fn build<'t>(
         &self,
-        graph: &Graph,
+        type_of: &dyn Fn(Id) -> &'t Type,
         b: &mut Builder,
         classes: &mut FxHashMap<NodeId, Term>,
     ) -> Option<NodeId> {
         match &self.0 {
             Form::Class(class) => {
-                let variable = b.variable("class", graph[*class].data.ty.clone());
+                let variable = b.variable("class", type_of(*class).clone());
                 classes.insert(variable, self.clone());
                 Some(variable)
             }
             Form::Constant(array) => Some(b.constant(array.clone())),
             Form::Call(op, operands) => {
-                let operands = operands.iter().map(|operand| operand.build(graph, b, classes));
+                let operands = operands.iter().map(|operand| operand.build(type_of, b, classes));
                 let operands = operands.collect::<Option<Vec<_>>>()?;
                 b.call(op.clone(), &operands).ok()
             }
@@ -110,6 +137,12 @@ impl Term {
         } else {
             Term::call(Transpose { axes: Axes::of(order) }, [self])
         }
+    }
+
+    /// This repeated to fill a shape.
+    #[must_use]
+    pub fn broadcast_to(self, shape: &[Dim]) -> Term {
+        Term::call(BroadcastTo::to(shape), [self])
     }
 
     /// This with another element type.

@@ -6,7 +6,7 @@ use logos::Logos;
 use crate::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Logos)]
-pub(super) enum Token {
+pub(crate) enum Token {
     #[regex("[A-Za-z_][A-Za-z0-9_/]*(\\.[A-Za-z_][A-Za-z0-9_/]*)*")]
     Word,
     #[regex("-*[0-9]+(\\.[0-9]*)?([eE][-+]?[0-9]+)?([fiu][0-9]*)?")]
@@ -23,7 +23,7 @@ pub(super) enum Token {
 
 /// A position in the text, and the token there.
 #[derive(Clone)]
-pub(super) struct Lexer<'a> {
+pub(crate) struct Lexer<'a> {
     pub text: &'a str,
     pub token: Token,
     pub span: Span,
@@ -34,11 +34,11 @@ pub(super) struct Lexer<'a> {
 }
 
 impl<'a> Lexer<'a> {
-    pub(super) fn new(text: &'a str) -> Self {
+    pub(crate) fn new(text: &'a str) -> Self {
         Self::at(text, 0)
     }
 
-    pub(super) fn at(text: &'a str, start: usize) -> Self {
+    pub(crate) fn at(text: &'a str, start: usize) -> Self {
         let mut lexer = Self {
             text,
             token: Token::End,
@@ -51,31 +51,31 @@ impl<'a> Lexer<'a> {
     }
 
     /// The current token's text.
-    pub(super) fn slice(&self) -> &'a str {
+    pub(crate) fn slice(&self) -> &'a str {
         &self.text[self.span.start..self.span.end]
     }
 
     /// Everything after the current token.
-    pub(super) fn rest(&self) -> &'a str {
+    pub(crate) fn rest(&self) -> &'a str {
         &self.text[self.span.end..]
     }
 
     /// Moves past the current token, and gives its text.
-    pub(super) fn advance(&mut self) -> &'a str {
+    pub(crate) fn advance(&mut self) -> &'a str {
         let slice = self.slice();
         self.jump_to(self.span.end);
         slice
     }
 
     /// The text of the token after the current one.
-    pub(super) fn peek(&self) -> &'a str {
+    pub(crate) fn peek(&self) -> &'a str {
         let mut ahead = self.clone();
         ahead.advance();
         ahead.slice()
     }
 
     /// Takes everything before `position` as read.
-    pub(super) fn jump_to(&mut self, position: usize) {
+    pub(crate) fn jump_to(&mut self, position: usize) {
         (self.previous_end, self.type_comment) = (position, None);
         let start = self.skip_blanks(position);
         let mut tokens = Token::lexer(&self.text[start..]);
@@ -109,7 +109,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    pub(super) fn leaves_open(mut self) -> bool {
+    pub(crate) fn leaves_open(mut self) -> bool {
         let mut open = 0;
         while self.token != Token::End {
             match self.advance() {

@@ -3,14 +3,14 @@
 use tenon_te::{Array, DType, Scalar};
 
 /// A number token, taken apart.
-pub(super) struct Number<'a> {
+pub(crate) struct Number<'a> {
     negative: bool,
     digits: &'a str,
     pub suffix: &'a str,
 }
 
 impl<'a> Number<'a> {
-    pub(super) fn new(token: &'a str) -> Self {
+    pub(crate) fn new(token: &'a str) -> Self {
         let unsigned = token.trim_start_matches('-');
         let special = ["inf", "nan"].into_iter().find(|word| unsigned.starts_with(word));
         let length =
@@ -20,12 +20,12 @@ impl<'a> Number<'a> {
     }
 
     /// The value, if it is written as a whole number.
-    pub(super) fn integer(&self) -> Option<i128> {
+    pub(crate) fn integer(&self) -> Option<i128> {
         let magnitude: i128 = self.digits.parse().ok().filter(|_| !self.suffix.starts_with('f'))?;
         Some(if self.negative { -magnitude } else { magnitude })
     }
 
-    pub(super) fn float(&self) -> f64 {
+    pub(crate) fn float(&self) -> f64 {
         let magnitude: f64 = self.digits.parse().unwrap_or(f64::NAN);
         if self.negative { -magnitude } else { magnitude }
     }

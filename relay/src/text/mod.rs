@@ -13,6 +13,8 @@ mod print;
 use std::cmp::Ordering;
 
 pub use items::{ItemKind, expects_more, items};
+pub(crate) use lexer::{Lexer, Token};
+pub(crate) use literal::Number;
 pub use literal::{abridged, literal};
 pub use print::{call_text, with_constants, with_metadata};
 
@@ -71,7 +73,7 @@ pub fn parse_within(
 
 /// Whether more lines are needed to close the brackets and comments that `text` opens.
 pub fn is_unfinished(text: &str) -> bool {
-    lexer::Lexer::new(text).leaves_open()
+    Lexer::new(text).leaves_open()
 }
 
 /// Infers the types. Calls that old dumps meant differently are read as the header or the types say.

@@ -9,6 +9,7 @@ use tenon_relay::{TensorType, nearest_name};
 use tenon_runtime::Value;
 
 use super::help::help;
+use super::rules::{forget, rule};
 use super::schedule::{schedule, undo};
 use super::session::{Session, result_type};
 use crate::cli::{Failure, Outcome, values};
@@ -64,6 +65,24 @@ pub(super) const COMMANDS: &[Command] = &[
         details: "Lists the rules that the optimiser applied, and its estimate of the time before and after.\n\
                   For example: :explain nn.relu(%x * 1f)",
         run: explain,
+    },
+    Command {
+        name: ":rule",
+        arguments: "[NAME:] [RULE]",
+        summary: "adds a rewrite rule, or shows one",
+        details: "Gives the optimiser a rule, `PATTERN => RESULT if CONDITIONS`, and tries it on random programs.\n\
+                  At level 2 it is then used wherever it makes a program cheaper. With a name alone, prints\n\
+                  that rule, which may be built in. With nothing, lists those that were typed.\n\
+                  For example: :rule tangent: sin(%x) / cos(%x) => tan(%x)",
+        run: rule,
+    },
+    Command {
+        name: ":forget",
+        arguments: "NAME",
+        summary: "takes back a rule",
+        details: "Takes back a rule that `:rule` added.\n\
+                  For example: :forget tangent",
+        run: forget,
     },
     Command {
         name: ":schedule",

@@ -39,6 +39,9 @@ fn list(out: &mut dyn Write) -> Outcome {
 fn describe(command: &Command, out: &mut dyn Write) -> Outcome {
     writeln!(out, "{}", command.usage())?;
     command.details.lines().try_for_each(|line| writeln!(out, "  {line}"))?;
+    if command.name == ":rule" {
+        write!(out, "{}", tenon_relay::optimizer::vocabulary())?;
+    }
     if command.name == ":schedule" {
         writeln!(out, "The steps:")?;
         for (usage, effect) in Step::FORMS {

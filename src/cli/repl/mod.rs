@@ -3,6 +3,7 @@
 mod commands;
 mod completion;
 mod help;
+mod rules;
 mod schedule;
 mod session;
 

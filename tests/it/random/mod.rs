@@ -4,6 +4,7 @@
 //! `TENON_PROGRAMS=0..100000` runs the programs with those numbers. One that fails is shrunk, and
 //! saved under `target/tmp/` with its inputs.
 
+mod algebra;
 mod composites;
 mod computes;
 mod coverage;

@@ -2,6 +2,7 @@
 
 use tenon::DType::{self, F32, I8, I16, I32, U8};
 
+use super::algebra::algebra;
 use super::draw::{Generator, call};
 use super::operators::{self, chain, elementwise, quantization};
 use super::program::Value;
@@ -24,6 +25,8 @@ pub const MOTIFS: &[Motif] = &[
     normalization,
     attention,
     dequantized_contraction,
+    algebra,
+    algebra,
 ];
 
 type Step = fn(&mut Generator, Value) -> Option<Value>;

@@ -20,13 +20,17 @@ fn a_layer_that_release_0_1_converted_and_tuned() {
     fs::write(&for_host, tuning.replace("PROCESSOR", &tenon_runtime::processor::processor_name()))
         .unwrap();
     let options = Options::new().isa(Isa::Portable).tuning(Tuning::load(&for_host).unwrap());
-    assert!(model.show(Stage::Fused, &options).unwrap().contains("tile_rows=2"));
-    assert!(model.show(Stage::Schedule, &options).unwrap().contains("split take i0 455"));
+    // The entries are for the kernels as written. Rules would pick the columns out of the weight.
+    let as_written = options.clone().cost(|_, _, _, _| 0.0);
+    assert!(model.show(Stage::Fused, &as_written).unwrap().contains("tile_rows=2"));
+    assert!(model.show(Stage::Schedule, &as_written).unwrap().contains("split take i0 455"));
 
     let ones = Array::from_vec(&[1, 32], vec![1f32; 32]).unwrap();
-    let results = model.compile(&options).unwrap().run(&[ones]).unwrap();
     let column = |j: f32| (248.0 + 32.0 * j - 300.0).max(0.0);
-    assert_eq!(results[0].elements::<f32>().unwrap()[..], [15.0, 0.0, 2.0].map(column));
+    for options in [as_written, options] {
+        let results = model.compile(&options).unwrap().run(std::slice::from_ref(&ones)).unwrap();
+        assert_eq!(results[0].elements::<f32>().unwrap()[..], [15.0, 0.0, 2.0].map(column));
+    }
 }
 
 /// The same layer. A build that takes the file's code for its own runs that too, so a change to plans

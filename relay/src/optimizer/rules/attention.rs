@@ -2,10 +2,10 @@
 
 use tenon_te::DType;
 
-use super::weights::last_two_swapped;
 use super::{Call, Class, Rule, Term, scaled, unscaled};
 use crate::limits::MAX_RANK;
 use crate::ops::{Attention, BinaryKind, Matmul, Softmax, SoftmaxKind, UnaryKind, Where};
+use crate::optimizer::axes::last_two_swapped;
 
 pub fn rules() -> Vec<Rule> {
     vec![Rule::rounding("attention", attention)]

@@ -1,17 +1,27 @@
-//! Activation functions, in the ways that exporters spell them out.
+//! Activation functions, in the ways that exporters spell them out, and identities among functions.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::{Call, Class, Rule, Term, is_about, scaled, unscaled};
-use crate::ops::BinaryKind::{Add, Divide, Multiply, Power};
+use super::{Call, Class, Rule, Term, is_about, rounding, scaled, unscaled};
+use crate::ops::BinaryKind::{Add, Multiply, Power};
 use crate::ops::{Clip, UnaryKind};
 
+#[rustfmt::skip]
 pub fn rules() -> Vec<Rule> {
     vec![
         Rule::rounding("gelu", gelu),
         Rule::rounding("gelu-tanh", gelu_tanh),
-        Rule::rounding("sigmoid", sigmoid),
         Rule::rounding("hard-swish", hard_swish),
+        rounding("sigmoid", "1f / (1f + exp(negative(%x))) => sigmoid(%x)"),
+        rounding("sigmoid", "%x / (1f + exp(negative(%x))) => %x * sigmoid(%x)"),
+        rounding("roots", "1f / sqrt(%x) => rsqrt(%x)"),
+        rounding("roots", "sqrt(%x * %x) => abs(%x) if is_wide_float(%x)"),
+        rounding("exponentials", "exp(%x) * exp(%y) => exp(%x + %y) if is_wide_float(%x)"),
+        rounding("exponentials", "exp(%x) / exp(%y) => exp(%x - %y) if is_wide_float(%x)"),
+        rounding("exponentials", "log(exp(%x)) => %x if is_wide_float(%x)"),
+        rounding("log-softmax", "log(nn.softmax(%x, axis=?a)) => nn.log_softmax(%x, axis=?a) if is_wide_float(%x)"),
+        rounding("log-softmax", "exp(nn.log_softmax(%x, axis=?a)) => nn.softmax(%x, axis=?a) if is_wide_float(%x)"),
+        rounding("log-softmax", "?f@nn.softmax|nn.log_softmax(nn.log_softmax(%x, axis=?a), axis=?a) => ?f(%x) if is_wide_float(%x)"),
     ]
 }
 
@@ -97,19 +107,6 @@ fn gelu_tanh(call: &Call) -> Option<Term> {
         })
     })?;
     Some(Term::unary(UnaryKind::GeluTanh, x))
-}
-
-/// Any quotient by `1 + exp(-x)`, of which SiLU is one.
-fn sigmoid(call: &Call) -> Option<Term> {
-    let [numerator, denominator] = call.binary(Divide).next()?;
-    let (exponential, _) = denominator.with_number(Add).filter(|&(_, one)| one == 1.0)?;
-    let x = exponential.unary(UnaryKind::Exp)?.unary(UnaryKind::Negative)?;
-    let sigmoid = Term::unary(UnaryKind::Sigmoid, x);
-    if numerator == x {
-        Some(Term::binary(Multiply, x, sigmoid))
-    } else {
-        (numerator.number() == Some(1.0)).then_some(sigmoid)
-    }
 }
 
 /// `x * clip(x + 3, 0, 6) / 6` becomes ONNX's form of it, which has no division.

@@ -1,23 +1,35 @@
 //! The built-in rules, a family to a file.
 //!
 //! A rule's term is kept only if it has the type of the call that matched, which settles most
-//! questions of broadcasting. Every rule has a row in `../tests.rs`, with a near miss.
+//! questions of broadcasting. Several patterns may share a name. A search is written in Rust where
+//! no pattern could say it: where operands are any number, or are found among many groupings.
 
 mod attention;
+mod branches;
 mod clips;
 mod functions;
 mod identities;
 mod integers;
 mod movement;
 mod normalization;
+mod parts;
+mod products;
 mod quantized;
+mod reductions;
+mod resampling;
 mod shapes;
 mod weights;
 
-use super::{Call, Class, Rule, Term};
+use std::sync::LazyLock;
 
-/// Every rule that tenon has.
-pub fn built_in_rules() -> Vec<Rule> {
+use super::pattern::Reading;
+use super::{Call, Class, Rule, Term};
+use crate::Registry;
+
+/// The built-in operators.
+pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::new);
+
+static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     let families = [
         shapes::rules,
         movement::rules,
@@ -29,8 +41,29 @@ pub fn built_in_rules() -> Vec<Rule> {
         normalization::rules,
         attention::rules,
         quantized::rules,
+        products::rules,
+        branches::rules,
+        parts::rules,
+        reductions::rules,
+        resampling::rules,
     ];
-    families.into_iter().flat_map(|family| family()).collect()
+    families.into_iter().flat_map(|family| family()).map(Rule::built_in).collect()
+});
+
+/// Every rule that tenon has.
+pub fn built_in_rules() -> Vec<Rule> {
+    RULES.clone()
+}
+
+/// A pattern that may change rounding.
+fn rounding(name: &str, text: &str) -> Rule {
+    Rule::read(name, text, &REGISTRY, Reading::BuiltInRule)
+        .unwrap_or_else(|fault| panic!("the built-in rule `{text}` is malformed: {fault}"))
+}
+
+/// A pattern that keeps every bit.
+fn exact(name: &str, text: &str) -> Rule {
+    rounding(name, text).keeping_rounding()
 }
 
 /// Whether a constant is `value` as an exporter would have rounded it.

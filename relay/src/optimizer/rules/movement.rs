@@ -1,32 +1,29 @@
 //! Shape operators move across other operators, towards others of their kind. These rules hold for
 //! whole classes of operators, which they ask for their properties.
 
-use super::shapes::{sliced, transposed};
-use super::{Call, Class, Rule, Term};
-use crate::ops::{BroadcastTo, Reduce, Reshape, Slice, inverse_permutation};
-use crate::{Axes, Dim, Fusion};
+use super::{Call, Class, Rule, Term, exact};
+use crate::Dim;
+use crate::ops::{BroadcastTo, Reshape, inverse_permutation};
+use crate::optimizer::axes::is_elementwise;
 
+#[rustfmt::skip]
 pub fn rules() -> Vec<Rule> {
     vec![
         Rule::exact("transpose-moves-out", transpose_moves_out),
-        Rule::exact("reduction-absorbs-transpose", reduction_absorbs_transpose),
+        exact("reduction-absorbs-transpose", "?f@sum|mean|max|min|all|any(?g@transpose(%x), keepdims=False) => reshape_like(transpose(?f(%x, axis=source_axes(?f, ?g)), axes=remaining_order(?f, ?g)), %out)"),
         Rule::exact("reshape-moves-out", reshape_moves_out),
-        Rule::exact("slice-moves-in", slice_moves_in),
         Rule::exact("broadcast-is-implied", without_broadcast),
         Rule::exact("broadcast-moves-out", broadcast_moves_out),
     ]
 }
 
-/// Whether each element of the result comes from the operands' elements there, whatever the shape.
-fn is_elementwise(call: &Call) -> bool {
-    call.op.fusion() == Fusion::Elementwise
-        && !call.op.states_shape()
-        && !call.op.is_random()
-        && !call.result.is_constant()
+/// What a class is a transpose of, and in which order.
+fn transposed(x: Class) -> Option<(Class, Vec<usize>)> {
+    x.calls().find_map(|call| Some((*call.operands.first()?, call.op.permutation(x.rank())?)))
 }
 
 /// The shape of `x` with ones in front, up to `rank`.
-fn aligned(x: Class, rank: usize) -> Vec<Dim> {
+pub fn aligned(x: Class, rank: usize) -> Vec<Dim> {
     [&vec![Dim::ONE; rank.saturating_sub(x.rank())], x.shape()].concat()
 }
 
@@ -51,21 +48,6 @@ fn transpose_moves_out(call: &Call) -> Option<Term> {
     )
 }
 
-fn reduction_absorbs_transpose(call: &Call) -> Option<Term> {
-    let reduce = call.of::<Reduce>().filter(|reduce| !reduce.keepdims)?;
-    let (x, order) = transposed(call.operands[0])?;
-    let mut axes: Vec<usize> =
-        reduce.axes(x.rank()).ok()?.iter().map(|&axis| order[axis]).collect();
-    axes.sort_unstable();
-    let kept = order.iter().filter(|axis| !axes.contains(axis));
-    let rest: Vec<usize> =
-        kept.map(|&axis| axis - axes.iter().filter(|&&gone| gone < axis).count()).collect();
-    Some(
-        Term::call(Reduce { axis: Axes::of(&axes), exclude: false, ..reduce.clone() }, [x])
-            .transpose(&rest),
-    )
-}
-
 fn reshape_moves_out<'g>(call: &Call<'g>) -> Option<Term> {
     let is_whole = |x: &Class| x.shape() == call.result.shape();
     let (_, first) = call
@@ -73,8 +55,11 @@ fn reshape_moves_out<'g>(call: &Call<'g>) -> Option<Term> {
         .iter()
         .filter(|x| is_elementwise(call) && is_whole(x))
         .find_map(|x| x.of::<Reshape>().next())?;
+    // A bias along the rows suits any shape that keeps them.
+    let keeps_rows = first[0].shape().last() == call.result.shape().last();
     let operand = |x: &Class<'g>| match x.rank() {
         0 => Some(*x),
+        1 if keeps_rows && x.is_constant() => Some(*x),
         _ => x
             .of::<Reshape>()
             .map(|(_, source)| source[0])
@@ -84,22 +69,6 @@ fn reshape_moves_out<'g>(call: &Call<'g>) -> Option<Term> {
         Term::call(call.op.clone(), call.operands.iter().map(operand).collect::<Option<Vec<_>>>()?)
             .reshape(call.result.shape()),
     )
-}
-
-/// Computes only the part that is wanted.
-fn slice_moves_in(call: &Call) -> Option<Term> {
-    let (slice, whole) = (call.of::<Slice>()?, call.operands[0]);
-    let inner = whole.calls().find(is_elementwise)?;
-    let operand = |&x: &Class| {
-        let (mut own, skipped) = (Slice::whole(x.ty()), whole.rank() - x.rank());
-        for axis in (0..x.rank()).filter(|&axis| x.shape()[axis] == whole.shape()[axis + skipped]) {
-            (own.begin[axis], own.size[axis]) =
-                (slice.begin[axis + skipped].clone(), slice.size[axis + skipped].clone());
-            own.strides[axis] = slice.strides[axis + skipped];
-        }
-        sliced(x, own)
-    };
-    Some(Term::call(inner.op.clone(), inner.operands.iter().map(operand)))
 }
 
 /// An element-wise call with the first broadcast among its operands taken off.

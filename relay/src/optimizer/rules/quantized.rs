@@ -2,12 +2,12 @@
 
 use tenon_te::DType;
 
-use super::weights::{along, channel_axes};
 use super::{Call, Class, Rule, Term};
 use crate::Axes;
 use crate::Dim;
 use crate::ops::BinaryKind::{Multiply, Subtract};
 use crate::ops::{Cast, Convolution, Matmul, Pad, Reduce, ReduceKind};
+use crate::optimizer::axes::{along, output_channels};
 
 pub fn rules() -> Vec<Rule> {
     vec![
@@ -61,7 +61,7 @@ fn is_single(parameter: Class) -> bool {
 }
 
 fn integer_contraction(call: &Call) -> Option<Term> {
-    let (channel, row) = channel_axes(call).filter(|_| call.result.dtype() == DType::F32)?;
+    let (channel, row) = output_channels(call).filter(|_| call.result.dtype() == DType::F32)?;
     let (x, x_scale) = dequantized(call.operands[0])?;
     let (weight, weight_scale) = dequantized(call.operands[1])?;
     let (rank, weight_rank) = (call.result.rank(), weight.bytes.rank());
@@ -92,7 +92,7 @@ fn zero_point_moves_out(call: &Call) -> Option<Term> {
 
 /// The `int32` result of `call` on `x` and `weight`: that of the bytes, less the zero point's share.
 fn on_bytes(call: &Call, x: Centred, weight: Term) -> Option<Term> {
-    let (channel, row) = channel_axes(call).filter(|_| x.zero.is_none_or(is_single))?;
+    let (channel, row) = output_channels(call).filter(|_| x.zero.is_none_or(is_single))?;
     let weight_shape = call.operands[1].shape();
     let (mut data, zero) = (Term::from(x.bytes), x.zero.map(|zero| Term::from(zero).reshape(&[])));
     let op = match call.of::<Convolution>() {

@@ -1,4 +1,4 @@
-//! How a rule looks at the e-graph.
+//! How a rule looks at the e-graph: its classes, and the calls that compute them.
 
 use egg::Id;
 use smallvec::SmallVec;
@@ -36,7 +36,7 @@ impl PartialEq for Class<'_> {
 
 impl<'g> Call<'g> {
     pub(super) fn new(graph: &'g Graph, class: Id, node: &ENode) -> Option<Self> {
-        let Head::Call(op) = node.head else { return None };
+        let Head::Call(op, _) = node.head else { return None };
         let operands =
             node.children.iter().map(|&child| Class::new(graph, child)).collect::<Option<_>>()?;
         Some(Call {
@@ -75,7 +75,7 @@ impl<'g> Call<'g> {
 }
 
 impl<'g> Class<'g> {
-    fn new(graph: &'g Graph, id: Id) -> Option<Self> {
+    pub(super) fn new(graph: &'g Graph, id: Id) -> Option<Self> {
         Some(Class { graph, id: graph.find(id), ty: graph[id].data.ty.as_tensor()? })
     }
 
@@ -104,6 +104,16 @@ impl<'g> Class<'g> {
         self.graph[self.id].data.is_constant
     }
 
+    /// The length of the shortest way down to parameters and constants.
+    pub(super) fn height(self) -> usize {
+        self.graph[self.id].data.height
+    }
+
+    /// Whether the program's slices and gathers of it read as much as all of it between them.
+    pub(super) fn is_divided(self) -> bool {
+        self.graph[self.id].data.is_divided
+    }
+
     /// A constant that holds the same set of elements, if one is known.
     pub fn elements(self) -> Option<&'g Array> {
         self.graph[self.id].data.elements.as_ref()
@@ -124,17 +134,35 @@ impl<'g> Class<'g> {
             .map(Scalar::to_f64)
     }
 
+    /// Whether one of its calls has a name that `is_wanted`.
+    pub(super) fn has_call(self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let mut nodes = self.graph[self.id].nodes.iter();
+        nodes.any(|node| {
+            self.graph.analysis.operator_of(node).is_some_and(|op| is_wanted(op.name()))
+        })
+    }
+
+    /// Whether it is a constant as it stands, with nothing to fold.
+    pub(super) fn is_literal(self) -> bool {
+        self.is_constant()
+            && self.graph[self.id].nodes.iter().any(|node| matches!(node.head, Head::Leaf(_)))
+    }
+
+    /// The calls that compute it from other tensors.
+    pub(super) fn every_call(self) -> impl Iterator<Item = Call<'g>> {
+        let calls = self.graph[self.id]
+            .nodes
+            .iter()
+            .filter_map(move |node| Call::new(self.graph, self.id, node));
+        calls.filter(move |call| !call.operands.contains(&self))
+    }
+
     /// The calls that compute it, those on the most basic operands first.
     pub fn calls(self) -> impl Iterator<Item = Call<'g>> {
         // A class that has met very many spellings gains nothing from a look at each.
         const MOST: usize = 16;
-        let nodes = self.graph[self.id].nodes.iter().take(MOST);
-        let mut calls: Vec<Call> =
-            nodes.filter_map(|node| Call::new(self.graph, self.id, node)).collect();
-        calls.retain(|call| !call.operands.contains(&self));
-        calls.sort_by_key(|call| {
-            call.operands.iter().map(|operand| self.graph[operand.id].data.height).max()
-        });
+        let mut calls: Vec<Call> = self.every_call().take(MOST).collect();
+        calls.sort_by_key(|call| call.operands.iter().map(|operand| operand.height()).max());
         calls.into_iter()
     }
 
