@@ -43,6 +43,7 @@ pub struct Options {
     pub(crate) repeats_draws: bool,
     pub(crate) tuning: Arc<Tuning>,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) omits_built_in_rules: bool,
     pub(crate) cost: Cost,
 }
 
@@ -111,6 +112,7 @@ impl Options {
             threads: self.threads.clone(),
             tuning: self.tuning.clone(),
             rules: self.rules.clone(),
+            omits_built_in_rules: self.omits_built_in_rules,
             cost: self.cost.0.clone(),
             weights: self.weights.clone().unwrap_or_default(),
             remembers_recipes: false,
@@ -132,6 +134,12 @@ impl Options {
     pub fn rule(mut self, rule: Rule) -> Self {
         self.rules.push(rule);
         self
+    }
+
+    /// Leaves out the built-in rules, to show what they gain. Fusion and the fast kernels stay.
+    #[must_use]
+    pub fn without_rules(self) -> Self {
+        Self { omits_built_in_rules: true, ..self }
     }
 
     /// Has the optimiser price a call by `cost` of its operator, its operands' types and its

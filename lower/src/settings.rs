@@ -69,6 +69,8 @@ pub struct Settings {
     pub tuning: Arc<dyn Tuned>,
     /// The optimiser's rules beyond the built-in ones.
     pub rules: Vec<Rule>,
+    /// Whether those are its only ones.
+    pub omits_built_in_rules: bool,
     /// What the optimiser minimises, if that is not its own estimate.
     pub cost: Option<Arc<CostFunction>>,
     /// Where the model's packed weights are shared.

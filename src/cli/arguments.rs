@@ -156,6 +156,9 @@ pub(super) struct Settings {
     /// 0: no rewrites. 1: fusion and the rewrites that keep rounding. 2: everything [default: 2]
     #[arg(long, value_parser = value_parser!(u8).range(0..=2))]
     pub opt: Option<u8>,
+    /// Apply no rewrite rules, but keep the rest of the level, to see what they gain
+    #[arg(long)]
+    pub no_rules: bool,
     /// `interp` evaluates the computes directly, with no machine code
     #[arg(long, default_value = "jit", value_parser = PossibleValuesParser::new(["jit", "interp"])
         .map(|name| if name == "jit" { Backend::Jit } else { Backend::Interpreter }))]
@@ -190,6 +193,7 @@ impl Settings {
         let level =
             [OptLevel::None, OptLevel::Exact, OptLevel::Full][usize::from(self.opt.unwrap_or(2))];
         let options = Options::new().opt(level).backend(self.backend);
+        let options = if self.no_rules { options.without_rules() } else { options };
         let options = self.seed.into_iter().fold(options, Options::seed);
         let options = Isa::from_name(&self.isa).into_iter().fold(options, Options::isa);
         let options = self.threads.map(usize::from).into_iter().fold(options, Options::threads);

@@ -35,13 +35,14 @@ impl Job {
 
     /// The first flag that asks for other code than a saved model has.
     fn compiling_flag(&self) -> Option<&'static str> {
-        let Settings { opt, backend, isa, tuning, .. } = &self.settings;
+        let Settings { opt, no_rules, backend, isa, tuning, .. } = &self.settings;
         let flags = [
             ("--params", !self.params.is_empty()),
             ("--type", !self.types.is_empty()),
             ("--dim", !self.dimensions.is_empty()),
             ("--grad", !self.gradients.is_empty()),
             ("--opt", opt.is_some()),
+            ("--no-rules", *no_rules),
             ("--backend", *backend != Backend::Jit),
             ("--isa", isa != "auto"),
             ("--tuning", tuning.is_some()),

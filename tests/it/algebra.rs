@@ -1,6 +1,7 @@
 //! The optimiser finds the form that saves work, and keeps what the contract on numerics says.
 
 use tenon::ir::DataflowPattern;
+use tenon::rules::Rule;
 use tenon::testing::{Tolerance, compare};
 use tenon::{Array, Backend, Isa, Model, OptLevel, Options, Registry, Stage};
 
@@ -138,6 +139,14 @@ fn reductions_merge_and_come_first() {
 fn level_one_regroups_nothing() {
     let model = program("a: 64, 64; b: 64, 64; v: 64, 1", "matmul(matmul(%a, %b), %v)");
     assert_eq!(calls(&model, OptLevel::Exact), ["matmul(64, 64)", "matmul(64, 1)"]);
+}
+
+#[test]
+fn the_built_in_rules_can_be_left_out() {
+    let model = program("x: 8", "abs(exp(%x * 1f))");
+    let rule = Rule::parse("positive", "abs(exp(%x)) => exp(%x)", &Registry::new()).unwrap();
+    let explained = model.explain(&Options::new().without_rules().rule(rule)).unwrap();
+    assert_eq!(explained[0].rules.keys().collect::<Vec<_>>(), ["positive"]);
 }
 
 #[test]

@@ -33,7 +33,8 @@ pub fn optimized(flow: Dataflow, settings: &Settings) -> Result<(Dataflow, Expla
     }
     let _span = tracing::info_span!("optimize").entered();
     let flow = fold(flow, SMALL_CONSTANT_BYTES, settings)?;
-    let mut rules = optimizer::built_in_rules();
+    let mut rules =
+        if settings.omits_built_in_rules { Vec::new() } else { optimizer::built_in_rules() };
     rules.extend_from_slice(&settings.rules);
     rules.retain(|rule| rule.keeps_rounding() || settings.level == OptLevel::Full);
     let target = settings.target()?;

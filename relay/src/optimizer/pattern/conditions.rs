@@ -55,6 +55,7 @@ pub(super) const ALL: &[Helper] = &[
     condition!("is_pointwise(?f)", "it is a convolution that reads one place for each, and keeps the layout", |a| is_pointwise(a.call(0))?),
     condition!("is_plain(?f)", "it is a convolution with one group and the default layouts", |a| is_plain(a.call(0))?),
     condition!("compose_smaller(?g, ?f)", "these two products in a row could have one weight, smaller than theirs", |a| compose_smaller(a.call(0), a.call(1))?),
+    condition!("may_pay(%a, %b, %c, %ab, %abc)", "to multiply %b by %c first could lead to less work", |a| may_pay([0, 1, 2, 3, 4].map(|own| a.tensor(own)))?),
     condition!("same_places(?f, ?g)", "the pool ?f slides along the spatial axes of the convolution ?g", |a| pooled_axes(a.call(0))? == geometry(a.call(1))?.data.spatial_positions().ok()?),
     condition!("always_reads(?f)", "no window of this pool or convolution lies wholly in the padding", |a| windows(a.call(0))?.iter().all(reads_something)),
     condition!("passes_through(%x, ?f)", "it is the same at all places, and the pool ?f averages no padding", |a| passes_through(a.tensor(0), a.call(1))?),
@@ -152,6 +153,28 @@ fn compose_smaller(first: &Call, second: &Call) -> Option<bool> {
             && is_plain(second)?
             && (is_pointwise(first)? || is_pointwise(second)?));
     Some(can_compose && a * b < between * between * (a + b))
+}
+
+/// A chain has cubically many groupings, so a step that changes nothing or doubles the work is not taken.
+fn may_pay(tensors: [Class; 5]) -> Option<bool> {
+    let split = |x: Class| {
+        let (batch, matrix) = x.shape().split_at_checked(x.rank().checked_sub(2)?)?;
+        Some(
+            [batch, matrix]
+                .map(|dims| dims.iter().map(|own| estimate(own) as f64).product::<f64>()),
+        )
+    };
+    let [a, b, c, ab, abc] = tensors.map(split);
+    let ([_, a], [b_batch, b], [c_batch, c], [ab_batch, ab], [batch, abc]) =
+        (a?, b?, c?, ab?, abc?);
+    // The extents that `b` shares with `a` and with `c`, whichever way each is stored.
+    let near = (a * b / ab).sqrt();
+    let far = b / near;
+    let before = ab_batch * ab * near + batch * abc * far;
+    let after = b_batch.max(c_batch) * b * c / far + batch * abc * near;
+    let (middle, end) = (tensors[1], tensors[2]);
+    let folds = middle.is_constant() && end.is_constant();
+    Some(folds || (after < 2.0 * before && (after != before || middle.is_constant())))
 }
 
 fn pooled_axes(call: &Call) -> Option<Vec<usize>> {

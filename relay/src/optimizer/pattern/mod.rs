@@ -168,12 +168,12 @@ const FAMILIES: &[(&str, &[&str])] = &[
 pub fn vocabulary() -> String {
     let mut text = "Families of operators:\n".to_owned();
     for (family, members) in FAMILIES {
-        let _ = writeln!(text, "  {family:30}{}", members.join("|"));
+        let _ = writeln!(text, "  {family:32}{}", members.join("|"));
     }
     for (heading, helpers) in [("Conditions", conditions::ALL), ("Functions", functions::ALL)] {
         let _ = writeln!(text, "{heading}:");
         for Helper { usage, doc, .. } in helpers {
-            let _ = writeln!(text, "  {usage:30}{doc}");
+            let _ = writeln!(text, "  {usage:32}{doc}");
         }
     }
     text

@@ -6,10 +6,10 @@ use super::{Rule, exact, rounding};
 pub fn rules() -> Vec<Rule> {
     let regrouping = |text| rounding("products-regroup", text).finite();
     vec![
-        regrouping("matmul(matmul(%a, %b, transpose_a=?p, transpose_b=?q), %c, transpose_b=?r) => matmul(%a, matmul(%b, %c, transpose_a=?q, transpose_b=?r), transpose_a=?p) if is_wide_float(%out)"),
-        regrouping("matmul(%a, matmul(%b, %c, transpose_a=?q, transpose_b=?r), transpose_a=?p) => matmul(matmul(%a, %b, transpose_a=?p, transpose_b=?q), %c, transpose_b=?r) if is_wide_float(%out)"),
-        regrouping("matmul(matmul(%b, %a, transpose_a=?q, transpose_b=?p), %c, transpose_a=True, transpose_b=?r) => matmul(%a, matmul(%b, %c, transpose_a=opposite(?q), transpose_b=?r), transpose_a=opposite(?p)) if is_wide_float(%out)"),
-        regrouping("matmul(%a, matmul(%c, %b, transpose_a=?r, transpose_b=?q), transpose_a=?p, transpose_b=True) => matmul(matmul(%a, %b, transpose_a=?p, transpose_b=opposite(?q)), %c, transpose_b=opposite(?r)) if is_wide_float(%out)"),
+        regrouping("matmul(%p@matmul(%a, %b, transpose_a=?p, transpose_b=?q), %c, transpose_b=?r) => matmul(%a, matmul(%b, %c, transpose_a=?q, transpose_b=?r), transpose_a=?p) if is_wide_float(%out), may_pay(%a, %b, %c, %p, %out)"),
+        regrouping("matmul(%a, %p@matmul(%b, %c, transpose_a=?q, transpose_b=?r), transpose_a=?p) => matmul(matmul(%a, %b, transpose_a=?p, transpose_b=?q), %c, transpose_b=?r) if is_wide_float(%out), may_pay(%c, %b, %a, %p, %out)"),
+        regrouping("matmul(%p@matmul(%b, %a, transpose_a=?q, transpose_b=?p), %c, transpose_a=True, transpose_b=?r) => matmul(%a, matmul(%b, %c, transpose_a=opposite(?q), transpose_b=?r), transpose_a=opposite(?p)) if is_wide_float(%out), may_pay(%a, %b, %c, %p, %out)"),
+        regrouping("matmul(%a, %p@matmul(%c, %b, transpose_a=?r, transpose_b=?q), transpose_a=?p, transpose_b=True) => matmul(matmul(%a, %b, transpose_a=?p, transpose_b=opposite(?q)), %c, transpose_b=opposite(?r)) if is_wide_float(%out), may_pay(%c, %b, %a, %p, %out)"),
         rounding("convolutions-compose", "?f@convolution(?g@convolution(%x, %v), %w) => ?g(%x, composed(?g, ?f)) if is_pointwise(?f), compose_smaller(?g, ?f), regroups(?f), regroups(?g)"),
         rounding("convolutions-compose", "?f@convolution(?g@convolution(%x, %v), %w) => ?f(%x, composed(?g, ?f)) if is_pointwise(?g), always_reads(?f), compose_smaller(?g, ?f), regroups(?f), regroups(?g)"),
 
