@@ -114,7 +114,7 @@ def copies(arguments: argparse.Namespace, folder: Path, body: str, dtype: str) -
     command += [f"--seconds={arguments.seconds}", f"--isa={arguments.isa}"]
     command += [f"--input={name}={own[1]}" for name, own in used.items()]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    total: float = sum(kernel["min_ms"] for kernel in report["profile"])
+    total: float = sum(kernel["min_ms"] for kernel in report.get("profile", []))
     return total / copy_ms(sum(own[2] for own in used.values()))
 
 
