@@ -65,9 +65,38 @@ impl Generator {
         program: &LoopProgram,
         symbols: &Symbols,
     ) -> Result<Kernel, CodegenError> {
+        self.generate(program)?.kernel(symbols)
+    }
+
+    /// The first half of [`compile`](Self::compile).
+    pub fn generate(&self, program: &LoopProgram) -> Result<Generated, CodegenError> {
         let (phases, layout) = (phases(program), Layout::new(program));
-        let Linked { bytes, entries, helpers, mut exact } = self.link(&phases, &layout, None)?;
-        exact.retain(|index| !index.fits_64_bits_up_to(i64::MAX));
+        let mut linked = self.link(&phases, &layout, None)?;
+        linked.exact.retain(|index| !index.fits_64_bits_up_to(i64::MAX));
+        Ok(Generated {
+            program: program.clone(),
+            phases,
+            layout,
+            linked,
+            instructions: self.instructions,
+        })
+    }
+}
+
+/// The machine code of a loop program, whose symbols have no numbers yet.
+pub struct Generated {
+    program: LoopProgram,
+    phases: Vec<Phase>,
+    layout: Layout,
+    linked: Linked,
+    instructions: Instructions,
+}
+
+impl Generated {
+    /// The second half of [`Generator::compile`].
+    pub fn kernel(&self, symbols: &Symbols) -> Result<Kernel, CodegenError> {
+        let Generated { program, phases, layout, linked, .. } = self;
+        let Linked { bytes, entries, helpers, exact } = linked;
         let is_safe = |most: &i64| exact.iter().all(|index| index.fits_64_bits_up_to(*most));
         let storage = |buffer: &Tensor| Storage {
             name: buffer.name().to_owned(),
@@ -87,9 +116,9 @@ impl Generator {
                 margin: symbols.formula(margin),
             };
         let kernel = Kernel::from(Object {
-            code: bytes,
-            helpers,
-            phases: entries.into_iter().zip(&phases).map(phase).collect(),
+            code: bytes.clone(),
+            helpers: helpers.clone(),
+            phases: entries.iter().copied().zip(phases).map(phase).collect(),
             symbols: layout.symbols.iter().map(|var| symbols.symbol(var)).collect(),
             buffers: layout.buffers.iter().map(storage).collect(),
             inputs: program.inputs().len(),
@@ -98,10 +127,10 @@ impl Generator {
             locals: layout.locals.iter().map(local).collect(),
             requirements: program.requirements().iter().map(requirement).collect(),
             safe_extent: [40, 26, 17, 12, 9].map(|bits| 1 << bits).into_iter().find(is_safe),
-            exact: symbols.formulas(&exact),
+            exact: symbols.formulas(exact),
         });
         if self.instructions.missing().is_none() {
-            // SAFETY: it has just been made of a loop program, with instructions that this processor has.
+            // SAFETY: it was made of a loop program, with instructions that this processor has.
             unsafe { kernel.load() }.map_err(CodegenError::backend)?;
         }
         Ok(kernel)

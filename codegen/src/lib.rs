@@ -6,6 +6,7 @@
 
 mod backend;
 mod error;
+mod half;
 #[allow(unsafe_code)]
 mod kernel;
 mod layout;
@@ -16,6 +17,6 @@ mod vector;
 mod x86;
 
 pub use error::CodegenError;
-pub use kernel::{Generator, portable_code};
+pub use kernel::{Generated, Generator, portable_code};
 pub use link::Listing;
 pub use symbols::Symbols;

@@ -8,7 +8,11 @@ use tenon_te::{Atom, Bindings, Index, IndexOp, Term, Var};
 
 /// Numbers the symbols of one plan. Clones share the numbering.
 #[derive(Clone, Default)]
-pub struct Symbols(Arc<Mutex<Numbering>>);
+pub struct Symbols {
+    numbering: Arc<Mutex<Numbering>>,
+    /// Variables that have the number of another.
+    stand_ins: Vec<(Var, Var)>,
+}
 
 #[derive(Default)]
 struct Numbering {
@@ -17,9 +21,15 @@ struct Numbering {
 }
 
 impl Symbols {
+    /// The same numbering, in which the first of each pair means the second.
+    pub fn with_stand_ins(&self, stand_ins: Vec<(Var, Var)>) -> Symbols {
+        Symbols { numbering: self.numbering.clone(), stand_ins }
+    }
+
     /// The symbol that stands for `var`.
     pub fn symbol(&self, var: &Var) -> Symbol {
-        let Numbering { vars, symbols } = &mut *lock(&self.0);
+        let var = self.stand_ins.iter().find(|pair| pair.0 == *var).map_or(var, |pair| &pair.1);
+        let Numbering { vars, symbols } = &mut *lock(&self.numbering);
         let new = || {
             vars.push(var.clone());
             Symbol {
@@ -32,12 +42,12 @@ impl Symbols {
 
     /// The inverse of [`symbol`](Self::symbol).
     pub fn var(&self, symbol: &Symbol) -> Var {
-        lock(&self.0).vars[symbol.number as usize].clone()
+        lock(&self.numbering).vars[symbol.number as usize].clone()
     }
 
     /// The same values, for the compiler.
     pub fn of_vars(&self, bindings: &runtime::Bindings) -> Bindings {
-        let vars = &lock(&self.0).vars;
+        let vars = &lock(&self.numbering).vars;
         bindings.iter().map(|(number, value)| (vars[number as usize].clone(), value)).collect()
     }
 

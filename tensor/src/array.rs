@@ -82,7 +82,8 @@ impl Array {
         if size != Some(bytes.len()) {
             return Err(ArrayError::Size { dtype, shape: shape.to_vec(), bytes: bytes.len() });
         }
-        let bytes = if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+        // A search that could stop early would go byte by byte.
+        let bytes = if dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) > 1 {
             bytes.iter().map(|&byte| u8::from(byte != 0)).collect()
         } else {
             bytes

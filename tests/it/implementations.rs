@@ -92,6 +92,17 @@ fn products_with_a_matrix_that_few_rows_leave_unpacked() {
 }
 
 #[test]
+fn a_scatter_of_whole_rows() {
+    let parameters = "%x: Tensor[(256, 19), float32], %i: Tensor[(300, 1), uint8], %y: Tensor[(300, 19), float32]";
+    for reduction in ["update", "add", "max"] {
+        let body = format!(
+            r#"scatter_elements(%x, broadcast_to(%i, shape=[300, 19]), %y, reduction="{reduction}")"#
+        );
+        check("scatter_nd", parameters, &body, &[1]);
+    }
+}
+
+#[test]
 fn narrow_products() {
     let parameters = "%x: Tensor[(n, 67), float32], %w: Tensor[(67, 2), float32]";
     check(" matmul", parameters, "nn.relu(nn.matmul(%x, %w))", LENGTHS);

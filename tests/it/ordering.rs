@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use tenon::{Array, DType, Options, Scalar, testing};
 
-use crate::support::parse;
+use crate::support::{assert_gives, parse};
 
 /// With a `spread` of a few, most elements tie. Floats have zeros of both signs, infinities and NaN.
 fn elements(dtype: DType, shape: &[usize], spread: u64) -> Array {
@@ -67,6 +67,22 @@ fn sorting_is_stable_for_every_type_and_length() {
 }
 
 #[test]
+fn kernels_that_share_their_code_keep_their_own_dimensions() {
+    let branch = |name: &str| {
+        format!(
+            "let %{name}_all = argwhere(%{name}); let %{name}_twice = concatenate((%{name}_all, %{name}_all * 2));"
+        )
+    };
+    let program = format!(
+        "def @main(%a: Tensor[(4), bool], %b: Tensor[(4), bool]) {{ {} {} (%a_twice, %b_twice) }}",
+        branch("a"),
+        branch("b")
+    );
+    let inputs = "([False, True, False, False], [True, False, True, True])";
+    assert_gives(&program, inputs, "([[1], [2]], [[0], [2], [3], [0], [4], [6]])");
+}
+
+#[test]
 fn suppression_keeps_what_no_kept_box_overlaps() {
     const BOXES: usize = 700;
     let model = parse(
@@ -75,7 +91,12 @@ fn suppression_keeps_what_no_kept_box_overlaps() {
         }",
     );
     let numbers = elements(DType::U8, &[2 * BOXES * 4], u64::MAX);
-    let corners: Vec<f32> = numbers.scalars().map(|own| (own.bits() / 8) as f32).collect();
+    // The first list is one crowd. The second is crowds that touch, in a long row.
+    let corner = |(at, own): (usize, Scalar)| {
+        let crowd = if at >= 4 * BOXES && at % 2 == 0 { at / 4 % 23 } else { 0 };
+        (own.bits() / 8 + 11 * crowd as u64) as f32
+    };
+    let corners: Vec<f32> = numbers.scalars().enumerate().map(corner).collect();
     let open = elements(DType::Bool, &[2, BOXES], u64::MAX);
     let overlap = |a: usize, b: usize| {
         let span = |own: usize, axis: usize| {

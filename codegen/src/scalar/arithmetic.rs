@@ -11,6 +11,7 @@ use tenon_runtime::kernel::Helper;
 use tenon_te::{BinaryOp, CompareOp, DType, Expr, ExprKind, Scalar, UnaryOp};
 
 use super::Translator;
+use crate::half::{self, Conversion};
 
 pub fn machine_type(dtype: DType) -> Type {
     match dtype {
@@ -55,7 +56,7 @@ fn int_condition(op: CompareOp) -> IntCC {
 }
 
 /// The helpers for rare operations, which a function names by their positions here.
-pub const HELPERS: [Helper; 3] = [Helper::Unary, Helper::Binary, Helper::Cast];
+pub const HELPERS: [Helper; 2] = [Helper::Unary, Helper::Binary];
 pub const HELPER_NAMESPACE: u32 = 1;
 
 fn position<T: PartialEq>(list: &[T], item: T) -> usize {
@@ -87,23 +88,21 @@ impl Translator<'_, '_> {
             }
             (ExprKind::Cast(from), &[x]) => self.cast(x, from.dtype(), dtype),
             (ExprKind::Reinterpret(_), &[x]) => self.bitcast(machine_type(dtype), x),
-            (ExprKind::FromHalfBits(_), &[x]) => self.widen_half(x),
-            (ExprKind::ToHalfBits(_), &[x]) => {
-                self.call(Helper::Cast, position(DType::ALL, DType::F16), DType::F32, [x, x], dtype)
-            }
+            (ExprKind::FromHalfBits(_), &[x]) => self.converted(half::widening(), x),
+            (ExprKind::ToHalfBits(_), &[x]) => self.converted(half::narrowing(), x),
             (ExprKind::Select(..), &[condition, a, b]) => self.b.ins().select(condition, a, b),
             _ => unreachable!("indices, reads and guards are not operations"),
         }
     }
 
-    pub(super) fn widen_half(&mut self, bits: Value) -> Value {
-        self.call(
-            Helper::Cast,
-            position(DType::ALL, DType::F32),
-            DType::F16,
-            [bits, bits],
-            DType::F32,
-        )
+    /// The result of a conversion whose operand is `x`.
+    pub(super) fn converted(
+        &mut self,
+        Conversion { operand, result }: Conversion,
+        x: Value,
+    ) -> Value {
+        self.exprs.insert(operand.identity(), (operand, x));
+        self.expr(&result)
     }
 
     fn bitcast(&mut self, to: Type, x: Value) -> Value {
@@ -125,14 +124,7 @@ impl Translator<'_, '_> {
         self.bitcast(machine_type(dtype), bits)
     }
 
-    fn call(
-        &mut self,
-        helper: Helper,
-        op: usize,
-        dtype: DType,
-        operands: [Value; 2],
-        result: DType,
-    ) -> Value {
+    fn call(&mut self, helper: Helper, op: usize, dtype: DType, operands: [Value; 2]) -> Value {
         let mut signature = Signature::new(self.context.config.default_call_conv);
         signature.params = vec![AbiParam::new(I64); 4];
         signature.returns.push(AbiParam::new(I64));
@@ -149,7 +141,7 @@ impl Translator<'_, '_> {
             [op, position(DType::ALL, dtype)].map(|number| self.b.ins().iconst(I64, number as i64));
         let [a, b] = operands.map(|operand| self.widened_bits(operand, dtype));
         let call = self.b.ins().call(callee, &[op, operand_type, a, b]);
-        self.narrowed(self.b.inst_results(call)[0], result)
+        self.narrowed(self.b.inst_results(call)[0], dtype)
     }
 
     fn unary(&mut self, op: UnaryOp, dtype: DType, x: Value) -> Value {
@@ -167,7 +159,7 @@ impl Translator<'_, '_> {
             UnaryOp::Ceil => ins.ceil(x),
             UnaryOp::Trunc => ins.trunc(x),
             UnaryOp::RoundEven => ins.nearest(x),
-            _ => self.call(Helper::Unary, position(UnaryOp::ALL, op), dtype, [x, x], dtype),
+            _ => self.call(Helper::Unary, position(UnaryOp::ALL, op), dtype, [x, x]),
         }
     }
 
@@ -195,7 +187,7 @@ impl Translator<'_, '_> {
             (Xor, ..) => ins.bxor(a, b),
             (Div | Rem, false, _) => self.divide_integers(op, dtype, a, b),
             (Shl | Shr, ..) => self.shift(op, dtype, a, b),
-            _ => self.call(Helper::Binary, position(BinaryOp::ALL, op), dtype, [a, b], dtype),
+            _ => self.call(Helper::Binary, position(BinaryOp::ALL, op), dtype, [a, b]),
         }
     }
 

@@ -10,6 +10,7 @@ use tenon_te::{
 
 use super::arithmetic::machine_type;
 use super::{ACCESS, Translator, block_arguments};
+use crate::half;
 
 impl Translator<'_, '_> {
     pub(super) fn index(&mut self, index: &Index) -> Value {
@@ -155,7 +156,22 @@ impl Translator<'_, '_> {
 
     /// A value as `buffer` holds it.
     fn stored(&mut self, value: Expr, buffer: &Tensor) -> Value {
-        self.expr(&if buffer.dtype() == DType::F16 { value.half_bits() } else { value })
+        match (buffer.dtype(), value.kind()) {
+            (DType::F16, ExprKind::Read(source, at)) if source.dtype() == DType::F16 => {
+                self.read(source, at)
+            }
+            (DType::F16, _) => self.expr(&value.half_bits()),
+            _ => self.expr(&value),
+        }
+    }
+
+    /// An element as `buffer` holds it.
+    fn read(&mut self, buffer: &Tensor, at: &[Index]) -> Value {
+        let address = self.address(buffer, at);
+        match self.variables.get(buffer) {
+            Some(&variable) => self.b.use_var(variable),
+            None => self.b.ins().load(machine_type(buffer.dtype()), ACCESS, address, 0),
+        }
     }
 
     pub(super) fn expr(&mut self, expr: &Expr) -> Value {
@@ -168,14 +184,10 @@ impl Translator<'_, '_> {
             (ExprKind::Guard(conditions, inside, outside), _) => {
                 self.guard(conditions, inside, outside)
             }
-            (ExprKind::Read(buffer, at), _) => {
-                let address = self.address(buffer, at);
-                let stored = match self.variables.get(buffer) {
-                    Some(&variable) => self.b.use_var(variable),
-                    None => self.b.ins().load(machine_type(buffer.dtype()), ACCESS, address, 0),
-                };
-                if buffer.dtype() == DType::F16 { self.widen_half(stored) } else { stored }
-            }
+            (ExprKind::Read(buffer, at), _) => match (self.read(buffer, at), buffer.dtype()) {
+                (bits, DType::F16) => self.converted(half::widening(), bits),
+                (stored, _) => stored,
+            },
             _ => {
                 let operands: Vec<Value> =
                     expr.operands().into_iter().map(|operand| self.expr(operand)).collect();

@@ -177,6 +177,10 @@ impl Builder<'_> {
         let sign = self.splat(width, width.sign_bit());
         let halves = self.halves(x).map(|half| match *self.block.op(half) {
             Op::Binary(Binary::Xor, _, before, own) if own == sign => before,
+            Op::Binary(Binary::Permute, _, order, source) if width == W32 => {
+                let negated = self.negate(width, source);
+                self.binary(Binary::Permute, W32, order, negated)
+            }
             _ => self.binary(Binary::Xor, width, half, sign),
         });
         self.pair(halves)
@@ -248,8 +252,10 @@ impl Builder<'_> {
             return Some(self.compare(Compare::Float(op), width, a, b));
         } else if is_order && self.needs_unsigned(dtype) {
             [a, b].map(|x| self.with_bits(Binary::Xor, width, x, width.sign_bit()))
+        } else if dtype == DType::Bool {
+            [self.convert(a, dtype, DType::U8)?, self.convert(b, dtype, DType::U8)?]
         } else {
-            [self.encode(a, dtype)?, self.encode(b, dtype)?]
+            [a, b]
         };
         let mask = match op {
             CompareOp::Eq | CompareOp::Ne => self.compare(Compare::Equal, width, a, b),

@@ -1,6 +1,6 @@
-//! Casts between element types, and the forms in which `bool` and `float16` are stored.
+//! Casts between element types.
 
-use tenon_te::{BinaryOp, CompareOp, DType, Isa, Scalar};
+use tenon_te::{BinaryOp, CompareOp, DType, Scalar};
 
 use super::builder::Builder;
 use super::ir::Width::{self, W32, W64};
@@ -10,39 +10,9 @@ use super::ir::{Access, Binary, Compare, Op, Unary, Value};
 const ROUNDER: f64 = (3u64 << 51) as f64;
 const WORD: f64 = (1u64 << 32) as f64;
 
-/// What `float32` has more than `float16`: bits of mantissa, and bias of the exponent.
-const EXTRA_BITS: u8 = 13;
-const EXTRA_BIAS: u64 = 112 << 23;
-const LEAST_NORMAL_HALF: f32 = 1.0 / (1 << 14) as f32;
-
 impl Builder<'_> {
-    /// From the form in which an element is loaded to the form in which it is computed with.
-    pub fn decode(&mut self, stored: Value, dtype: DType) -> Option<Value> {
-        let lane = self.block.lane;
-        Some(match dtype {
-            DType::Bool => {
-                let zero = self.splat(lane, 0);
-                self.compare(Compare::Greater, lane, stored, zero)
-            }
-            DType::F16 => (lane == W32).then(|| self.widen_half(stored))?,
-            _ => stored,
-        })
-    }
-
-    /// The inverse of [`decode`](Self::decode).
-    pub fn encode(&mut self, value: Value, dtype: DType) -> Option<Value> {
-        Some(match dtype {
-            DType::Bool => self.convert(value, DType::Bool, DType::U8)?,
-            DType::F16 => (self.block.lane == W32).then(|| self.narrow_to_half(value))?,
-            _ => value,
-        })
-    }
-
-    /// The `float32` values of the bits of `float16`.
+    /// The `float32` values of the bits of `float16`, by the instruction.
     pub fn widen_half(&mut self, bits: Value) -> Value {
-        if self.target.isa == Isa::Portable {
-            return self.widen_half_by_parts(bits);
-        }
         match *self.block.op(bits) {
             Op::Unary(Unary::ToHalf, _, x) => self.unary(Unary::RoundToHalf, W32, x),
             Op::Load(access)
@@ -55,59 +25,12 @@ impl Builder<'_> {
         }
     }
 
-    /// The bits of the nearest `float16`.
+    /// The bits of the nearest `float16`, by the instruction.
     pub fn narrow_to_half(&mut self, x: Value) -> Value {
         match *self.block.op(x) {
-            _ if self.target.isa == Isa::Portable => self.narrow_to_half_by_parts(x),
             Op::Unary(Unary::RoundToHalf, _, unrounded) => self.narrow_to_half(unrounded),
             _ => self.unary(Unary::ToHalf, W32, x),
         }
-    }
-
-    /// `if_above` where `x` exceeds `limit` as an integer, and else `otherwise`.
-    fn above(&mut self, x: Value, limit: u64, if_above: Value, otherwise: Value) -> Value {
-        let limit = self.splat(W32, limit);
-        let is_above = self.compare(Compare::Greater, W32, x, limit);
-        self.select(W32, is_above, if_above, otherwise)
-    }
-
-    fn widen_half_by_parts(&mut self, bits: Value) -> Value {
-        let size = self.with_bits(Binary::And, W32, bits, 0x7fff);
-        let moved = self.unary(Unary::ShiftLeft(EXTRA_BITS), W32, size);
-        let normal = self.with_bits(Binary::Add, W32, moved, EXTRA_BIAS);
-        let special = self.with_bits(Binary::Add, W32, normal, EXTRA_BIAS);
-        let units = self.unary(Unary::IntToFloat, W32, size);
-        let unit = (LEAST_NORMAL_HALF / 1024.0).to_bits();
-        let subnormal = self.with_bits(Binary::FloatMul, W32, units, unit.into());
-        let finite = self.above(size, 0x3ff, normal, subnormal);
-        let quiet = self.with_bits(Binary::Or, W32, special, 1 << 22);
-        let special = self.above(size, 0x7c00, quiet, special);
-        let unsigned = self.above(size, 0x7bff, special, finite);
-        let sign = self.binary(Binary::Xor, W32, bits, size);
-        let sign = self.unary(Unary::ShiftLeft(16), W32, sign);
-        self.binary(Binary::Or, W32, unsigned, sign)
-    }
-
-    fn narrow_to_half_by_parts(&mut self, x: Value) -> Value {
-        let size = self.with_bits(Binary::And, W32, x, 0x7fff_ffff);
-        let kept = self.unary(Unary::ShiftRight(EXTRA_BITS), W32, size);
-        // Just under half a unit is added, and all of it to an odd number.
-        let odd = self.with_bits(Binary::And, W32, kept, 1);
-        let raised = self.with_bits(Binary::Add, W32, size, 0xfff_u64.wrapping_sub(EXTRA_BIAS));
-        let raised = self.binary(Binary::Add, W32, raised, odd);
-        let normal = self.unary(Unary::ShiftRight(EXTRA_BITS), W32, raised);
-        let normal = self.with_bits(Binary::Min, W32, normal, 0x7c00);
-        // Beside a half, a `float32` has the unit of a subnormal `float16`.
-        let half = 0.5f32.to_bits().into();
-        let subnormal = self.with_bits(Binary::FloatAdd, W32, size, half);
-        let subnormal = self.with_bits(Binary::Sub, W32, subnormal, half);
-        let number = self.above(size, LEAST_NORMAL_HALF.to_bits().into(), normal, subnormal);
-        let payload = self.with_bits(Binary::And, W32, kept, 0x3ff);
-        let nan = self.with_bits(Binary::Or, W32, payload, 0x7e00);
-        let unsigned = self.above(size, f32::INFINITY.to_bits().into(), nan, number);
-        let sign = self.binary(Binary::Xor, W32, x, size);
-        let sign = self.unary(Unary::ShiftRight(16), W32, sign);
-        self.binary(Binary::Or, W32, unsigned, sign)
     }
 
     pub fn convert(&mut self, x: Value, from: DType, to: DType) -> Option<Value> {

@@ -7,6 +7,7 @@ use super::Vectorizer;
 use super::ir::{Binary, Op, Value, Width};
 use super::range::range_of;
 use super::strips::{Combine, Lanes, Place, Store};
+use crate::half::Conversion;
 
 /// The evaluation of one store's values, or of a combiner.
 pub(super) struct Evaluation<'a, 'b> {
@@ -29,6 +30,14 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         let Store { places, values, combine, lanes } = store;
         let mut this = Evaluation::new(vectorizer, lanes);
         let stored = match combine {
+            // A copy needs no conversion, and then fits narrower lanes.
+            None if let ([place], ExprKind::Read(buffer, at)) = (&places[..], values[0].kind())
+                && (buffer.dtype(), place.buffer.dtype()) == (DType::F16, DType::F16)
+                && let Some(source) = lanes.place(buffer, at)
+                && let Some(bits) = this.vectorizer.load(&source, None, &lanes.extents) =>
+            {
+                vec![bits]
+            }
             None => {
                 let values = this.exprs(values)?;
                 this.vectorizer.encoded(&values, places)?
@@ -94,6 +103,19 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         }
     }
 
+    /// The result of a conversion whose operand is `x`.
+    pub fn converted(
+        vectorizer: &mut Vectorizer,
+        conversion: Conversion,
+        x: Value,
+    ) -> Option<Value> {
+        let (lanes, Conversion { operand, result }) =
+            (Lanes::alike(vectorizer.builder.lanes), conversion);
+        let mut this = Evaluation::new(vectorizer, &lanes);
+        this.done.insert((operand.identity(), None), (operand, Some(x)));
+        this.expr(&result)
+    }
+
     fn exprs(&mut self, exprs: &[Expr]) -> Option<Vec<Value>> {
         exprs.iter().map(|expr| self.expr(expr)).collect()
     }
@@ -144,7 +166,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         let builder = &mut self.vectorizer.builder;
         let scalar = builder.argument(None, expr.clone(), &self.lanes.extents)?;
         let vector = builder.pure(Op::Broadcast(builder.width(expr.dtype()), scalar));
-        builder.decode(vector, expr.dtype())
+        self.vectorizer.decode(vector, expr.dtype())
     }
 
     fn in_lanes(&mut self, expr: &Expr) -> Option<Value> {
@@ -159,7 +181,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 }
                 let place = self.lanes.place(buffer, at)?;
                 let stored = self.vectorizer.load(&place, self.guard, &self.lanes.extents)?;
-                return self.vectorizer.builder.decode(stored, buffer.dtype());
+                return self.vectorizer.decode(stored, buffer.dtype());
             }
             ExprKind::Index(index) => return self.positions(index, Width::W64),
             ExprKind::Cast(x) if dtype != DType::Bool => {
@@ -174,10 +196,13 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                     }
                 }
             }
-            ExprKind::FromHalfBits(_) | ExprKind::ToHalfBits(_)
-                if self.vectorizer.builder.block.lane != Width::W32 =>
-            {
-                return None;
+            ExprKind::FromHalfBits(bits) => {
+                let bits = self.expr(bits)?;
+                return self.vectorizer.decode(bits, DType::F16);
+            }
+            ExprKind::ToHalfBits(x) => {
+                let x = self.expr(x)?;
+                return self.vectorizer.encode(x, DType::F16);
             }
             ExprKind::Guard(conditions, inside, outside) => {
                 return self.guarded(conditions, inside, outside);
@@ -216,8 +241,6 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             ExprKind::Cast(x) | ExprKind::Reinterpret(x) => {
                 builder.convert(values[0], x.dtype(), dtype)
             }
-            ExprKind::FromHalfBits(_) => Some(builder.widen_half(values[0])),
-            ExprKind::ToHalfBits(_) => Some(builder.narrow_to_half(values[0])),
             ExprKind::Select(..) => Some(builder.choose(dtype, values[0], values[1], values[2])),
             _ => None,
         }

@@ -6,18 +6,16 @@
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_te::{Target, Tensor};
+use tenon_te::{Isa, Target, Tensor};
 
 use super::ir::{Block, Inst, Op, Value};
 
 /// The processor overlaps shorter chains well enough.
 const LONG_CHAIN: usize = 12;
-/// The registers that a chain is allowed.
-const REGISTERS_PER_CHAIN: i64 = 8;
 
-/// How many long chains run side by side.
+/// How many long chains run side by side. Cranelift puts instructions in an order of its own.
 pub fn chains(target: &Target) -> usize {
-    (target.registers() / REGISTERS_PER_CHAIN) as usize
+    if target.isa == Isa::Portable { 2 } else { 4 }
 }
 
 pub fn interleave(block: &mut Block, pointees: &FxHashMap<Value, Tensor>, target: &Target) {

@@ -269,6 +269,12 @@ impl Access {
 }
 
 impl Binary {
+    /// Whether each lane of the result comes from the same lane of the operands.
+    pub fn is_by_lanes(self) -> bool {
+        use Binary::*;
+        !matches!(self, InterleaveLow | InterleaveHigh | Permute | Blend(_) | JoinHalves | LowWords)
+    }
+
     pub fn commutes(self) -> bool {
         use Binary::*;
         matches!(

@@ -1,6 +1,6 @@
 //! A truth value for each lane. A mask has the block's own lanes, and is widened for 64-bit elements.
 
-use tenon_te::{Index, Isa};
+use tenon_te::{CompareOp, Index, Isa};
 
 use super::builder::Builder;
 use super::ir::Width::{self, W32, W64};
@@ -34,6 +34,14 @@ impl Builder<'_> {
     }
 
     pub fn select(&mut self, width: Width, mask: Value, if_set: Value, if_clear: Value) -> Value {
+        if let Op::Compare(Compare::Float(order), own, a, b) = *self.block.op(mask)
+            && (own, a, b) == (width, if_set, if_clear)
+            && matches!(order, CompareOp::Lt | CompareOp::Gt)
+        {
+            let op =
+                if order == CompareOp::Lt { Binary::FloatLesser } else { Binary::FloatGreater };
+            return self.binary(op, width, a, b);
+        }
         let mask = self.mask_for(width, mask);
         if self.target.isa != Isa::Avx512 && self.splat_bits(width, if_clear) == Some(0) {
             return self.binary(Binary::And, width, mask, if_set);

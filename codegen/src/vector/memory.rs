@@ -11,6 +11,8 @@ use super::ir::{Access, Op, Stride, Unary, Value, Width};
 use super::strips::{Item, Place};
 use super::{Vectorizer, registers_for};
 
+pub(super) type Load<'a> = fn(&mut Builder<'a>, Op) -> Value;
+
 impl<'a> Vectorizer<'a> {
     /// The first `active` lanes, unless those are all.
     pub(super) fn active_mask(&mut self, active: &Index) -> Option<Option<Value>> {
@@ -51,10 +53,21 @@ impl<'a> Vectorizer<'a> {
         (0..count).map(access).collect()
     }
 
-    fn loads(&mut self, accesses: &[Access], load: fn(&mut Builder<'a>, Op) -> Value) -> Value {
+    /// The elements at `place`, from memory, where `load` adds each load to the block.
+    fn moved(
+        &mut self,
+        place: &Place,
+        guard: Option<Value>,
+        extents: &[Index],
+        load: Load<'a>,
+    ) -> Option<Value> {
+        if let Some(picked) = self.picked(place, guard, extents, load) {
+            return Some(picked);
+        }
+        let accesses = self.accesses(place, guard, extents)?.into_iter();
         let own: Vec<Value> =
-            accesses.iter().map(|&access| load(&mut self.builder, Op::Load(access))).collect();
-        self.builder.pair([own[0], own[own.len() - 1]])
+            accesses.map(|access| load(&mut self.builder, Op::Load(access))).collect();
+        Some(self.builder.pair([own[0], own[own.len() - 1]]))
     }
 
     /// The elements at `place`, in the lanes of `guard`. For a buffer that the block does not write,
@@ -66,11 +79,8 @@ impl<'a> Vectorizer<'a> {
         extents: &[Index],
     ) -> Option<Value> {
         if !self.builder.written.contains(&place.buffer) {
-            if let Some(shuffled) = self.shuffled(place, guard, extents) {
-                return Some(shuffled);
-            }
-            let accesses = self.accesses(place, guard, extents)?;
-            return Some(self.loads(&accesses, Builder::stable_load));
+            let transposed = guard.is_none().then(|| self.transposed(place, extents)).flatten();
+            return transposed.or_else(|| self.moved(place, guard, extents, Builder::stable_load));
         }
         let whole = Place { active: self.builder.lanes.into(), ..place.clone() };
         if let Some(&(_, value)) =
@@ -78,9 +88,8 @@ impl<'a> Vectorizer<'a> {
         {
             return Some(value);
         }
-        let accesses = self.accesses(place, guard, extents)?;
+        let value = self.moved(place, guard, extents, Builder::in_place)?;
         self.loaded.insert(place.buffer.clone());
-        let value = self.loads(&accesses, Builder::in_place);
         self.known.extend(guard.is_none().then(|| (place.clone(), value)));
         Some(value)
     }

@@ -20,11 +20,12 @@ mod strided;
 mod strips;
 
 use rustc_hash::FxHashSet;
-use tenon_te::{ExprKind, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
+use tenon_te::{DType, ExprKind, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
 
+use crate::half::{self, Conversion};
 use builder::Builder;
 use expr::Evaluation;
-use ir::{Block, Inst, Value, Width};
+use ir::{Block, Compare, Inst, Value, Width};
 use strips::{Combine, Item, Place, Store};
 
 /// The block that does the work of `stmt`, if there is one.
@@ -58,7 +59,7 @@ fn fills(stmt: &Stmt, target: &Target, lane: Width) -> bool {
             lengths.extend(extent.upper_bound());
         }
         for (buffer, _, value) in inner.stores() {
-            fits &= Width::of(buffer.dtype().arithmetic()) <= lane;
+            fits &= Width::of(buffer.dtype()) <= lane;
             if fits {
                 value.visit(&mut |part| has_guards |= matches!(part.kind(), ExprKind::Guard(..)));
             }
@@ -151,7 +152,7 @@ struct Vectorizer<'a> {
     strided: FxHashSet<Place>,
 }
 
-impl Vectorizer<'_> {
+impl<'a> Vectorizer<'a> {
     fn items(&mut self, items: &[Item]) -> Option<()> {
         let strided = self.strided_reads(items);
         let outer = std::mem::replace(&mut self.strided, strided);
@@ -260,15 +261,50 @@ impl Vectorizer<'_> {
         targets.iter().zip(after).try_for_each(|(target, value)| self.store(target, value, &[]))
     }
 
+    /// From the form in which an element is loaded to the form in which it is computed with.
+    fn decode(&mut self, stored: Value, dtype: DType) -> Option<Value> {
+        let lane = self.builder.block.lane;
+        match dtype {
+            DType::Bool => {
+                let zero = self.builder.splat(lane, 0);
+                Some(self.builder.compare(Compare::Greater, lane, stored, zero))
+            }
+            DType::F16 => self.convert_half(stored, Builder::widen_half, half::widening),
+            _ => Some(stored),
+        }
+    }
+
+    /// The inverse of [`decode`](Self::decode).
+    fn encode(&mut self, value: Value, dtype: DType) -> Option<Value> {
+        match dtype {
+            DType::Bool => self.builder.convert(value, DType::Bool, DType::U8),
+            DType::F16 => self.convert_half(value, Builder::narrow_to_half, half::narrowing),
+            _ => Some(value),
+        }
+    }
+
+    fn convert_half(
+        &mut self,
+        x: Value,
+        instruction: fn(&mut Builder<'a>, Value) -> Value,
+        arithmetic: fn() -> Conversion,
+    ) -> Option<Value> {
+        match self.builder.target.isa {
+            _ if self.builder.block.lane != Width::W32 => None,
+            Isa::Portable => Evaluation::converted(self, arithmetic(), x),
+            _ => Some(instruction(&mut self.builder, x)),
+        }
+    }
+
     /// Values that were loaded from `places`, as they are computed with.
     fn decoded(&mut self, values: &[Value], places: &[Place]) -> Option<Vec<Value>> {
         let pairs = values.iter().zip(places);
-        pairs.map(|(&value, place)| self.builder.decode(value, place.buffer.dtype())).collect()
+        pairs.map(|(&value, place)| self.decode(value, place.buffer.dtype())).collect()
     }
 
     /// The inverse of [`decoded`](Self::decoded).
     fn encoded(&mut self, values: &[Value], places: &[Place]) -> Option<Vec<Value>> {
         let pairs = values.iter().zip(places);
-        pairs.map(|(&value, place)| self.builder.encode(value, place.buffer.dtype())).collect()
+        pairs.map(|(&value, place)| self.encode(value, place.buffer.dtype())).collect()
     }
 }

@@ -75,10 +75,31 @@ impl Builder<'_> {
     }
 
     pub fn binary(&mut self, op: Binary, width: Width, a: Value, b: Value) -> Value {
+        if let Some((order, [a, b])) =
+            self.before_permutation([a, b]).filter(|_| op.is_by_lanes() && width <= W32)
+        {
+            let result = self.binary(op, width, a, b);
+            return self.pure(Op::Binary(Binary::Permute, W32, order, result));
+        }
         // Instructions take a constant from memory as their last operand.
         let swap = op.commutes() && self.block.constant(a).is_some();
         let width = if matches!(op, Binary::And | Binary::Or | Binary::Xor) { W32 } else { width };
         self.on_halves(if swap { [b, a] } else { [a, b] }, |[a, b]| Op::Binary(op, width, a, b))
+    }
+
+    /// The order in which all operands have been permuted, unless they are alike in every lane, and what
+    /// they were before. One permutation of a result then does for several.
+    fn before_permutation(&self, operands: [Value; 2]) -> Option<(Value, [Value; 2])> {
+        let parts = operands.map(|own| match *self.block.op(own) {
+            Op::Binary(Binary::Permute, _, order, source) => Some((order, source)),
+            _ => None,
+        });
+        let (order, _) = parts[0].or(parts[1])?;
+        let source = |side: usize| match parts[side] {
+            Some((own, source)) => (own == order).then_some(source),
+            None => self.splat_bits(W32, operands[side]).map(|_| operands[side]),
+        };
+        Some((order, [source(0)?, source(1)?]))
     }
 
     pub fn with_bits(&mut self, op: Binary, width: Width, a: Value, bits: u64) -> Value {

@@ -6,6 +6,7 @@ use tenon_te::{ExprKind, Index};
 use super::Vectorizer;
 use super::ir::Width::W32;
 use super::ir::{Access, Binary, Op, Stride, Value};
+use super::memory::Load;
 use super::strips::{Item, Place};
 
 /// How many neighbouring strided loads one transposition serves.
@@ -13,21 +14,16 @@ const QUAD: i64 = 4;
 /// Past this stride, the vectors that hold the elements cost more than the elements one by one.
 const LONGEST_STRIDE: i64 = 4;
 
-impl Vectorizer<'_> {
-    /// The elements at a place that the block does not write, if shuffles can bring them together.
-    pub(super) fn shuffled(
+impl<'a> Vectorizer<'a> {
+    /// Picks elements that lie close together out of the vectors that cover them. Each of those starts
+    /// where the last ended, so that none reaches past the elements, and no two have one in the same lane.
+    pub(super) fn picked(
         &mut self,
         place: &Place,
         guard: Option<Value>,
         extents: &[Index],
+        load: Load<'a>,
     ) -> Option<Value> {
-        let transposed = guard.is_none().then(|| self.transposed(place, extents)).flatten();
-        transposed.or_else(|| self.picked(place, guard, extents))
-    }
-
-    /// Picks elements that lie close together out of the vectors that cover them. Each of those starts
-    /// where the last ended, so that none reaches past the elements, and no two have one in the same lane.
-    fn picked(&mut self, place: &Place, guard: Option<Value>, extents: &[Index]) -> Option<Value> {
         let (lanes, dtype) = (self.builder.lanes, place.buffer.dtype());
         let stride = place.stride.as_const().filter(|stride| !matches!(stride, 0 | 1))?;
         let (gap, last) = (stride.saturating_abs(), lanes - 1);
@@ -59,7 +55,7 @@ impl Vectorizer<'_> {
             };
             let access =
                 Access { address, dtype, lane: W32, converts: false, stride: Stride::Unit, mask };
-            let loaded = self.builder.stable_load(Op::Load(access));
+            let loaded = load(&mut self.builder, Op::Load(access));
             let own = (0..lanes).filter(|&lane| cover(lane) == number);
             let taken = own.fold(0, |taken, lane| taken | 1 << position(lane));
             merged =
@@ -96,7 +92,7 @@ impl Vectorizer<'_> {
     }
 
     /// A strided load as a column of a 4 by 4 transposition, if its three neighbours are read too.
-    fn transposed(&mut self, place: &Place, extents: &[Index]) -> Option<Value> {
+    pub(super) fn transposed(&mut self, place: &Place, extents: &[Index]) -> Option<Value> {
         let lanes = self.builder.lanes;
         if self.builder.block.lane != W32
             || !self.strided.contains(place)

@@ -27,7 +27,7 @@ fn every_value(dtype: DType) -> Array {
     Array::from_fn(dtype, &[count], |bits| Scalar::from_bits(dtype, bits as u64)).unwrap()
 }
 
-/// Holds the default schedule to the interpreter. Code for the instruction sets that this processor
+/// Holds scalar code and the default schedule to the interpreter. Code for the instruction sets that this processor
 /// lacks is still made, and on each that has blocks, every loop that is called vectorized must be one.
 fn check(computation: &Computation, runs: &[(Vec<Array>, Bindings)]) {
     for &isa in Isa::ALL {
@@ -38,8 +38,9 @@ fn check(computation: &Computation, runs: &[(Vec<Array>, Bindings)]) {
             let listing = Generator::for_any_machine(isa).listing(&program).unwrap();
             assert!(listing.asm.contains("block u0"), "{isa}: {program}");
         }
-        if processor::supports(isa) {
-            let (kernel, context) = (compile(&schedule, &target), || format!("{isa}: {program}"));
+        let scalar = (isa == Isa::Portable).then(|| Schedule::new(computation).unwrap());
+        for schedule in scalar.iter().chain([&schedule]).filter(|_| processor::supports(isa)) {
+            let (kernel, context) = (compile(schedule, &target), || format!("{isa}: {program}"));
             for (inputs, bindings) in runs {
                 assert_matches(&kernel, computation, inputs, bindings, 0.0, &context);
             }

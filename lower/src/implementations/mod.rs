@@ -13,6 +13,7 @@ mod overlap;
 mod panels;
 mod pool;
 mod rows;
+mod scatter;
 mod transposed;
 mod winograd;
 mod words;
@@ -54,6 +55,7 @@ fn table(_: &Target) -> &'static [Implementation] {
         row!("slice(argsort(%x, ..), ..)" => leaders::leaders),
         row!("matmul(%a, %b, ..)" => matmul::matmul),
         row!("max_pool|average_pool(%x, ..)" => pool::pool),
+        row!("scatter_elements(%x, broadcast_to(%positions, ..), %updates, ..)" => scatter::scatter),
         row!("transposed_convolution(%x, %w, ..)" => transposed::transposed_convolution),
     ]
 }

@@ -1,8 +1,10 @@
 //! A group of calls as one computation with a schedule.
 
-use tenon_relay::{Anchored, Fusion, Graph, NodeId, Op, TensorType, TypeError, computation_of};
+use tenon_relay::{
+    Anchored, Fusion, Graph, NodeId, Op, Substitution, TensorType, TypeError, computation_of,
+};
 use tenon_te::{
-    self as te, Computation, Index, Scalar, Schedule, ScheduleError, Target, schedules,
+    self as te, Computation, Index, Scalar, Schedule, ScheduleError, Target, Var, schedules,
 };
 
 use super::{Group, Part};
@@ -65,6 +67,43 @@ impl FusedCalls {
             space: position(&group.members, group.space).unwrap_or(group.members.len() - 1),
         };
         (kernel, inputs)
+    }
+
+    /// The symbols in it that have no name, in the order in which they first appear.
+    pub(crate) fn unnamed_symbols(&self) -> Vec<Var> {
+        let of_types = |types: &[TensorType]| {
+            types.iter().flat_map(|ty| &ty.shape).flat_map(Index::vars).collect::<Vec<_>>()
+        };
+        let of_member = |own: &Member| [own.op.symbols().to_vec(), of_types(&own.results)].concat();
+        let mut symbols = Vec::new();
+        for symbol in
+            of_types(&self.inputs).into_iter().chain(self.members.iter().flat_map(of_member))
+        {
+            if !symbol.is_named() && !symbols.contains(&symbol) {
+                symbols.push(symbol);
+            }
+        }
+        symbols
+    }
+
+    /// The same with symbols replaced.
+    pub(crate) fn substitute(&self, substitution: &Substitution) -> FusedCalls {
+        let types = |types: &[TensorType]| {
+            let shape = |ty: &TensorType| {
+                ty.shape.iter().map(|dim| substitution.apply(dim)).collect::<Vec<_>>()
+            };
+            types.iter().map(|ty| ty.with_shape(shape(ty))).collect()
+        };
+        let member = |Member { op, operands, results }: &Member| Member {
+            op: op.substitute(substitution),
+            operands: operands.clone(),
+            results: types(results),
+        };
+        FusedCalls {
+            inputs: types(&self.inputs),
+            members: self.members.iter().map(member).collect(),
+            ..*self
+        }
     }
 
     /// The names of its operators, joined by `+`.

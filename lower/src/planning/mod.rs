@@ -3,6 +3,7 @@
 //! Control flow becomes instructions. Each stretch of operator calls is a *region*, which is compiled
 //! once for all the shapes that its symbolic types allow.
 
+mod alike;
 mod constant_calls;
 mod emit;
 mod expansion;
@@ -16,7 +17,7 @@ mod segment;
 mod slots;
 mod types;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use emit::Emitted;
 pub use recompiler::Recompiler;
@@ -34,6 +35,8 @@ use crate::{Error, Settings};
 struct Compiler {
     settings: Settings,
     symbols: Symbols,
+    /// It is gone once the program has been compiled for the first time.
+    alike: Weak<alike::Alike>,
 }
 
 /// A plan, and what the compiler keeps beside it.
@@ -68,7 +71,8 @@ impl Emitted {
     /// always reaches its region and that has no symbols, for whose values it might not arise.
     pub fn compile(self, settings: &Settings) -> Result<Built, Error> {
         let Self { mut plan, regions, symbols } = self;
-        let once = Compiler { settings: settings.clone(), symbols };
+        let alike = Arc::default();
+        let once = Compiler { settings: settings.clone(), symbols, alike: Arc::downgrade(&alike) };
         let again = Compiler {
             settings: Settings { remembers_recipes: true, ..settings.clone() },
             ..once.clone()

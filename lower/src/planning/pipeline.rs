@@ -143,7 +143,11 @@ fn fold(flow: Dataflow, most_bytes: i64, settings: &Settings) -> Result<Dataflow
 
 /// The results of a graph that has no parameters.
 fn evaluate(flow: Dataflow, settings: &Settings) -> Result<Vec<Array>, Error> {
-    let compiler = Compiler { settings: settings.clone(), symbols: Symbols::default() };
+    let compiler = Compiler {
+        settings: settings.clone(),
+        symbols: Symbols::default(),
+        alike: Default::default(),
+    };
     let (segment, _) = compiler.segment(&flow, &passes::fuse(&flow), Purpose::Folding)?;
     drop(flow);
     Ok(segment.run_once(&mut settings.threads.team(), settings.was_read)?)

@@ -148,10 +148,9 @@ impl Compiler {
                 types,
             )
         } else {
-            let schedule = pipeline::schedule(calls, &compute, generator.target(), &self.settings)?;
-            (checks_indices, updated) =
-                (schedule.checks_indices_in_loops(), schedule.updated_input());
-            Code::Machine(Arc::new(generator.compile(&schedule.lower()?, &self.symbols)?))
+            let kernel;
+            (kernel, checks_indices, updated) = self.machine_code(calls, &compute, generator)?;
+            Code::Machine(Arc::new(kernel))
         };
         let (name, suspect) = (calls.name(), calls.suspect());
         Ok((Launchable { name, flops, checks_indices, suspect, code }, updated))

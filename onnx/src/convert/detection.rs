@@ -3,8 +3,14 @@
 use crate::converter::prelude::*;
 
 fn non_max_suppression<'f>(n: &Node<'f>) -> One<'f> {
-    let [mut boxes, scores] = n.inputs();
-    scores.dims::<3>();
+    let [mut boxes, mut scores] = n.inputs();
+    let [batch, classes, count] = scores.dims();
+    // The boxes of many classes together have a long sum for their number, which every index would repeat.
+    if count.terms().len() > 4 && boxes.rank() == 3 && boxes.dim(1) == count {
+        let count = scores.extent_by_name(2);
+        boxes = boxes.reshape(&[boxes.dim(0), count.clone(), boxes.dim(2)]);
+        scores = scores.reshape(&[batch, classes, count]);
+    }
     if n.flag("center_point_box") {
         let (centres, half) = (boxes.slice(2, 0, 2), boxes.slice(2, 2, 4) / 2.0);
         boxes = n.builder.concatenate(&[centres - half, centres + half], 2);

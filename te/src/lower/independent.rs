@@ -3,6 +3,7 @@
 //! A procedure states only an order that is right. A loop may leave it if each iteration keeps to its
 //! own elements of every buffer that the loop writes.
 
+use super::vectorless::has_vector_form;
 use crate::index::estimate;
 use crate::{BinaryOp, Expr, ExprKind, Index, LoopKind, Reducer, Rewriter, Stmt, Tensor, Var};
 
@@ -67,7 +68,7 @@ fn add_vectors(stmt: &mut Stmt) {
             if matches!(body[..], [Stmt::Store { combine: None, .. }]) =>
         {
             let is_long = extent.upper_bound().is_none_or(|most| most >= SHORTEST_VECTOR_LOOP);
-            if !is_long || !moves_linearly(&body[0], var) {
+            if !is_long || !has_vector_form(body, var) {
                 return;
             }
             if let Some(reduction) = as_reduction(&body[0], var) {
@@ -82,14 +83,6 @@ fn add_vectors(stmt: &mut Stmt) {
         Stmt::If { then, otherwise, .. } => then.iter_mut().chain(otherwise).for_each(add_vectors),
         _ => stmt.body_mut().into_iter().flatten().for_each(add_vectors),
     }
-}
-
-fn moves_linearly(store: &Stmt, var: &Var) -> bool {
-    let mut is_linear = true;
-    Expr::visit_all(&store.exprs(), &mut |part| {
-        is_linear &= part.indices().iter().all(|index| index.linear_in(var).is_some());
-    });
-    is_linear
 }
 
 /// `total = total + term` as a store that combines, if the order of the terms makes no difference.

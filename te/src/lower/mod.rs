@@ -15,6 +15,7 @@ mod prefetch;
 mod slide;
 mod state;
 mod tails;
+mod vectorless;
 
 use std::fmt;
 
@@ -148,6 +149,7 @@ impl Schedule {
             let body = tails::specialize(body)?;
             finished.extend(if root.spreads { independent::phases(body) } else { vec![body] });
         }
+        finished.iter_mut().flatten().for_each(vectorless::unmark);
         let program = LoopProgram {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),

@@ -122,7 +122,8 @@ impl Group {
         types.max_by_key(|dtype| dtype.size()).unwrap_or(DType::F32)
     }
 
-    pub fn is_injective(&self) -> bool {
-        matches!(&self.members[..], [only] if matches!(only.compute.form, Form::Plain))
+    /// Whether no member reduces.
+    pub fn is_plain(&self) -> bool {
+        self.members.iter().all(|member| matches!(member.compute.form, Form::Plain))
     }
 }

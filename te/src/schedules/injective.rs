@@ -40,13 +40,13 @@ pub(super) fn schedule(
         row = schedule.fuse(&stage.loop_over(outer), &row)?;
         outermost = outer;
     }
-    // Rows too short to gather into vectors are scattered from vectors along the axis before them.
+    // Rows too short to gather into vectors, or to store under a mask, are scattered from vectors along the axis before them.
     let is_contiguous = |axis: &Var| {
         let strides = accesses.strides(axis);
         strides.is_some_and(|all| all.iter().all(|stride| matches!(stride.as_const(), Some(0 | 1))))
     };
     if row.extent().as_const().is_some_and(|length| (1..target.lanes() / 2).contains(&length))
-        && !is_contiguous(last)
+        && !(is_contiguous(last) && stage.compute.results[0].dtype().size() == 4)
         && let Some(along) =
             axes.pop_if(|axis| is_contiguous(axis) && estimate(&extent(axis)) >= target.lanes())
     {

@@ -45,10 +45,12 @@ pub fn automatic(schedule: &mut Schedule, target: &Target) -> Result<(), Schedul
         let last = &group.members[0];
         if last.compute.as_scan().is_some() {
             scan::schedule(schedule, &last.compute, target)?;
-        } else if !group.is_injective() {
-            reduction::schedule(schedule, &group, target)?;
-        } else if !sliding::try_schedule(schedule, root)? {
+        } else if group.is_plain() && sliding::try_schedule(schedule, root)? {
+            continue;
+        } else if group.is_plain() && group.members.len() == 1 {
             injective::schedule(schedule, last, target)?;
+        } else {
+            reduction::schedule(schedule, &group, target)?;
         }
     }
     Ok(())

@@ -337,16 +337,18 @@ impl Value<'_> {
     /// attributes may mention such an extent, and only a named one can be printed and read back.
     pub fn with_named_extents(self) -> Self {
         let named = |(axis, extent): (usize, Dim)| {
-            if extent.vars().iter().all(Var::is_named) {
-                return extent;
-            }
-            let measured =
-                self.apply(Measure { kind: MeasureKind::Shape, dtype: DType::I64 }).pick(0, axis);
-            let dimension = Dim::from(self.builder.with(|b| b.unused_symbol("extent_of")));
-            measured.apply(ReadDimension { dimension: dimension.clone() });
-            dimension
+            if extent.vars().iter().all(Var::is_named) { extent } else { self.extent_by_name(axis) }
         };
         self.reshape(&self.shape().into_iter().enumerate().map(named).collect::<Vec<_>>())
+    }
+
+    /// A new symbol for the extent of an axis.
+    pub fn extent_by_name(self, axis: usize) -> Dim {
+        let measured =
+            self.apply(Measure { kind: MeasureKind::Shape, dtype: DType::I64 }).pick(0, axis);
+        let dimension = Dim::from(self.builder.with(|b| b.unused_symbol("extent_of")));
+        measured.apply(ReadDimension { dimension: dimension.clone() });
+        dimension
     }
 }
 
