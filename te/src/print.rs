@@ -21,7 +21,8 @@ pub(crate) fn conjunction(conditions: &[Index]) -> String {
         let small = -negative.cloned().map(Index::from).sum::<Index>();
         match condition + &small {
             large if small == Index::ZERO => {
-                format!("{} >= {}", &large - large.constant_term(), -large.constant_term())
+                let least = -i128::from(large.constant_term());
+                format!("{} >= {least}", &large - large.constant_term())
             }
             large => format!("{small} < {}", large + 1),
         }

@@ -44,6 +44,26 @@ impl<'a> Rewriter<'a> {
         indices.iter().map(|index| self.index(index)).collect()
     }
 
+    /// A coordinate may be in range only because a lookup in it is. If that is simplified away, as in
+    /// `0 % lookup`, the coordinate is checked itself.
+    fn coordinates(&mut self, buffer: &Tensor, at: &[Index]) -> Vec<Index> {
+        let lookups = |index: &Index| {
+            let mut count = 0;
+            index.visit_atoms(&mut |atom| count += usize::from(matches!(atom, Atom::Lookup(_))));
+            count
+        };
+        let coordinate = |(axis, old): (usize, &Index)| {
+            let new = self.index(old);
+            let is_inside =
+                |extent: &Index| new.is_nonnegative() && (extent - 1 - &new).is_nonnegative();
+            match buffer.shape().get(axis).filter(|_| new != *old && lookups(&new) < lookups(old)) {
+                Some(extent) if !is_inside(extent) => Index::lookup(Expr::index(new), extent),
+                _ => new,
+            }
+        };
+        at.iter().enumerate().map(coordinate).collect()
+    }
+
     fn changed_index(&mut self, index: &Index) -> Option<Index> {
         index.map_leaves(&mut |atom| match (self.atoms.get(atom), atom) {
             (Some(value), _) => Some(value.clone()),
@@ -79,7 +99,10 @@ impl<'a> Rewriter<'a> {
     }
 
     fn rebuild(&mut self, expr: &Expr) -> Expr {
-        let indices = self.indices(expr.indices());
+        let indices = match expr.kind() {
+            ExprKind::Read(buffer, at) => self.coordinates(buffer, at),
+            _ => self.indices(expr.indices()),
+        };
         // The side of a guard that is never taken may not even make sense.
         if let ExprKind::Guard(conditions, inside, outside) = expr.kind()
             && indices != *conditions
@@ -159,7 +182,7 @@ impl<'a> Rewriter<'a> {
 
     /// An element that is written is rewritten as a read of it would be.
     fn place(&mut self, buffer: &Tensor, at: &[Index]) -> (Tensor, Vec<Index>) {
-        let at = self.indices(at);
+        let at = self.coordinates(buffer, at);
         match self.replace.and_then(|replace| replace(&buffer.at(&at))).as_ref().map(Expr::kind) {
             Some(ExprKind::Read(buffer, at)) => (buffer.clone(), at.clone()),
             _ => (buffer.clone(), at),
