@@ -7,7 +7,7 @@
 use tenon_te::{Expr, Index, Tensor, Var};
 
 use super::builder::Builder;
-use super::ir::{Access, Op, Stride, Unary, Value, Width};
+use super::ir::{Access, Binary, Op, Stride, Unary, Value, Width};
 use super::strips::{Item, Place};
 use super::{Vectorizer, registers_for};
 
@@ -103,6 +103,13 @@ impl<'a> Vectorizer<'a> {
                 match *self.builder.block.op(half) {
                     Op::Unary(Unary::ToHalf, _, float) if access.can_convert() => {
                         self.builder.store(Access { converts: true, ..access }, float)
+                    }
+                    // The store drops the same bits.
+                    Op::Binary(Binary::And, _, whole, kept)
+                        if self.builder.splat_bits(access.lane, kept)
+                            == Some(Width::of(access.dtype).all_ones()) =>
+                    {
+                        self.builder.store(access, whole)
                     }
                     _ => self.builder.store(access, half),
                 }

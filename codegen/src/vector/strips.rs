@@ -155,7 +155,8 @@ impl Item {
 pub fn cut(stmt: &Stmt, target: &Target, lane: Width) -> Option<Vec<Item>> {
     let (width, chains) = (super::lanes_of(target, lane), super::interleave::chains(target));
     let (lanes, block) = (Lanes::alike(width), std::slice::from_ref(stmt));
-    Cutter { block, width, chains, lanes, partials: Vec::new() }.stmts(block)
+    let plain_strips = if lane < Width::W32 { 2 } else { 1 };
+    Cutter { block, width, chains, plain_strips, lanes, partials: Vec::new() }.stmts(block)
 }
 
 fn has_polynomial(body: &[Stmt]) -> bool {
@@ -174,6 +175,8 @@ struct Cutter<'a> {
     width: i64,
     /// The strips in an iteration of a loop that evaluates a polynomial.
     chains: usize,
+    /// Those of any other loop. Work in narrow lanes is so brief that the loop's own instructions count.
+    plain_strips: usize,
     lanes: Lanes,
     /// Where the terms go that are meant for each element being reduced across lanes.
     partials: Vec<(Place, Place)>,
@@ -256,7 +259,7 @@ impl Cutter<'_> {
         let mut targets: Vec<Reduction> = Vec::new();
         self.reductions(body, &mut targets)?;
         if targets.is_empty() {
-            let strips = if has_polynomial(body) { self.chains } else { 1 };
+            let strips = if has_polynomial(body) { self.chains } else { self.plain_strips };
             return Cutter::strips(&vec![self.clone(); strips], extent, body);
         }
         let block = VECTORS_PER_BLOCK * self.width;
