@@ -64,6 +64,7 @@ pub(crate) enum Backing {
 /// What steers a run, whichever plan serves it.
 struct Steering<'a, 'o, 'r> {
     outputs: Option<&'a [&'a str]>,
+    kept: &'a [&'a str],
     cancel: Option<&'a Cancel>,
     keys: Keys,
     memory: &'a mut Memory,
@@ -73,7 +74,15 @@ struct Steering<'a, 'o, 'r> {
 
 impl<'a> Steering<'a, '_, '_> {
     fn new(keys: Keys, memory: &'a mut Memory) -> Self {
-        Self { outputs: None, cancel: None, keys, memory, observer: None, rooms: &mut [] }
+        Self {
+            outputs: None,
+            kept: &[],
+            cancel: None,
+            keys,
+            memory,
+            observer: None,
+            rooms: &mut [],
+        }
     }
 }
 
@@ -173,6 +182,19 @@ impl Compiled {
         self.shared.program.plan.segments()
     }
 
+    /// How many calls of kernels it has for its symbolic types.
+    pub fn kernels(&self) -> usize {
+        self.segments().map(|segment| segment.calls.len()).sum()
+    }
+
+    /// How many of those run on a GPU, and have done so in every run so far.
+    pub fn device_kernels(&self) -> usize {
+        let on_device = |own: &Segment| {
+            own.calls.iter().filter(|call| own.kernels[call.kernel].is_on_device()).count()
+        };
+        self.segments().map(on_device).sum()
+    }
+
     /// How each of those came about, unless they were loaded.
     pub(crate) fn notes(&self) -> &[Notes] {
         match &self.shared.backing {
@@ -263,16 +285,18 @@ impl Compiled {
     }
 
     pub(crate) fn serve(&self, request: Request, memory: &mut Memory) -> Result<Outputs, Error> {
-        let Request { in_order: mut inputs, named, outputs, cancel, seed } = request;
+        let Request { in_order: mut inputs, named, outputs, kept, cancel, seed } = request;
         if inputs.is_empty() {
             inputs = all_given(self.inputs(), by_position(self.inputs(), named)?)?;
         }
         let keys = seed
             .map_or_else(|| self.shared.runs.next_keys(), |seed| Runs::new(Some(seed)).next_keys());
         let outputs = outputs.as_deref();
-        let (value, ports) =
-            self.steered(&inputs, Steering { outputs, cancel, ..Steering::new(keys, memory) })?;
-        Outputs::new(ports, value.arrays(), outputs)
+        let (value, ports) = self.steered(
+            &inputs,
+            Steering { outputs, kept: &kept, cancel, ..Steering::new(keys, memory) },
+        )?;
+        Outputs::new(ports, value.views(), outputs, &kept)
     }
 
     /// Runs it, and gives the result as it is, whatever its type, with the ports of its tensors.
@@ -299,8 +323,12 @@ impl Compiled {
             return import.steered(inputs, steering);
         }
         let chosen = steering.outputs.map(|names| positions(&shared.outputs, names)).transpose()?;
-        let wanted: Option<Vec<_>> =
-            chosen.map(|chosen| (0..shared.outputs.len()).map(|n| chosen.contains(&n)).collect());
+        let kept = positions(&shared.outputs, steering.kept)?;
+        let flags = |positions: &[usize]| -> Vec<bool> {
+            (0..shared.outputs.len()).map(|n| positions.contains(&n)).collect()
+        };
+        let wanted = chosen.map(|chosen| flags(&[chosen, kept.clone()].concat()));
+        let kept = (!kept.is_empty()).then(|| flags(&kept));
         let rooms = steering.rooms.iter_mut().map(|Room { dtype, length, bytes, .. }| Room {
             dtype: *dtype,
             length: *length,
@@ -311,6 +339,7 @@ impl Compiled {
             rooms: rooms.collect(),
             cancel: steering.cancel,
             wanted: wanted.as_deref(),
+            kept: kept.as_deref(),
             observer: steering.observer.as_mut().map(|own| &mut **own as Observer),
             ..Run::new(shared.threads.team(), steering.memory, steering.keys.clone())
         };

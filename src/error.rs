@@ -42,6 +42,9 @@ pub enum Error {
     /// The text of a rule or a pattern is malformed.
     #[error(transparent)]
     Pattern(#[from] relay::PatternError),
+    /// The GPU that was asked for is not there, or cannot be used.
+    #[error(transparent)]
+    Adapter(#[from] crate::AdapterError),
     /// The run was stopped by its [`Cancel`](crate::Cancel).
     #[error("the run was cancelled")]
     Cancelled,
@@ -90,6 +93,7 @@ impl From<tenon_lower::Error> for Error {
         match error {
             tenon_lower::Error::Program(fault) => fault.into(),
             tenon_lower::Error::Folding(fault) => fault.into(),
+            tenon_lower::Error::Adapter(fault) => fault.into(),
         }
     }
 }

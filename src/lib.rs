@@ -17,6 +17,7 @@
 //! | --- | --- |
 //! | Load, inspect or differentiate a model | [`Model`] |
 //! | Run it, from any number of threads | [`Compiled`], [`Session`], [`Options`], [`Cancel`] |
+//! | Run it on a GPU | [`Device`], [`adapters`], [`DeviceArray`] |
 //! | Save it compiled, and load that | [`Model::save`], [`Compiled::load`] |
 //! | Make and read tensors | [`Array`], [`View`], [`files`] |
 //! | Build a program in Rust | [`Graph`], [`ops`] |
@@ -30,7 +31,7 @@
 //! A few signatures have types of the crates `bytes` 1, `half` 2, `smallvec` 1 and `ndarray` 0.17.
 //!
 //! The features `cli` (the `tenon` command) and `ndarray` (conversions of [`Array`]) are on by
-//! default. The passes report their time as spans of the `tracing` crate.
+//! default, and `gpu` is off. The passes report their time as spans of the `tracing` crate.
 
 #![cfg_attr(
     not(feature = "cli"),
@@ -44,6 +45,7 @@ mod caffe2;
 pub mod cli;
 mod compiled;
 mod deferred;
+mod device;
 mod error;
 mod export;
 pub mod files;
@@ -68,6 +70,7 @@ mod weights;
 
 pub use buffer::Buffer;
 pub use compiled::Compiled;
+pub use device::{DeviceArray, adapters};
 pub use error::{Caffe2Error, Diagnostics, Error, InputError, OnnxError, Source};
 pub use export::Export;
 pub use graph::{Expr, Graph, Operand, named};
@@ -76,7 +79,8 @@ pub use options::Options;
 pub use port::Port;
 pub use session::{Outputs, Request, Session};
 pub use stages::Stage;
-pub use tenon_lower::{Backend, OptLevel};
+pub use tenon_gpu::{Adapter, AdapterError};
+pub use tenon_lower::{Backend, Device, OptLevel};
 pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
 pub use tenon_runtime::{Cancel, Fault, View};
 pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, f16};
@@ -86,6 +90,7 @@ pub use tuning::{StaleEntry, Tuning};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/caffe2.md")]
+#[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/saved-models.md")]
 #[doc = include_str!("../docs/schedules.md")]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tenon_lower::{Backend, OptLevel, Settings, Threads, WeightStore};
+use tenon_lower::{Backend, Device, OptLevel, Settings, Threads, WeightStore};
 use tenon_relay::optimizer::{CostFunction, Rule};
 use tenon_relay::{Op, TensorType};
 use tenon_runtime::Runs;
@@ -34,6 +34,7 @@ impl fmt::Debug for Cost {
 pub struct Options {
     pub(crate) level: OptLevel,
     pub(crate) backend: Backend,
+    pub(crate) device: Device,
     /// `None` is the widest that the processor has.
     pub(crate) isa: Option<Isa>,
     /// Set once a model is compiled, so that all that is compiled for it later shares its weights.
@@ -63,6 +64,13 @@ impl Options {
     #[must_use]
     pub fn backend(self, backend: Backend) -> Self {
         Self { backend, ..self }
+    }
+
+    /// Sets where the kernels run. A GPU needs the feature `gpu`, and compiling says what is missing.
+    /// The interpreter always runs on the processor.
+    #[must_use]
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
     }
 
     /// Compiles for this instruction set, instead of the widest that the processor has.
@@ -106,6 +114,9 @@ impl Options {
         Settings {
             level: self.level,
             backend: self.backend,
+            device: self.device,
+            opened: Arc::default(),
+            described_gpu: None,
             isa: self.isa,
             is_for_any_machine: false,
             substitute: None,

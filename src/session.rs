@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tenon_runtime::Memory;
 
-use crate::{Array, Cancel, Compiled, Error, InputError, Port, TensorType, View};
+use crate::{Array, Cancel, Compiled, DeviceArray, Error, InputError, Port, TensorType, View};
 
 /// A compiled model with working memory of its own, which it keeps from one run to the next and gives
 /// back when it is dropped. Each thread of a server can have one.
@@ -55,6 +55,7 @@ pub struct Request<'a> {
     pub(crate) in_order: Vec<View<'a>>,
     pub(crate) named: Vec<(&'a str, View<'a>)>,
     pub(crate) outputs: Option<Vec<&'a str>>,
+    pub(crate) kept: Vec<&'a str>,
     pub(crate) cancel: Option<&'a Cancel>,
     pub(crate) seed: Option<u64>,
 }
@@ -79,6 +80,31 @@ impl<'a> Request<'a> {
     /// but control flow is, with all that comes before it.
     pub fn outputs(self, names: impl IntoIterator<Item = &'a str>) -> Self {
         Self { outputs: Some(names.into_iter().collect()), ..self }
+    }
+
+    /// Leaves these outputs on the GPU, if they are computed there. They are then found with
+    /// [`Outputs::kept`] alone.
+    ///
+    /// ```
+    /// use tenon::{Array, DeviceArray, Model, Options, Request};
+    ///
+    /// let model = Model::parse("fn (%state: Tensor[(2), float32]) { %state * 2f }")?;
+    /// let mut session = model.compile(&Options::new())?.session();
+    /// let mut state = DeviceArray::from(Array::vector(vec![1f32, 3.0]));
+    /// for _ in 0..3 {
+    ///     let results = session.run(Request::new().kept_input("state", &state).keep(["out0"]))?;
+    ///     state = results.kept("out0").unwrap().clone();
+    /// }
+    /// assert_eq!(state.to_array()?, Array::vector(vec![8f32, 24.0]));
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    pub fn keep(self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { kept: names.into_iter().collect(), ..self }
+    }
+
+    /// Gives an input the value of a result that was [kept](Self::keep).
+    pub fn kept_input(self, name: &'a str, value: &'a DeviceArray) -> Self {
+        self.input(name, value.0.clone())
     }
 
     /// Has the run end with [`Error::Cancelled`] soon after `cancel` is switched on.
@@ -110,6 +136,7 @@ pub struct Outputs {
     ports: Arc<[Port]>,
     /// Each result with the position of its port.
     values: Vec<(usize, Array)>,
+    kept: Vec<(usize, DeviceArray)>,
 }
 
 /// The position of each of `names` among the outputs.
@@ -126,21 +153,38 @@ pub(crate) fn positions(ports: &[Port], names: &[&str]) -> Result<Vec<usize>, In
 impl Outputs {
     pub(crate) fn new(
         mut ports: Arc<[Port]>,
-        arrays: Vec<Array>,
+        tensors: Vec<View>,
         chosen: Option<&[&str]>,
+        kept: &[&str],
     ) -> Result<Self, Error> {
+        let kept = positions(&ports, kept)?;
         // A value of a data type has tensors that its type does not tell of.
-        if ports.len() != arrays.len() {
-            let port = |(n, array)| Port { name: format!("out{n}"), ty: TensorType::of(array) };
-            ports = arrays.iter().enumerate().map(port).collect();
+        if ports.len() != tensors.len() {
+            let port = |(n, own): (usize, &View)| Port {
+                name: format!("out{n}"),
+                ty: TensorType::new(own.shape().iter().copied(), own.dtype()),
+            };
+            ports = tensors.iter().enumerate().map(port).collect();
         }
+        let fetched =
+            |(n, tensor): (usize, View)| (!kept.contains(&n)).then(|| (n, tensor.into_array()));
+        let on_device = kept
+            .iter()
+            .filter_map(|&n| Some((n, DeviceArray(tensors.get(n)?.clone().into_owned()))));
+        let on_device = on_device.collect();
         let values = match chosen {
-            None => arrays.into_iter().enumerate().collect(),
-            Some(names) => {
-                positions(&ports, names)?.into_iter().map(|n| (n, arrays[n].clone())).collect()
-            }
+            None => tensors.into_iter().enumerate().filter_map(fetched).collect(),
+            Some(names) => positions(&ports, names)?
+                .into_iter()
+                .filter_map(|n| fetched((n, tensors[n].clone())))
+                .collect(),
         };
-        Ok(Self { ports, values })
+        Ok(Self { ports, values, kept: on_device })
+    }
+
+    /// The result of this name, if it was to be [kept](Request::keep).
+    pub fn kept(&self, name: &str) -> Option<&DeviceArray> {
+        self.kept.iter().find_map(|(port, value)| (self.ports[*port].name == name).then_some(value))
     }
 
     /// The result of this name, if it was asked for.

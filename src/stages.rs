@@ -2,12 +2,13 @@
 
 use std::fmt::Write;
 
-use tenon_codegen::Generator;
+use tenon_codegen::Symbols;
 use tenon_lower::Settings;
 use tenon_lower::passes::{self, FusedCalls};
-use tenon_lower::planning::{Refusal, pipeline};
+use tenon_lower::planning::{Placement, Refusal, pipeline, placement};
 use tenon_relay::optimizer::Explanation;
 use tenon_relay::{Dataflow, Module, NodeKind, Origin, Scopes};
+use tenon_te::{GpuTarget, Schedule};
 
 use crate::{Error, Model, Options};
 
@@ -36,6 +37,8 @@ pub enum Stage {
     Clif,
     /// Machine code
     Asm,
+    /// Each kernel's shader: for the chosen GPU, or else for a typical one
+    Wgsl,
 }
 
 impl Model {
@@ -53,8 +56,8 @@ impl Model {
         if stage == Stage::Relay {
             return printed(&self.module).map_err(|fault| self.locate(fault));
         }
-        let parts =
-            self.dataflows()?.into_iter().map(|flow| text(flow, stage, &options.settings()));
+        let settings = settings_for(stage, options);
+        let parts = self.dataflows()?.into_iter().map(|flow| text(flow, stage, &settings));
         Ok(parts.collect::<Result<Vec<_>, _>>().map_err(|fault| self.locate(fault))?.join("\n"))
     }
 
@@ -66,6 +69,11 @@ impl Model {
             .map(|flow| Ok(pipeline::optimized(flow, &options.settings())?.1));
         parts.collect::<Result<_, Error>>().map_err(|fault| self.locate(fault))
     }
+}
+
+pub(crate) fn settings_for(stage: Stage, options: &Options) -> Settings {
+    let described_gpu = (stage == Stage::Wgsl).then_some(GpuTarget::TYPICAL);
+    Settings { described_gpu, ..options.settings() }
 }
 
 /// The printer cannot fail, and leaves out a function whose scopes are wrong.
@@ -103,27 +111,46 @@ fn text(flow: Dataflow, stage: Stage, settings: &Settings) -> Result<String, Err
 }
 
 fn kernel_text(kernel: &FusedCalls, stage: Stage, settings: &Settings) -> Result<String, Refusal> {
-    let (definition, generator) = (kernel.compute()?, settings.generator()?);
+    let definition = kernel.compute()?;
     if stage == Stage::Te {
         return Ok(definition.computation.to_string());
     }
-    scheduled_text(
-        &pipeline::schedule(kernel, &definition, generator.target(), settings)?,
-        stage,
-        &generator,
-    )
+    let gpu = settings.gpu_target()?;
+    let placed = gpu.map(|gpu| placement(kernel, &definition, gpu, settings, &Symbols::default()));
+    let note = match (placed.transpose()?, stage) {
+        (Some(Placement::Device(_, shader)), Stage::Wgsl) => return Ok(shader.source),
+        (Some(Placement::Device(..)), Stage::Clif | Stage::Asm) => {
+            return Ok("// It runs on the GPU: see the stage `wgsl`.\n".to_owned());
+        }
+        (Some(Placement::Device(schedule, _)), _) => {
+            return scheduled_text(&schedule, stage, settings);
+        }
+        (Some(Placement::Processor(why)), _) => format!("// On the processor: {why}.\n"),
+        (None, _) => String::new(),
+    };
+    if stage == Stage::Wgsl {
+        return Ok(note);
+    }
+    let schedule = pipeline::schedule(kernel, &definition, &settings.target()?, settings)?;
+    Ok(note + &scheduled_text(&schedule, stage, settings)?)
 }
 
 /// One of the stages from the schedule on.
 pub(crate) fn scheduled_text(
-    schedule: &tenon_te::Schedule,
+    schedule: &Schedule,
     stage: Stage,
-    generator: &Generator,
+    settings: &Settings,
 ) -> Result<String, Refusal> {
-    Ok(match stage {
-        Stage::Loops => schedule.lower()?.to_string(),
-        Stage::Clif => generator.listing(&schedule.lower()?)?.clif,
-        Stage::Asm => generator.listing(&schedule.lower()?)?.asm,
+    Ok(match (stage, settings.gpu_target()?) {
+        (Stage::Loops, _) => schedule.lower()?.to_string(),
+        (Stage::Clif, _) => settings.generator()?.listing(&schedule.lower()?)?.clif,
+        (Stage::Asm, _) => settings.generator()?.listing(&schedule.lower()?)?.asm,
+        (Stage::Wgsl, Some(gpu)) => {
+            let mut schedule = schedule.clone();
+            tenon_te::schedules::gpu::automatic(&mut schedule, gpu)?;
+            let symbols = Symbols::default();
+            tenon_gpu::emit(&schedule.lower()?, gpu, &|index| symbols.formula(index))?.source
+        }
         _ => schedule.to_string(),
     })
 }

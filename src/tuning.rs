@@ -7,9 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
-use tenon_lower::Tuned;
+use tenon_lower::{Machine, Tuned};
 use tenon_runtime::processor;
-use tenon_te::Isa;
 
 use crate::files::{self, Draft, FileError};
 
@@ -149,28 +148,28 @@ impl Tuning {
     }
 
     /// How many entries go unused with these options, because they were measured on another
-    /// processor or with another instruction set.
+    /// processor or GPU, or with another instruction set.
     pub fn foreign_entries(&self, options: &crate::Options) -> usize {
-        let (processor, isa) =
-            (processor::processor_name(), options.isa.unwrap_or_else(processor::best_isa));
-        self.entries.iter().filter(|entry| !entry.is_for(&processor, isa)).count()
+        let mut own = vec![Machine::Processor(options.isa.unwrap_or_else(processor::best_isa))];
+        // An adapter that is missing is reported when compiling.
+        own.extend(options.settings().machine());
+        let own: Vec<_> = own.iter().map(names).collect();
+        self.entries.iter().filter(|entry| !own.iter().any(|own| entry.is_for(own))).count()
     }
 
-    fn position(&self, kernel: &str, isa: Isa) -> Option<usize> {
-        let is_own = |entry: &Entry| {
-            entry.kernel == kernel && entry.is_for(&processor::processor_name(), isa)
-        };
+    fn position(&self, kernel: &str, machine: &Machine) -> Option<usize> {
+        let is_own = |entry: &Entry| entry.kernel == kernel && entry.is_for(&names(machine));
         self.entries.iter().position(is_own)
     }
 
-    fn entry(&self, kernel: &str, isa: Isa) -> Option<&Entry> {
-        Some(&self.entries[self.position(kernel, isa)?])
+    fn entry(&self, kernel: &str, machine: &Machine) -> Option<&Entry> {
+        Some(&self.entries[self.position(kernel, machine)?])
     }
 
     /// The entry for this processor, to be changed. It is added if there is none.
-    pub(crate) fn entry_mut(&mut self, kernel: &str, isa: Isa) -> &mut Entry {
-        let position = self.position(kernel, isa).unwrap_or_else(|| {
-            let (processor, isa) = (processor::processor_name(), isa.to_string());
+    pub(crate) fn entry_mut(&mut self, kernel: &str, machine: &Machine) -> &mut Entry {
+        let position = self.position(kernel, machine).unwrap_or_else(|| {
+            let [processor, isa] = names(machine);
             self.entries.push(Entry { processor, isa, kernel: kernel.into(), ..Entry::default() });
             self.entries.len() - 1
         });
@@ -184,18 +183,19 @@ impl Tuned for Tuning {
         self.entries.is_empty()
     }
 
-    fn option(&self, call: &str, isa: Isa, choice: &str) -> Option<&String> {
-        self.entry(call, isa)?.choices.get(choice)
+    fn option(&self, call: &str, machine: &Machine, choice: &str) -> Option<&String> {
+        self.entry(call, machine)?.choices.get(choice)
     }
 
-    fn steps(&self, kernel: &str, isa: Isa) -> Option<&[String]> {
-        self.entry(kernel, isa)?.steps.as_deref()
+    fn steps(&self, kernel: &str, machine: &Machine) -> Option<&[String]> {
+        self.entry(kernel, machine)?.steps.as_deref()
     }
 
     /// Reports an entry that does not fit. A search's candidate is an error instead, or the default
     /// would be measured in its name.
-    fn set_aside(&self, signature: &str, isa: Isa, reason: String) -> Result<(), String> {
-        let Some(entry @ Entry { stored: Some(stored), .. }) = self.entry(signature, isa) else {
+    fn set_aside(&self, signature: &str, machine: &Machine, reason: String) -> Result<(), String> {
+        let Some(entry @ Entry { stored: Some(stored), .. }) = self.entry(signature, machine)
+        else {
             return Err(reason);
         };
         if !stored.was_reported.swap(true, Ordering::Relaxed) {
@@ -225,14 +225,23 @@ impl Entry {
         [&self.processor, &self.isa, &self.kernel]
     }
 
-    fn is_for(&self, processor: &str, isa: Isa) -> bool {
-        self.processor == processor && self.isa == isa.name()
+    fn is_for(&self, [processor, isa]: &[String; 2]) -> bool {
+        self.processor == *processor && self.isa == *isa
+    }
+}
+
+/// The `processor` and the `isa` of a machine's entries.
+fn names(machine: &Machine) -> [String; 2] {
+    match machine {
+        Machine::Processor(isa) => [processor::processor_name(), isa.to_string()],
+        Machine::Gpu(name) => [name.clone(), "wgsl".to_owned()],
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Isa;
 
     #[test]
     fn searches_that_share_a_file_keep_one_anothers_entries() {
@@ -242,7 +251,8 @@ mod tests {
             Tuning::create(path).unwrap();
             let mut own = Tuning::load(path).unwrap();
             for round in 0..10 {
-                own.entry_mut(&format!("{number} {round}"), Isa::Portable).steps = Some(Vec::new());
+                own.entry_mut(&format!("{number} {round}"), &Machine::Processor(Isa::Portable))
+                    .steps = Some(Vec::new());
                 own.add_changes_to(path).unwrap();
             }
         };
@@ -253,8 +263,9 @@ mod tests {
     #[test]
     fn a_candidate_that_does_not_fit_is_an_error() {
         let mut tuning = Tuning::default();
-        tuning.entry_mut("(Tensor[(4), float32]) exp(x0)", Isa::Portable).steps =
-            Some(vec!["split exp nowhere 3".into()]);
+        tuning
+            .entry_mut("(Tensor[(4), float32]) exp(x0)", &Machine::Processor(Isa::Portable))
+            .steps = Some(vec!["split exp nowhere 3".into()]);
         let model = crate::Model::parse("fn (%x: Tensor[(4), float32]) { exp(%x) }").unwrap();
         let options = crate::Options::new().isa(Isa::Portable).tuning(tuning);
         assert!(model.compile(&options).unwrap_err().to_string().contains("nowhere"));

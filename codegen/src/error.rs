@@ -7,6 +7,9 @@ pub enum CodegenError {
     /// Cranelift, the register allocator or the encoder refused.
     #[error("code generation failed: {0}")]
     Backend(String),
+    /// The program's loops are bound to workgroups or threads.
+    #[error("this schedule has steps for a GPU, and is being compiled for the processor")]
+    ForGpu,
 }
 
 impl CodegenError {

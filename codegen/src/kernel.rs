@@ -15,8 +15,11 @@ pub struct Generator {
     instructions: Instructions,
 }
 
-fn phases(program: &LoopProgram) -> Vec<Phase> {
-    program.phases().iter().map(|body| Phase::new(body)).collect()
+fn phases(program: &LoopProgram) -> Result<Vec<Phase>, CodegenError> {
+    if program.workgroup_sizes().is_some() {
+        return Err(CodegenError::ForGpu);
+    }
+    Ok(program.phases().iter().map(|body| Phase::new(body)).collect())
 }
 
 impl Generator {
@@ -55,7 +58,7 @@ impl Generator {
     /// The code that [`compile`](Self::compile) would make, as text.
     pub fn listing(&self, program: &LoopProgram) -> Result<Listing, CodegenError> {
         let mut listing = Listing::default();
-        self.link(&phases(program), &Layout::new(program), Some(&mut listing))?;
+        self.link(&phases(program)?, &Layout::new(program), Some(&mut listing))?;
         Ok(listing)
     }
 
@@ -70,7 +73,7 @@ impl Generator {
 
     /// The first half of [`compile`](Self::compile).
     pub fn generate(&self, program: &LoopProgram) -> Result<Generated, CodegenError> {
-        let (phases, layout) = (phases(program), Layout::new(program));
+        let (phases, layout) = (phases(program)?, Layout::new(program));
         let mut linked = self.link(&phases, &layout, None)?;
         linked.exact.retain(|index| !index.fits_64_bits_up_to(i64::MAX));
         Ok(Generated {
@@ -143,5 +146,5 @@ pub fn portable_code(program: &LoopProgram, triple: &str) -> Result<Vec<u8>, Cod
     let (isa, layout, target) =
         (backend::named(triple)?, &Layout::new(program), &Target::new(Isa::Portable));
     let linker = Linker { isa: &*isa, layout, target, listing: None, code: Linked::default() };
-    Ok(linker.link(&phases(program))?.bytes)
+    Ok(linker.link(&phases(program)?)?.bytes)
 }

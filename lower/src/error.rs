@@ -12,6 +12,9 @@ pub enum Error {
     /// A computation on constants failed.
     #[error(transparent)]
     Folding(#[from] RunError),
+    /// The GPU that was asked for is not there.
+    #[error(transparent)]
+    Adapter(#[from] tenon_gpu::AdapterError),
 }
 
 impl Error {

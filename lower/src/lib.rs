@@ -20,6 +20,6 @@ mod weights;
 pub use choice::{Choice, Chooser};
 pub use error::Error;
 pub use recent::Recent;
-pub use settings::{Backend, OptLevel, Settings, Tuned};
+pub use settings::{Backend, Device, Machine, OptLevel, Settings, Tuned};
 pub use threads::Threads;
 pub use weights::WeightStore;

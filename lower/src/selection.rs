@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use tenon_relay::ops::{inverse_permutation, is_reshape, permuted};
 use tenon_relay::{Builder, Dataflow, DataflowPattern, Error, Graph, Node, NodeId, TensorType};
-use tenon_te::Target;
+use tenon_te::{GpuTarget, Target};
 
 use crate::choice::{Chooser, Planner, call_text};
 use crate::constness::is_constant;
@@ -12,6 +12,7 @@ use crate::constness::is_constant;
 pub(crate) struct Selection<'a> {
     builder: Builder,
     target: &'a Target,
+    gpu: Option<&'a GpuTarget>,
     may_regroup: bool,
     chooser: Chooser<'a>,
     source: &'a Dataflow,
@@ -31,7 +32,26 @@ impl<'a> Selection<'a> {
         chooser: Chooser<'a>,
     ) -> Self {
         let (builder, (current, constant, restoring)) = (Builder::expanding(), Default::default());
-        Self { builder, target, may_regroup, chooser, source, current, constant, restoring }
+        Self {
+            builder,
+            target,
+            gpu: None,
+            may_regroup,
+            chooser,
+            source,
+            current,
+            constant,
+            restoring,
+        }
+    }
+
+    pub fn for_gpu(self, gpu: Option<&'a GpuTarget>) -> Self {
+        Self { gpu, ..self }
+    }
+
+    /// The GPU that is compiled for, if one is.
+    pub fn gpu(&self) -> Option<&'a GpuTarget> {
+        self.gpu
     }
 
     /// Makes the nodes and the choices that follow those of this node of the source.

@@ -1,13 +1,14 @@
 //! How a program is compiled.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tenon_codegen::Generator;
+use tenon_gpu::{AdapterError, Gpu};
 use tenon_relay::Origin;
 use tenon_relay::optimizer::{CostFunction, Rule};
 use tenon_runtime::plan::Routine;
 use tenon_runtime::processor;
-use tenon_te::{Isa, Target};
+use tenon_te::{GpuTarget, Isa, Target};
 
 use crate::{Error, Threads, WeightStore};
 
@@ -35,19 +36,42 @@ pub enum Backend {
     Interpreter,
 }
 
+/// Where the kernels run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// On the processor.
+    #[default]
+    Cpu,
+    /// On the first of the machine's adapters, which is the likeliest to be fastest. What that cannot
+    /// do runs on the processor.
+    Gpu,
+    /// Likewise on the adapter with this position among them.
+    Adapter(usize),
+}
+
+/// What a search has measured on.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Machine {
+    /// This machine's processor, with an instruction set.
+    Processor(Isa),
+    /// An adapter of this name.
+    Gpu(String),
+}
+
 /// What a search found for calls and kernels, which are known by their signatures.
 pub trait Tuned: Send + Sync {
     /// Whether there is nothing to look up.
     fn is_empty(&self) -> bool;
 
     /// The option that a call's implementation takes for this choice.
-    fn option(&self, call: &str, isa: Isa, choice: &str) -> Option<&String>;
+    fn option(&self, call: &str, machine: &Machine, choice: &str) -> Option<&String>;
 
     /// A kernel's whole schedule.
-    fn steps(&self, kernel: &str, isa: Isa) -> Option<&[String]>;
+    fn steps(&self, kernel: &str, machine: &Machine) -> Option<&[String]>;
 
     /// Is told that what it has for a signature does not fit. The default is used unless it fails.
-    fn set_aside(&self, signature: &str, isa: Isa, reason: String) -> Result<(), String>;
+    fn set_aside(&self, signature: &str, machine: &Machine, reason: String) -> Result<(), String>;
 }
 
 /// All that compiling depends on, besides the program.
@@ -57,6 +81,12 @@ pub struct Settings {
     pub level: OptLevel,
     /// What evaluates the operators.
     pub backend: Backend,
+    /// Where the kernels run.
+    pub device: Device,
+    /// That device, once it has been opened. All that is compiled for one model stays with it.
+    pub opened: Arc<OnceLock<Result<Gpu, AdapterError>>>,
+    /// A GPU to write shaders for, if there is no device to run them.
+    pub described_gpu: Option<GpuTarget>,
     /// `None` is the widest that this processor has.
     pub isa: Option<Isa>,
     /// Whether a named instruction set stands for every processor that has it, and not for this one.
@@ -95,6 +125,31 @@ impl Settings {
                 Err(Error::program(format!("this processor does not have {isa}"), &Origin::Unknown))
             }
         }
+    }
+
+    /// The GPU that runs the kernels, if one is to.
+    pub fn gpu(&self) -> Result<Option<&Gpu>, Error> {
+        let number = match (self.backend, self.device) {
+            (Backend::Interpreter, _) | (_, Device::Cpu) => return Ok(None),
+            (_, Device::Gpu) => 0,
+            (_, Device::Adapter(number)) => number,
+        };
+        let opened = self.opened.get_or_init(|| tenon_gpu::open(number));
+        Ok(Some(opened.as_ref().map_err(Clone::clone)?))
+    }
+
+    /// The GPU that the kernels are for, if they are for one.
+    pub fn gpu_target(&self) -> Result<Option<&GpuTarget>, Error> {
+        Ok(self.gpu()?.map(|gpu| &gpu.adapter.target).or(self.described_gpu.as_ref()))
+    }
+
+    /// What the kernels are tuned for.
+    pub fn machine(&self) -> Result<Machine, Error> {
+        Ok(match (self.gpu()?, &self.described_gpu) {
+            (Some(gpu), _) => Machine::Gpu(gpu.adapter.name.clone()),
+            (None, Some(_)) => Machine::Gpu(String::new()),
+            (None, None) => Machine::Processor(self.target()?.isa),
+        })
     }
 
     /// The processor that the code is for.

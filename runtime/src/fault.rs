@@ -17,6 +17,14 @@ pub enum Fault {
     Index { index: i64, extent: i64 },
     #[error("there is not enough memory for {bytes} bytes")]
     Memory { bytes: usize },
+    #[error("the GPU has not enough memory for {bytes} more bytes")]
+    DeviceMemory { bytes: usize },
+    /// The model must be compiled again, which opens the adapter anew.
+    #[error("the GPU was lost, as when its driver is reset or a kernel runs too long: {reason}")]
+    DeviceLost { reason: String },
+    /// The driver, or the layer above it, has refused what tenon asked for.
+    #[error("the GPU's driver failed: {reason}")]
+    Driver { reason: String },
     #[error("sizes {left} and {right} must be equal")]
     Unequal { left: i64, right: i64 },
     #[error("a size is negative or past the limit of {limit} elements")]

@@ -4,6 +4,7 @@
 //! machine code. The compiler makes one in memory, [`saved`] writes and reads one, and a
 //! [`Program`] runs it.
 
+pub mod device;
 #[allow(unsafe_code)]
 pub mod kernel;
 pub mod plan;

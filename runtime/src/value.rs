@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rustc_hash::FxHashSet;
 use tenon_tensor::Array;
 
 use crate::plan::Structure;
@@ -76,9 +77,44 @@ impl<'a> Value<'a> {
 
     /// Its tensors in order: those of a tuple, or of a value of a data type.
     pub fn arrays(&self) -> Vec<Array> {
+        self.views().into_iter().map(View::into_array).collect()
+    }
+
+    /// Its tensors in the same order, where they are.
+    pub fn views(&self) -> Vec<View<'a>> {
         let mut tensors = Vec::new();
         self.clone().flatten_into(&mut tensors);
-        tensors.into_iter().map(View::into_array).collect()
+        tensors
+    }
+
+    /// Whether it is a tensor that only a device has, or a tuple with one.
+    pub(crate) fn is_partly_away(&self) -> bool {
+        match self {
+            Self::Tensor(tensor) => tensor.is_away(),
+            _ => {
+                matches!(self.tag(), Some(Tag::Tuple))
+                    && self.fields().iter().any(Self::is_partly_away)
+            }
+        }
+    }
+
+    /// Every tensor that can be reached from it, through references and closures too.
+    pub(crate) fn reachable(&self) -> Vec<View<'a>> {
+        let (mut tensors, mut pending, mut seen) =
+            (Vec::new(), vec![self.clone()], FxHashSet::default());
+        while let Some(value) = pending.pop() {
+            match value {
+                Self::Tensor(tensor) => tensors.push(tensor),
+                Self::Compound(compound) if seen.insert(Arc::as_ptr(&compound)) => {
+                    pending.extend_from_slice(&compound.fields);
+                    if let Tag::Ref(cell) = &compound.tag {
+                        pending.extend(crate::lock(cell).clone());
+                    }
+                }
+                Self::Compound(_) => {}
+            }
+        }
+        tensors
     }
 
     /// Gives a value to each symbol of `structure` without one that its tensors determine.

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 use tenon_tensor::{Array, ArrayError, DType, Element, Scalar, element_count};
 
+use crate::RunError;
+use crate::device::Resident;
 use crate::slot::{Lent, Slot};
 
 pub(crate) type Shape = SmallVec<[usize; 4]>;
@@ -28,7 +30,16 @@ enum Storage<'a> {
         shape: Shape,
         bytes: Arc<Lent>,
     },
+    /// It is on a device, or remembers its copy there. The processor's elements may be `borrowed`.
+    Placed {
+        dtype: DType,
+        shape: Shape,
+        borrowed: Option<&'a [u8]>,
+        resident: Arc<Resident>,
+    },
 }
+
+const FETCHED: &str = "a tensor is fetched before the processor reads it";
 
 struct Owner(Arc<Lent>);
 
@@ -73,7 +84,9 @@ impl<'a> View<'a> {
     pub fn dtype(&self) -> DType {
         match &self.0 {
             Storage::Shared(array) => array.dtype(),
-            Storage::Borrowed { dtype, .. } | Storage::Made { dtype, .. } => *dtype,
+            Storage::Borrowed { dtype, .. }
+            | Storage::Made { dtype, .. }
+            | Storage::Placed { dtype, .. } => *dtype,
         }
     }
 
@@ -81,7 +94,9 @@ impl<'a> View<'a> {
     pub fn shape(&self) -> &[usize] {
         match &self.0 {
             Storage::Shared(array) => array.shape(),
-            Storage::Borrowed { shape, .. } | Storage::Made { shape, .. } => shape,
+            Storage::Borrowed { shape, .. }
+            | Storage::Made { shape, .. }
+            | Storage::Placed { shape, .. } => shape,
         }
     }
 
@@ -89,7 +104,10 @@ impl<'a> View<'a> {
     pub fn bytes(&self) -> &[u8] {
         match &self.0 {
             Storage::Shared(array) => array.bytes(),
-            Storage::Borrowed { bytes, .. } => bytes,
+            Storage::Borrowed { bytes, .. } | Storage::Placed { borrowed: Some(bytes), .. } => {
+                bytes
+            }
+            Storage::Placed { resident, .. } => resident.host().expect(FETCHED),
             Storage::Made { bytes, .. } => bytes.contents.bytes(),
         }
     }
@@ -98,7 +116,13 @@ impl<'a> View<'a> {
     pub fn into_array(self) -> Array {
         let (dtype, shape, bytes) = match self.0 {
             Storage::Shared(array) => return array,
-            Storage::Borrowed { dtype, shape, bytes } => (dtype, shape, bytes.to_vec().into()),
+            Storage::Borrowed { dtype, shape, bytes }
+            | Storage::Placed { dtype, shape, borrowed: Some(bytes), .. } => {
+                (dtype, shape, bytes.to_vec().into())
+            }
+            Storage::Placed { dtype, shape, resident, .. } => {
+                (dtype, shape, resident.host().expect(FETCHED).clone())
+            }
             Storage::Made { dtype, shape, bytes } => {
                 (dtype, shape, Bytes::from_owner(Owner(bytes)))
             }
@@ -116,8 +140,13 @@ impl<'a> View<'a> {
     }
 
     /// Its first element, which stands for an extent.
-    pub(crate) fn extent(&self) -> i64 {
-        self.scalars().next().map_or(0, Scalar::to_i64)
+    pub(crate) fn extent(&self) -> Result<i64, RunError> {
+        self.fetch().map(|()| self.scalars().next().map_or(0, Scalar::to_i64))
+    }
+
+    /// Whether all its elements are true.
+    pub(crate) fn holds(&self) -> Result<bool, RunError> {
+        self.fetch().map(|()| self.bytes().iter().all(|&element| element != 0))
     }
 
     /// The same elements in another shape.
@@ -131,6 +160,84 @@ impl<'a> View<'a> {
                 Ok(Self(Storage::Borrowed { dtype, shape, bytes }))
             }
             Storage::Made { dtype, ref bytes, .. } => Self::made(dtype, shape, bytes.clone()),
+            Storage::Placed { dtype, borrowed, ref resident, .. } => {
+                Ok(Self(Storage::Placed { dtype, shape, borrowed, resident: resident.clone() }))
+            }
+        }
+    }
+}
+
+/// What concerns a device.
+impl<'a> View<'a> {
+    pub(crate) fn placed(dtype: DType, shape: Shape, resident: Arc<Resident>) -> Self {
+        Self(Storage::Placed { dtype, shape, borrowed: None, resident })
+    }
+
+    /// The same tensor, which it and its clones upload at most once.
+    pub(crate) fn mirrored(self) -> Self {
+        let (dtype, shape) = (self.dtype(), self.shape().into());
+        match self.0 {
+            Storage::Placed { .. } => self,
+            Storage::Borrowed { bytes, .. } => {
+                let resident = Resident::borrowed(bytes.len()).into();
+                Self(Storage::Placed { dtype, shape, borrowed: Some(bytes), resident })
+            }
+            _ => Self::placed(
+                dtype,
+                shape,
+                Resident::on_host(self.into_array().bytes().clone()).into(),
+            ),
+        }
+    }
+
+    /// The elements of a placed tensor as another type of the same size.
+    pub(crate) fn retyped(mut self, to: DType, extents: Shape) -> Self {
+        if let Storage::Placed { dtype, shape, .. } = &mut self.0 {
+            (*dtype, *shape) = (to, extents);
+        }
+        self
+    }
+
+    pub(crate) fn resident(&self) -> Option<&Arc<Resident>> {
+        let Storage::Placed { resident, .. } = &self.0 else { return None };
+        Some(resident)
+    }
+
+    /// Its elements, if only a device has them.
+    pub(crate) fn away(&self) -> Option<&Resident> {
+        let Storage::Placed { borrowed: None, resident, .. } = &self.0 else { return None };
+        resident.host().is_none().then_some(resident)
+    }
+
+    /// Makes its elements readable, if only a device has them.
+    #[doc(hidden)]
+    #[inline]
+    pub fn fetch(&self) -> Result<(), RunError> {
+        self.away().map_or(Ok(()), |resident| Resident::fetch(vec![resident]))
+    }
+
+    /// As [`fetch`](Self::fetch) on each, but waiting only once.
+    pub(crate) fn fetch_all<'v>(all: impl IntoIterator<Item = &'v Self>) -> Result<(), RunError>
+    where
+        'a: 'v,
+    {
+        Resident::fetch(all.into_iter().filter_map(Self::away).collect())
+    }
+
+    /// Whether only a device has its elements.
+    #[doc(hidden)]
+    pub fn is_away(&self) -> bool {
+        self.away().is_some()
+    }
+
+    /// The same tensor, where it is. Borrowed elements are copied.
+    #[doc(hidden)]
+    pub fn into_owned(self) -> View<'static> {
+        match self.0 {
+            Storage::Placed { dtype, shape, borrowed: None, resident } => {
+                View::placed(dtype, shape, resident)
+            }
+            _ => self.into_array().into(),
         }
     }
 }

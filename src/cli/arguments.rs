@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use super::bench::Timing;
-use crate::{Array, Backend, Error, Isa, OptLevel, Options, Stage, TensorType, Tuning};
+use crate::{Array, Backend, Device, Error, Isa, OptLevel, Options, Stage, TensorType, Tuning};
 
 /// A tensor compiler for Relay text, ONNX models and Caffe2 nets.
 #[derive(Parser)]
@@ -100,6 +100,8 @@ pub(super) enum Command {
         #[arg(long, conflicts_with = "onnx")]
         caffe2: bool,
     },
+    /// List the GPUs that --device can name
+    Devices,
     /// Evaluate Relay text interactively
     Repl {
         #[command(flatten)]
@@ -163,6 +165,9 @@ pub(super) struct Settings {
     #[arg(long, default_value = "jit", value_parser = PossibleValuesParser::new(["jit", "interp"])
         .map(|name| if name == "jit" { Backend::Jit } else { Backend::Interpreter }))]
     pub backend: Backend,
+    /// Where the kernels run: `cpu`, `gpu`, or `gpu:N` for one that `tenon devices` lists
+    #[arg(long, default_value = "cpu", value_parser = device)]
+    pub device: Device,
     /// The instruction set; `portable` is Cranelift alone
     #[arg(long, default_value = "auto", value_parser = ["auto", "avx512", "avx2", "portable"])]
     pub isa: String,
@@ -179,6 +184,15 @@ pub(super) fn named<T: std::str::FromStr<Err: ToString>>(
     Ok((name.to_owned(), value.parse().map_err(|fault: T::Err| fault.to_string())?))
 }
 
+fn device(text: &str) -> Result<Device, String> {
+    match (text, text.strip_prefix("gpu:").map(str::parse)) {
+        ("cpu", _) => Ok(Device::Cpu),
+        ("gpu", _) => Ok(Device::Gpu),
+        (_, Some(Ok(number))) => Ok(Device::Adapter(number)),
+        _ => Err("expected cpu, gpu or gpu:N".to_owned()),
+    }
+}
+
 fn named_type(text: &str) -> Result<(String, TensorType), String> {
     let (name, ty) = named::<String>(text)?;
     let ty = crate::caffe2::parse_type(&ty);
@@ -192,7 +206,13 @@ impl Settings {
     pub(super) fn options(&self) -> Result<Options, Error> {
         let level =
             [OptLevel::None, OptLevel::Exact, OptLevel::Full][usize::from(self.opt.unwrap_or(2))];
-        let options = Options::new().opt(level).backend(self.backend);
+        let options = Options::new().opt(level).backend(self.backend).device(self.device);
+        if self.backend == Backend::Interpreter && self.device != Device::Cpu {
+            let message =
+                "the interpreter runs on the processor; leave out --backend interp or --device";
+            return Err(Error::program(message, &Default::default()));
+        }
+        options.settings().gpu()?;
         let options = if self.no_rules { options.without_rules() } else { options };
         let options = self.seed.into_iter().fold(options, Options::seed);
         let options = Isa::from_name(&self.isa).into_iter().fold(options, Options::isa);
@@ -201,7 +221,7 @@ impl Settings {
         let tuning = Tuning::load(path)?;
         if let count @ 1.. = tuning.foreign_entries(&options) {
             super::report::note(&format!(
-                "{} has {count} entries for another processor or instruction set, which are ignored",
+                "{} has {count} entries for another processor, GPU or instruction set, which are ignored",
                 path.display()
             ));
         }

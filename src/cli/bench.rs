@@ -13,7 +13,7 @@ use super::arguments::Job;
 use super::profile::{Profile, Row};
 use super::timing::{milliseconds, quantile};
 use super::{Failure, Outcome};
-use crate::{Compiled, Error, InputError, port, random};
+use crate::{Compiled, Error, InputError, Options, port, random};
 
 #[derive(Args)]
 pub(super) struct Timing {
@@ -62,6 +62,10 @@ struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     recompiled_because: Vec<String>,
     kernels: usize,
+    /// How many of those have run on a GPU.
+    device_kernels: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    adapter: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     profile: Vec<Row>,
 }
@@ -124,7 +128,14 @@ pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome 
         runs: times.len(),
         recompilations,
         recompiled_because: compiled.causes_of_recompiling(),
-        kernels: compiled.segments().map(|segment| segment.calls.len()).sum(),
+        kernels: compiled.kernels(),
+        device_kernels: compiled.device_kernels(),
+        adapter: Options::new()
+            .device(job.settings.device)
+            .settings()
+            .gpu()
+            .map_err(Error::from)?
+            .map(|gpu| gpu.adapter.to_string()),
         profile: profile.rows(),
     };
     if timing.json {
@@ -165,6 +176,14 @@ fn print(report: &Report, out: &mut dyn Write) -> Outcome {
     }
     for cause in &report.recompiled_because {
         writeln!(out, "  {}", cause.replace(char::is_control, " "))?;
+    }
+    if let Some(adapter) = &report.adapter {
+        let rest = if report.device_kernels < *kernels {
+            "; --profile says why the others do not"
+        } else {
+            ""
+        };
+        writeln!(out, "{} of {kernels} kernels run on {adapter}{rest}", report.device_kernels)?;
     }
     writeln!(
         out,

@@ -16,7 +16,11 @@ pub(super) fn compile(job: &Job, path: &Path) -> Outcome {
     let model = if is_typed { job.model()? } else { job.open_model()? };
     let contents = model.contents_to_save(path, &job.options()?)?;
     signals::held_during(|| contents.write(path))?;
-    if contents.lacks_code() {
+    if job.settings.device != crate::Device::Cpu {
+        report::note(
+            "a driver compiles its shaders when a model is loaded, so the file holds just the program; run it with --device too",
+        );
+    } else if contents.lacks_code() {
         report::note(
             "the model's inputs decide how some of it is compiled, so that is saved as its program, and will compile when run",
         );

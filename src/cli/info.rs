@@ -97,3 +97,23 @@ pub(super) fn operators(onnx: bool, out: &mut dyn Write) -> Outcome {
     }
     Ok(())
 }
+
+pub(super) fn devices(out: &mut dyn Write) -> Outcome {
+    let adapters = crate::adapters()?;
+    if adapters.is_empty() {
+        return Err(crate::Error::from(crate::AdapterError::NoAdapter).into());
+    }
+    for (number, adapter) in adapters.iter().enumerate() {
+        let (target, mebibytes) = (&adapter.target, adapter.most_bytes >> 20);
+        let yes = |has: bool| if has { "yes" } else { "no" };
+        writeln!(out, "gpu:{number}  {}", super::values::plain(&adapter.to_string()))?;
+        writeln!(
+            out,
+            "       tensors up to {mebibytes} MiB, {} KiB of shared memory, int64: {}, subgroups: {}",
+            target.shared_bytes >> 10,
+            yes(target.has_int64),
+            yes(target.has_subgroups)
+        )?;
+    }
+    Ok(())
+}

@@ -79,6 +79,7 @@ fn execute(command: Command, out: &mut dyn Write) -> Outcome {
         Command::Verify { job } => verify::verify(&job, out),
         Command::Ops { caffe2: true, .. } => info::caffe2_operators(out),
         Command::Ops { onnx, .. } => info::operators(onnx, out),
+        Command::Devices => info::devices(out),
         Command::Repl { settings } => repl::repl(settings.options()?, out),
         Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
         Command::Show { job, stage, explain } => {

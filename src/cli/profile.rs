@@ -26,7 +26,7 @@ pub(super) struct Row {
     gflops: f64,
     /// What makes it slower than it might be.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    notes: Vec<&'static str>,
+    notes: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -114,7 +114,9 @@ fn describe(compiled: &Compiled, segment: &Segment, step: usize, is_recompiled: 
     let mut sources: Vec<String> = step.members.iter().filter_map(source_name).collect();
     sources.dedup();
     let notes = [(is_recompiled, "recompiled"), (kernel.checks_indices, "checks its indices")];
-    let notes = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+    let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned());
+    let stand_in = kernel.why_on_processor.get().map(|why| format!("on the processor: {why}"));
+    let notes = notes.chain(stand_in).collect();
     Row { kernel: kernel.name.clone(), sources, notes, ..Row::default() }
 }
 

@@ -17,6 +17,7 @@ pub(super) type Run = Vec<Duration>;
 pub(super) struct Call<'a> {
     pub step: &'a plan::Call,
     pub kernel: &'a FusedCalls,
+    pub is_on_device: bool,
     pub ms: f64,
 }
 
@@ -78,11 +79,13 @@ pub(super) fn run(
 /// Each call with its median time over one run or more.
 pub(super) fn medians<'a>(compiled: &'a Compiled, runs: &[Run]) -> Vec<Call<'a>> {
     let steps = compiled.segments().zip(compiled.notes()).flat_map(|(segment, notes)| {
-        segment.calls.iter().map(|step| (step, &notes.kernels[step.kernel]))
+        segment.calls.iter().map(|step| {
+            (step, &notes.kernels[step.kernel], segment.kernels[step.kernel].is_on_device())
+        })
     });
-    let call = |(position, (step, kernel)): (usize, _)| {
+    let call = |(position, (step, kernel, is_on_device)): (usize, _)| {
         let mut times: Vec<Duration> = runs.iter().map(|run| run[position]).collect();
-        Call { step, kernel, ms: quantile(&mut times, 0.5) }
+        Call { step, kernel, is_on_device, ms: quantile(&mut times, 0.5) }
     };
     steps.enumerate().map(call).collect()
 }

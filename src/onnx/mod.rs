@@ -171,6 +171,7 @@ impl Repeatable {
         match &self.reason {
             Reason::Waits(demand) => {
                 for (Input { name, .. }, array) in present() {
+                    demand.values.get(name).map_or(Ok(()), |_| array.fetch())?;
                     given.values.extend(
                         demand
                             .values

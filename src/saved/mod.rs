@@ -27,7 +27,7 @@ impl Model {
     /// The code is for this processor or, if the options name an [instruction set](Options::isa),
     /// for all that have that. Named dimensions stay open. The file also holds the program, from
     /// which it is compiled again where its code does not serve. A model that needs its inputs'
-    /// values before it can be typed is saved as its program alone.
+    /// values before it can be typed is saved as its program alone, and so is one for a GPU.
     pub fn save(&self, path: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
         Ok(self.contents_to_save(path.as_ref(), options)?.write(path.as_ref())?)
     }
@@ -51,8 +51,9 @@ impl Model {
         let instructions = settings.generator()?.instructions();
         // With no seed left open, the program gives what the code does, whatever it is loaded with.
         let model = self.clone().seeded(options.seed.or(Some(0)));
-        let plan =
-            (!model.waits_for_inputs()).then(|| model.plan_to_save(&settings)).transpose()?;
+        // A driver compiles shaders when they are loaded, whatever is saved.
+        let has_code = !model.waits_for_inputs() && settings.gpu()?.is_none();
+        let plan = has_code.then(|| model.plan_to_save(&settings)).transpose()?;
         Ok(Contents { plan, instructions, source: source::encode(&model, options.level) })
     }
 
@@ -162,17 +163,18 @@ impl Opened {
     /// As for [`Compiled::load`].
     pub unsafe fn load(self, options: &Options, registry: &Registry) -> Result<Compiled, Error> {
         let _span = tracing::info_span!("load").entered();
+        let compiled_anew = |cause: String| {
+            self.check(options)?;
+            tracing::warn!("{} is compiled again: {cause}", self.path.display());
+            Ok(self.source(options, registry)?.compile()?.in_place_of_saved(cause))
+        };
+        if options.settings().gpu()?.is_some() {
+            return compiled_anew("a file holds no code for a GPU".to_owned());
+        }
         // SAFETY: the caller undertakes the same.
         let mut plan = match unsafe { self.saved.plan(&mut options.threads.team()) } {
             Ok(plan) => plan,
-            Err(SavedError::NoCode(cause)) => {
-                self.check(options)?;
-                tracing::warn!("{} is compiled again: {cause}", self.path.display());
-                return Ok(self
-                    .source(options, registry)?
-                    .compile()?
-                    .in_place_of_saved(cause.to_string()));
-            }
+            Err(SavedError::NoCode(cause)) => return compiled_anew(cause.to_string()),
             Err(cause) => return Err(unusable(&self.path, cause)),
         };
         let options = &options.for_one_model();
@@ -265,8 +267,8 @@ impl Compiled {
     /// Reads a `.tenon` file that [`Model::save`] or `tenon compile` wrote, and does not depend on it
     /// afterwards. A file that is damaged or cut is refused.
     ///
-    /// Of the options, the threads and the seed apply. If the file's code is for another processor
-    /// or release, the model is compiled again, and [`why_compiled_on_load`](Self::why_compiled_on_load)
+    /// Of the options, the threads, the device and the seed apply. For a GPU, or if the file's code is
+    /// for another processor or release, the model is compiled again, and [`why_compiled_on_load`](Self::why_compiled_on_load)
     /// says so. The other options then apply too, but for the level, which the file keeps.
     ///
     /// ```

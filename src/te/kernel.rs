@@ -1,4 +1,4 @@
-//! A schedule as machine code that can be called by itself.
+//! A schedule as code that can be called by itself.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,15 +10,15 @@ use tenon_relay::{Origin, TensorType};
 use tenon_runtime::{self as runtime, Buffer, RunError, Slot};
 use tenon_te::{Array, Bindings, LoopProgram, Schedule, Tensor, Var};
 
+use super::shader::Shader;
 use crate::spare::Spare;
 use crate::{Error, InputError, Options, Port};
 
 /// A compiled [`Schedule`]. It can be called from many threads at once, with any extents.
 pub struct Kernel {
-    code: Arc<runtime::kernel::Kernel>,
+    code: Code,
     symbols: Symbols,
     program: LoopProgram,
-    generator: Generator,
     inputs: Vec<Port>,
     outputs: Vec<runtime::plan::TensorType>,
     threads: Threads,
@@ -26,14 +26,21 @@ pub struct Kernel {
     memory: Spare<(Vec<Slot>, Buffer)>,
 }
 
+enum Code {
+    Machine(Arc<runtime::kernel::Kernel>, Generator),
+    Shader(Box<Shader>),
+}
+
 impl Kernel {
-    /// Compiles it. Of the options, the instruction set and the threads apply.
+    /// Compiles it. Of the options, the device, the instruction set and the threads apply. On a GPU,
+    /// the stages that have no steps get the default ones, and what it cannot run is an error.
     pub fn compile(schedule: &Schedule, options: &Options) -> Result<Self, Error> {
-        let (program, generator, symbols) =
-            (schedule.lower()?, options.settings().generator()?, Symbols::default());
-        let code = generator
-            .compile(&program, &symbols)
-            .map_err(|fault| Error::program(fault, &Origin::Unknown))?;
+        let (settings, symbols, mut schedule) =
+            (options.settings(), Symbols::default(), schedule.clone());
+        if let Some(target) = settings.gpu_target()? {
+            tenon_te::schedules::gpu::automatic(&mut schedule, target)?;
+        }
+        let program = schedule.lower()?;
         let port = |input: &Tensor| Port {
             name: input.name().to_owned(),
             ty: TensorType::new(input.shape(), input.dtype()),
@@ -41,12 +48,23 @@ impl Kernel {
         let ty = |output: &Tensor| {
             tensor_type(&TensorType::new(output.shape(), output.dtype()), &symbols)
         };
+        let outputs: Vec<_> = program.outputs().iter().map(ty).collect();
+        let code = match settings.gpu()? {
+            Some(gpu) => Code::Shader(Shader::compile(&program, &outputs, gpu, &symbols)?.into()),
+            None => {
+                let generator = settings.generator()?;
+                let code = generator.compile(&program, &symbols);
+                Code::Machine(
+                    code.map_err(|fault| Error::program(fault, &Origin::Unknown))?.into(),
+                    generator,
+                )
+            }
+        };
         Ok(Self {
-            code: Arc::new(code),
+            code,
             inputs: program.inputs().iter().map(port).collect(),
-            outputs: program.outputs().iter().map(ty).collect(),
+            outputs,
             program,
-            generator,
             symbols,
             threads: options.threads.clone(),
             memory: Spare::default(),
@@ -58,9 +76,12 @@ impl Kernel {
         self.program.to_string()
     }
 
-    /// Its machine code, as text for people to read.
+    /// Its machine code or its shader, as text for people to read.
     pub fn assembly(&self) -> Result<String, Error> {
-        let listing = self.generator.listing(&self.program);
+        let listing = match &self.code {
+            Code::Machine(_, generator) => generator.listing(&self.program),
+            Code::Shader(shader) => return Ok(shader.source.clone()),
+        };
         Ok(listing.map_err(|fault| Error::program(fault, &Origin::Unknown))?.asm)
     }
 
@@ -87,8 +108,12 @@ impl Kernel {
         extents: &[(&str, usize)],
     ) -> Result<Vec<Array>, Error> {
         let bindings = self.symbols.of_symbols(&self.bindings(inputs, extents)?);
+        let code = match &self.code {
+            Code::Machine(code, _) => code,
+            Code::Shader(shader) => return shader.run(inputs, &bindings, self.threads.team()),
+        };
         self.memory.lend(|(slots, workspace)| {
-            self.launch(inputs, &bindings, slots, workspace)?;
+            self.launch(code, inputs, &bindings, slots, workspace)?;
             workspace.review();
             let result = |(ty, slot): (&runtime::plan::TensorType, &mut Slot)| {
                 Ok(Array::from_bytes(ty.dtype, &ty.extents(&bindings), slot.give_away())?)
@@ -117,12 +142,13 @@ impl Kernel {
 
     fn launch(
         &self,
+        code: &Arc<runtime::kernel::Kernel>,
         inputs: &[Array],
         bindings: &runtime::Bindings,
         slots: &mut Vec<Slot>,
         workspace: &mut Buffer,
     ) -> Result<(), RunError> {
-        let launch = self.code.bind(bindings)?;
+        let launch = code.bind(bindings)?;
         slots.resize_with(launch.output_sizes().len(), Slot::default);
         slots
             .iter_mut()

@@ -33,13 +33,15 @@
 //! kernel is called or as it runs, and is then an error.
 
 mod kernel;
+mod shader;
 
 pub use kernel::Kernel;
 pub use tenon_relay::Anchored;
 pub use tenon_te::schedules::automatic;
 pub use tenon_te::{
-    BinaryOp, CompareOp, Computation, ComputeError, Expr, Index, Loop, Nest, Operand, Reducer,
-    Schedule, ScheduleError, StageLoops, StageSchedule, Target, Tensor, UnaryOp, procedure,
+    BinaryOp, Binding, CompareOp, Computation, ComputeError, Expr, GpuTarget, Index, Loop, Nest,
+    Operand, Reducer, Schedule, ScheduleError, StageLoops, StageSchedule, Target, Tensor, UnaryOp,
+    procedure,
 };
 
 use crate::{DType, Scalar};

@@ -41,7 +41,7 @@ struct Gradients {
     were_checked: bool,
 }
 
-fn reference() -> Options {
+pub(super) fn reference() -> Options {
     Options::new().backend(Backend::Interpreter).opt(OptLevel::None)
 }
 
@@ -53,7 +53,7 @@ fn every_way() -> Vec<(String, Options)> {
     ways
 }
 
-fn run(model: &Model, options: &Options, inputs: &[Array]) -> Result<Vec<Array>, Error> {
+pub(super) fn run(model: &Model, options: &Options, inputs: &[Array]) -> Result<Vec<Array>, Error> {
     model.compile(options)?.run(inputs)
 }
 
@@ -197,7 +197,7 @@ fn has_single_gradient(model: &Model) -> Result<bool, Failure> {
 
 /// A `float32` tensor in another type, with `change` applied to each element and a number that
 /// differs between them. Other tensors stay as they are.
-fn converted(array: &Array, dtype: DType, change: impl Fn(usize, f64) -> f64) -> Array {
+pub(super) fn converted(array: &Array, dtype: DType, change: impl Fn(usize, f64) -> f64) -> Array {
     let element = |position: usize| {
         Scalar::from(change(position + array.len(), array.get(position).to_f64()))
     };

@@ -10,12 +10,16 @@
 #[cfg(test)]
 mod aarch64;
 mod compare;
+mod device;
 pub(crate) mod examples;
 mod fusion;
 mod gradient;
 mod layout;
+#[cfg(test)]
+mod wgsl;
 
 pub use compare::{Tolerance, compare};
+pub use device::check_operator_on;
 pub use examples::check_operator;
 pub use gradient::check_gradient;
 pub use tenon_relay::optimizer::{RuleFault, check_pattern, check_rule, check_rule_spares};

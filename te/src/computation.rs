@@ -185,7 +185,8 @@ impl NestChecker {
             Stmt::Store { buffer, at, .. } => {
                 self.check_exists(buffer).and(check_rank(buffer, at))?
             }
-            Stmt::StoreAll { .. } | Stmt::Guard { .. } | Stmt::Prefetch { .. } => {}
+            // Only lowering makes the others.
+            _ => {}
         }
         stmt.children().try_for_each(|child| self.check(child))?;
         self.axes.truncate(depths.0);

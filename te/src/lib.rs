@@ -28,8 +28,10 @@ pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Operands, Term, Var};
 pub use lower::{LoopProgram, unroll};
 pub use rewrite::Rewriter;
 pub use schedule::{
-    Action, Loop, Requirement, Schedule, ScheduleError, StageLoops, StageSchedule, Step, Window,
+    Action, Binding, Loop, Requirement, Schedule, ScheduleError, StageLoops, StageSchedule, Step,
+    Window,
 };
+pub use schedules::gpu::GpuTarget;
 pub use stmt::{Assignment, LoopKind, Nest, Stmt};
 pub use tenon_tensor::{
     Arithmetic, Array, ArrayError, BinaryOp, CompareOp, DType, Element, Isa, Reducer, Scalar,

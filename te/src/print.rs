@@ -165,6 +165,8 @@ pub(crate) fn write_stmts(out: &mut dyn Write, body: &[Stmt], depth: usize) -> f
                     LoopKind::Parallel => "parallel ",
                     LoopKind::Unrolled => "unrolled ",
                     LoopKind::Vectorized => "vectorized ",
+                    LoopKind::Workgroups => "workgroups ",
+                    LoopKind::Threads => "threads ",
                 };
                 (format!("{kind}for {var} in 0..{extent}:"), &body[..])
             }
@@ -174,8 +176,11 @@ pub(crate) fn write_stmts(out: &mut dyn Write, body: &[Stmt], depth: usize) -> f
                 (format!("if {}:", conjunction(conditions)), &body[..])
             }
             Stmt::Allocate { buffer, body } => {
-                (format!("with {}:", declaration(buffer)), &body[..])
+                let scope = if buffer.is_shared() { "shared " } else { "" };
+                (format!("with {scope}{}:", declaration(buffer)), &body[..])
             }
+            Stmt::Barrier => ("barrier".to_owned(), &[][..]),
+            Stmt::Collective { body } => ("across the threads:".to_owned(), &body[..]),
             Stmt::Prefetch { buffer, at } => (format!("prefetch {}", buffer.at(at)), &[][..]),
             Stmt::Store { buffer, at, value, combine } => {
                 let assign = match combine {

@@ -174,6 +174,8 @@ impl<'a> Rewriter<'a> {
                     let (buffer, at) = self.place(buffer, at);
                     Stmt::Prefetch { buffer, at }
                 }
+                Stmt::Barrier => Stmt::Barrier,
+                Stmt::Collective { body } => Stmt::Collective { body: self.stmts(body) },
             };
             result.push(rewritten);
         }

@@ -16,6 +16,17 @@ pub enum LoopKind {
     Unrolled,
     /// Several at once, in the lanes of a vector.
     Vectorized,
+    /// Each by a workgroup of a GPU.
+    Workgroups,
+    /// By the threads of a workgroup, which take turns if they are fewer.
+    Threads,
+}
+
+impl LoopKind {
+    /// Whether it is one of a GPU's.
+    pub fn is_bound(self) -> bool {
+        matches!(self, LoopKind::Workgroups | LoopKind::Threads)
+    }
 }
 
 /// A statement. Its expressions are evaluated anew each time it runs.
@@ -87,6 +98,15 @@ pub enum Stmt {
         /// The element's coordinates.
         at: Vec<Index>,
     },
+    /// Each thread of a workgroup waits for the others, and then sees what they have written to
+    /// shared buffers. Only lowering makes these, where all of them arrive.
+    Barrier,
+    /// Each thread of a workgroup evaluates the values of a store that combines. Their combination
+    /// replaces the elements. Only lowering makes these, where all the threads arrive.
+    Collective {
+        /// The one store.
+        body: Vec<Stmt>,
+    },
 }
 
 /// One element of a [`Stmt::StoreAll`].
@@ -127,9 +147,12 @@ impl Stmt {
             Stmt::For { body, .. }
             | Stmt::While { body, .. }
             | Stmt::Guard { body, .. }
-            | Stmt::Allocate { body, .. } => (body, &[]),
+            | Stmt::Allocate { body, .. }
+            | Stmt::Collective { body } => (body, &[]),
             Stmt::If { then, otherwise, .. } => (then, otherwise),
-            Stmt::Store { .. } | Stmt::StoreAll { .. } | Stmt::Prefetch { .. } => (&[], &[]),
+            Stmt::Store { .. } | Stmt::StoreAll { .. } | Stmt::Prefetch { .. } | Stmt::Barrier => {
+                (&[], &[])
+            }
         };
         first.iter().chain(second)
     }
@@ -140,11 +163,13 @@ impl Stmt {
             Stmt::For { body, .. }
             | Stmt::While { body, .. }
             | Stmt::Guard { body, .. }
-            | Stmt::Allocate { body, .. } => Some(body),
+            | Stmt::Allocate { body, .. }
+            | Stmt::Collective { body } => Some(body),
             Stmt::If { .. }
             | Stmt::Store { .. }
             | Stmt::StoreAll { .. }
-            | Stmt::Prefetch { .. } => None,
+            | Stmt::Prefetch { .. }
+            | Stmt::Barrier => None,
         }
     }
 
@@ -170,6 +195,7 @@ impl Stmt {
                 self.stores().into_iter().flat_map(own).collect()
             }
             Stmt::Allocate { buffer, .. } => all(buffer.shape()),
+            Stmt::Barrier | Stmt::Collective { .. } => Vec::new(),
         }
     }
 

@@ -16,6 +16,7 @@ struct TensorData {
     shape: Vec<Index>,
     dtype: DType,
     definition: Definition,
+    is_shared: bool,
 }
 
 /// How a [`Tensor`] gets its elements.
@@ -58,7 +59,21 @@ impl Tensor {
             shape: shape.to_vec(),
             dtype,
             definition,
+            is_shared: false,
         }))
+    }
+
+    /// A buffer like `whole` in the memory that the threads of a workgroup share.
+    pub(crate) fn shared(whole: &Tensor, shape: &[Index]) -> Tensor {
+        let (name, shape, dtype) = (whole.name().to_owned(), shape.to_vec(), whole.dtype());
+        let definition = Definition::Placeholder;
+        Tensor(Arc::new(TensorData { name, shape, dtype, definition, is_shared: true }))
+    }
+
+    /// Whether it is a buffer that the threads of a workgroup share.
+    #[doc(hidden)]
+    pub fn is_shared(&self) -> bool {
+        self.0.is_shared
     }
 
     /// The name that it prints as, and that schedules know it by.

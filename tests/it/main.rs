@@ -11,7 +11,10 @@ mod destinations;
 mod endurance;
 mod examples;
 mod extending;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod gradients;
+mod grids;
 mod guard_pages;
 mod implementations;
 mod language;

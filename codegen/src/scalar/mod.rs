@@ -307,6 +307,7 @@ impl Translator<'_, '_> {
                 self.variables.remove(buffer);
             }
             Stmt::Prefetch { .. } => {}
+            Stmt::Barrier | Stmt::Collective { .. } => unreachable!("a GPU's program is refused"),
         }
         Ok(())
     }

@@ -113,6 +113,7 @@ fn is_candidate(stmt: &Stmt) -> bool {
             vars.push(var);
         }
         Stmt::While { .. } | Stmt::If { .. } | Stmt::Guard { .. } => is_plain = false,
+        Stmt::Barrier | Stmt::Collective { .. } => is_plain = false,
         Stmt::Store { .. }
         | Stmt::StoreAll { .. }
         | Stmt::Allocate { .. }

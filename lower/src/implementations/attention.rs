@@ -9,7 +9,7 @@ use super::panels;
 use crate::selection::Selection;
 
 /// What the number of keys is taken not to exceed, when it is not known.
-const MOST_KEYS: i64 = 1 << 16;
+pub(super) const MOST_KEYS: i64 = 1 << 16;
 
 pub(super) fn attention(op: &Attention, selection: &mut Selection, operands: &[NodeId]) -> Built {
     let [queries, keys, values] =
@@ -44,7 +44,7 @@ pub(super) fn attention(op: &Attention, selection: &mut Selection, operands: &[N
 }
 
 /// The heads' results are usually joined for each query, so they are written that way.
-fn rows_before_heads(rank: usize) -> Vec<usize> {
+pub(super) fn rows_before_heads(rank: usize) -> Vec<usize> {
     let mut order: Vec<usize> = (0..rank).collect();
     if rank > 2 {
         order[1.min(rank - 3)..rank - 1].rotate_right(1);

@@ -14,6 +14,7 @@ mod panels;
 mod pool;
 mod rows;
 mod scatter;
+mod streamed_attention;
 mod transposed;
 mod winograd;
 mod words;
@@ -22,7 +23,6 @@ use std::sync::LazyLock;
 
 use tenon_relay::DataflowPattern;
 use tenon_relay::ops::prelude::{Built, NodeId, Op};
-use tenon_te::Target;
 
 use crate::selection::Selection;
 
@@ -45,7 +45,17 @@ macro_rules! row {
 }
 
 /// The implementations for a target, in the order that they are tried.
-fn table(_: &Target) -> &'static [Implementation] {
+fn table(selection: &Selection) -> &'static [Implementation] {
+    if selection.gpu().is_some() {
+        // Its default schedule tiles any product, so it needs no packed operands.
+        return &[
+            row!("nn.attention(%q, %k, %v, %bias, ..)" => streamed_attention::attention),
+            row!("nn.attention(%q, %k, %v, %bias, %keep, ..)" => streamed_attention::attention),
+            row!("slice(argsort(%x, ..), ..)" => leaders::leaders),
+            row!("scatter_elements(%x, broadcast_to(%positions, ..), %updates, ..)" => scatter::scatter),
+            row!("transposed_convolution(%x, %w, ..)" => transposed::transposed_convolution),
+        ];
+    }
     // Processors share one table: each row reads lanes, registers and caches from the target.
     &[
         row!("nn.attention(%q, %k, %v, %bias, ..)" => attention::attention),
@@ -62,6 +72,6 @@ fn table(_: &Target) -> &'static [Implementation] {
 
 /// The first implementation that the selection's target has for a call, or `None` to keep its compute.
 pub(crate) fn implement(op: &Op, selection: &mut Selection, operands: &[NodeId]) -> Built {
-    let mut rows = table(selection.target()).iter();
+    let mut rows = table(selection).iter();
     rows.find_map(|row| row(op, selection, operands).transpose()).transpose()
 }

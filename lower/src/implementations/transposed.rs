@@ -37,6 +37,9 @@ pub(super) fn transposed_convolution(
     let pads = |axis: &Axis| axis.sliding.before != Dim::ZERO || axis.sliding.after != Dim::ZERO;
     let may_pad = || may_fill || magnitude(selection.graph(), operands[1], MOST_STEPS).is_some();
     if !windows.iter().all(has_phases) || (axes.iter().any(pads) && !may_pad()) {
+        if selection.gpu().is_some() {
+            return Ok(None);
+        }
         return overlap::apply(op, selection, operands, &windows);
     }
 
@@ -47,7 +50,10 @@ pub(super) fn transposed_convolution(
     let sliding: Vec<Window> = axes.iter().map(|axis| axis.sliding.clone()).collect();
     let plain =
         Convolution { out_dtype: op.out_dtype, ..Convolution::sliding(&sliding, op.groups)? };
-    let phases = fastest(plain, selection, [operands[0], filters])?;
+    let phases = match selection.gpu() {
+        Some(_) => selection.builder().call(plain, &[operands[0], filters])?,
+        None => fastest(plain, selection, [operands[0], filters])?,
+    };
     if windows.iter().zip(&axes).all(|(window, axis)| window.stride == 1 && axis.start == Dim::ZERO)
         && axes.iter().map(|axis| &axis.extent).eq(&selection.tensor_type(phases).shape[2..])
     {

@@ -3,8 +3,10 @@
 use tenon_relay::{
     Anchored, Fusion, Graph, NodeId, Op, Substitution, TensorType, TypeError, computation_of,
 };
+use tenon_te::schedules::gpu::Sizes;
 use tenon_te::{
-    self as te, Computation, Index, Scalar, Schedule, ScheduleError, Target, Var, schedules,
+    self as te, Computation, GpuTarget, Index, Scalar, Schedule, ScheduleError, Target, Var,
+    schedules,
 };
 
 use super::{Group, Part};
@@ -223,6 +225,24 @@ impl FusedCompute {
 
     /// The anchor's schedule, with the default for what that leaves.
     pub fn schedule(&self, target: &Target) -> Result<Schedule, ScheduleError> {
+        let mut schedule = self.anchored(&|op, kernel| op.schedule(kernel, target))?;
+        schedules::automatic(&mut schedule, target).map(|()| schedule)
+    }
+
+    /// As [`schedule`](Self::schedule), for a GPU.
+    pub fn gpu_schedule(
+        &self,
+        target: &GpuTarget,
+        sizes: &Sizes,
+    ) -> Result<Schedule, ScheduleError> {
+        let mut schedule = self.anchored(&|op, kernel| op.gpu_schedule(kernel, target))?;
+        schedules::gpu::with_sizes(&mut schedule, target, sizes).map(|()| schedule)
+    }
+
+    fn anchored(
+        &self,
+        anchors_steps: &dyn Fn(&Op, &mut Anchored) -> Result<(), ScheduleError>,
+    ) -> Result<Schedule, ScheduleError> {
         let mut schedule = self.unscheduled()?;
         // A contraction tiles the kernel's output, so all but its own stages are inlined first.
         let own = self.anchor.as_ref().filter(|(op, _)| op.fusion() == Fusion::Contraction).map(
@@ -252,9 +272,8 @@ impl FusedCompute {
         }
         if let Some((op, own)) = &self.anchor {
             let output = &self.computation.outputs[0];
-            op.schedule(&mut Anchored::new(&mut schedule, own, output), target)?;
+            anchors_steps(op, &mut Anchored::new(&mut schedule, own, output))?;
         }
-        schedules::automatic(&mut schedule, target)?;
         Ok(schedule)
     }
 }

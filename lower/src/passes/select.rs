@@ -1,7 +1,7 @@
 //! Replaces calls by the implementations that a target has for them.
 
 use tenon_relay::{Copies, Dataflow, Error, NodeKind};
-use tenon_te::Target;
+use tenon_te::{GpuTarget, Target};
 
 use super::layout::in_held_layout;
 use super::share::share_equal_calls;
@@ -14,10 +14,11 @@ use crate::selection::Selection;
 pub fn select(
     flow: &Dataflow,
     target: &Target,
+    gpu: Option<&GpuTarget>,
     may_regroup: bool,
     chooser: Chooser,
 ) -> Result<Dataflow, Error> {
-    let mut selection = Selection::new(flow, target, may_regroup, chooser);
+    let mut selection = Selection::new(flow, target, may_regroup, chooser).for_gpu(gpu);
     let mut copies = Copies::default();
     for (id, node) in flow.graph.iter() {
         selection.begin(id);

@@ -14,6 +14,7 @@ pub mod pipeline;
 mod recompiler;
 mod region;
 mod segment;
+mod shaders;
 mod slots;
 mod types;
 
@@ -22,6 +23,7 @@ use std::sync::{Arc, Weak};
 pub use emit::Emitted;
 pub use recompiler::Recompiler;
 pub use segment::{Notes, Refusal};
+pub use shaders::{Placement, placement};
 use tenon_codegen::Symbols;
 use tenon_relay::Dataflow;
 use tenon_runtime::Program;
@@ -71,6 +73,7 @@ impl Emitted {
     /// always reaches its region and that has no symbols, for whose values it might not arise.
     pub fn compile(self, settings: &Settings) -> Result<Built, Error> {
         let Self { mut plan, regions, symbols } = self;
+        plan.is_for_device = settings.gpu()?.is_some();
         let alike = Arc::default();
         let once = Compiler { settings: settings.clone(), symbols, alike: Arc::downgrade(&alike) };
         let again = Compiler {

@@ -12,7 +12,7 @@ use tenon_te::{Array, Schedule, Target};
 use super::Compiler;
 use super::segment::{Purpose, Refusal};
 use crate::weights::Recipe;
-use crate::{Error, OptLevel, Settings};
+use crate::{Error, Machine, OptLevel, Settings};
 
 /// Constants up to this size are folded before the rewrites, which may need their values. Larger
 /// ones wait until their final form is known.
@@ -70,14 +70,15 @@ pub fn fused(flow: Dataflow, settings: &Settings) -> Result<Fused, Error> {
 fn selected(flow: &Dataflow, settings: &Settings) -> Result<(Dataflow, Vec<Choice>), Error> {
     let _span = tracing::info_span!("select").entered();
     let (target, asked) = (settings.target()?, RefCell::new(Vec::new()));
-    let tuned = |choice: &Choice| settings.tuning.option(&choice.call, target.isa, choice.name);
+    let (machine, gpu) = (settings.machine()?, settings.gpu_target()?);
+    let tuned = |choice: &Choice| settings.tuning.option(&choice.call, &machine, choice.name);
     let chooser = |choice: Choice| {
         let position = tuned(&choice)
             .and_then(|wanted| choice.options.iter().position(|option| option == wanted));
         asked.borrow_mut().push(choice);
         position.unwrap_or(0)
     };
-    let flow = passes::select(flow, &target, settings.level == OptLevel::Full, &chooser)
+    let flow = passes::select(flow, &target, gpu, settings.level == OptLevel::Full, &chooser)
         .map_err(of_a_pass)?;
     let choices = asked.into_inner();
     for choice @ Choice { call, name, options: offered, origin, .. } in &choices {
@@ -85,7 +86,7 @@ fn selected(flow: &Dataflow, settings: &Settings) -> Result<(Dataflow, Vec<Choic
             let reason = format!("its {name} {wanted:?} is not one of {}", offered.join(", "));
             settings
                 .tuning
-                .set_aside(call, target.isa, reason)
+                .set_aside(call, &machine, reason)
                 .map_err(|why| Error::program(why, origin))?;
         }
     }
@@ -99,17 +100,39 @@ pub fn schedule(
     target: &Target,
     settings: &Settings,
 ) -> Result<Schedule, Refusal> {
+    let fits = |schedule: &Schedule| match schedule.lower()?.workgroup_sizes() {
+        Some(_) => Err("its steps are for a GPU".into()),
+        None => Ok(()),
+    };
+    match tuned_schedule(kernel, compute, &Machine::Processor(target.isa), settings, &fits)? {
+        Some(schedule) => Ok(schedule),
+        None => Ok(compute.schedule(target)?),
+    }
+}
+
+/// The schedule that a search has found, if there is one that `fits`.
+pub(super) fn tuned_schedule(
+    kernel: &FusedCalls,
+    compute: &FusedCompute,
+    machine: &Machine,
+    settings: &Settings,
+    fits: &dyn Fn(&Schedule) -> Result<(), Refusal>,
+) -> Result<Option<Schedule>, Refusal> {
     if let Some(signature) = (!settings.tuning.is_empty()).then(|| kernel.signature())
-        && let Some(steps) = settings.tuning.steps(&signature, target.isa)
+        && let Some(steps) = settings.tuning.steps(&signature, machine)
     {
         let mut schedule = compute.unscheduled()?;
         // Some steps are found to be illegal only once the extents of the loops are known.
-        match schedule.apply_text(&steps.join("\n")).map(drop).and_then(|()| schedule.lower()) {
-            Ok(_) => return Ok(schedule),
-            Err(fault) => settings.tuning.set_aside(&signature, target.isa, fault.to_string())?,
+        match schedule
+            .apply_text(&steps.join("\n"))
+            .map_err(Into::into)
+            .and_then(|()| fits(&schedule))
+        {
+            Ok(()) => return Ok(Some(schedule)),
+            Err(fault) => settings.tuning.set_aside(&signature, machine, fault.to_string())?,
         }
     }
-    Ok(compute.schedule(target)?)
+    Ok(None)
 }
 
 fn fold(flow: Dataflow, most_bytes: i64, settings: &Settings) -> Result<Dataflow, Error> {

@@ -42,9 +42,11 @@ struct Facts {
 
 type Attempt<'a> = &'a mut dyn FnMut(&Form) -> Result<Option<Violation>, RunError>;
 
-fn known(input: &View) -> Option<Known> {
-    let is_tracked = input.bytes().len() / input.dtype().size() <= Known::MAX_ELEMENTS;
-    is_tracked.then(|| Known::of(&input.clone().into_array()))?
+fn known(input: &View) -> Result<Option<Known>, RunError> {
+    if tenon_te::element_count(input.shape()).is_none_or(|count| count > Known::MAX_ELEMENTS) {
+        return Ok(None);
+    }
+    input.fetch().map(|()| Known::of(&input.clone().into_array()))
 }
 
 impl Recompiler {
@@ -114,10 +116,9 @@ impl Recompiler {
         let mut has_news = !region.demanded.is_empty();
         if has_news {
             own.cause.get_or_init(|| "a value decides an axis, a width or a stride".to_owned());
-            region
-                .demanded
-                .iter()
-                .for_each(|&input| facts.inputs[input].known = known(&unmet.inputs[input]));
+            for &input in &region.demanded {
+                facts.inputs[input].known = known(&unmet.inputs[input])?;
+            }
         }
         loop {
             for symbol in unmet.violation.take().into_iter().flat_map(|own| own.broadcasting) {
@@ -157,11 +158,12 @@ impl Specializer for Recompiler {
             Some((var.clone(), unmet.bindings.get(&self.compiler.symbols.symbol(var))?))
         };
         let mut run_exactly = |knows: &dyn Fn(usize) -> bool| {
-            let exact = |(position, input): (usize, &View)| Input {
-                ty: TensorType::new(input.shape().iter().copied(), input.dtype()),
-                known: known(input).filter(|_| knows(position)),
+            let exact = |(position, input): (usize, &View)| {
+                let ty = TensorType::new(input.shape().iter().copied(), input.dtype());
+                Ok(Input { ty, known: if knows(position) { known(input)? } else { None } })
             };
-            let inputs = unmet.inputs.iter().enumerate().map(exact).collect();
+            let inputs =
+                unmet.inputs.iter().enumerate().map(exact).collect::<Result<_, RunError>>()?;
             let facts =
                 Facts { inputs, symbols: region.symbols.iter().filter_map(value).collect() };
             attempt(&self.form(own, &facts, false)?.expect("a failure would have been an error"))

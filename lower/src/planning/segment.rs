@@ -1,20 +1,21 @@
 //! A straight-line graph of primitives, as kernels and the calls of them.
 
 use std::error::Error as StdError;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::Choice;
-use crate::passes::{FusedCalls, Group};
+use crate::passes::{FusedCalls, FusedCompute, Group};
 use rustc_hash::FxHashMap;
 use tenon_codegen::Generator;
 use tenon_relay::{Dataflow, TensorType, TypeError};
-use tenon_runtime::plan::{Call, Code, Constants, Launchable, Segment, Work};
-use tenon_runtime::processor;
+use tenon_runtime::device::DeviceKernel;
+use tenon_runtime::plan::{Call, Code, Constants, Launchable, OnDevice, Segment, Work};
+use tenon_runtime::{RunError, processor};
 use tenon_te::{Tensor, schedules};
 
 use super::interpreted::{InterpretedGraph, InterpretedKernel};
-use super::{Compiler, origin, pipeline, slots, tensor_type};
+use super::{Compiler, Placement, origin, pipeline, placement, slots, tensor_type};
 use crate::{Backend, Error};
 
 /// Why a kernel could not be compiled. It becomes an [`Error`] once its place is known.
@@ -110,6 +111,7 @@ impl Compiler {
         let types =
             flow.results.iter().map(|&id| tensor_type(graph.tensor_type(id), &self.symbols));
         let segment = Segment {
+            device: OnDevice::of(&compiled),
             kernels: compiled,
             calls: places.calls.into_iter().map(call).collect(),
             constants: Constants(places.constants),
@@ -137,7 +139,14 @@ impl Compiler {
         };
         let flops = self.symbols.formula(&(schedules::multiply_adds(computation) * 2));
         let (mut checks_indices, mut updated) = (false, None);
-        let code = if purpose == Purpose::Folding
+        let why_on_processor = OnceLock::new();
+        let code = if purpose == Purpose::Running
+            && let Some((shader, checks)) =
+                self.shader(calls, &compute, generator, &why_on_processor)?
+        {
+            checks_indices = checks;
+            Code::Device(shader.into())
+        } else if purpose == Purpose::Folding
             && schedules::operation_count(computation) + traffic() < OPERATIONS_WORTH_COMPILING
         {
             let ty =
@@ -153,6 +162,33 @@ impl Compiler {
             Code::Machine(Arc::new(kernel))
         };
         let (name, suspect) = (calls.name(), calls.suspect());
-        Ok((Launchable { name, flops, checks_indices, suspect, code }, updated))
+        Ok((Launchable { name, flops, checks_indices, suspect, code, why_on_processor }, updated))
+    }
+
+    /// The kernel on the GPU, if one is asked for and can run it, and whether it checks its indices.
+    fn shader(
+        &self,
+        calls: &FusedCalls,
+        compute: &FusedCompute,
+        generator: &Generator,
+        why_not: &OnceLock<String>,
+    ) -> Result<Option<(DeviceKernel, bool)>, Refusal> {
+        let Some(gpu) = self.settings.gpu()? else { return Ok(None) };
+        let (schedule, shader) =
+            match placement(calls, compute, &gpu.adapter.target, &self.settings, &self.symbols)? {
+                Placement::Device(schedule, shader) => (schedule, shader),
+                Placement::Processor(why) => {
+                    why_not.get_or_init(|| why);
+                    return Ok(None);
+                }
+            };
+        let (calls, generator, symbols) = (calls.clone(), generator.clone(), self.symbols.clone());
+        let for_processor = move || -> Result<_, Refusal> {
+            Ok(generator
+                .compile(&calls.compute()?.schedule(generator.target())?.lower()?, &symbols)?)
+        };
+        let for_processor = Box::new(move || for_processor().map_err(RunError::Compiler));
+        let kernel = DeviceKernel::new(gpu.accelerator.clone(), shader, for_processor)?;
+        Ok(Some((kernel, schedule.checks_indices_in_loops())))
     }
 }

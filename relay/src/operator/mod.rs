@@ -125,6 +125,11 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
         Ok(())
     }
 
+    /// As [`schedule`](Self::schedule), for a GPU, with [its default](te::schedules::gpu::automatic).
+    fn gpu_schedule(&self, _: &mut Anchored, _: &te::GpuTarget) -> Result<(), te::ScheduleError> {
+        Ok(())
+    }
+
     /// The arithmetic instructions of a call, if counting those of its compute would not do.
     #[doc(hidden)]
     fn operations(&self, _operands: &[TensorType]) -> Option<f64> {

@@ -27,6 +27,30 @@ const TASKS_BETWEEN_LOOKS: usize = 16;
 /// No buffer is larger, so that sums of sizes and offsets cannot overflow.
 const MAX_BYTES: usize = 1 << 46;
 
+fn product(extents: &[Formula], unit: usize, bindings: &Bindings) -> Result<usize, Fault> {
+    let refused = || Fault::Extent { extent: Formula::Product(extents.into()).to_string() };
+    let values: Option<SmallVec<[usize; 8]>> =
+        extents.iter().map(|extent| extent.eval(bindings)?.try_into().ok()).collect();
+    let count = values.and_then(|values| tenon_tensor::element_count(&values)?.checked_mul(unit));
+    count.filter(|&count| count <= MAX_BYTES).ok_or_else(refused)
+}
+
+impl Storage {
+    pub(crate) fn bytes(&self, bindings: &Bindings) -> Result<usize, Fault> {
+        product(&self.shape, self.element_bytes, bindings)
+    }
+}
+
+impl Requirement {
+    pub(crate) fn check(&self, bindings: &Bindings) -> Result<(), Fault> {
+        let is_empty = |extent: &Formula| extent.eval(bindings).is_some_and(|extent| extent <= 0);
+        if self.domain.iter().any(is_empty) || self.margin.eval(bindings) >= Some(0) {
+            return Ok(());
+        }
+        Err(Fault::Unmet { requirement: self.fault.clone() })
+    }
+}
+
 impl Kernel {
     /// Gives the symbols their values, and checks all that depends on those alone.
     pub fn bind(self: &Arc<Self>, bindings: &Bindings) -> Result<Launch, Fault> {
@@ -36,24 +60,10 @@ impl Kernel {
             value.ok_or_else(|| Fault::Unbound { name: symbol.to_string() })
         };
         let symbols = object.symbols.iter().map(symbol).collect::<Result<Vec<_>, _>>()?;
-        let value = |formula: &Formula| formula.eval(bindings);
-        let product = |extents: &[Formula], unit: usize| {
-            let refused = || Fault::Extent { extent: Formula::Product(extents.into()).to_string() };
-            let values: Option<SmallVec<[usize; 8]>> =
-                extents.iter().map(|extent| value(extent)?.try_into().ok()).collect();
-            let count =
-                values.and_then(|values| tenon_tensor::element_count(&values)?.checked_mul(unit));
-            count.filter(|&count| count <= MAX_BYTES).ok_or_else(refused)
-        };
-        let size = |buffer: &Storage| product(&buffer.shape, buffer.element_bytes);
+        let product = |extents: &[Formula], unit: usize| product(extents, unit, bindings);
+        let size = |buffer: &Storage| buffer.bytes(bindings);
         let sizes = object.buffers.iter().map(size).collect::<Result<Vec<_>, _>>()?;
-        for Requirement { fault, domain, margin } in &object.requirements {
-            let is_idle =
-                domain.iter().any(|extent| value(extent).is_some_and(|extent| extent <= 0));
-            if !is_idle && value(margin).is_none_or(|margin| margin < 0) {
-                return Err(Fault::Unmet { requirement: fault.clone() });
-            }
-        }
+        object.requirements.iter().try_for_each(|own| own.check(bindings))?;
         let work = || -> Result<_, Fault> {
             if object.safe_extent.is_none_or(|most| symbols.iter().any(|&value| value > most))
                 && let Some(index) = object.exact.iter().find(|own| own.bounds(bindings).is_none())

@@ -17,7 +17,7 @@ pub use instruction::{Action, Block, Destination, Function, Instruction, Loop, O
 pub use region::{
     Check, Condition, Form, KnownElement, Region, RegionInput, RegionResult, Stage, Work,
 };
-pub use segment::{Base, Call, Code, Launchable, Place, Routine, Segment};
+pub use segment::{Base, Call, Code, Launchable, OnDevice, Place, Routine, Segment};
 use serde::{Deserialize, Serialize};
 pub use types::{Extent, Port, Structure, TensorType};
 
@@ -40,6 +40,9 @@ pub struct Plan {
     pub constants: Constants,
     /// Whether no inputs that the model takes can need other code.
     pub is_complete: bool,
+    /// Whether its kernels were compiled for a device.
+    #[serde(skip)]
+    pub is_for_device: bool,
     /// The name and the text of the source that origins refer to.
     pub source: Option<(String, String)>,
 }

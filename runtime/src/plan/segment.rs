@@ -1,11 +1,12 @@
 //! A straight-line graph as a list of calls of kernels.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use tenon_tensor::Array;
 
 use super::{Constants, TensorType};
+use crate::device::{Accelerator, DeviceKernel, Resident};
 use crate::kernel::Kernel;
 use crate::{Bindings, Formula, Origin, RunError};
 
@@ -25,6 +26,28 @@ pub struct Segment {
     /// What a [`Memory`](crate::Memory) knows it by, and learns from that it is gone.
     #[serde(skip)]
     pub identity: Arc<()>,
+    /// Its device, if one of its kernels is a shader.
+    #[serde(skip)]
+    pub device: Option<OnDevice>,
+}
+
+/// What a segment has on its device.
+pub struct OnDevice {
+    pub(crate) accelerator: Arc<Accelerator>,
+    /// One for each constant, from the first run on.
+    pub(crate) weights: OnceLock<Vec<Arc<Resident>>>,
+}
+
+impl OnDevice {
+    /// That of a segment with these kernels, if it needs one.
+    pub fn of(kernels: &[Launchable]) -> Option<Self> {
+        kernels.iter().find_map(|kernel| match &kernel.code {
+            Code::Device(own) => {
+                Some(Self { accelerator: own.accelerator.clone(), weights: OnceLock::new() })
+            }
+            _ => None,
+        })
+    }
 }
 
 /// A kernel, with what a profile says of it.
@@ -40,6 +63,16 @@ pub struct Launchable {
     pub suspect: usize,
     /// What runs.
     pub code: Code,
+    /// Why it has run on the processor, though a device was asked for.
+    #[serde(skip)]
+    pub why_on_processor: OnceLock<String>,
+}
+
+impl Launchable {
+    /// Whether it is a shader, which the processor has never had to stand in for.
+    pub fn is_on_device(&self) -> bool {
+        matches!(self.code, Code::Device(_)) && self.why_on_processor.get().is_none()
+    }
 }
 
 /// What does the work of a kernel.
@@ -50,6 +83,9 @@ pub enum Code {
     /// Something of the compiler's, with the types of its inputs. It cannot be saved.
     #[serde(skip)]
     Routine(Box<dyn Routine>, Vec<TensorType>),
+    /// A shader. It cannot be saved.
+    #[serde(skip)]
+    Device(Box<DeviceKernel>),
 }
 
 /// A function of tensors that the compiler supplies, such as its interpreter.

@@ -48,13 +48,18 @@ impl Form {
                 let is_last = number + 1 == self.stages.len();
                 let fills_rooms =
                     is_last && !run.rooms.is_empty() && is_for_outputs(run.rooms.len());
-                let operands = self.operands(stage, is_last, tensors).into_iter();
+                let operands = self.operands(stage, is_last, tensors);
                 let outputs = match &stage.work {
                     Some(_) if wanted.is_some_and(|wanted| !wanted.contains(&true)) => {
                         vec![View::blank(); stage.outputs]
                     }
+                    Some(Work::Segment(segment @ Segment { device: Some(device), .. })) => {
+                        segment.run_on(device, operands.into_iter(), &bindings, wanted, run)?
+                    }
                     Some(Work::Segment(segment)) => {
-                        let mut operands: SmallVec<[_; 4]> = operands.map(Source::View).collect();
+                        View::fetch_all(&operands)?;
+                        let mut operands: SmallVec<[_; 4]> =
+                            operands.into_iter().map(Source::View).collect();
                         let mut rooms =
                             if fills_rooms { std::mem::take(&mut run.rooms) } else { Vec::new() };
                         let mut targets = self.targets(segment, tensors, &bindings, &mut rooms);
@@ -64,13 +69,15 @@ impl Form {
                         outputs?
                     }
                     Some(Work::Routine(routine)) => {
-                        let operands: Vec<Array> = operands.map(View::into_array).collect();
+                        View::fetch_all(&operands)?;
+                        let operands: Vec<Array> =
+                            operands.into_iter().map(View::into_array).collect();
                         routine.run(&operands, &bindings)?.into_iter().map(View::from).collect()
                     }
                     None => Vec::new(),
                 };
                 tensors.extend(outputs);
-                unmet = read_dimensions(stage, tensors, &mut bindings);
+                unmet = read_dimensions(stage, tensors, &mut bindings)?;
             }
             if let Some(violation) = unmet {
                 tensors.truncate(inputs);
@@ -136,14 +143,15 @@ fn read_dimensions(
     stage: &Stage,
     tensors: &[View],
     bindings: &mut Cow<Bindings>,
-) -> Option<Violation> {
+) -> Result<Option<Violation>, RunError> {
+    View::fetch_all(stage.reads.iter().map(|(_, source, _)| &tensors[*source]))?;
     for (symbol, source, origin) in &stage.reads {
-        let extent = tensors[*source].extent();
+        let extent = tensors[*source].extent()?;
         if extent < 0 {
             let failure = Fault::NegativeExtent { extent }.at(origin);
-            return Some(Violation { failure, broadcasting: Vec::new() });
+            return Ok(Some(Violation { failure, broadcasting: Vec::new() }));
         }
         bindings.to_mut().bind(symbol, extent);
     }
-    None
+    Ok(None)
 }

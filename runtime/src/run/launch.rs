@@ -8,7 +8,7 @@ use tenon_tensor::{Array, ArrayError};
 use super::memory::Arena;
 use crate::kernel::Kernel;
 use crate::plan::{Base, Call, Code, Place, Routine, Segment, TensorType};
-use crate::{Cancel, Fault, RunError, Slot, Team, View};
+use crate::{Cancel, Fault, Origin, RunError, Slot, Team, View};
 
 pub(super) fn misshapen(cause: ArrayError) -> RunError {
     Fault::Invalid(cause.to_string()).into()
@@ -47,6 +47,23 @@ impl Segment {
     pub(super) fn can_redirect(&self, slot: usize) -> bool {
         self.calls.iter().all(|call| !call.outputs[1..].contains(&slot))
     }
+
+    /// The operator and the origin that a fault in `call` is blamed on.
+    pub(super) fn suspect<'c>(&self, call: &'c Call) -> &'c (Arc<str>, Origin) {
+        &call.members[self.kernels[call.kernel].suspect]
+    }
+
+    /// The error with the operator and the origin of the call that it arose in, unless it has some.
+    #[cold]
+    pub(super) fn blamed(&self, call: &Call, mut error: RunError) -> RunError {
+        if let RunError::Failed(failure) = &mut error
+            && failure.operator.is_none()
+        {
+            let (operator, origin) = self.suspect(call).clone();
+            (failure.operator, failure.origin) = (Some(operator), origin);
+        }
+        error
+    }
 }
 
 /// Where the tensors of a running segment are.
@@ -83,19 +100,9 @@ impl Places<'_, '_, '_> {
         let done = match &kernel.code {
             Code::Machine(code) => self.launch(call, code, team, cancel),
             Code::Routine(routine, types) => self.interpret(call, &**routine, types),
+            Code::Device(_) => unreachable!("its segment runs on its device"),
         };
-        done.map_err(|error| self.blamed(call, error))
-    }
-
-    /// The error with the operator and the origin of the call that it arose in.
-    #[cold]
-    pub fn blamed(&self, call: &Call, mut error: RunError) -> RunError {
-        if let RunError::Failed(failure) = &mut error {
-            let (operator, origin) =
-                call.members[self.segment.kernels[call.kernel].suspect].clone();
-            (failure.operator, failure.origin) = (Some(operator), origin);
-        }
-        error
+        done.map_err(|error| self.segment.blamed(call, error))
     }
 
     /// Gives the slot `output` this size, and `base` at its start.

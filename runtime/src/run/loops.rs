@@ -1,12 +1,15 @@
 //! A loop between two of its passes.
 
+use std::sync::Arc;
+
 use tenon_tensor::element_count;
 
 use super::Memory;
 use super::launch::misshapen;
+use crate::device::{Resident, Stream};
 use crate::plan::{Loop, TensorType};
 use crate::view::Shape;
-use crate::{Bindings, Fault, RunError, Slot, Tag, Value, View};
+use crate::{Bindings, Fault, Origin, RunError, Slot, Tag, Value, View};
 
 /// An unfinished loop.
 pub(super) struct Looping {
@@ -28,9 +31,36 @@ pub(super) struct Stack {
     slot: Slot,
     /// That of the first slice.
     shape: Option<Shape>,
+    /// What holds them instead of the slot, while all have come from a device.
+    placed: Option<Resident>,
 }
 
 impl Stack {
+    /// Adds slice number `done` without fetching it, if it can. Otherwise all so far are in the slot.
+    fn push_on_device(
+        &mut self,
+        done: usize,
+        slice: &View,
+        stream: Option<&Arc<Stream>>,
+    ) -> Result<bool, RunError> {
+        let is_like_others =
+            done == 0 || self.placed.is_some() && self.shape.as_deref() == Some(slice.shape());
+        let away = slice.away().filter(|own| is_like_others && own.length % 4 == 0);
+        let fits = |(own, stream): &(&Resident, &Arc<Stream>)| {
+            own.is_of(stream) && (done + 1) * own.length <= stream.most_bytes()
+        };
+        let Some((away, stream)) = away.zip(stream).filter(fits) else {
+            if let Some(placed) = self.placed.take() {
+                Resident::fetch(vec![&placed])?;
+                self.slot.fill(placed.host().map_or(&[], |bytes| bytes))?;
+            }
+            return Ok(false);
+        };
+        self.shape = Some(slice.shape().into());
+        self.placed = Some(stream.append(self.placed.take(), away)?);
+        Ok(true)
+    }
+
     /// The memory of the slices from number `first` up to `end`.
     pub fn room(
         &mut self,
@@ -64,6 +94,9 @@ impl Stack {
             .take()
             .unwrap_or_else(|| ty.extents(bindings).into_iter().map(unknown_as_zero).collect());
         shape.insert(0, passes);
+        if let Some(placed) = self.placed.take() {
+            return Ok(View::placed(ty.dtype, shape, placed.into()));
+        }
         let size = element_count(&shape).map_or(usize::MAX, |count| count * ty.dtype.size());
         self.slot.extend_to(size)?;
         View::made(ty.dtype, shape, self.slot.lend().into()).map_err(misshapen)
@@ -80,7 +113,10 @@ impl Looping {
     ) -> Self {
         let spare_count = 1 + 2 * plan.carried.len();
         let mut spare = memory.take_for_loop(number, spare_count + plan.slices.len());
-        let stacks = spare.drain(spare_count..).map(|slot| Stack { slot, shape: None }).collect();
+        let stacks = spare
+            .drain(spare_count..)
+            .map(|slot| Stack { slot, shape: None, placed: None })
+            .collect();
         Self {
             number,
             done: 0,
@@ -93,8 +129,8 @@ impl Looping {
     }
 
     /// Whether there is another pass, if these are its carried tensors.
-    pub fn goes_on(&self, plan: &Loop, carried: &[View]) -> bool {
-        self.done < self.limit && plan.condition.is_none_or(|own| carried[own].bytes() != [0])
+    pub fn goes_on(&self, plan: &Loop, carried: &[View]) -> Result<bool, RunError> {
+        Ok(self.done < self.limit && plan.condition.map_or(Ok(true), |own| carried[own].holds())?)
     }
 
     /// The number of the next pass, as a tensor.
@@ -105,15 +141,23 @@ impl Looping {
     }
 
     /// Stacks the slices of what a pass gave, and gives the tensors that it carries to the next.
-    pub fn end_pass<'a>(&mut self, given: Value<'a>) -> Result<Vec<View<'a>>, Fault> {
+    pub fn end_pass<'a>(
+        &mut self,
+        given: Value<'a>,
+        origin: &Origin,
+        memory: &Memory,
+    ) -> Result<Vec<View<'a>>, RunError> {
         let mut tensors = Vec::new();
         given.flatten_into(&mut tensors);
         let slices = tensors.drain(tensors.len() - self.stacks.len()..);
         for (stack, slice) in self.stacks.iter_mut().zip(slices) {
+            if stack.push_on_device(self.done, &slice, memory.running_stream())? {
+                continue;
+            }
+            slice.fetch()?;
             let bytes = slice.bytes();
-            stack
-                .room((self.done, self.done + 1), slice.shape(), bytes.len())?
-                .copy_from_slice(bytes);
+            let room = stack.room((self.done, self.done + 1), slice.shape(), bytes.len());
+            room.map_err(|fault| fault.at(origin))?.copy_from_slice(bytes);
         }
         self.done += 1;
         Ok(tensors)

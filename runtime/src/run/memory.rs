@@ -4,9 +4,10 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
+use crate::device::{Accelerator, DeviceLaunch, Stream};
 use crate::kernel::Launch;
 use crate::plan::Segment;
-use crate::{Bindings, Buffer, Slot};
+use crate::{Bindings, Buffer, Cancel, Fault, Slot};
 
 /// The buffers that runs work in. Dropping it gives them back to the system.
 #[derive(Default)]
@@ -15,9 +16,40 @@ pub struct Memory {
     arenas: FxHashMap<usize, (Weak<()>, Arena)>,
     /// What each loop carries and stacks, by its number.
     loops: FxHashMap<usize, Vec<Slot>>,
+    stream: Option<Arc<Stream>>,
+    /// Whether this run has used the stream.
+    is_streaming: bool,
+}
+
+/// Results that were kept on the device hold the stream, and should not hold its spare buffers.
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.stream.iter().for_each(|stream| stream.close());
+    }
 }
 
 impl Memory {
+    /// The stream for this run's work on a device.
+    pub(super) fn stream(
+        &mut self,
+        accelerator: &Arc<Accelerator>,
+        cancel: Option<&Cancel>,
+    ) -> Result<Arc<Stream>, Fault> {
+        let stream = match &self.stream {
+            Some(own) if Arc::ptr_eq(&own.accelerator, accelerator) => own.clone(),
+            _ => self.stream.insert(Stream::new(accelerator)?.into()).clone(),
+        };
+        if !std::mem::replace(&mut self.is_streaming, true) {
+            stream.begin_run(cancel);
+        }
+        Ok(stream)
+    }
+
+    /// The stream, if this run has used it.
+    pub(super) fn running_stream(&self) -> Option<&Arc<Stream>> {
+        self.stream.as_ref().filter(|_| self.is_streaming)
+    }
+
     pub(super) fn take(&mut self, segment: &Segment) -> Arena {
         match self.arenas.get_mut(&Arc::as_ptr(&segment.identity).addr()) {
             Some((_, arena))
@@ -47,6 +79,8 @@ impl Memory {
 
     /// Ends a run: frees what the runs have stopped needing.
     pub(super) fn review(&mut self) {
+        self.running_stream().into_iter().for_each(|stream| stream.end_run());
+        self.is_streaming = false;
         self.loops.values_mut().flatten().for_each(Slot::review);
         self.arenas.retain(|_, (segment, arena)| {
             arena.workspace.review();
@@ -64,19 +98,28 @@ pub(super) struct Arena {
     /// The dimensions of the last run, and each kernel as it was bound to them.
     pub bindings: Bindings,
     pub launches: Vec<Option<Launch>>,
+    /// Likewise for each shader, or why the processor must stand in for it.
+    pub device_launches: Vec<Option<Result<DeviceLaunch, String>>>,
 }
 
 impl Arena {
     pub fn new(segment: &Segment) -> Self {
         let slots = (0..segment.slots).map(|_| Slot::default()).collect();
         let launches = segment.kernels.iter().map(|_| None).collect();
-        Self { slots, launches, ..Self::default() }
+        let shaders = segment.kernels.iter().filter(|_| segment.device.is_some());
+        Self {
+            slots,
+            launches,
+            device_launches: shaders.map(|_| None).collect(),
+            ..Self::default()
+        }
     }
 
     /// Forgets the launches that other dimensions were bound for.
     pub fn rebind(&mut self, bindings: &Bindings) {
         if self.bindings != *bindings {
             self.bindings.clone_from(bindings);
+            self.device_launches.fill_with(|| None);
             for launch in &mut self.launches {
                 launch.take_if(|launch| !launch.fits(bindings));
             }

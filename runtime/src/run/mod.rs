@@ -7,6 +7,7 @@ mod loops;
 mod machine;
 mod memory;
 mod passes;
+mod placed;
 mod region;
 #[allow(unsafe_code)]
 mod replay;
@@ -45,6 +46,8 @@ pub struct Run<'a> {
     pub cancel: Option<&'a Cancel>,
     /// For each output, whether it is wanted. The others have no meaningful value.
     pub wanted: Option<&'a [bool]>,
+    /// For each output, whether it stays on the device, if it is there.
+    pub kept: Option<&'a [bool]>,
     /// What is told of each kernel.
     pub observer: Option<Observer<'a>>,
     /// The caller's memory for each output, or for none.
@@ -78,7 +81,30 @@ pub enum Event<'a> {
 impl<'a> Run<'a> {
     /// A run for all outputs, which nothing stops or watches.
     pub fn new(team: Team<'a>, memory: &'a mut Memory, keys: Keys) -> Self {
-        Self { team, memory, keys, cancel: None, wanted: None, observer: None, rooms: Vec::new() }
+        let (cancel, wanted, kept, observer, rooms) = Default::default();
+        Self { team, memory, keys, cancel, wanted, kept, observer, rooms }
+    }
+
+    /// Waits for the device, if there is one, and fetches what the caller is to read. A fault on the
+    /// device came before any that has ended the run.
+    fn settle<'v>(
+        &mut self,
+        result: Result<Value<'v>, RunError>,
+        may_be_placed: bool,
+    ) -> Result<Value<'v>, RunError> {
+        let stream = self.memory.running_stream();
+        let value = match result {
+            Ok(value) => value,
+            Err(RunError::Cancelled) => return result,
+            Err(fault) => return stream.map_or(Ok(()), |own| own.finish(&[])).and(Err(fault)),
+        };
+        if stream.is_some() || may_be_placed {
+            let mut tensors = self.kept.map_or_else(|| value.reachable(), |_| value.views());
+            let mut kept = self.kept.into_iter().flatten();
+            tensors.retain(|_| kept.next() != Some(&true));
+            View::fetch_all(&tensors)?;
+        }
+        stream.map_or(Ok(()), |own| own.finish(&[])).map(|()| value)
     }
 
     fn check_cancel(&self) -> Result<(), RunError> {
@@ -112,7 +138,9 @@ impl Program {
         self.accept(inputs)?;
         let missing = || RunError::Inputs("there is no @main to run".to_owned());
         let main = self.global("main").ok_or_else(missing)?;
-        let mut tensors = inputs.iter().cloned();
+        let placed =
+            |input: View<'a>| if self.plan.is_for_device { input.mirrored() } else { input };
+        let mut tensors = inputs.iter().cloned().map(placed);
         let parameters = &self.plan.functions[self.plan.globals["main"]].parameters;
         let arguments = parameters.iter().map(|(_, ty)| Value::assemble(ty, &mut tensors));
         call(&main, arguments.collect(), run)

@@ -62,7 +62,8 @@ impl<'p, 'a> Bound<'p, 'a> {
             return None;
         };
         let (bindings, is_as_typed) = region.bindings(inputs, frame);
-        if !is_as_typed || violation(&stage.checks, &bindings).is_some() {
+        if segment.device.is_some() || !is_as_typed || violation(&stage.checks, &bindings).is_some()
+        {
             return None;
         }
         let constants = form.constants.0.iter().map(View::from);
@@ -114,6 +115,10 @@ impl<'p, 'a> Bound<'p, 'a> {
         carried: &mut [View<'a>],
         run: &mut Run,
     ) -> Result<(), RunError> {
+        for source in &self.sources {
+            let Source::View(view) = source else { continue };
+            view.fetch()?;
+        }
         let changing = self.changing();
         for &own in &changing {
             let mut slot = std::mem::take(&mut state.spare[1 + 2 * own]);

@@ -40,6 +40,12 @@ pub trait Specializer: Send + Sync {
 }
 
 impl Region {
+    /// Fetches the inputs whose elements it has to compare with what it took them to be.
+    pub(super) fn fetch_known(&self, inputs: &[View]) -> Result<(), RunError> {
+        let mut known = self.inputs.iter().zip(inputs).filter(|(own, _)| own.known.is_some());
+        known.try_for_each(|(_, input)| input.fetch())
+    }
+
     /// The values of its symbols, and whether the inputs are what its types promise.
     pub(super) fn bindings(&self, inputs: &[View], frame: &Bindings) -> (Bindings, bool) {
         let mut bindings = Bindings::default();
@@ -65,6 +71,7 @@ impl Program {
         run: &mut Run,
     ) -> Result<Vec<Value<'a>>, RunError> {
         let region = &self.plan.regions[number];
+        region.fetch_known(&inputs)?;
         let (bindings, is_as_typed) = region.bindings(&inputs, frame);
         let mut tensors = Vec::new();
         let mut attempt = |form: &Form, inputs: &mut Vec<View<'a>>| {
@@ -93,7 +100,7 @@ impl Program {
         for result in &region.results {
             let value = Value::assemble(&result.structure, &mut tensors);
             if let (Some(symbol), Value::Tensor(tensor)) = (&result.reads, &value) {
-                frame.bind(symbol, tensor.extent());
+                frame.bind(symbol, tensor.extent()?);
             }
             values.push(value);
         }

@@ -71,7 +71,7 @@ impl Replay {
                 // or the first pass could not have borrowed both.
                 unsafe { launch.call(&recorded.addresses, &mut run.team, run.cancel) }
             });
-            done.map_err(|error| places.blamed(call, error))?;
+            done.map_err(|error| segment.blamed(call, error))?;
             run.tell(Event::Ended(segment, number, &places.arena.bindings))?;
         }
         Ok(())

@@ -85,7 +85,7 @@ impl Segment {
     }
 
     /// For each call, whether a wanted result depends on it.
-    fn needed_calls(&self, wanted: &[bool]) -> Vec<bool> {
+    pub(super) fn needed_calls(&self, wanted: &[bool]) -> Vec<bool> {
         let (mut is_read, mut needed) = (vec![false; self.slots], vec![false; self.calls.len()]);
         let read = |place: Place, is_read: &mut [bool]| {
             if let Place::Slot(slot) = place {

@@ -13,7 +13,7 @@ use super::rules::{forget, rule};
 use super::schedule::{schedule, undo};
 use super::session::{Session, result_type};
 use crate::cli::{Failure, Outcome, values};
-use crate::stages::scheduled_text;
+use crate::stages::{scheduled_text, settings_for};
 use crate::{Isa, Model, OptLevel, Options, Port, Stage, files};
 
 pub(super) struct Command {
@@ -228,12 +228,10 @@ fn show(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outcome 
     let model = session.model_or_scheduled(expression)?;
     let text = match session.schedule_of(&model) {
         Some(own) if stage == Stage::Te => own.computation.to_string(),
-        Some(own) if stage > Stage::Te => scheduled_text(
-            &own.schedule,
-            stage,
-            &session.options.settings().generator().map_err(crate::Error::from)?,
-        )
-        .map_err(|fault| refusal(fault.to_string()))?,
+        Some(own) if stage > Stage::Te => {
+            scheduled_text(&own.schedule, stage, &settings_for(stage, &session.options))
+                .map_err(|fault| refusal(fault.to_string()))?
+        }
         _ => model.show(stage, &session.options)?,
     };
     Ok(write!(out, "{text}")?)

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustc_hash::FxHashSet;
-use tenon_lower::Choice;
-use tenon_lower::passes::FusedCalls;
+use tenon_lower::passes::{FusedCalls, FusedCompute};
 use tenon_lower::planning::{self, pipeline};
-use tenon_runtime::Origin;
-use tenon_te::{Array, Step, Target};
+use tenon_lower::{Choice, Machine};
+use tenon_runtime::{Formula, Origin};
+use tenon_te::schedules::gpu::Sizes;
+use tenon_te::{Array, GpuTarget, Step, Target};
 
 use super::mutation;
 use crate::cli::timing::{self, Call};
@@ -25,6 +26,8 @@ const WINNING: f64 = 0.98;
 const LEADING_SHARE: f64 = 0.04;
 /// An implementation's options beyond these are too unlikely to try.
 const OPTIONS_TRIED: usize = 8;
+/// Most sizes do not bear on a given kernel, so several are drawn.
+const SIZES_DRAWN: usize = 24;
 /// The first look at a round's changes, and the second at those that seemed to win.
 const GLANCE: Scrutiny = Scrutiny { time: Duration::from_millis(150), pairs: 1, deviations: 0.0 };
 const PROOF: Scrutiny = Scrutiny { time: Duration::from_millis(450), pairs: 12, deviations: 2.5 };
@@ -53,21 +56,21 @@ impl Scrutiny {
 enum Change {
     /// An option for a choice, and the places of the calls that have that choice.
     Option(Choice, String, Vec<Origin>),
-    Steps(FusedCalls, Vec<Step>),
+    Steps(FusedCalls, Machine, Vec<Step>),
 }
 
 impl Change {
-    fn apply(&self, tuning: &mut Tuning, target: &Target) {
+    fn apply(&self, tuning: &mut Tuning, machine: &Machine) {
         match self {
             Change::Option(choice, option, _) => {
-                let choices = &mut tuning.entry_mut(&choice.call, target.isa).choices;
+                let choices = &mut tuning.entry_mut(&choice.call, machine).choices;
                 // The options of a call's later choices depend on its earlier ones.
                 choices.retain(|name, _| name.as_str() > choice.name);
                 choices.insert(choice.name.to_owned(), option.clone());
             }
-            Change::Steps(kernel, steps) => {
+            Change::Steps(kernel, machine, steps) => {
                 let steps = steps.iter().map(Step::to_string).collect();
-                tuning.entry_mut(&kernel.signature(), target.isa).steps = Some(steps);
+                tuning.entry_mut(&kernel.signature(), machine).steps = Some(steps);
             }
         }
     }
@@ -76,7 +79,7 @@ impl Change {
     fn time(&self, calls: &[Call]) -> f64 {
         match self {
             Change::Option(.., origins) => time_at(origins, calls),
-            Change::Steps(kernel, _) => time_of(kernel, calls),
+            Change::Steps(kernel, ..) => time_of(kernel, calls),
         }
     }
 }
@@ -99,6 +102,8 @@ pub(super) struct Search<'a> {
     inputs: &'a [Array],
     expected: Vec<Array>,
     target: Target,
+    gpu: Option<GpuTarget>,
+    machine: Machine,
     /// The best so far, and the model compiled with it.
     options: Options,
     best: Compiled,
@@ -127,6 +132,8 @@ impl<'a> Search<'a> {
             inputs,
             expected: best.run(inputs)?,
             target: options.target()?,
+            gpu: options.settings().gpu_target()?.cloned(),
+            machine: options.settings().machine()?,
             numbers: StdRng::seed_from_u64(options.seed.unwrap_or(0)),
             options,
             first: best.clone(),
@@ -209,10 +216,14 @@ impl<'a> Search<'a> {
 
     fn other_steps(&mut self, calls: &[Call]) -> Vec<Change> {
         let mut seen = FxHashSet::default();
-        let kernels = calls.iter().map(|call| call.kernel).filter(|&kernel| seen.insert(kernel));
-        let change = |kernel: &FusedCalls| {
+        let firsts = calls.iter().filter(|call| seen.insert(call.kernel));
+        let change = |&Call { kernel, is_on_device, .. }: &Call| {
             self.is_due(time_of(kernel, calls), calls).then_some(())?;
             let (definition, signature) = (kernel.compute().ok()?, kernel.signature());
+            if is_on_device {
+                let steps = self.other_sizes(&definition, &signature)?;
+                return Some(Change::Steps(kernel.clone(), self.machine.clone(), steps));
+            }
             let schedule =
                 pipeline::schedule(kernel, &definition, &self.target, &self.options.settings())
                     .ok()?;
@@ -220,9 +231,25 @@ impl<'a> Search<'a> {
                 &mut |steps: &[Step]| self.tried.insert((signature.clone(), format!("{steps:?}")));
             let steps =
                 mutation::neighbour(&definition.computation, &schedule, &mut self.numbers, is_new)?;
-            Some(Change::Steps(kernel.clone(), steps))
+            Some(Change::Steps(kernel.clone(), Machine::Processor(self.target.isa), steps))
         };
-        kernels.filter_map(change).collect()
+        firsts.filter_map(change).collect()
+    }
+
+    /// A GPU's default schedule with other sizes. Its steps depend on each other too closely to be
+    /// changed one by one.
+    fn other_sizes(&mut self, definition: &FusedCompute, signature: &str) -> Option<Vec<Step>> {
+        let gpu = self.gpu.as_ref()?;
+        let default = definition.gpu_schedule(gpu, &Sizes::default()).ok()?;
+        (0..SIZES_DRAWN).find_map(|_| {
+            let sizes = Sizes::drawn(&mut |count| self.numbers.random_range(0..count));
+            let schedule = definition.gpu_schedule(gpu, &sizes).ok()?;
+            let steps = schedule.steps();
+            let is_new = steps != default.steps()
+                && self.tried.insert((signature.to_owned(), format!("{steps:?}")));
+            let program = is_new.then(|| schedule.lower().ok())??;
+            tenon_gpu::emit(&program, gpu, &|_| Formula::Overflow).is_ok().then(|| steps.to_vec())
+        })
     }
 
     /// Times the model with the changes in turn with the best one, if it compiles and is right.
@@ -231,7 +258,7 @@ impl<'a> Search<'a> {
             return Ok(None);
         }
         let mut tuning = self.tuning().clone();
-        changes.iter().for_each(|change| change.apply(&mut tuning, &self.target));
+        changes.iter().for_each(|change| change.apply(&mut tuning, &self.machine));
         let options = self.options.clone().tuning(tuning);
         let Ok(compiled) = self.model.compile(&options) else { return Ok(None) };
         let values =

@@ -87,7 +87,8 @@ impl Index {
     }
 
     /// Whether it depends on an axis or on data.
-    pub(crate) fn varies(&self) -> bool {
+    #[doc(hidden)]
+    pub fn varies(&self) -> bool {
         self.terms().iter().flat_map(|term| &term.factors).any(Atom::varies)
     }
 

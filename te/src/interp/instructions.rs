@@ -223,7 +223,9 @@ impl<'a> Translator<'a> {
                 return Ok(());
             }
             Stmt::Prefetch { .. } => return Ok(()),
-            Stmt::StoreAll { .. } => unreachable!("no procedure has one"),
+            Stmt::StoreAll { .. } | Stmt::Barrier | Stmt::Collective { .. } => {
+                unreachable!("no procedure has one")
+            }
         };
         self.instructions.push(instruction);
         Ok(())

@@ -5,14 +5,16 @@ use super::nest::{self, LoopVars, Region};
 use crate::schedule::Stage;
 use crate::{Compute, Expr, ExprKind, Index, Rewriter, Stmt, Tensor, Var, placeholder};
 
-/// Computes `stage` at the start of `body`, which runs only where `facts` are at least 0.
+/// Computes `stage` at the start of `body`, which runs only where `facts` are at least 0. It serves
+/// every iteration of the loops over `threads`.
 pub(super) fn insert(
     stage: &Stage,
     body: &mut Vec<Stmt>,
     facts: &[Index],
+    threads: &[Var],
     loop_vars: &mut LoopVars,
 ) {
-    let Some(region) = needed(stage, body, facts) else { return };
+    let Some(region) = needed(stage, body, facts, threads) else { return };
     let position = |axis: usize, at: &Index| at - &region.origin[axis];
     let consumers = reading(stage, &region.buffers, &position, body);
     let scope = [nest::build(stage, &region, loop_vars), consumers].concat();
@@ -26,9 +28,14 @@ pub(super) fn reads(stage: &Stage, body: &[Stmt]) -> Vec<Vec<Index>> {
 }
 
 /// The box of `stage` that `body` reads, if it reads any, with buffers that hold just that.
-pub(super) fn needed(stage: &Stage, body: &[Stmt], facts: &[Index]) -> Option<Region> {
+pub(super) fn needed(
+    stage: &Stage,
+    body: &[Stmt],
+    facts: &[Index],
+    threads: &[Var],
+) -> Option<Region> {
     let reads = Some(reads(stage, body)).filter(|reads| !reads.is_empty())?;
-    let inner = super::inner_vars(body);
+    let inner = [&super::inner_vars(body), threads].concat();
     let scanned = stage.compute().and_then(Compute::as_scan).map(|scan| scan.axis);
     let needed = |(axis, extent): (usize, &Index)| {
         let coordinates: Vec<Index> = reads.iter().map(|at| at[axis].clone()).collect();
@@ -51,7 +58,11 @@ pub(super) fn needed(stage: &Stage, body: &[Stmt], facts: &[Index]) -> Option<Re
 
 /// A buffer of this shape for each result of `stage`.
 pub(super) fn buffers(stage: &Stage, shape: &[Index]) -> Vec<Tensor> {
-    stage.buffers().map(|whole| placeholder(whole.name(), shape, whole.dtype())).collect()
+    let part = |whole: &Tensor| match stage.is_shared {
+        true => Tensor::shared(whole, shape),
+        false => placeholder(whole.name(), shape, whole.dtype()),
+    };
+    stage.buffers().map(part).collect()
 }
 
 /// `body`, made to read the results of `stage` from `buffers`, with each coordinate at its `position`.

@@ -1,8 +1,10 @@
 //! From a schedule to loop nests.
 
 mod attach;
+mod barriers;
 mod branch;
 mod clamps;
+mod converge;
 mod destination;
 mod edges;
 mod implied;
@@ -16,6 +18,7 @@ mod slide;
 mod state;
 mod tails;
 mod vectorless;
+mod workgroup;
 
 use std::fmt;
 
@@ -40,6 +43,8 @@ pub struct LoopProgram {
     requirements: Vec<Requirement>,
     phases: Vec<Vec<Stmt>>,
     keeps_output: bool,
+    /// For each phase, if its loops are bound for a GPU.
+    workgroup_sizes: Option<Vec<i64>>,
 }
 
 impl LoopProgram {
@@ -67,6 +72,11 @@ impl LoopProgram {
     /// the only statement at its level.
     pub fn phases(&self) -> &[Vec<Stmt>] {
         &self.phases
+    }
+
+    /// How many threads a workgroup of each phase has, if its loops are bound for a GPU.
+    pub fn workgroup_sizes(&self) -> Option<&[i64]> {
+        self.workgroup_sizes.as_deref()
     }
 
     /// The symbols that need values, sorted.
@@ -111,8 +121,12 @@ impl Schedule {
                     let Some(Path { margins, .. }) = Path::to(&at, phase) else { continue };
                     if let Some(storage) = &stage.storage {
                         slide::insert(stage, storage, phase, &at, &margins, &mut loop_vars)?;
-                    } else if let Some(body) = loop_body(phase, &at) {
-                        attach::insert(stage, body, &margins, &mut loop_vars);
+                        continue;
+                    }
+                    let threads =
+                        if stage.is_shared { converge::on_way_to(&at, phase) } else { Vec::new() };
+                    if let Some(body) = loop_body(phase, &at) {
+                        attach::insert(stage, body, &margins, &threads, &mut loop_vars);
                     }
                 }
                 continue;
@@ -127,7 +141,30 @@ impl Schedule {
         }
         phases.reverse();
         temporaries.reverse();
-        prefetch::insert_all(self, &loop_vars, &mut phases)?;
+        let workgroup_sizes = self.is_for_gpu().then(|| self.workgroup_sizes(&loop_vars));
+        let phases = match workgroup_sizes {
+            Some(_) => phases.into_iter().map(for_gpu).collect::<Result<_, _>>()?,
+            None => self.for_processor(phases, &loop_vars)?,
+        };
+        let program = LoopProgram {
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            temporaries,
+            requirements: self.unproved.requirements.clone(),
+            phases,
+            keeps_output: false,
+            workgroup_sizes: workgroup_sizes.transpose()?,
+        };
+        Ok(program.written_to(&self.destination))
+    }
+
+    /// The phases with their loops cut and copied, so that the inner ones can be vector code.
+    fn for_processor(
+        &self,
+        mut phases: Vec<Vec<Stmt>>,
+        loop_vars: &LoopVars,
+    ) -> Result<Vec<Vec<Stmt>>, ScheduleError> {
+        prefetch::insert_all(self, loop_vars, &mut phases)?;
         for stage in &self.stages {
             let at = stage
                 .specialized
@@ -150,16 +187,14 @@ impl Schedule {
             finished.extend(if root.spreads { independent::phases(body) } else { vec![body] });
         }
         finished.iter_mut().flatten().for_each(vectorless::unmark);
-        let program = LoopProgram {
-            inputs: self.inputs.clone(),
-            outputs: self.outputs.clone(),
-            temporaries,
-            requirements: self.unproved.requirements.clone(),
-            phases: finished,
-            keeps_output: false,
-        };
-        Ok(program.written_to(&self.destination))
+        Ok(finished)
     }
+}
+
+/// No nest is copied here, since threads that took different copies would miss each other's barriers.
+fn for_gpu(phase: Vec<Stmt>) -> Result<Vec<Stmt>, ScheduleError> {
+    phase.iter().try_for_each(|stmt| tails::check_unrolling(stmt, 1))?;
+    Ok(barriers::place(implied::drop_guards(phase)))
 }
 
 /// The variables of the loops in `body`.

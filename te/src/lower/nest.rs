@@ -6,7 +6,7 @@ use super::state::{State, given_previous};
 use crate::expr::undecided;
 use crate::schedule::{Level, Relation, Stage};
 use crate::{Assignment, Compute, Expr, ExprKind, Form, Index, LoopKind, Rewriter, Scalar};
-use crate::{Reducer, Stmt, Tensor, Var};
+use crate::{Reducer, Stmt, Tensor, Var, placeholder};
 
 /// The variable of each loop, by the names of its stage and of itself.
 pub(super) type LoopVars = FxHashMap<(String, String), Var>;
@@ -129,8 +129,12 @@ fn unguarded(
     let ends_loop = |condition: &Index| {
         let mut moving = loops.iter().rev().filter(|(_, var)| condition.mentions(var));
         let Some((last, var)) = moving.next() else { return false };
-        let falls = condition.linear_in(var).is_some_and(|(step, _)| step.as_const() == Some(-1));
-        let is_rolled = |axis: &Level| matches!(axis.kind, LoopKind::Serial | LoopKind::Parallel);
+        // Threads that take turns move by their number.
+        let takes_turns = moving.clone().any(|(axis, _)| axis.kind == LoopKind::Threads);
+        let step = condition.linear_in(var).and_then(|(step, _)| step.as_const());
+        let falls = step.is_some_and(|step| step == -1 || step < 0 && takes_turns);
+        let is_rolled =
+            |axis: &Level| !matches!(axis.kind, LoopKind::Unrolled | LoopKind::Vectorized);
         falls
             && last.carries
             && last.kind != LoopKind::Unrolled
@@ -192,15 +196,30 @@ pub(super) fn build(stage: &Stage, region: &Region, loop_vars: &mut LoopVars) ->
     let Some(identity) = compute.identity() else {
         return Open::new(stores(assign(values)), conditions).inside(&loops).closed();
     };
-    let mut terms = assign(unguarded(values, &identity, &loops, &mut conditions));
-    let update = match &compute.form {
+    let terms = unguarded(values, &identity, &loops, &mut conditions);
+    let update = |mut terms: Vec<Assignment>| match &compute.form {
         Form::Combine(combiner) => {
             Stmt::StoreAll { assignments: terms, combiner: Some(combiner.clone()) }
         }
         _ => store(terms.remove(0), compute.as_reduced().map(|(reducer, _)| reducer)),
     };
-    let start = stores(assign(identity.into_iter().map(Expr::constant).collect()));
-    carrying(start, update, &loops, conditions).closed()
+    let identity: Vec<Expr> = identity.into_iter().map(Expr::constant).collect();
+    if !stage.is_collective() {
+        let (start, update) = (stores(assign(identity)), update(assign(terms)));
+        return carrying(start, update, &loops, conditions).closed();
+    }
+    let own = |whole: &Tensor| placeholder(&format!("{}.own", whole.name()), &[], whole.dtype());
+    let partial: Vec<Tensor> = region.buffers.iter().map(own).collect();
+    let (outer, inner) = loops.split_at(loops.iter().take_while(|(axis, _)| !axis.carries).count());
+    let (on_terms, on_elements) = (conditions.into_iter())
+        .partition(|condition| inner.iter().any(|(_, var)| condition.mentions(var)));
+    let gathered = update(assign(partial.iter().map(|own| own.at(&[])).collect()));
+    let body = [
+        stores(assignments(&partial, &[], identity)),
+        Open::new(vec![update(assignments(&partial, &[], terms))], on_terms).inside(inner).closed(),
+        vec![Stmt::Collective { body: vec![gathered] }],
+    ];
+    Open::new(allocated(&partial, body.concat()), on_elements).inside(outer).closed()
 }
 
 pub(super) fn assignments(buffers: &[Tensor], at: &[Index], values: Vec<Expr>) -> Vec<Assignment> {
@@ -289,6 +308,8 @@ impl Open {
             required.chain(self.hints.into_iter().map(|hint| (hint, false)))
         {
             match condition.linear_in(var).map(|(stride, rest)| (stride.as_const(), rest)) {
+                // Bound loops keep their extents, and nothing stands between them.
+                _ if kind.is_bound() => guards.extend(required.then_some(condition)),
                 Some((Some(stride @ ..0), rest)) => {
                     extent = extent.minimum(rest.floor_div(-stride) + 1);
                     hints.extend((!rest.is_nonnegative()).then_some(rest));

@@ -36,7 +36,9 @@ pub(super) fn insert(
             let var = loop_vars.get(&(consumer.clone(), axis.clone()));
             let scope = var.and_then(|var| loop_body(phase, var));
             if var == Some(at) {
-                scope.into_iter().for_each(|body| attach::insert(stage, body, facts, loop_vars));
+                scope
+                    .into_iter()
+                    .for_each(|body| attach::insert(stage, body, facts, &[], loop_vars));
                 return Ok(());
             }
             (scope, Action::StoreAt { consumer, axis })
@@ -45,7 +47,7 @@ pub(super) fn insert(
     let Some(scope) = scope else { return Ok(()) };
     let Some(path) = Path::to(at, scope) else { return Ok(()) };
     let body = loop_body(scope, at).expect("there is a path to it");
-    let Some(mut region) = attach::needed(stage, body, facts) else { return Ok(()) };
+    let Some(mut region) = attach::needed(stage, body, facts, &[]) else { return Ok(()) };
     let illegal = |reason| {
         let step = Step { stage: stage.name().to_owned(), action }.to_string();
         ScheduleError::Step { step, reason }
@@ -59,7 +61,7 @@ pub(super) fn insert(
     };
     // Windows that do not overlap have nothing to keep.
     if moving.is_some_and(leaps) {
-        attach::insert(stage, body, facts, loop_vars);
+        attach::insert(stage, body, facts, &[], loop_vars);
         return Ok(());
     }
     let window = moving.map(|axis| SlidingWindow::new(stage, axis, &region, &path, body));

@@ -28,7 +28,7 @@ pub(super) fn specialize(phase: Vec<Stmt>) -> Result<Vec<Stmt>, ScheduleError> {
     Ok(Specializer { scope: Vec::new(), settled: Vec::new(), versions: 1 }.stmts(phase))
 }
 
-fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), ScheduleError> {
+pub(super) fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), ScheduleError> {
     if let Stmt::For { var, extent, kind: LoopKind::Unrolled, .. } = stmt {
         let illegal = |reason| {
             // Stages that are computed inside a loop come before the store of its own stage.
@@ -122,7 +122,7 @@ impl Specializer {
                         && !self.settled.contains(extent)
                         && self.versions * 2 <= MAX_VERSIONS
                 }
-                LoopKind::Serial | LoopKind::Parallel => false,
+                _ => false,
             };
             if wanted
                 && extent

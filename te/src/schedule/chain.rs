@@ -1,6 +1,6 @@
 //! Steps as chained method calls, which name loops as the text of a step does.
 
-use super::{Action, Schedule, ScheduleError, Step};
+use super::{Action, Binding, Schedule, ScheduleError, Step};
 
 /// One stage of a [`Schedule`], to apply steps to.
 #[derive(Debug)]
@@ -69,6 +69,28 @@ impl<'a> StageSchedule<'a> {
     /// cannot be a reduction.
     pub fn parallel(self, axis: &str) -> Chained<'a> {
         self.apply(Action::Parallel { axis: axis.into() })
+    }
+
+    /// Runs a loop's iterations side by side on a GPU. Loops that are bound to workgroups are the
+    /// outermost, and those bound to threads are next to each other. On a reduction loop, each thread
+    /// keeps a partial result.
+    pub fn bind(self, axis: &str, to: Binding) -> Chained<'a> {
+        self.apply(Action::Bind { axis: axis.into(), to })
+    }
+
+    /// Keeps what [`compute_at`](Self::compute_at) computes in memory that a workgroup's threads
+    /// share. It is then the part that any of them reads, and they compute it together, by the loops
+    /// of this stage that are [bound](Self::bind) to threads.
+    pub fn share(self) -> Chained<'a> {
+        self.apply(Action::Share)
+    }
+
+    /// Makes a sum of products `x`, such as a convolution, a product of matrices. New stages hold
+    /// `x_left[batch, depth, row]`, `x_right[batch, depth, column]` and
+    /// `x_product[batch, row, column]`, which `x` then copies. They are padded with zeros to these
+    /// multiples of rows, columns and depth. The chain goes on with `x_product`.
+    pub fn as_product(self, multiples: [i64; 3]) -> Chained<'a> {
+        self.apply(Action::AsProduct { multiples })?.added()
     }
 
     /// In the iterations of a loop where no guard of padding fails and no clamp takes effect, runs

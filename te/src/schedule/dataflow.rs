@@ -5,14 +5,14 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use super::loops::check_factor;
-use super::{Schedule, Stage, Storage, Work};
+use super::{Relation, Schedule, Stage, Storage, Work};
 use crate::tensor::new_axes;
 use crate::{
     Atom, CompareOp, Compute, Expr, ExprKind, Index, LoopKind, Rewriter, Tensor, Var, placeholder,
 };
 
 impl Stage {
-    fn definition(&self) -> Compute {
+    pub(super) fn definition(&self) -> Compute {
         self.compute().expect("a procedure takes no steps").clone()
     }
 
@@ -43,7 +43,27 @@ impl Stage {
         Ok(())
     }
 
-    fn require_unscheduled(&self) -> Result<(), String> {
+    /// The same stage with no steps, if all that they have done is to fuse loops of its reduction.
+    fn with_fused_terms_as_axes(&self) -> Stage {
+        let mut compute = self.definition();
+        for relation in &self.relations {
+            let Relation::Fuse { outer, inner, whole } = relation else { return self.clone() };
+            let place = |name: &str| compute.reduce_axes.iter().position(|own| own.name() == name);
+            let Some(first) = place(outer).filter(|first| place(inner) == Some(first + 1)) else {
+                return self.clone();
+            };
+            let old: Vec<Var> = compute.reduce_axes.drain(first..first + 2).collect();
+            let shape: Vec<Index> =
+                old.iter().filter_map(Var::extent).map(|own| own.maximum(0)).collect();
+            let fused = Var::axis(whole, &shape[0] * &shape[1]);
+            let values = old.into_iter().zip(Index::from(&fused).unflatten(&shape));
+            compute.values = Rewriter::substituting(values).exprs(&compute.values);
+            compute.reduce_axes.insert(first, fused);
+        }
+        Stage { work: Work::Compute(compute), relations: Vec::new(), ..self.clone() }
+    }
+
+    pub(super) fn require_unscheduled(&self) -> Result<(), String> {
         let serial = self.loops.iter().all(|axis| axis.kind == LoopKind::Serial);
         if self.relations.is_empty() && serial && self.attachment.is_none() {
             return Ok(());
@@ -173,7 +193,7 @@ impl Schedule {
         factor: i64,
         place: Option<usize>,
     ) -> Result<(), String> {
-        let stage = &self.stages[position];
+        let stage = &self.stages[position].with_fused_terms_as_axes();
         stage.require_unscheduled()?;
         stage.find_loop(axis)?;
         check_factor(factor)?;
@@ -215,7 +235,7 @@ impl Schedule {
     }
 
     /// A buffer with the type of `like`, and a name that follows from its name.
-    fn new_buffer(&mut self, like: &Tensor, suffix: &str, shape: &[Index]) -> Tensor {
+    pub(super) fn new_buffer(&mut self, like: &Tensor, suffix: &str, shape: &[Index]) -> Tensor {
         self.buffer_for(&placeholder(&format!("{}_{suffix}", like.name()), shape, like.dtype()))
     }
 

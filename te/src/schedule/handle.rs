@@ -1,6 +1,6 @@
 //! Handles to loops, and the steps that take and return them.
 
-use super::{Action, Schedule, ScheduleError, Step};
+use super::{Action, Binding, Schedule, ScheduleError, Step};
 use crate::{Index, Var};
 
 /// A loop of one stage of a [`Schedule`]. Once it is split or fused, a step on it is an error.
@@ -127,6 +127,17 @@ impl Schedule {
     /// Shares a loop's iterations among threads.
     pub fn parallel(&mut self, axis: &Loop) -> Result<(), ScheduleError> {
         self.apply_to(axis, Action::Parallel { axis: axis.name.clone() })
+    }
+
+    /// Runs a loop's iterations side by side on a GPU.
+    pub fn bind(&mut self, axis: &Loop, to: Binding) -> Result<(), ScheduleError> {
+        self.apply_to(axis, Action::Bind { axis: axis.name.clone(), to })
+    }
+
+    /// As [`compute_at`](Self::compute_at), by all the threads of a workgroup and for all of them.
+    pub fn share_at(&mut self, stage: &str, at: &Loop) -> Result<(), ScheduleError> {
+        self.compute_at(stage, at)?;
+        self.apply(Step { stage: stage.to_owned(), action: Action::Share })
     }
 
     /// Drops guards and clamps in the iterations of a loop where they do nothing.

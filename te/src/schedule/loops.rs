@@ -57,6 +57,7 @@ impl Stage {
         let position = self.find_loop(name)?;
         match self.loops[position].kind {
             LoopKind::Serial => Ok(position),
+            kind if kind.is_bound() => Err(format!("`{name}` is already bound")),
             kind => Err(format!("`{name}` is already {}", format!("{kind:?}").to_lowercase())),
         }
     }

@@ -4,8 +4,10 @@ mod bounds;
 mod chain;
 mod dataflow;
 mod destination;
+mod grid;
 mod handle;
 mod loops;
+mod product;
 mod step;
 
 use std::fmt;
@@ -22,7 +24,8 @@ pub(crate) use destination::Destination;
 pub use destination::Window;
 pub use handle::{Loop, StageLoops};
 pub(crate) use loops::{Level, Relation};
-pub use step::{Action, Step};
+pub(crate) use product::Product;
+pub use step::{Action, Binding, Step};
 
 /// Why a schedule cannot be made or lowered.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -34,6 +37,14 @@ pub enum ScheduleError {
     /// A stage was asked for that does not exist. The text lists those that do.
     #[error("{0}")]
     NoStage(String),
+    /// A stage has steps of its own that a GPU cannot follow.
+    #[error("for a GPU, the stage `{stage}` {reason}")]
+    NotForGpu {
+        /// Its name.
+        stage: String,
+        /// What is wrong with its steps.
+        reason: String,
+    },
     /// A step is illegal.
     #[error("illegal step `{step}`: {reason}")]
     Step {
@@ -81,6 +92,8 @@ pub(crate) struct Stage {
     pub specialized: Option<String>,
     /// Whether the independent loops of a procedure get vectors and threads.
     pub spreads: bool,
+    /// Whether the threads of a workgroup compute it together, and all read it.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -133,6 +146,7 @@ impl Stage {
             prefetches: Vec::new(),
             specialized: None,
             spreads: false,
+            is_shared: false,
         }
     }
 
@@ -314,7 +328,9 @@ impl Schedule {
     #[doc(hidden)]
     pub fn apply(&mut self, step: Step) -> Result<(), ScheduleError> {
         let before = self.stages.clone();
-        let applied = self.change(&step).and_then(|()| self.check_nesting());
+        let applied = (self.change(&step))
+            .and_then(|()| self.check_nesting())
+            .and_then(|()| self.check_grid());
         if let Err(reason) = applied {
             self.stages = before;
             return Err(ScheduleError::Step { step: step.to_string(), reason });
@@ -346,6 +362,12 @@ impl Schedule {
             Action::Specialize { axis } => {
                 stage.find_loop(axis).map(|_| stage.specialized = Some(axis.clone()))
             }
+            Action::Bind { axis, to: Binding::Workgroups } => {
+                stage.mark(axis, LoopKind::Workgroups)
+            }
+            Action::Bind { axis, to: Binding::Threads } => stage.mark(axis, LoopKind::Threads),
+            Action::Share => stage.share(),
+            Action::AsProduct { multiples } => self.as_product(position, *multiples),
             Action::Inline => self.inline(position),
             Action::ComputeAt { consumer, axis } => self.attach(position, consumer, axis),
             Action::StoreAt { consumer, axis } => {

@@ -35,6 +35,28 @@ pub enum Action {
     Rfactor { axis: String, factor: i64, position: Option<usize> },
     Prefetch { axis: String, source: String, ahead: String },
     Specialize { axis: String },
+    Bind { axis: String, to: Binding },
+    Share,
+    AsProduct { multiples: [i64; 3] },
+}
+
+/// What runs the iterations of a loop on a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Binding {
+    /// A workgroup for each.
+    Workgroups,
+    /// The threads of a workgroup.
+    Threads,
+}
+
+impl Binding {
+    fn name(self) -> &'static str {
+        match self {
+            Binding::Workgroups => "workgroups",
+            Binding::Threads => "threads",
+        }
+    }
 }
 
 impl fmt::Display for Step {
@@ -54,6 +76,11 @@ impl fmt::Display for Step {
             Action::Vectorize { axis } => write!(f, "vectorize {stage} {axis}"),
             Action::Parallel { axis } => write!(f, "parallel {stage} {axis}"),
             Action::Specialize { axis } => write!(f, "specialize {stage} {axis}"),
+            Action::Bind { axis, to } => write!(f, "bind {stage} {axis} {}", to.name()),
+            Action::Share => write!(f, "share {stage}"),
+            Action::AsProduct { multiples: [rows, columns, depth] } => {
+                write!(f, "as_product {stage} {rows} {columns} {depth}")
+            }
             Action::Inline => write!(f, "inline {stage}"),
             Action::ComputeAt { consumer, axis } => {
                 write!(f, "compute_at {stage} {consumer} {axis}")
@@ -117,6 +144,15 @@ fn parse_action(verb: &str, arguments: &[&str]) -> Option<Action> {
         ("vectorize", 1) => Action::Vectorize { axis: word(0) },
         ("parallel", 1) => Action::Parallel { axis: word(0) },
         ("specialize", 1) => Action::Specialize { axis: word(0) },
+        ("bind", 2) => {
+            let mut all = [Binding::Workgroups, Binding::Threads].into_iter();
+            Action::Bind { axis: word(0), to: all.find(|own| own.name() == arguments[1])? }
+        }
+        ("share", 0) => Action::Share,
+        ("as_product", 3) => {
+            let [rows, columns, depth] = [0, 1, 2].map(|own| arguments[own].parse().ok());
+            Action::AsProduct { multiples: [rows?, columns?, depth?] }
+        }
         ("inline", 0) => Action::Inline,
         ("compute_at", 2) => Action::ComputeAt { consumer: word(0), axis: word(1) },
         ("store_at", 2) => Action::StoreAt { consumer: word(0), axis: word(1) },
@@ -139,7 +175,7 @@ fn parse_action(verb: &str, arguments: &[&str]) -> Option<Action> {
 
 impl Step {
     /// How each kind of step is written, and what it does.
-    pub const FORMS: [(&'static str, &'static str); 16] = [
+    pub const FORMS: [(&'static str, &'static str); 19] = [
         ("split STAGE LOOP FACTOR", "makes two loops of one"),
         (
             "tile STAGE LOOP LOOP FACTOR FACTOR",
@@ -159,6 +195,9 @@ impl Step {
         ("rfactor STAGE LOOP FACTOR [AXIS_NUMBER]", "reduces in parts, in a new stage"),
         ("prefetch STAGE LOOP SOURCE OUTER_LOOP", "fetches what the outer loop needs next"),
         ("specialize STAGE LOOP", "drops guards and clamps where they do nothing"),
+        ("bind STAGE LOOP workgroups|threads", "runs its iterations side by side on a GPU"),
+        ("share STAGE", "keeps it in memory that a workgroup's threads share"),
+        ("as_product STAGE ROWS COLUMNS DEPTH", "makes it a product of padded matrices"),
     ];
 
     /// Reads steps that are separated by semicolons or line breaks. `//` starts a comment.

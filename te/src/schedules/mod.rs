@@ -7,6 +7,7 @@ mod access;
 mod blocking;
 mod complete;
 mod cost;
+pub mod gpu;
 mod group;
 mod injective;
 mod reduction;

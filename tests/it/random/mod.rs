@@ -29,8 +29,6 @@ use tenon::{Array, Error, Model, OptLevel, Options, files};
 use draw::Generator;
 use program::{Value, reference};
 
-const QUICK: Range<u64> = 0..400;
-
 /// Adds calls to a program, and gives the last unless one was refused.
 type Motif = fn(&mut Generator) -> Option<Value>;
 
@@ -49,8 +47,11 @@ fn generate(seeds: &[u64]) -> Generator {
     g
 }
 
+/// The ways in which the program of a number is compiled, each with its flags.
+pub type Ways = fn(usize) -> Vec<(String, OptLevel, Options)>;
+
 /// Each level once, with the instruction sets and thread counts taking turns.
-fn ways(turn: usize) -> Vec<(String, OptLevel, Options)> {
+fn on_the_processor(turn: usize) -> Vec<(String, OptLevel, Options)> {
     let isas = host_isas();
     let way = |(position, level): (usize, OptLevel)| {
         let (isa, threads) = (isas[(turn + position) % isas.len()], 1 + (turn / 3 + position) % 3);
@@ -103,7 +104,7 @@ impl Trial {
     }
 }
 
-fn check(number: u64, seeds: &[u64]) -> Result<(), String> {
+fn check(number: u64, seeds: &[u64], ways: Ways) -> Result<(), String> {
     let g = generate(seeds);
     let results = g.program.ends();
     if results.is_empty() {
@@ -123,16 +124,14 @@ fn check(number: u64, seeds: &[u64]) -> Result<(), String> {
             earliest.unwrap_or_else(|| trial.report(number, &flags, &fault))
         })?;
         if number % 8 == level as u64 {
-            let again = trial.check(&options.threads(4))?;
+            let again = trial.check(&options.clone().threads(4))?;
             compare(&again, &found, Tolerance::Exact).map_err(|fault| {
                 trial.report(number, &format!("{flags} and 4"), &fault.to_string())
             })?;
         }
         if let Some(call) = &g.program.failing_call {
             let trial = Trial::of(&g, std::slice::from_ref(call)).map_err(|e| e.to_string())?;
-            let Err(Error::Run(_) | Error::Program(_)) =
-                trial.run(&ways(number as usize)[level as usize].2)
-            else {
+            let Err(Error::Run(_) | Error::Program(_)) = trial.run(&options) else {
                 return Err(trial.report(number, &flags, "an index out of range gives a value"));
             };
         }
@@ -155,22 +154,27 @@ fn seeds() -> impl Strategy<Value = Vec<u64>> {
     vec(any::<u64>().no_shrink(), 1..6)
 }
 
-fn numbers() -> Range<u64> {
-    let Ok(range) = std::env::var("TENON_PROGRAMS") else { return QUICK };
+fn numbers(quick: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("TENON_PROGRAMS") else { return quick };
     let parsed = range.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
     parsed.expect("TENON_PROGRAMS must be a range, such as 0..100000")
 }
 
 #[test]
 fn machine_code_agrees_with_the_interpreter() {
+    check_programs(0..400, on_the_processor);
+}
+
+/// Checks the programs that `TENON_PROGRAMS` names, or else the `quick` ones.
+pub fn check_programs(quick: Range<u64>, ways: Ways) {
     let fails = |&number: &u64| {
         let outcome = runner(number)
-            .run(&seeds(), |seeds| check(number, &seeds).map_err(TestCaseError::fail));
+            .run(&seeds(), |seeds| check(number, &seeds, ways).map_err(TestCaseError::fail));
         if let Err(TestError::Fail(reason, _) | TestError::Abort(reason)) = &outcome {
             eprintln!("program {number} fails {reason}");
         }
         outcome.is_err()
     };
-    let failures: Vec<u64> = numbers().filter(fails).collect();
+    let failures: Vec<u64> = numbers(quick).filter(fails).collect();
     assert!(failures.is_empty(), "these programs fail: {failures:?}");
 }

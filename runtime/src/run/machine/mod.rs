@@ -40,11 +40,14 @@ pub fn call<'a>(
     arguments: Vec<Value<'a>>,
     run: &mut Run,
 ) -> Result<Value<'a>, RunError> {
+    // A tensor that an earlier run has left on a device may come straight back.
+    let may_be_placed = arguments.iter().any(Value::is_partly_away);
     let result = match apply(callee, arguments, &Origin::Unknown)? {
         Next::Call(frame) => execute(Frame { is_outermost: true, ..frame }, run),
         Next::Continue(value) => Ok(value),
         Next::Enter(_) => unreachable!("a call enters no block of its caller"),
     };
+    let result = run.settle(result, may_be_placed);
     run.memory.review();
     result
 }
@@ -258,11 +261,12 @@ impl<'a> Frame<'a> {
                 let Value::Tensor(truth) = self.read(condition)? else {
                     return Err(ill_typed(origin));
                 };
-                let holds = truth.scalars().all(|element| element.get());
+                let holds = truth.holds()?;
                 return Ok(Next::Enter(if holds { *then } else { *otherwise }));
             }
             Action::Loop { number, limit, initial } => {
-                let limit = self.read_tensors(limit.as_slice())?.first().map(View::extent);
+                let limit =
+                    self.read_tensors(limit.as_slice())?.first().map(View::extent).transpose()?;
                 let carried = self.read_tensors(initial)?;
                 return self.begin_loop(program, *number, limit, carried, run);
             }

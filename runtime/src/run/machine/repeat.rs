@@ -17,7 +17,7 @@ impl<'a> Frame<'a> {
     ) -> Result<Next<'a>, RunError> {
         let plan = &program.plan.loops[number];
         let mut state = Looping::new(plan, number, limit, &self.bindings, run.memory);
-        if state.goes_on(plan, &carried) {
+        if state.goes_on(plan, &carried)? {
             self.set_up(program, plan, run)?;
             state.inside = self.bindings.clone();
             if let Some(body) = self.bound(program, plan, &mut state, &carried)? {
@@ -71,7 +71,9 @@ impl<'a> Frame<'a> {
             roles.resize(tensors.len(), role);
         }
         self.bind_carried(plan, state, carried);
-        Ok(Bound::new(&program.plan.regions[*region], &tensors, &roles, carried, &self.bindings))
+        let region = &program.plan.regions[*region];
+        region.fetch_known(&tensors)?;
+        Ok(Bound::new(region, &tensors, &roles, carried, &self.bindings))
     }
 
     /// Each pass gives the symbols of the loop values of its own.
@@ -89,7 +91,7 @@ impl<'a> Frame<'a> {
         carried: Vec<View<'a>>,
         run: &mut Run,
     ) -> Result<Next<'a>, RunError> {
-        if !state.goes_on(plan, &carried) {
+        if !state.goes_on(plan, &carried)? {
             return state.finish(plan, carried, &mut self.bindings, run.memory).map(Next::Continue);
         }
         self.bind_carried(plan, &state, &carried);
@@ -108,7 +110,7 @@ impl<'a> Frame<'a> {
         given: Value<'a>,
         run: &mut Run,
     ) -> Result<Next<'a>, RunError> {
-        let carried = state.end_pass(given).map_err(|fault| fault.at(self.origin()))?;
+        let carried = state.end_pass(given, self.origin(), run.memory)?;
         self.begin_pass(&program.plan.loops[state.number], state, carried, run)
     }
 }
