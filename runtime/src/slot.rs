@@ -1,6 +1,7 @@
 //! The memory of one tensor, and how it changes hands.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use bytes::Bytes;
 
@@ -86,7 +87,7 @@ impl Slot {
     pub(crate) fn lend(&mut self) -> Lent {
         let home = Arc::downgrade(self.returned.get_or_insert_default());
         let (buffer, length) = (std::mem::take(&mut self.buffer), std::mem::take(&mut self.length));
-        Lent { contents: Slot { buffer, length, returned: None }, home }
+        Lent { contents: Slot { buffer, length, returned: None }, home, mirror: OnceLock::new() }
     }
 }
 
@@ -94,6 +95,8 @@ impl Slot {
 pub(crate) struct Lent {
     pub contents: Slot,
     home: Weak<Mutex<Buffer>>,
+    /// What a device knows of the contents, until they are changed.
+    pub mirror: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 impl AsRef<[u8]> for Lent {

@@ -30,13 +30,19 @@ enum Storage<'a> {
         shape: Shape,
         bytes: Arc<Lent>,
     },
-    /// It is on a device, or remembers its copy there. The processor's elements may be `borrowed`.
+    /// It is on a device, or remembers its copy there. The processor's elements may be `held` apart.
     Placed {
         dtype: DType,
         shape: Shape,
-        borrowed: Option<&'a [u8]>,
+        held: Option<Held<'a>>,
         resident: Arc<Resident>,
     },
+}
+
+#[derive(Clone, Debug)]
+enum Held<'a> {
+    Borrowed(&'a [u8]),
+    Made(Arc<Lent>),
 }
 
 const FETCHED: &str = "a tensor is fetched before the processor reads it";
@@ -77,7 +83,9 @@ impl<'a> View<'a> {
     /// Its memory, if this run made it and nothing else holds it.
     pub(crate) fn as_own(&mut self) -> Option<&mut Slot> {
         let Storage::Made { bytes, .. } = &mut self.0 else { return None };
-        Arc::get_mut(bytes).map(|lent| &mut lent.contents)
+        let lent = Arc::get_mut(bytes)?;
+        lent.mirror.take();
+        Some(&mut lent.contents)
     }
 
     /// The element type.
@@ -104,11 +112,12 @@ impl<'a> View<'a> {
     pub fn bytes(&self) -> &[u8] {
         match &self.0 {
             Storage::Shared(array) => array.bytes(),
-            Storage::Borrowed { bytes, .. } | Storage::Placed { borrowed: Some(bytes), .. } => {
-                bytes
+            Storage::Borrowed { bytes, .. }
+            | Storage::Placed { held: Some(Held::Borrowed(bytes)), .. } => bytes,
+            Storage::Placed { held: None, resident, .. } => resident.host().expect(FETCHED),
+            Storage::Made { bytes, .. } | Storage::Placed { held: Some(Held::Made(bytes)), .. } => {
+                bytes.contents.bytes()
             }
-            Storage::Placed { resident, .. } => resident.host().expect(FETCHED),
-            Storage::Made { bytes, .. } => bytes.contents.bytes(),
         }
     }
 
@@ -117,13 +126,14 @@ impl<'a> View<'a> {
         let (dtype, shape, bytes) = match self.0 {
             Storage::Shared(array) => return array,
             Storage::Borrowed { dtype, shape, bytes }
-            | Storage::Placed { dtype, shape, borrowed: Some(bytes), .. } => {
+            | Storage::Placed { dtype, shape, held: Some(Held::Borrowed(bytes)), .. } => {
                 (dtype, shape, bytes.to_vec().into())
             }
-            Storage::Placed { dtype, shape, resident, .. } => {
+            Storage::Placed { dtype, shape, held: None, resident } => {
                 (dtype, shape, resident.host().expect(FETCHED).clone())
             }
-            Storage::Made { dtype, shape, bytes } => {
+            Storage::Made { dtype, shape, bytes }
+            | Storage::Placed { dtype, shape, held: Some(Held::Made(bytes)), .. } => {
                 (dtype, shape, Bytes::from_owner(Owner(bytes)))
             }
         };
@@ -160,9 +170,12 @@ impl<'a> View<'a> {
                 Ok(Self(Storage::Borrowed { dtype, shape, bytes }))
             }
             Storage::Made { dtype, ref bytes, .. } => Self::made(dtype, shape, bytes.clone()),
-            Storage::Placed { dtype, borrowed, ref resident, .. } => {
-                Ok(Self(Storage::Placed { dtype, shape, borrowed, resident: resident.clone() }))
-            }
+            Storage::Placed { dtype, ref held, ref resident, .. } => Ok(Self(Storage::Placed {
+                dtype,
+                shape,
+                held: held.clone(),
+                resident: resident.clone(),
+            })),
         }
     }
 }
@@ -170,7 +183,7 @@ impl<'a> View<'a> {
 /// What concerns a device.
 impl<'a> View<'a> {
     pub(crate) fn placed(dtype: DType, shape: Shape, resident: Arc<Resident>) -> Self {
-        Self(Storage::Placed { dtype, shape, borrowed: None, resident })
+        Self(Storage::Placed { dtype, shape, held: None, resident })
     }
 
     /// The same tensor, which it and its clones upload at most once.
@@ -178,9 +191,17 @@ impl<'a> View<'a> {
         let (dtype, shape) = (self.dtype(), self.shape().into());
         match self.0 {
             Storage::Placed { .. } => self,
+            // The views that this is a clone of must find the copy too, in a loop's next pass.
+            Storage::Made { bytes, .. } => {
+                let length = bytes.contents.bytes().len();
+                let resident =
+                    bytes.mirror.get_or_init(|| Arc::new(Resident::borrowed(length))).clone();
+                let resident = resident.downcast().expect("a mirror is a `Resident`");
+                Self(Storage::Placed { dtype, shape, held: Some(Held::Made(bytes)), resident })
+            }
             Storage::Borrowed { bytes, .. } => {
                 let resident = Resident::borrowed(bytes.len()).into();
-                Self(Storage::Placed { dtype, shape, borrowed: Some(bytes), resident })
+                Self(Storage::Placed { dtype, shape, held: Some(Held::Borrowed(bytes)), resident })
             }
             _ => Self::placed(
                 dtype,
@@ -190,12 +211,16 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The elements of a placed tensor as another type of the same size.
-    pub(crate) fn retyped(mut self, to: DType, extents: Shape) -> Self {
-        if let Storage::Placed { dtype, shape, .. } = &mut self.0 {
-            (*dtype, *shape) = (to, extents);
+    /// The same bytes as a tensor of another type.
+    pub(crate) fn retyped(self, dtype: DType, shape: Shape) -> Result<Self, ArrayError> {
+        match self.0 {
+            Storage::Placed { held, resident, .. } => {
+                Ok(Self(Storage::Placed { dtype, shape, held, resident }))
+            }
+            _ => {
+                Array::from_bytes(dtype, &shape, self.into_array().bytes().clone()).map(Self::from)
+            }
         }
-        self
     }
 
     pub(crate) fn resident(&self) -> Option<&Arc<Resident>> {
@@ -205,7 +230,7 @@ impl<'a> View<'a> {
 
     /// Its elements, if only a device has them.
     pub(crate) fn away(&self) -> Option<&Resident> {
-        let Storage::Placed { borrowed: None, resident, .. } = &self.0 else { return None };
+        let Storage::Placed { held: None, resident, .. } = &self.0 else { return None };
         resident.host().is_none().then_some(resident)
     }
 
@@ -234,7 +259,7 @@ impl<'a> View<'a> {
     #[doc(hidden)]
     pub fn into_owned(self) -> View<'static> {
         match self.0 {
-            Storage::Placed { dtype, shape, borrowed: None, resident } => {
+            Storage::Placed { dtype, shape, held: None, resident } => {
                 View::placed(dtype, shape, resident)
             }
             _ => self.into_array().into(),

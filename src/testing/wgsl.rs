@@ -1,5 +1,6 @@
 //! Every operator's shaders are valid WGSL, which needs no adapter to tell.
 
+use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rayon::prelude::*;
 use tenon_lower::Settings;
@@ -10,6 +11,28 @@ use tenon_te::{DType, GpuTarget};
 
 use super::examples::{converted, with_literals_as_inputs};
 use crate::{Model, Options};
+
+/// Writes a shader as Metal and DirectX take it.
+fn translate(module: &naga::Module, info: &naga::valid::ModuleInfo) -> Result<(), String> {
+    let metal = msl::Options { lang_version: (3, 0), ..Default::default() };
+    let (_, written) = msl::write_string(module, info, &metal, &Default::default())
+        .map_err(|fault| fault.to_string())?;
+    written
+        .entry_point_names
+        .into_iter()
+        .try_for_each(|own| own.map(drop))
+        .map_err(|fault| fault.to_string())?;
+    let direct = hlsl::Options { shader_model: hlsl::ShaderModel::V6_6, ..Default::default() };
+    let (mut text, pipeline) = (String::new(), Default::default());
+    let written = hlsl::Writer::new(&mut text, &direct, &pipeline)
+        .write(module, info, None)
+        .map_err(|fault| fault.to_string())?;
+    written
+        .entry_point_names
+        .into_iter()
+        .try_for_each(|own| own.map(drop))
+        .map_err(|fault| fault.to_string())
+}
 
 /// Validates a model's shaders with no more than the target has. Gives their number, and the reasons
 /// for the kernels that have none.
@@ -42,11 +65,11 @@ fn validate(model: &Model, target: &GpuTarget) -> (usize, Vec<String>) {
             let module = naga::front::wgsl::parse_str(&source);
             let module =
                 module.unwrap_or_else(|fault| panic!("{}\n{model}", fault.emit_to_string(&source)));
-            if let Err(fault) =
-                Validator::new(ValidationFlags::all(), capabilities).validate(&module)
-            {
-                panic!("{fault:?}\n{model}\n{source}");
-            }
+            let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
+            let translated = info
+                .map_err(|fault| format!("{fault:?}"))
+                .and_then(|info| translate(&module, &info));
+            translated.unwrap_or_else(|fault| panic!("{fault}\n{model}\n{source}"));
             count += 1;
         }
     }

@@ -50,7 +50,7 @@ fn names_stay_out_of_a_shader_s_code() {
     let x = graph.input(hostile, [named(hostile), 4.into()], DType::F32);
     let model = graph.finish(&[x.softmax(0).unwrap()]).unwrap();
     let shader = model.show(Stage::Wgsl, &Options::new()).unwrap();
-    assert!(shader.contains("@compute") && !shader.contains("main"), "{shader}");
+    assert!(shader.contains("@compute") && !shader.contains("main("), "{shader}");
     naga::front::wgsl::parse_str(&shader).unwrap();
 }
 

@@ -23,6 +23,8 @@ struct Opened {
     most_bytes: usize,
     /// Of the group that every shader has beside its tensors: its words, and its report.
     launch_layout: BindGroupLayout,
+    /// Adds 1 to the last word of the report.
+    counter: wgpu::ComputePipeline,
     /// Why it was lost, once it has been.
     lost: Arc<OnceLock<String>>,
 }
@@ -55,6 +57,28 @@ fn layout(
     device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
         label: None,
         entries: &entries,
+    })
+}
+
+fn pipeline(
+    device: &wgpu::Device,
+    bind_group_layouts: &[Option<&BindGroupLayout>],
+    module: &wgpu::ShaderModule,
+    entry: &str,
+) -> wgpu::ComputePipeline {
+    let layout =
+        wgpu::PipelineLayoutDescriptor { label: None, bind_group_layouts, immediate_size: 0 };
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: Some(&device.create_pipeline_layout(&layout)),
+        module,
+        entry_point: Some(entry),
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            // A shared stage is computed before it is read.
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
     })
 }
 
@@ -127,24 +151,8 @@ impl Device for Opened {
         self.guarded(shader.source.len(), || {
             let access = |number| BufferBindingType::Storage { read_only: number < shader.inputs };
             let layout = layout(device, (0..count).map(access));
-            let whole = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-                label: None,
-                bind_group_layouts: &[Some(&layout), Some(&self.launch_layout)],
-                immediate_size: 0,
-            });
-            let pipeline = |entry: &str| {
-                device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                    label: None,
-                    layout: Some(&whole),
-                    module: &module,
-                    entry_point: Some(entry),
-                    compilation_options: wgpu::PipelineCompilationOptions {
-                        constants: &[],
-                        // A shared stage is computed before it is read.
-                        zero_initialize_workgroup_memory: false,
-                    },
-                    cache: None,
-                })
+            let pipeline = |entry| {
+                pipeline(device, &[Some(&layout), Some(&self.launch_layout)], &module, entry)
             };
             let entries = shader.dispatches.iter().map(|own| pipeline(&own.entry)).collect();
             Arc::new(Pipelines { entries, layout }) as Handle

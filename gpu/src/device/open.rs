@@ -8,13 +8,21 @@ use tenon_runtime::lock;
 use tenon_te::GpuTarget;
 use wgpu::{Backend, BufferBindingType, DeviceType, Features};
 
-use super::{Opened, layout, trial};
+use super::{Opened, layout, pipeline, trial};
 use crate::{Adapter, AdapterError, Gpu};
 
 /// A shader's indices reach no further.
 const MOST_BYTES: u64 = (1 << 32) - 256;
 /// A kernel with more tensors is a wide concatenation, which gains nothing from a GPU.
 const MOST_BINDINGS: u32 = 128;
+
+const COUNTER: &str = "
+@group(0) @binding(1) var<storage, read_write> report: array<i32, 6>;
+
+@compute @workgroup_size(1)
+fn main() {
+    report[5] += 1i;
+}";
 
 static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
@@ -55,9 +63,10 @@ fn described(adapter: &wgpu::Adapter) -> Adapter {
         .min(limits.max_compute_workgroup_size_x)
         .into();
     target.shared_bytes = limits.max_compute_workgroup_storage_size.into();
-    // One more is the report of a bad index.
-    target.bindings =
-        limits.max_storage_buffers_per_shader_stage.saturating_sub(1).min(MOST_BINDINGS) as usize;
+    // Every shader also has its report, and the words of its launch.
+    let others = limits.max_buffers_and_acceleration_structures_per_shader_stage.saturating_sub(2);
+    let storage = limits.max_storage_buffers_per_shader_stage.saturating_sub(1);
+    target.bindings = storage.min(others).min(MOST_BINDINGS) as usize;
     target.has_int64 = features.contains(Features::SHADER_INT64);
     target.has_int16 = features.contains(Features::SHADER_I16);
     target.has_subgroups = features.contains(Features::SUBGROUP);
@@ -128,5 +137,15 @@ fn opened(
     });
     let bindings = [BufferBindingType::Uniform, BufferBindingType::Storage { read_only: false }];
     let launch_layout = layout(&device, bindings.into_iter());
-    Ok(Opened { device, queue, most_bytes: described.most_bytes, launch_layout, lost })
+    // An error that no call has asked about leaves the device in doubt.
+    let failed = lost.clone();
+    device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
+        _ = failed.get_or_init(|| error.to_string())
+    }));
+    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
+        label: None,
+        source: wgpu::ShaderSource::Wgsl(COUNTER.into()),
+    });
+    let counter = pipeline(&device, &[Some(&launch_layout)], &module, "main");
+    Ok(Opened { device, queue, most_bytes: described.most_bytes, launch_layout, counter, lost })
 }

@@ -12,8 +12,10 @@ use super::{LAUNCH_BYTES, Opened, Pipelines, inside};
 
 /// Each adapter can start a launch's words at a multiple of this many.
 const WORDS_APART: usize = 64;
-/// Whether there is a report, the launch, the index in two words, and the extent.
-type Report = [i32; 5];
+/// Whether an index was bad, the launch, the index in two words, the extent; and the count of passes.
+type Report = [i32; 6];
+/// Metal has room for only so many passes that have not been submitted.
+const MOST_PASSES: usize = 64;
 /// A dispatch has at most 65,535 workgroups in each direction.
 const MOST_IN_A_ROW: u32 = 65_535;
 /// How long a run that has been cancelled may go on waiting.
@@ -52,6 +54,8 @@ pub(super) struct Commands {
     bound: FxHashMap<Vec<usize>, Bound>,
     /// What the last submission read into: the report, then each result.
     readable: Vec<Buffer>,
+    /// What the report's count of passes should have come to. It differs for each submission.
+    passes: i32,
 }
 
 fn bind_group<'a>(
@@ -85,8 +89,8 @@ impl Commands {
         let launch_group = opened.guarded(0, || {
             bind_group(&opened.device, &opened.launch_layout, resources.into_iter())
         })?;
-        let (waiting, words, bound, readable) = Default::default();
-        Ok(Self { opened, waiting, words, launches, report, launch_group, bound, readable })
+        let (waiting, words, bound, readable, passes) = Default::default();
+        Ok(Self { opened, waiting, words, launches, report, launch_group, bound, readable, passes })
     }
 
     fn group(&mut self, handles: &[Handle]) -> &BindGroup {
@@ -105,9 +109,16 @@ impl Commands {
         &bound.group
     }
 
-    fn encode(&mut self, commands: &[Command], encoder: &mut wgpu::CommandEncoder) {
+    /// Gives the encoder of the last commands, which has not been submitted.
+    fn encode(&mut self, commands: &[Command]) -> wgpu::CommandEncoder {
+        let Opened { device, queue, counter, .. } = self.opened.clone();
+        let mut encoder = device.create_command_encoder(&Default::default());
         let is_launch = |command: &Command| matches!(command, Command::Launch { .. });
-        for run in commands.chunk_by(|a, b| is_launch(a) && is_launch(b)) {
+        for (number, run) in (1..).zip(commands.chunk_by(|a, b| is_launch(a) && is_launch(b))) {
+            if number % MOST_PASSES == 0 {
+                let next = device.create_command_encoder(&Default::default());
+                queue.submit([std::mem::replace(&mut encoder, next).finish()]);
+            }
             if let [Command::Copy { from, to, offset, length }] = run {
                 encoder.copy_buffer_to_buffer(inside(from), 0, inside(to), *offset, *length);
                 continue;
@@ -124,7 +135,13 @@ impl Commands {
                     pass.dispatch_workgroups(count.div_ceil(rows), rows, 1);
                 }
             }
+            // Metal abandons a pass without a word, so each ends by counting itself.
+            pass.set_pipeline(&counter);
+            pass.set_bind_group(0, &self.launch_group, &[0]);
+            pass.dispatch_workgroups(1, 1, 1);
+            self.passes = self.passes.wrapping_add(1);
         }
+        encoder
     }
 
     /// A buffer that the processor can read for each of these lengths.
@@ -203,9 +220,6 @@ impl Queue for Commands {
     ) -> Result<Option<BadIndex>, RunError> {
         let (commands, words) =
             (std::mem::take(&mut self.waiting), std::mem::take(&mut self.words));
-        if commands.is_empty() && wanted.is_empty() {
-            return Ok(None);
-        }
         let (opened, report) = (self.opened.clone(), self.report.clone());
         let results = wanted.iter().map(|(handle, length)| (inside::<Buffer>(handle), *length));
         let sources: Vec<_> = [(&report, size_of::<Report>())].into_iter().chain(results).collect();
@@ -214,10 +228,17 @@ impl Queue for Commands {
         let (readable, (sender, mapped)) = (self.take_readable(&lengths)?, mpsc::channel());
         let submitted = opened.guarded(lengths.iter().sum::<u64>() as usize, || {
             opened.queue.write_buffer(&self.launches, 0, bytemuck::cast_slice(&words));
-            let mut encoder = opened.device.create_command_encoder(&Default::default());
-            encoder.clear_buffer(&report, 0, None);
-            self.encode(&commands, &mut encoder);
-            for (((source, _), readable), &length) in sources.iter().zip(&readable).zip(&lengths) {
+            self.passes = self.passes.wrapping_add(1);
+            opened.queue.write_buffer(
+                &report,
+                0,
+                bytemuck::bytes_of::<Report>(&[0, 0, 0, 0, 0, self.passes]),
+            );
+            let mut encoder = self.encode(&commands);
+            // The report goes last, so that it vouches for the other copies.
+            for (((source, _), readable), &length) in
+                sources.iter().zip(&readable).zip(&lengths).rev()
+            {
                 encoder.copy_buffer_to_buffer(source, 0, readable, 0, length);
             }
             let submission = opened.queue.submit([encoder.finish()]);
@@ -238,8 +259,12 @@ impl Queue for Commands {
             let view = buffer.get_mapped_range(..lengths[position]);
             let bytes = view.map_err(|fault| Fault::Driver { reason: fault.to_string() })?;
             if position == 0 {
-                let [is_made, launch, low, high, extent]: Report =
+                let [is_made, launch, low, high, extent, passes]: Report =
                     bytemuck::pod_read_unaligned(&bytes);
+                if passes != self.passes {
+                    opened.lost.get_or_init(|| "it has left some of its work undone".to_owned());
+                    opened.check()?;
+                }
                 let index = i64::from(high) << 32 | i64::from(low.cast_unsigned());
                 bad_index = (is_made != 0).then_some(BadIndex {
                     launch: launch as usize,
@@ -259,5 +284,12 @@ impl Queue for Commands {
         self.waiting.clear();
         self.words.clear();
         self.bound.retain(|_, bound| std::mem::take(&mut bound.is_used));
+    }
+
+    fn release(&mut self) {
+        self.bound.clear();
+        self.readable.clear();
+        // Memory goes back when the device is next polled.
+        let _ = self.opened.poll(wgpu::PollType::Poll);
     }
 }

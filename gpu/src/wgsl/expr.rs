@@ -57,7 +57,11 @@ impl Emitter<'_> {
             ExprKind::Binary(op, ..) => operations::binary(*op, dtype, x, &names[1])
                 .ok_or_else(|| lacking(format!("{op:?}")))?,
             ExprKind::Compare(op, ..) => operations::compare(*op, from, x, &names[1]),
-            ExprKind::MulAdd(..) => format!("fma({})", names.join(", ")),
+            // A running total may be regrouped, and is where the time goes.
+            ExprKind::MulAdd(_, _, total) if matches!(total.kind(), ExprKind::Read(..)) => {
+                format!("fma({})", names.join(", "))
+            }
+            ExprKind::MulAdd(..) => format!("kept(fma({}))", names.join(", ")),
             ExprKind::Cast(_) => types::cast(from, dtype, x),
             ExprKind::Reinterpret(_) => types::from_bits(dtype, &types::bits(from, x)),
             ExprKind::FromHalfBits(_) => types::from_bits(DType::F16, x),

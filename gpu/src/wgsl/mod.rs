@@ -122,6 +122,7 @@ pub fn emit(
         inputs: program.inputs().len(),
         outputs: program.outputs().len(),
         requirements: program.requirements().iter().map(requirement).collect(),
+        scans: Vec::new(),
         exact: emitter.exact.iter().map(formula).collect(),
     })
 }

@@ -4,18 +4,12 @@ use tenon_codegen::Symbols;
 use tenon_gpu::Unsupported;
 use tenon_runtime::Bindings;
 use tenon_runtime::device::Shader;
-use tenon_te::schedules::estimate;
 use tenon_te::schedules::gpu::Sizes;
-use tenon_te::{Computation, Definition, Form, GpuTarget, Schedule, Tensor};
+use tenon_te::{Computation, Form, GpuTarget, Index, Schedule, Tensor};
 
 use super::{Refusal, pipeline};
 use crate::Settings;
 use crate::passes::{FusedCalls, FusedCompute};
-
-/// One thread of a GPU is about a hundred times slower than a core, so a scan needs this many lines,
-/// unless it is short.
-const FEWEST_LINES: i64 = 128;
-const SHORT_SCAN: i64 = 4096;
 
 /// Where a kernel runs when a GPU is asked for.
 pub enum Placement {
@@ -31,15 +25,15 @@ fn why_unsuited(computation: &Computation) -> Option<String> {
     if computation.inputs.iter().chain(&computation.outputs).all(is_counter) {
         return Some("it works on single integers, which steer the run".to_owned());
     }
-    computation.stages().iter().find_map(|stage| match stage.definition() {
-        Definition::Procedure(..) => Some(Unsupported::Serial.to_string()),
-        Definition::Compute(compute, _) if let Form::Scan(scan) = &compute.form => {
-            let length = estimate(&stage.shape()[scan.axis]);
-            (length > SHORT_SCAN && estimate(&stage.size()) / length < FEWEST_LINES)
-                .then(|| "it is a long scan with few lines, and so serial".to_owned())
-        }
-        _ => None,
-    })
+    let is_procedure = |stage: &Tensor| stage.as_compute().is_none();
+    computation.stages().iter().any(is_procedure).then(|| Unsupported::Serial.to_string())
+}
+
+/// The steps and the lines of a stage, if it is a scan.
+fn scanned(stage: &Tensor) -> Option<[Index; 2]> {
+    let Form::Scan(scan) = &stage.as_compute()?.form else { return None };
+    let mut lines = stage.shape().to_vec();
+    Some([lines.remove(scan.axis), lines.iter().product()])
 }
 
 /// The shader of a kernel, unless it is to run on the processor.
@@ -66,13 +60,18 @@ pub fn placement(
             None => compute.gpu_schedule(target, &Sizes::default())?,
         };
     let most_bytes = settings.gpu()?.map_or(usize::MAX, |gpu| gpu.adapter.most_bytes);
-    Ok(match emit(&schedule)? {
-        Err(why) => Placement::Processor(why.to_string()),
-        Ok(shader) => {
-            match shader.is_fixed().then(|| shader.bind(&Bindings::default(), most_bytes)) {
-                Some(Err(why)) => Placement::Processor(why),
-                _ => Placement::Device(schedule, shader),
-            }
-        }
+    let mut shader = match emit(&schedule)? {
+        Ok(shader) => shader,
+        Err(why) => return Ok(Placement::Processor(why.to_string())),
+    };
+    let stages = compute.computation.stages();
+    shader.scans = stages
+        .iter()
+        .filter_map(scanned)
+        .map(|own| own.map(|extent| symbols.formula(&extent)))
+        .collect();
+    Ok(match shader.is_fixed().then(|| shader.bind(&Bindings::default(), most_bytes)) {
+        Some(Err(why)) => Placement::Processor(why),
+        _ => Placement::Device(schedule, shader),
     })
 }

@@ -58,6 +58,9 @@ pub trait Queue: Send {
 
     /// Ends a run: drops the commands that are left, and what was kept only for earlier runs.
     fn review(&mut self);
+
+    /// Lets go of every buffer that it keeps for later.
+    fn release(&mut self);
 }
 
 /// The first index from data that a submission found out of range.

@@ -67,7 +67,15 @@ impl Resident {
     /// Brings these from their devices, with one submission for each stream.
     pub fn fetch(mut all: Vec<&Resident>) -> Result<(), RunError> {
         while let Some(stream) = all.iter().find_map(|own| own.stream()) {
-            stream.finish(&all.extract_if(.., |own| own.is_of(stream)).collect::<Vec<_>>())?;
+            let is_settled = |own: &&Resident| own.allocation().is_some_and(Allocation::is_settled);
+            let (settled, awaited): (Vec<_>, Vec<_>) =
+                all.extract_if(.., |own| own.is_of(stream)).partition(is_settled);
+            if !settled.is_empty() {
+                stream.read(&settled)?;
+            }
+            if !awaited.is_empty() {
+                stream.finish(&awaited)?;
+            }
         }
         Ok(())
     }

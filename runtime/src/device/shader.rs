@@ -13,6 +13,11 @@ pub const MOST_PARAMETERS: usize = 256 - RESERVED_WORDS;
 /// An index has 32 bits, and a workgroup may count a little past the end of a loop.
 const MOST_INDEX: i64 = (1 << 31) - (1 << 16);
 
+/// One thread of a GPU is about a hundred times slower than a core, so a scan needs this many lines,
+/// unless it is short.
+const FEWEST_LINES: i64 = 128;
+const SHORT_SCAN: i64 = 4096;
+
 /// A kernel as WGSL.
 #[derive(Default)]
 pub struct Shader {
@@ -32,6 +37,8 @@ pub struct Shader {
     pub requirements: Vec<Requirement>,
     /// The indices that must fit 32 bits for it to be right.
     pub exact: Vec<Formula>,
+    /// The steps and the lines of each scan in it.
+    pub scans: Vec<[Formula; 2]>,
 }
 
 /// One entry point of a shader.
@@ -84,6 +91,12 @@ impl Shader {
             .map_err(|own| own.to_string())?;
         if sizes[self.inputs..][..self.outputs].iter().all(|&size| size == 0) {
             return Ok(DeviceLaunch { sizes, ..DeviceLaunch::default() });
+        }
+        let is_serial = |[steps, lines]: &[Formula; 2]| {
+            steps.eval(bindings) > Some(SHORT_SCAN) && lines.eval(bindings) < Some(FEWEST_LINES)
+        };
+        if self.scans.iter().any(is_serial) {
+            return Err("it is a long scan with few lines, and so serial".to_owned());
         }
         let fits = |index: &Formula| {
             index

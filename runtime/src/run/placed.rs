@@ -5,6 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tenon_tensor::{Array, DType};
 
+use super::launch::misshapen;
 use super::memory::Arena;
 use super::{Event, Run};
 use crate::device::{Allocation, DeviceKernel, DeviceLaunch, Handle, Resident, Stream};
@@ -64,13 +65,15 @@ impl Segment {
         let done = placed.run_all(wanted.map(|own| self.needed_calls(own)), &mut arena, run);
         run.memory.put_back(self, arena);
         done?;
-        let result = |(number, (place, ty)): (usize, &(Place, TensorType))| match wanted
-            .is_none_or(|wanted| wanted[number])
-        {
-            true => placed.get(*place).retyped(ty.dtype, ty.extents(bindings)),
-            false => View::blank(),
+        let result = |(number, (place, ty)): (usize, &(Place, TensorType))| match *place {
+            _ if wanted.is_some_and(|wanted| !wanted[number]) => Ok(View::blank()),
+            // A weight's buffer is for this device alone, and a result may go to another.
+            Place::Constant(position) => {
+                View::from(&self.constants.0[position]).retyped(ty.dtype, ty.extents(bindings))
+            }
+            place => placed.get(place).retyped(ty.dtype, ty.extents(bindings)),
         };
-        Ok(self.results.iter().enumerate().map(result).collect())
+        self.results.iter().enumerate().map(result).collect::<Result<_, _>>().map_err(misshapen)
     }
 }
 

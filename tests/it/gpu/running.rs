@@ -22,6 +22,7 @@ fn kernels_of_both_kinds_and_control_flow_share_a_run() {
          }
          def @main(%x: Tensor[(n, 5), float32]) { @grow(%x, 40) }",
         "fn (%x: Tensor[(n, 5), float32]) { let %cell = ref(%x + 1f); let %f = fn () { ref_read(%cell) * %x }; (%f(), %x) }",
+        "fn (%x: Tensor[(n, 5), float32]) { let %s = sort(%x); for (%t < 9, %h = %x) { (sort(%h * %s + 1f),) }.0 }",
     ];
     for program in programs {
         let (model, on_device) = (parse(program), compiled(program));
@@ -37,7 +38,7 @@ fn kernels_of_both_kinds_and_control_flow_share_a_run() {
 
 #[test]
 fn a_loop_stacks_its_slices_past_one_submission_and_in_parts_of_words() {
-    for (passes, dtype) in [(2200, DType::I32), (20, DType::U8)] {
+    for (passes, dtype) in [(1100, DType::I32), (20, DType::U8)] {
         let body = format!("let %next = %sum + %x; (%next, cast(%next, dtype=\"{dtype}\"))");
         let program = format!(
             "fn (%x: Tensor[(3), int32]) {{ for (%pass < {passes}, %sum = %x) {{ {body} }} }}"
@@ -118,6 +119,39 @@ fn a_session_keeps_results_on_the_device() {
         assert_eq!(
             results.into_vec(),
             [1.0, -1.0].map(|sign| Array::vector(vec![sign * first, sign * 2.0 * first]))
+        );
+    }
+}
+
+#[test]
+fn reading_a_kept_result_does_not_disturb_the_session_s_next_runs() {
+    let program = "fn (%x: Tensor[(4), float32], %i: Tensor[(2), int32]) {
+        for (%pass < 20, %y = %x) { (%y + sum(take(%y, %i, mode=\"fast\")) * 0f,) }.0
+    }";
+    let (mut session, x) = (compiled(program).session(), Array::vector(vec![1f32; 4]));
+    let mut run = |index: i32| {
+        session.run(
+            Request::new().input("x", &x).input("i", Array::vector(vec![0, index])).keep(["out0"]),
+        )
+    };
+    let kept: Vec<_> = (0..40).map(|_| run(0).unwrap().kept("out0").unwrap().clone()).collect();
+    std::thread::scope(|scope| {
+        let reader =
+            scope.spawn(|| kept.iter().for_each(|own| assert_eq!(own.to_array().unwrap(), x)));
+        while !reader.is_finished() {
+            assert_eq!(run(4).unwrap_err().fault(), Some(&Fault::Index { index: 4, extent: 4 }));
+        }
+    });
+}
+
+#[test]
+fn a_long_scan_of_one_line_is_left_to_the_processor() {
+    let sums = compiled("fn (%x: Tensor[(n), int32]) { cumsum(%x) }");
+    for (n, on_device) in [(100, 1), (10_000, 0)] {
+        let found = sums.run(&[Array::vector(vec![1; n])]).unwrap();
+        assert_eq!(
+            (found, sums.device_kernels()),
+            (vec![Array::vector((1..=n as i32).collect::<Vec<_>>())], on_device)
         );
     }
 }

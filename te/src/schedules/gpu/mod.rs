@@ -154,12 +154,23 @@ fn is_contiguous_along(compute: &Compute, axis: &Var) -> bool {
 
 /// Fewer terms than a subgroup has threads are not worth sharing.
 const FEWEST_SHARED_TERMS: i64 = 32;
+/// This many equal `float32` terms in a row drift by less than 1e-4.
+const LONGEST_CHAIN: i64 = 2048;
 /// A GPU is far from busy with fewer threads than this.
 const FEWEST_THREADS: i64 = 1 << 14;
 
 /// Whether a whole workgroup should reduce each element, if the order of the terms is free.
 fn suits_workgroups(compute: &Compute) -> bool {
-    let terms = count(&compute.reduce_axes);
+    match compute.reduce_axes.iter().map(extent).product::<Index>().upper_bound() {
+        Some(terms) if terms > LONGEST_CHAIN => true,
+        most => {
+            most.is_none_or(|terms| terms >= FEWEST_SHARED_TERMS) && prefers_workgroups(compute)
+        }
+    }
+}
+
+/// Whether its terms lie side by side, or it has too few results to give each a thread.
+fn prefers_workgroups(compute: &Compute) -> bool {
     let innermost = proper(&compute.reduce_axes).next_back();
     let across = proper(&compute.axes).next_back();
     let favours_terms = innermost.is_some_and(|axis| {
@@ -167,7 +178,7 @@ fn suits_workgroups(compute: &Compute) -> bool {
             && compute.reads().iter().all(|(_, at)| !at.iter().any(|at| slides(compute, at)))
     });
     let is_alone = across.is_none_or(|_| count(&compute.axes) < FEWEST_SHARED_TERMS);
-    terms >= FEWEST_SHARED_TERMS && (favours_terms || is_alone)
+    favours_terms || is_alone
 }
 
 /// Whether neighbouring results read mostly the same terms at this coordinate.

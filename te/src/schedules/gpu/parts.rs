@@ -1,11 +1,11 @@
 //! Long reductions, cut into parts: for more threads, and so that a sum of floats does not drift.
 
-use super::{FEWEST_THREADS, Sizes, count, fuse_all, products, suits_workgroups, untouched};
+use super::{
+    FEWEST_THREADS, LONGEST_CHAIN, Sizes, count, fuse_all, prefers_workgroups, products, untouched,
+};
 use crate::schedules::access::{extent, is_contraction};
 use crate::{Action, Compute, Index, Schedule, ScheduleError, Step};
 
-/// This many equal `float32` terms in a row drift by less than 1e-4.
-const LONGEST_CHAIN: i64 = 2048;
 /// As on the processor, the depth of a product is cut only from here on.
 const DEEPEST_PRODUCT: i64 = 1 << 15;
 /// A thread with fewer terms spends its time on other things.
@@ -42,13 +42,14 @@ pub(super) fn cut_long_reductions(
 /// `sizes`, it adds up the parts of another, and needs no more threads.
 fn cut(compute: &Compute, sizes: Option<&Sizes>) -> Option<(i64, Option<usize>)> {
     let tiled = products::threads(compute);
-    let is_collective = tiled.is_none() && suits_workgroups(compute);
+    let is_collective = tiled.is_none() && prefers_workgroups(compute);
     let sharing = if is_collective { WORKGROUP_THREADS } else { 1 };
     let terms: Index = compute.reduce_axes.iter().map(extent).product();
     let length = match terms.upper_bound() {
         // The depth of a product is seldom that long, so one that is not known is left whole.
         None if is_contraction(compute) => return None,
-        None => 4 * SHORTEST_CHAIN * sharing,
+        None if is_collective => 4 * SHORTEST_CHAIN * sharing,
+        None => LONGEST_CHAIN / 2,
         Some(..=1) => return None,
         Some(terms) => {
             let threads = tiled.unwrap_or(count(&compute.axes).saturating_mul(sharing)).max(1);

@@ -33,7 +33,7 @@ impl GpuTarget {
     pub const TYPICAL: GpuTarget = GpuTarget {
         threads: 1024,
         shared_bytes: 32 << 10,
-        bindings: 28,
+        bindings: 27,
         has_int64: true,
         has_int16: true,
         has_subgroups: true,
