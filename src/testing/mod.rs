@@ -13,6 +13,8 @@ mod compare;
 mod device;
 pub(crate) mod examples;
 mod fusion;
+#[cfg(all(test, feature = "gpu"))]
+mod gpu;
 mod gradient;
 mod layout;
 #[cfg(test)]

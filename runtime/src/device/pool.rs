@@ -28,6 +28,8 @@ pub(super) struct Pool {
     now: u64,
     run_began: u64,
     made: u64,
+    /// Whether memory has run out. The next run must then not make do with buffers that are too large.
+    pub is_short: bool,
 }
 
 impl Pool {
@@ -58,6 +60,9 @@ impl Pool {
     pub fn begin_run(&mut self) {
         self.note_idle();
         self.run_began = self.now;
+        if std::mem::take(&mut self.is_short) {
+            self.clear();
+        }
     }
 
     /// Frees the buffers that this run has not used.

@@ -100,7 +100,8 @@ impl Stream {
             Err(Fault::DeviceMemory { .. }) => {
                 self.finish(&[])?;
                 self.close();
-                self.accelerator.device.allocate(capacity)?
+                let again = self.accelerator.device.allocate(capacity);
+                again.inspect_err(|_| lock(&self.pool).is_short = true)?
             }
             other => other?,
         };

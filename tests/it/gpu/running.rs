@@ -208,24 +208,3 @@ fn a_lost_device_is_an_error_and_compiling_again_opens_it() {
         assert_eq!(compiled(program).run(&x).unwrap(), tensors("[2f, 3f]"));
     });
 }
-
-#[test]
-#[cfg(target_os = "linux")]
-fn exhausted_memory_is_an_error() {
-    // A software driver's memory is the process's, so a limit on that stands for a full card.
-    let folder = tempfile::tempdir().unwrap();
-    let parts: Vec<String> = (1..=200).map(|number| format!("%x + {number}f")).collect();
-    let program = format!("fn (%x: Tensor[(30000000), float32]) {{ ({}) }}", parts.join(", "));
-    std::fs::write(folder.path().join("m.relay"), program).unwrap();
-    let line = format!(
-        "ulimit -v 6000000; exec {:?} run m.relay --random-inputs --device gpu",
-        env!("CARGO_BIN_EXE_tenon")
-    );
-    let output = std::process::Command::new("sh")
-        .args(["-c", &line])
-        .current_dir(folder.path())
-        .output()
-        .unwrap();
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && message.contains("not enough memory"), "{message}");
-}
