@@ -14,7 +14,7 @@ use crate::passes::{FusedCalls, FusedCompute};
 /// Where a kernel runs when a GPU is asked for.
 pub enum Placement {
     /// There, with this schedule.
-    Device(Schedule, Shader),
+    Device(Box<Schedule>, Shader),
     /// On the processor, for this reason.
     Processor(String),
 }
@@ -72,6 +72,6 @@ pub fn placement(
         .collect();
     Ok(match shader.is_fixed().then(|| shader.bind(&Bindings::default(), most_bytes)) {
         Some(Err(why)) => Placement::Processor(why),
-        _ => Placement::Device(schedule, shader),
+        _ => Placement::Device(schedule.into(), shader),
     })
 }
