@@ -158,7 +158,7 @@ fn branches_merge<'g>(call: &Call<'g>) -> Option<Term> {
         return None;
     }
 
-    let mut best: Option<(usize, usize, Call, usize, Vec<Option<Term>>)> = None;
+    let (mut best, mut most) = (None, 0);
     for (number, &(_, own)) in terms.iter().enumerate() {
         for (hub, position) in products(own).flat_map(|hub| [(hub.clone(), 1), (hub, 0)]) {
             let of = |(other, term): (usize, &Signed<Class>)| {
@@ -166,12 +166,12 @@ fn branches_merge<'g>(call: &Call<'g>) -> Option<Term> {
             };
             let shares: Vec<Option<Term>> = terms.iter().enumerate().map(of).collect();
             let count = shares.iter().flatten().count();
-            if count > best.as_ref().map_or(0, |best| best.0) {
-                best = Some((count, number, hub, position, shares));
+            if count > most {
+                (best, most) = (Some((number, hub, position, shares)), count);
             }
         }
     }
-    let (_, number, hub, position, shares) = best?;
+    let (number, hub, position, shares) = best?;
     let (mut merged, mut others) =
         (vec![(terms[number].0, hub.operands[position].into())], Vec::new());
     for (other, (&(sign, term), share)) in terms.iter().zip(shares).enumerate() {
