@@ -51,16 +51,29 @@ const MOST_SAMPLES: u64 = 1500;
 const ENOUGH_MATCHES: usize = 16;
 
 /// Checks that `rule` applies to the last call of `program`, a straight-line `@main` with fixed
-/// shapes, and keeps its value: bit for bit, or else within 1e-4 (1e-2 in `float16`), and with what is
-/// not finite staying so. It is tried on ordinary numbers and with NaN, infinities, -0 and the integers' limits among
-/// them. A parameter whose name starts with `const` is bound to a constant.
+/// shapes, and keeps its value: bit for bit, or else within 1e-4. It is tried on ordinary numbers
+/// and with NaN, infinities, -0 and the integers' limits among them. A parameter whose name starts
+/// with `const` is bound to a constant.
 pub fn check_rule(rule: &Rule, program: &str, registry: &Registry) -> Result<(), RuleFault> {
-    check(rule, &read(program, registry)?, 1)
+    check(rule, &read(program, registry)?, Contract::Strict)
+}
+
+/// What a rule that changes rounding is held to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Contract {
+    /// That of [`check_rule`].
+    Strict,
+    /// That of [`check_pattern`], with fewer trials of each program.
+    Drawn,
 }
 
 /// Checks a rule as [`check_rule`] does, on random programs that have the shape of its pattern, and
 /// on near misses of it. Their types, shapes, attributes and constants vary. Gives the number of
 /// programs that it applied to.
+///
+/// Two things differ for a rule that changes rounding. A drawn program in `float16` may be off by 1e-2,
+/// which is ten roundings. And a result that is not finite may be NaN on one side and an infinity on
+/// the other, as when a sum that meets an infinity is regrouped.
 pub fn check_pattern(rule: &Rule) -> Result<usize, RuleFault> {
     let pattern =
         rule.pattern().ok_or_else(|| program_fault("a search has no pattern to draw from"))?;
@@ -70,7 +83,7 @@ pub fn check_pattern(rule: &Rule) -> Result<usize, RuleFault> {
 pub(super) fn check_on_samples(rule: &Rule, pattern: &Pattern) -> Result<usize, RuleFault> {
     let mut matches = 0;
     for program in (0..MOST_SAMPLES).filter_map(|number| pattern.sample(number)) {
-        match check(rule, &program, 12) {
+        match check(rule, &program, Contract::Drawn) {
             Ok(()) if matches + 1 == ENOUGH_MATCHES => return Ok(ENOUGH_MATCHES),
             Ok(()) => matches += 1,
             Err(RuleFault::DoesNotApply) => {}
@@ -80,19 +93,26 @@ pub(super) fn check_on_samples(rule: &Rule, pattern: &Pattern) -> Result<usize, 
     if matches > 0 { Ok(matches) } else { Err(RuleFault::DoesNotApply) }
 }
 
-/// Makes every `step`th trial of each program that the rule gives.
-fn check(rule: &Rule, before: &Dataflow, step: usize) -> Result<(), RuleFault> {
+/// Tries each program that the rule gives.
+pub(super) fn check(rule: &Rule, before: &Dataflow, contract: Contract) -> Result<(), RuleFault> {
     let programs = rewritten(rule, before);
-    programs.iter().try_for_each(|after| compare(rule, before, after, step))?;
+    programs.iter().try_for_each(|after| compare(rule, before, after, contract))?;
     if programs.is_empty() { Err(RuleFault::DoesNotApply) } else { Ok(()) }
 }
 
-fn compare(rule: &Rule, before: &Dataflow, after: &Dataflow, step: usize) -> Result<(), RuleFault> {
+fn compare(
+    rule: &Rule,
+    before: &Dataflow,
+    after: &Dataflow,
+    contract: Contract,
+) -> Result<(), RuleFault> {
     let nodes = || before.graph.iter().map(|(_, node)| node);
     let sums = |(op, _): (&Op, _)| matches!(op.fusion(), Fusion::Reduction | Fusion::Contraction);
     let shortens = rule.keeps_rounding() && nodes().filter_map(Node::as_call).any(sums);
     let is_half = nodes().flat_map(|node| node.ty.tensors()).any(|ty| ty.dtype == DType::F16);
-    let tolerance = if is_half { 1e-2 } else { 1e-4 };
+    let is_drawn = contract == Contract::Drawn;
+    let (tolerance, step) =
+        (if is_half && is_drawn { 1e-2 } else { 1e-4 }, if is_drawn { 12 } else { 1 });
     let rarities = TRIALS.into_iter().flat_map(|(count, rarity)| vec![rarity; count]);
     for (trial, rarity) in (0..).zip(rarities).step_by(step) {
         let input = |(number, &id): (u64, &NodeId)| {
@@ -105,7 +125,9 @@ fn compare(rule: &Rule, before: &Dataflow, after: &Dataflow, step: usize) -> Res
             let (a, b) = (expected.to_f64(), found.to_f64());
             expected == found
                 || (a.is_nan() && b.is_nan())
-                || (!rule.keeps_rounding() && is_near(a, b, tolerance))
+                || (!rule.keeps_rounding()
+                    && (a.is_finite() || is_drawn)
+                    && is_near(a, b, tolerance))
         };
         if let Some((expected, found)) =
             expected.scalars().zip(found.scalars()).find(|pair| !agree(pair))

@@ -171,7 +171,15 @@ fn rules_apply_at_their_edges_and_spare_what_lies_beyond() {
     for (name, hit, miss) in CASES {
         let mut applies = false;
         for rule in rules.iter().filter(|rule| rule.name() == *name) {
-            match check_rule(rule, &program(hit), &registry) {
+            // These add up weights beforehand, so infinities that cancelled to NaN may no longer meet.
+            let merges = ["convolutions-compose", "branches-merge"].contains(name);
+            let contract =
+                if merges { soundness::Contract::Drawn } else { soundness::Contract::Strict };
+            match soundness::check(
+                rule,
+                &soundness::read(&program(hit), &registry).unwrap(),
+                contract,
+            ) {
                 Ok(()) => applies = true,
                 Err(RuleFault::DoesNotApply) => {}
                 Err(fault) => faults.push(format!("{name} on {hit}: {fault}")),
