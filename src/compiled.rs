@@ -210,7 +210,7 @@ impl Compiled {
     /// Runs it on inputs in the order of [`inputs`](Self::inputs).
     pub fn run(&self, inputs: &[Array]) -> Result<Vec<Array>, Error> {
         self.check_count(inputs.len())?;
-        self.run_request(Request::in_order(inputs))
+        Ok(self.evaluate(inputs, None)?.0.arrays())
     }
 
     /// Runs it on inputs given by name.
