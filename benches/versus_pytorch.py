@@ -100,7 +100,9 @@ def compare(name: str, batch: int, dtype: str, folder: Path, flags: argparse.Nam
         reports.append(json.loads(tenon("bench", "--json", "--seconds", str(flags.seconds))))
     ours, peer = min(report["median_ms"] for report in reports), min(theirs)
     kernels = f"{reports[0]['device_kernels']}/{reports[0]['kernels']}"
-    return f"| {name} | {batch} | {dtype} | {ours:.2f} | {peer:.2f} | {peer / ours:.2f} | {kernels} |"
+    return (
+        f"| {name} | {batch} | {dtype} | {ours:.2f} | {peer:.2f} | {peer / ours:.2f} | {kernels} |"
+    )
 
 
 def main() -> None:
