@@ -169,6 +169,10 @@ impl<'a> Pricing<'a> {
         let Priced { estimate, takes, turning } = &*self.priced(class, number, &node.children);
         let (work, write) = (estimate.work, estimate.write);
         let mut way = Way { work, write, is_view: op.is_view(), ..Way::default() };
+        // Even when it is fused, a concatenation has to choose a part, so one is cheaper than two.
+        if self.custom.is_none() && op.access(0) == Access::Part {
+            way.work += ANY_CALL / 16.0;
+        }
         let mut has_anchor = false;
         for (position, source) in operands.iter().enumerate() {
             let (mut takes, read) = (takes[position], estimate.reads[position]);
