@@ -38,4 +38,4 @@ pub use tenon_tensor::{
     Target, UnaryOp, element_count, f16, with_element,
 };
 pub use tensor::{Definition, Procedure, Tensor, placeholder, procedure};
-pub use threads::has_thread_pool;
+pub use threads::{forks, has_thread_pool, note_fork};
