@@ -296,7 +296,9 @@ impl Compiled {
             &inputs,
             Steering { outputs, kept: &kept, cancel, ..Steering::new(keys, memory) },
         )?;
-        Outputs::new(ports, value.views(), outputs, &kept)
+        let tensors = value.views();
+        drop(value);
+        Outputs::new(ports, tensors, outputs, &kept)
     }
 
     /// Runs it, and gives the result as it is, whatever its type, with the ports of its tensors.

@@ -46,6 +46,8 @@ pub mod cli;
 mod compiled;
 mod deferred;
 mod device;
+#[doc(hidden)]
+pub mod embedding;
 mod error;
 mod export;
 pub mod files;

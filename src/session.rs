@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tenon_runtime::Memory;
 
 use crate::{Array, Cancel, Compiled, DeviceArray, Error, InputError, Port, TensorType, View};
@@ -137,6 +138,8 @@ pub struct Outputs {
     /// Each result with the position of its port.
     values: Vec<(usize, Array)>,
     kept: Vec<(usize, DeviceArray)>,
+    /// For each port, whether the run gave its elements to nothing else.
+    is_sole: SmallVec<[bool; 16]>,
 }
 
 /// The position of each of `names` among the outputs.
@@ -158,6 +161,8 @@ impl Outputs {
         kept: &[&str],
     ) -> Result<Self, Error> {
         let kept = positions(&ports, kept)?;
+        let is_sole = |(n, own): (usize, &View)| own.is_sole_holder() && !kept.contains(&n);
+        let is_sole = tensors.iter().enumerate().map(is_sole).collect();
         // A value of a data type has tensors that its type does not tell of.
         if ports.len() != tensors.len() {
             let port = |(n, own): (usize, &View)| Port {
@@ -179,7 +184,7 @@ impl Outputs {
                 .filter_map(|n| fetched((n, tensors[n].clone())))
                 .collect(),
         };
-        Ok(Self { ports, values, kept: on_device })
+        Ok(Self { ports, values, kept: on_device, is_sole })
     }
 
     /// The result of this name, if it was to be [kept](Request::keep).
@@ -195,6 +200,22 @@ impl Outputs {
     /// Each result with its name, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Array)> {
         self.values.iter().map(|(port, array)| (&*self.ports[*port].name, array))
+    }
+
+    /// Gives each result to `take`, with its name and whether nothing else has its elements, unless
+    /// these outputs or their arrays have been cloned.
+    #[doc(hidden)]
+    pub fn hand_over<E>(
+        mut self,
+        mut take: impl FnMut(&str, Array, bool) -> Result<(), E>,
+    ) -> Result<(), E> {
+        // A result may have been asked for twice.
+        let mut seen: SmallVec<[bool; 16]> = smallvec::smallvec![false; self.is_sole.len()];
+        for &(port, _) in &self.values {
+            self.is_sole[port] &= !std::mem::replace(&mut seen[port], true);
+        }
+        let mut values = self.values.into_iter();
+        values.try_for_each(|(port, array)| take(&self.ports[port].name, array, self.is_sole[port]))
     }
 
     /// The results, in order.

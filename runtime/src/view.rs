@@ -70,6 +70,17 @@ impl<'a> View<'a> {
         Ok(Self(Storage::Borrowed { dtype, shape: shape.into(), bytes }))
     }
 
+    /// Borrows little-endian `bytes`, which need no alignment. They are copied if they are not elements
+    /// as kernels expect them, as where a `bool` is neither 0 nor 1.
+    #[doc(hidden)]
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Result<Self, ArrayError> {
+        check_size(dtype, shape, bytes)?;
+        if dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) > 1 {
+            return Array::from_bytes(dtype, shape, bytes.to_vec().into()).map(Self::from);
+        }
+        Ok(Self(Storage::Borrowed { dtype, shape: shape.into(), bytes }))
+    }
+
     pub(crate) fn made(dtype: DType, shape: Shape, bytes: Arc<Lent>) -> Result<Self, ArrayError> {
         check_size(dtype, &shape, bytes.contents.bytes())?;
         Ok(Self(Storage::Made { dtype, shape, bytes }))
@@ -86,6 +97,12 @@ impl<'a> View<'a> {
         let lent = Arc::get_mut(bytes)?;
         lent.mirror.take();
         Some(&mut lent.contents)
+    }
+
+    /// Whether a run made its elements, and nothing else holds them.
+    #[doc(hidden)]
+    pub fn is_sole_holder(&self) -> bool {
+        matches!(&self.0, Storage::Made { bytes, .. } if Arc::strong_count(bytes) == 1)
     }
 
     /// The element type.

@@ -13,7 +13,7 @@ use super::arguments::Job;
 use super::profile::{Profile, Row};
 use super::timing::{milliseconds, quantile};
 use super::{Failure, Outcome};
-use crate::{Compiled, Error, InputError, Options, port, random};
+use crate::{Cancel, Compiled, Error, InputError, Options, port, random};
 
 #[derive(Args)]
 pub(super) struct Timing {
@@ -117,7 +117,7 @@ pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome 
     let (recompilations, mut profile) =
         (compiled.compilations() - compilations, Profile::new(&compiled));
     if timing.profile {
-        repeat(timing.seconds / 2, || profile.run(&next_inputs()?))?;
+        repeat(timing.seconds / 2, || profile.run(&next_inputs()?, &Cancel::new()))?;
     }
     let report = Report {
         ready_ms: milliseconds(ready),

@@ -17,11 +17,13 @@ mod tune;
 mod values;
 mod verify;
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use arguments::{Command, CommandLine};
 use clap::Parser;
+pub use profile::profile_as_json;
 
 use crate::Error;
 
@@ -46,7 +48,12 @@ type Outcome = Result<(), Failure>;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let command = CommandLine::parse().command;
+    main_with(std::env::args_os())
+}
+
+/// Runs a command line, which starts with the program's name.
+pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let command = CommandLine::parse_from(arguments).command;
     signals::survive_file_size_limit();
     let mut out = BufWriter::new(io::stdout());
     match execute(command, &mut out).and_then(|()| Ok(out.flush()?)) {

@@ -1,7 +1,6 @@
 //! The rows of `tenon bench --profile`.
 
 use std::fmt;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -11,7 +10,7 @@ use tenon_runtime::plan::Segment;
 use tenon_te::Array;
 
 use super::timing::{self, quantile};
-use crate::{Compiled, Error};
+use crate::{Cancel, Compiled, Error};
 
 /// One call of a kernel.
 #[derive(Default, Serialize)]
@@ -59,13 +58,13 @@ impl<'a> Profile<'a> {
         }
     }
 
-    /// Adds a run.
-    pub fn run(&mut self, inputs: &[Array]) -> Result<(), Error> {
+    /// Adds a run, which `cancel` stops between two kernels.
+    pub fn run(&mut self, inputs: &[Array], cancel: &Cancel) -> Result<(), Error> {
         let mut spent: FxHashMap<usize, (Duration, f64)> = FxHashMap::default();
         timing::observe(self.compiled, inputs, |segment, step, (time, flops)| {
             let total = spent.entry(self.position(segment, step)).or_default();
             *total = (total.0 + time, total.1 + flops);
-            ControlFlow::Continue(())
+            timing::until(cancel.is_on())
         })?;
         spent.into_iter().for_each(|(position, total)| self.calls[position].1.push(total));
         Ok(())
@@ -100,6 +99,19 @@ impl<'a> Profile<'a> {
         };
         self.calls.into_iter().map(finished).collect()
     }
+}
+
+/// The rows for some runs after a first one, as `tenon bench --json` has them.
+pub fn profile_as_json(
+    compiled: &Compiled,
+    inputs: &[Array],
+    runs: usize,
+    cancel: &Cancel,
+) -> Result<String, Error> {
+    Profile::new(compiled).run(inputs, cancel)?;
+    let mut profile = Profile::new(compiled);
+    (0..runs).try_for_each(|_| profile.run(inputs, cancel))?;
+    Ok(serde_json::to_string(&profile.rows()).expect("all its keys are text"))
 }
 
 fn describe(compiled: &Compiled, segment: &Segment, step: usize, is_recompiled: bool) -> Row {

@@ -73,8 +73,18 @@ pub(crate) fn is_onnx(path: &Path) -> bool {
 }
 
 pub(crate) fn load(path: &Path, registry: &Registry, access: Access) -> Result<Model, Error> {
+    from_contents(path, files::contents(path, access)?, registry, access)
+}
+
+/// As [`load`], for a file that has been read.
+pub(crate) fn from_contents(
+    path: &Path,
+    bytes: Bytes,
+    registry: &Registry,
+    access: Access,
+) -> Result<Model, Error> {
     let read_folder = |model: &tenon_onnx::Model| Folder::read(path, model.external_data(), access);
-    decode(path.display().to_string(), files::contents(path, access)?, read_folder, registry)
+    decode(path.display().to_string(), bytes, read_folder, registry)
 }
 
 fn decode(

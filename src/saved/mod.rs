@@ -57,6 +57,16 @@ impl Model {
         Ok(Contents { plan, instructions, source: source::encode(&model, options.level) })
     }
 
+    /// The program as a saved model holds it, with no code.
+    pub(crate) fn encoded(&self) -> Vec<Bytes> {
+        source::encode(self, OptLevel::default())
+    }
+
+    /// The inverse of [`encoded`](Self::encoded).
+    pub(crate) fn decoded(bytes: &Bytes) -> Result<Self, Error> {
+        Ok(source::decode(bytes, Path::new("<bytes>"), &Registry::new())?.0)
+    }
+
     /// The plan, with what the model and the importer would otherwise stand by for.
     fn plan_to_save(&self, settings: &Settings) -> Result<plan::Plan, Error> {
         let mut emitted = self.emitted()?;
