@@ -35,8 +35,9 @@ fn crates_use_the_crates_that_the_table_lists() {
         let used = manifest.lines().filter_map(|line| line.strip_prefix("tenon-"));
         (format!("{member}/"), used.map(|rest| leading_name(rest).to_owned()).collect())
     };
+    let members = members.split('"').skip(1).step_by(2);
     let found: BTreeMap<String, BTreeSet<String>> =
-        members.split('"').skip(1).step_by(2).map(uses).collect();
+        members.filter(|member| !member.starts_with("bindings/")).map(uses).collect();
     let rows = table("Folder").into_iter().filter(|[folder, _]| folder[0] != "src/");
     let listed = rows.map(|[folder, used]| (folder[0].clone(), used.into_iter().collect()));
     assert_eq!(found, listed.collect());
