@@ -150,9 +150,9 @@ from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 try:
     InferenceSession("absent.onnx")
 except NoSuchFile:
-    print("caught")
+    print(NoSuchFile is tenon.onnxruntime.capi.onnxruntime_pybind11_state.NoSuchFile)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "caught\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
 
 
 def test_the_standard_back_end():

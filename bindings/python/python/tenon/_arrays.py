@@ -24,7 +24,7 @@ def contiguous(name: str, value: Any, expected: str | None) -> NDArray[Any]:
         if isinstance(value, np.ndarray | np.generic):
             array = np.asarray(value)
         elif hasattr(value, "__dlpack__"):
-            array = np.from_dlpack(value)
+            array = _from_dlpack(value)
         elif expected and isinstance(value, int | float | list | tuple):
             array = _from_numbers(value, dtype_named(expected))
         else:
@@ -33,6 +33,16 @@ def contiguous(name: str, value: Any, expected: str | None) -> NDArray[Any]:
         raise InputError(f'input "{name}" cannot be read as an array: {error}') from error
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     return np.asarray(array, native, order="C")
+
+
+def _from_dlpack(value: Any) -> NDArray[Any]:
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError):
+        # NumPy takes only its own element types that way.
+        if not hasattr(value, "__array__"):
+            raise
+        return np.asarray(value)
 
 
 def _from_numbers(numbers: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

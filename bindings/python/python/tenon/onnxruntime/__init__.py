@@ -3,6 +3,7 @@
 An option that cannot change results is accepted. One that could is honoured or refused.
 """
 
+from tenon.onnxruntime import capi
 from tenon.onnxruntime._binding import IOBinding
 from tenon.onnxruntime._described import ModelMetadata, NodeArg
 from tenon.onnxruntime._environment import (
@@ -39,6 +40,7 @@ __all__ = [
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "capi",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",

@@ -26,7 +26,8 @@ _FIRST_IR_WITH_DEFAULTS = 4
 
 
 def _warn_of_others(providers: Providers | None) -> None:
-    names = [own if isinstance(own, str) else own[0] for own in providers or []]
+    listed = [providers] if isinstance(providers, str) else providers or []
+    names = [own if isinstance(own, str) else own[0] for own in listed]
     if others := [name for name in names if name != _environment.PROVIDER]:
         warnings.warn(f"tenon has no {', '.join(others)}, and runs on the CPU", stacklevel=3)
 
@@ -43,13 +44,11 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
-        *,
-        disabled_optimizers: object = None,
-        enable_fallback: object = None,
-        read_config_from_model: object = None,
+        **kwargs: object,
     ) -> None:
         _warn_of_others(providers)
-        if read_config_from_model:
+        # Of the other keywords, ONNX Runtime reads two that cannot change results.
+        if kwargs.get("read_config_from_model"):
             raise InputError("tenon does not read a session's options from its model")
         self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
         if self._sess_options.enable_profiling:
@@ -192,17 +191,9 @@ class InferenceSession:
         """The empty string, since no profile is written."""
         return ""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A subclass's own attributes go along, and its constructor is not called.
-        state = {name: own for name, own in vars(self).items() if name not in _NATIVE}
-        return _revived, (type(self), state)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": None, "_defaults": None}
 
-
-_NATIVE = ("_compiled", "_defaults")
-
-
-def _revived(kind: type[InferenceSession], state: dict[str, Any]) -> InferenceSession:
-    session = kind.__new__(kind)
-    vars(session).update(state)
-    session._compile(state["_model_bytes"] or state["_model_path"])
-    return session
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._compile(state["_model_bytes"] or state["_model_path"])

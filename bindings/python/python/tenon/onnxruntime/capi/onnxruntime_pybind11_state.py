@@ -1,11 +1,10 @@
 """ONNX Runtime's names for tenon's exceptions, and the classes that it defines beside them."""
 
 from tenon import DeviceError, Error, FileError, InputError, ModelError, RunError
-from tenon.onnxruntime import (
+from tenon.onnxruntime._described import ModelMetadata, NodeArg
+from tenon.onnxruntime._options import (
     ExecutionMode,
     GraphOptimizationLevel,
-    ModelMetadata,
-    NodeArg,
     RunOptions,
     SessionOptions,
 )
