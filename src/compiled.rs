@@ -10,6 +10,7 @@ use tenon_runtime::plan::Segment;
 use tenon_runtime::{Keys, Memory, Observer, Program, Room, Run, RunError, Runs, Value};
 use tenon_te::{Array, Bindings};
 
+use crate::boundary::Boundary;
 use crate::deferred::DemandCache;
 use crate::port::{all_given, by_position};
 use crate::saved::StoredProgram;
@@ -36,6 +37,7 @@ use crate::{
 pub struct Compiled {
     shared: Arc<Shared>,
     why_compiled_on_load: Option<Arc<str>>,
+    pub(crate) boundary: Option<Arc<Boundary>>,
 }
 
 struct Shared {
@@ -92,19 +94,15 @@ impl Compiled {
         let (emitted, source) = (model.emitted()?, model.source.clone());
         let ports = [model.inputs().into(), model.outputs().into()];
         let deferred = model.deferred.clone().filter(|deferred| deferred.depends_on_inputs());
+        let boundary = model.boundary();
         // It may be the last holder of weights that are about to be packed.
         drop(model);
         let Built { program, recompiler, notes } = emitted
             .compile(&options.settings())
             .map_err(|fault| Error::from(fault).in_source(source.as_ref()))?;
         let imports = deferred.map(|deferred| DemandCache::new(deferred, options));
-        Ok(Self::assemble(
-            program,
-            ports,
-            source,
-            Backing::Compiled { recompiler, notes, imports },
-            options,
-        ))
+        let backing = Backing::Compiled { recompiler, notes, imports };
+        Ok(Self { boundary, ..Self::assemble(program, ports, source, backing, options) })
     }
 
     pub(crate) fn assemble(
@@ -117,7 +115,7 @@ impl Compiled {
         let (program, threads) = (Arc::new(program), options.threads.clone());
         let (runs, memory) = (options.runs(), Spare::default());
         let shared = Shared { program, inputs, outputs, source, backing, threads, runs, memory };
-        Self { shared: Arc::new(shared), why_compiled_on_load: None }
+        Self { shared: Arc::new(shared), why_compiled_on_load: None, boundary: None }
     }
 
     pub(crate) fn in_place_of_saved(self, why: String) -> Self {
@@ -127,6 +125,12 @@ impl Compiled {
     /// Why the saved model that this was [loaded](Self::load) from had to be compiled, if it had.
     pub fn why_compiled_on_load(&self) -> Option<&str> {
         self.why_compiled_on_load.as_deref()
+    }
+
+    /// The other imports of an ONNX model whose types depend on its inputs.
+    pub(crate) fn imports(&self) -> Option<&DemandCache> {
+        let Backing::Compiled { imports, .. } = &self.shared.backing else { return None };
+        imports.as_ref()
     }
 
     pub(crate) fn source(&self) -> Option<&Source> {

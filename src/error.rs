@@ -246,6 +246,8 @@ pub enum InputError {
         "input {name:?} must hold {expected}, but holds {found}; in NumPy, convert it with `.astype(\"{expected}\")`"
     )]
     ElementType { name: String, expected: DType, found: DType },
+    #[error("input {name:?} must have type {expected}, but is {found}")]
+    Kind { name: String, expected: String, found: String },
     #[error("input {name:?} must have type {expected}, but has {found}")]
     Shape { name: String, expected: TensorType, found: TensorType },
     #[error(

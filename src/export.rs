@@ -4,13 +4,15 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 use tenon_lower::planning::pipeline;
+use tenon_onnx::OutputValues;
 use tenon_onnx::proto::{ModelProto, StringStringEntryProto};
 use tenon_relay::{Obstacle, Origin, Primitives, TypeError};
 use tenon_te::Bindings;
 
+use crate::boundary::Boundary;
 use crate::files::Draft;
 use crate::port::by_position;
-use crate::{Array, Error, Model, Options};
+use crate::{Array, DType, Error, Model, Options, ValuePort, ValueType};
 
 /// A protocol buffer can be no longer.
 const MOST_BYTES: usize = i32::MAX as usize;
@@ -76,10 +78,26 @@ impl Model {
     }
 
     pub(crate) fn to_onnx(&self, export: &Export) -> Result<ModelProto, Error> {
+        let is_numbers = |port: &ValuePort| matches!(port.ty, ValueType::Tensor { dtype, .. } if dtype != DType::Str);
+        if let Some(port) = self.signature().inputs.iter().find(|port| !is_numbers(port)) {
+            let message = format!(
+                "a model that takes {} cannot be exported, as this does for {:?}",
+                port.ty, port.name
+            );
+            return Err(Error::program(message, &Origin::Unknown));
+        }
         let given = by_position(&self.inputs(), export.inputs.iter().cloned())?;
         let (model, decided) = self.clone().imported_for(&given)?;
         model.check_entry()?;
-        let (model, program) = model.into_primitives(export, decided)?;
+        let boundary = model.boundary();
+        // No operator that could be exported reads the key of a run's strings.
+        let key = boundary
+            .iter()
+            .filter(|own| own.strings.is_some())
+            .filter_map(|_| model.inputs().pop());
+        let key: Vec<_> = key.map(|port| (port.name, Array::scalar(0i64))).collect();
+        let (model, program) =
+            model.with_constant_inputs(key.into_iter())?.into_primitives(export, decided)?;
         let settings = export.optimized.as_ref().map(|options| options.for_one_model().settings());
         let optimizer = settings.as_ref().map(|settings| {
             move |flow| match pipeline::optimized(flow, settings) {
@@ -87,12 +105,26 @@ impl Model {
                 Err(fault) => Err(tenon_relay::Error::from(TypeError::Invalid(fault.to_string()))),
             }
         });
-        let [inputs, outputs] = [model.inputs(), model.outputs()]
-            .map(|ports| ports.into_iter().map(|port| port.name).collect());
+        let values =
+            boundary.as_deref().map(|Boundary { declared, assemblies, strings, .. }| {
+                OutputValues {
+                    outputs: declared
+                        .outputs
+                        .iter()
+                        .map(|port| &*port.name)
+                        .zip(assemblies.iter().flatten())
+                        .collect(),
+                    strings: strings.as_deref(),
+                }
+            });
+        let suffix = if values.is_some() { ".tensor" } else { "" };
+        let inputs = model.inputs().into_iter().map(|port| port.name).collect();
+        let outputs = model.outputs().into_iter().map(|port| port.name + suffix).collect();
         let written = tenon_onnx::Export {
             opset: export.opset,
             inputs,
             outputs,
+            values,
             optimizer: optimizer.as_ref().map(|own| own as _),
         };
         let mut file = written.model(&program).map_err(|fault| self.locate(fault))?;

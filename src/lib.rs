@@ -20,6 +20,7 @@
 //! | Run it on a GPU | [`Device`], [`adapters`], [`DeviceArray`] |
 //! | Save it compiled, and load that | [`Model::save`], [`Compiled::load`] |
 //! | Make and read tensors | [`Array`], [`View`], [`files`] |
+//! | Give it strings, sequences or maps | [`Compiled::run_values`], [`Value`], [`Signature`] |
 //! | Build a program in Rust | [`Graph`], [`ops`] |
 //! | Write and schedule a kernel | [`te`] |
 //! | Add an operator or a pass | [`ir`], [`Registry`], [`testing`] |
@@ -38,8 +39,10 @@
     allow(dead_code, unused_imports, reason = "some of it serves only the command")
 )]
 
+mod boundary;
 mod buffer;
 mod caffe2;
+mod carriers;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -68,8 +71,10 @@ mod stages;
 pub mod te;
 pub mod testing;
 mod tuning;
+mod value;
 mod weights;
 
+pub use boundary::{Signature, ValuePort};
 pub use buffer::Buffer;
 pub use compiled::Compiled;
 pub use device::{DeviceArray, adapters};
@@ -83,10 +88,12 @@ pub use session::{Outputs, Request, Session};
 pub use stages::Stage;
 pub use tenon_gpu::{Adapter, AdapterError};
 pub use tenon_lower::{Backend, Device, OptLevel};
+pub use tenon_onnx::ValueType;
 pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
 pub use tenon_runtime::{Cancel, Fault, View};
-pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, f16};
+pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, bf16, f16};
 pub use tuning::{StaleEntry, Tuning};
+pub use value::{Map, Strings, Value};
 
 /// The Rust in the manual is compiled and run with the examples of these pages.
 #[cfg(doctest)]
@@ -96,4 +103,5 @@ pub use tuning::{StaleEntry, Tuning};
 #[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/saved-models.md")]
 #[doc = include_str!("../docs/schedules.md")]
+#[doc = include_str!("../docs/values.md")]
 struct Manual;

@@ -195,6 +195,7 @@ impl Model {
     /// ```
     pub fn gradient(&self, names: &[impl AsRef<str>]) -> Result<Self, Error> {
         self.check_entry()?;
+        self.require_only_tensors("differentiated")?;
         self.clone().resolved_for(&[])?;
         let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
         let _span = tracing::info_span!("gradient").entered();
@@ -297,6 +298,7 @@ impl Model {
         &self,
         replace: impl FnMut(&mut Builder, NodeId) -> Result<Option<NodeId>, tenon_relay::Error>,
     ) -> Result<Self, Error> {
+        self.require_only_tensors("rewritten")?;
         self.clone().resolved_for(&[])?;
         let _span = tracing::info_span!("rewrite").entered();
         let module =

@@ -33,6 +33,7 @@ impl fmt::Debug for Cost {
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub(crate) level: OptLevel,
+    pub(crate) narrows_products: bool,
     pub(crate) backend: Backend,
     pub(crate) device: Device,
     /// `None` is the widest that the processor has.
@@ -58,6 +59,14 @@ impl Options {
     #[must_use]
     pub fn opt(self, level: OptLevel) -> Self {
         Self { level, ..self }
+    }
+
+    /// Rounds the operands of `float32` matrix products and convolutions to `bfloat16`, which keeps 8
+    /// bits of each and halves their weights. Sums stay `float32`. Attention that has become one kernel,
+    /// and the interpreter, do not round.
+    #[must_use]
+    pub fn bfloat16_products(self) -> Self {
+        Self { narrows_products: true, ..self }
     }
 
     /// Sets what evaluates the operators.
@@ -113,6 +122,7 @@ impl Options {
     pub(crate) fn settings(&self) -> Settings {
         Settings {
             level: self.level,
+            narrows_products: self.narrows_products,
             backend: self.backend,
             device: self.device,
             opened: Arc::default(),

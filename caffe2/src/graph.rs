@@ -64,7 +64,10 @@ fn declaration((name, ty): (&str, &TensorType)) -> Result<ValueInfoProto, Error>
     let dim = ty.shape.iter().map(|dim| Ok(DimensionProto { value: extent(dim)? }));
     let shape = Some(TensorShapeProto { dim: dim.collect::<Result<_, _>>()? });
     let tensor_type = Some(TensorTypeProto { elem_type: type_code(ty.dtype), shape });
-    Ok(ValueInfoProto { name: name.to_owned(), r#type: Some(TypeProto { tensor_type }) })
+    Ok(ValueInfoProto {
+        name: name.to_owned(),
+        r#type: Some(TypeProto { tensor_type, ..TypeProto::default() }),
+    })
 }
 
 impl State {

@@ -5,8 +5,8 @@
 //! Cranelift lacks, an emitter encodes them and Cranelift's code calls them.
 
 mod backend;
+mod codes;
 mod error;
-mod half;
 #[allow(unsafe_code)]
 mod kernel;
 mod layout;

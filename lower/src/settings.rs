@@ -79,6 +79,8 @@ pub trait Tuned: Send + Sync {
 pub struct Settings {
     /// How much the program may be rewritten.
     pub level: OptLevel,
+    /// Whether the operands of `float32` products are rounded to `bfloat16`.
+    pub narrows_products: bool,
     /// What evaluates the operators.
     pub backend: Backend,
     /// Where the kernels run.

@@ -24,7 +24,7 @@ pub(crate) fn opset_of(
 }
 
 /// A model's own operators.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Functions<'m>(FxHashMap<[&'m str; 3], &'m FunctionProto>);
 
 impl<'m> Functions<'m> {

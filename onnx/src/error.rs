@@ -101,6 +101,16 @@ pub enum TensorError {
     NotTensor(String),
 }
 
+impl TensorError {
+    /// The same as a line in a list of what is not supported.
+    pub(crate) fn subject(&self) -> String {
+        match self {
+            Self::ElementType(name) => format!("element type {name}"),
+            other => other.to_string(),
+        }
+    }
+}
+
 /// Why a converter gave up.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {

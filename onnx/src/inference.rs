@@ -7,7 +7,7 @@ use tenon_te::Array;
 use crate::domain::domain_of;
 use crate::error::Fault;
 use crate::importer::Importer;
-use crate::inputs::declared_inputs;
+use crate::inputs::Interface;
 use crate::item::Item;
 use crate::node::Node;
 use crate::proto::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
@@ -27,7 +27,8 @@ pub struct Inference {
 impl Inference {
     /// Starts with the opsets and the inputs of `model`.
     pub fn new(model: ModelProto) -> Result<Self, ImportError> {
-        let [inputs, _] = model.graph.as_ref().map_or(Ok(Default::default()), declared_inputs)?;
+        let interface = model.graph.as_ref().map(|graph| Interface::of(graph, &[], false));
+        let inputs = interface.transpose()?.unwrap_or_default().inputs;
         let mut builder = Builder::new();
         let mut parameter = |input: &Input| {
             let ty = TensorType::new(input.shape.iter().flatten(), input.dtype);

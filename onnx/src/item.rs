@@ -1,7 +1,7 @@
 //! What a name in a graph stands for, and how that passes through a branch or a loop as tensors.
 
 use tenon_relay::{Dim, NodeId, SharedBuilder, Value};
-use tenon_te::DType;
+use tenon_te::{Array, DType};
 
 use crate::error::Fault;
 use crate::packed::{Likeness, Packed};
@@ -17,6 +17,10 @@ pub(crate) enum Item {
     Sequence(Vec<NodeId>),
     /// Any other sequence.
     Packed(Packed),
+    /// The keys of a map and its values, as vectors.
+    Map(NodeId, NodeId),
+    /// A sequence of maps that all have these keys, with a row of values for each.
+    Maps(Array, NodeId),
     /// An absent operand, or an optional with no element. One with an element is that element.
     Nothing,
     /// The case that an `int64` picks while the model runs. They differ in rank or in kind, and the
@@ -52,6 +56,9 @@ impl Kind {
                 ))
             }
             Item::Packed(packed) => Self::Sequence(Some(packed.likeness.clone())),
+            Item::Map(..) | Item::Maps(..) => {
+                return Err(Fault::Here("a map cannot leave a branch or go round a loop".into()));
+            }
             Item::Nothing | Item::Cases(..) => Self::Nothing,
         })
     }

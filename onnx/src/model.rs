@@ -1,17 +1,23 @@
 //! A decoded file, and its interface.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use tenon_relay::{Dim, Registry};
 
-use crate::inputs::declared_inputs;
+use crate::inputs::Interface;
 use crate::proto::{GraphProto, ModelProto};
-use crate::{ImportError, Input, external, prune, survey};
+use crate::strings::Numbering;
+use crate::{
+    ImportError, Input, Specialization, ValueType, differentiated, external, literals, prune,
+    survey,
+};
 
 /// An ONNX model. Its weights are still slices of the bytes that it was decoded from.
 #[derive(Clone, Debug)]
@@ -19,8 +25,8 @@ pub struct Model {
     pub(crate) proto: ModelProto,
     pub(crate) graph: GraphProto,
     pub(crate) registry: Registry,
-    inputs: Vec<Input>,
-    defaults: Vec<Input>,
+    interface: Interface,
+    strings: Option<Arc<Numbering>>,
 }
 
 impl Model {
@@ -43,13 +49,16 @@ impl Model {
             // The opsets are written after the graph.
             return Err(ImportError::NotOnnx("it names no opset, so it may be truncated".into()));
         }
+        differentiated::attach(&mut graph.node)?;
         prune::model_graph(&mut graph);
         for function in &mut proto.functions {
+            differentiated::attach(&mut function.node)?;
             prune::nodes(&mut function.node, function.output.iter());
         }
         survey::check(&proto, &graph, registry)?;
-        let [inputs, defaults] = declared_inputs(&graph)?;
-        Ok(Self { proto, graph, registry: registry.clone(), inputs, defaults })
+        let strings = literals::number(&mut proto, &mut graph).map(Arc::new);
+        let interface = Interface::of(&graph, &[], strings.is_some())?;
+        Ok(Self { proto, graph, registry: registry.clone(), interface, strings })
     }
 
     /// The contents of a file with the same meaning.
@@ -57,28 +66,44 @@ impl Model {
         ModelProto { graph: Some(self.graph.clone()), ..self.proto.clone() }.encode_to_vec().into()
     }
 
-    /// The inputs that a caller must give.
-    pub fn inputs(&self) -> &[Input] {
-        &self.inputs
+    pub(crate) fn interface(
+        &self,
+        given: &Specialization,
+    ) -> Result<Cow<'_, Interface>, ImportError> {
+        if given.forms.is_empty() {
+            return Ok(Cow::Borrowed(&self.interface));
+        }
+        Interface::of(&self.graph, &given.forms, self.strings.is_some()).map(Cow::Owned)
+    }
+
+    /// The tensors that a caller must give, for inputs in the given forms.
+    pub fn inputs(&self, given: &Specialization) -> Result<Vec<Input>, ImportError> {
+        Ok(self.interface(given)?.inputs.clone())
+    }
+
+    /// The names and types of the inputs that have no initializer, and then of the outputs.
+    pub fn declared(&self) -> [&[(String, ValueType)]; 2] {
+        [&self.interface.declared_inputs, &self.interface.declared_outputs]
+    }
+
+    /// The strings of the file, if any value of the model can be one. Its last input is then the
+    /// [key](crate::RunStrings::key) of a run's table.
+    pub fn strings(&self) -> Option<&Arc<Numbering>> {
+        self.strings.as_ref()
     }
 
     /// The inputs that have an initializer. Each is a weight, which [`Specialization::values`](crate::Specialization::values) may
     /// replace.
     pub fn defaults(&self) -> &[Input] {
-        &self.defaults
+        &self.interface.defaults
     }
 
     /// Whether two axes of the inputs have one name, so that a run may need
     /// [`Specialization::separate_conflicts`](crate::Specialization::separate_conflicts).
     pub fn shares_dimensions(&self) -> bool {
-        let extents = self.inputs.iter().flat_map(|input| input.shape.iter().flatten());
+        let extents = self.interface.inputs.iter().flat_map(|input| input.shape.iter().flatten());
         let mut seen = BTreeSet::new();
         extents.filter_map(Dim::as_var).any(|symbol| !seen.insert(symbol))
-    }
-
-    /// The names of the outputs.
-    pub fn output_names(&self) -> Vec<String> {
-        self.graph.output.iter().map(|output| output.name.clone()).collect()
     }
 
     /// The producer, the opsets, and the file's own metadata, as keys and values.

@@ -6,13 +6,14 @@
 use std::cell::Cell;
 
 use tenon_relay::limits::MAX_ELEMENTS;
-use tenon_relay::{Dim, SharedBuilder, TypeError, Value};
+use tenon_relay::{Dim, Op, SharedBuilder, TypeError, Value};
 use tenon_te::{Array, DType};
 
 use crate::error::Fault;
 use crate::item::Item;
 use crate::proto::{AttributeProto, GraphProto, NodeProto, attribute_type};
 use crate::scope::Scope;
+use crate::strings::string_tensor;
 use crate::{storage, tensor};
 
 pub(crate) struct Node<'f> {
@@ -82,7 +83,11 @@ impl<'f> Node<'f> {
         match self.item(position) {
             Item::Tensor(id) => Some(self.builder.value(id)),
             Item::Nothing => None,
-            Item::Sequence(_) | Item::Packed(_) | Item::Cases(..) => {
+            Item::Map(..) => {
+                self.fail(format!("its input {position} must be a tensor, but is a map"));
+                None
+            }
+            Item::Sequence(_) | Item::Packed(_) | Item::Maps(..) | Item::Cases(..) => {
                 self.fail(format!("its input {position} must be a tensor, but is a sequence"));
                 None
             }
@@ -240,6 +245,49 @@ impl<'f> Node<'f> {
     pub fn texts(&self, name: &str) -> Option<Vec<String>> {
         let strings = &self.attribute(name, attribute_type::STRINGS, "a list of strings")?.strings;
         Some(strings.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect())
+    }
+
+    /// Whether any operand is a tensor of strings.
+    pub fn takes_strings(&self) -> bool {
+        let is_strings = |id| {
+            self.builder.with(|b| b.ty(id).as_tensor().is_some_and(|ty| ty.dtype == DType::Str))
+        };
+        self.scope.importer.strings.is_some()
+            && self
+                .inputs
+                .iter()
+                .any(|(item, _)| matches!(*item, Item::Tensor(id) if is_strings(id)))
+    }
+
+    /// A tensor of strings that the file has in its attributes.
+    pub fn strings_of(&self, shape: &[usize], texts: &[String]) -> Array {
+        let number = |text: &String| {
+            let found = self.scope.importer.strings.and_then(|(numbering, _)| numbering.find(text));
+            found.unwrap_or_else(|| {
+                self.fail(format!("the string {text:?} is not supported here"));
+                0
+            })
+        };
+        string_tensor(shape, texts.iter().map(number).collect())
+    }
+
+    /// A list of strings as a vector.
+    pub fn strings(&self, name: &str) -> Option<Array> {
+        self.texts(name).map(|texts| self.strings_of(&[texts.len()], &texts))
+    }
+
+    /// One string as a scalar.
+    pub fn string(&self, name: &str) -> Option<Array> {
+        self.text(name).map(|text| self.strings_of(&[], &[text]))
+    }
+
+    /// Calls one of the operators [on the host](crate::host).
+    pub fn on_host(&self, op: impl Into<Op>, operands: &[Value<'f>]) -> Value<'f> {
+        let Some((_, key)) = self.scope.importer.strings else {
+            self.fail("strings are not supported here".into());
+            return operands[0];
+        };
+        self.builder.value(key).apply_with(op, operands)
     }
 
     /// What the text of an attribute stands for. The first choice is the default.

@@ -215,6 +215,9 @@ pub struct TensorProto {
     /// The elements of an int32 or narrower tensor, and the bits of a 16-bit float.
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    /// The elements of a tensor of strings.
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
     /// The elements of an int64 tensor.
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
@@ -264,12 +267,40 @@ pub struct ValueInfoProto {
     pub r#type: Option<TypeProto>,
 }
 
-/// A declared type. It is a sequence, map or optional when `tensor_type` is absent.
+/// A declared type. At most one of its fields is present.
 #[derive(Clone, PartialEq, Message)]
 pub struct TypeProto {
     /// The type of a tensor.
     #[prost(message, optional, tag = "1")]
     pub tensor_type: Option<TensorTypeProto>,
+    /// That of a sequence.
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence_type: Option<Box<ContainerTypeProto>>,
+    /// That of a map.
+    #[prost(message, optional, boxed, tag = "5")]
+    pub map_type: Option<Box<MapTypeProto>>,
+    /// That of an optional.
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional_type: Option<Box<ContainerTypeProto>>,
+}
+
+/// The declared type of a sequence or an optional.
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerTypeProto {
+    /// The type of what it holds.
+    #[prost(message, optional, tag = "1")]
+    pub elem_type: Option<TypeProto>,
+}
+
+/// The declared type of a map.
+#[derive(Clone, PartialEq, Message)]
+pub struct MapTypeProto {
+    /// The code of the keys' element type.
+    #[prost(int32, tag = "1")]
+    pub key_type: i32,
+    /// The type of the values.
+    #[prost(message, optional, tag = "2")]
+    pub value_type: Option<TypeProto>,
 }
 
 /// The declared type of a tensor.

@@ -1,22 +1,24 @@
 //! Removes what no output depends on, so that it cannot keep a model from running.
 
 use rustc_hash::FxHashSet;
+use tenon_te::DType;
 
+use crate::ValueType;
 use crate::order::{names_read, producers};
-use crate::proto::{GraphProto, NodeProto, ValueInfoProto};
+use crate::proto::{GraphProto, NodeProto, TensorProto};
 use crate::storage::element_type;
 
 /// Drops unused nodes, and the unused inputs and initializers whose types tenon lacks. The others
 /// stay, since a caller may name them.
 pub(crate) fn model_graph(graph: &mut GraphProto) {
     let used = nodes_and_weights(graph);
-    graph.input.retain(|input| used.contains(&input.name) || !lacks_type(input));
+    graph.input.retain(|input| {
+        used.contains(&input.name) || ValueType::outline(input.r#type.as_ref()).is_ok()
+    });
 }
 
-fn lacks_type(input: &ValueInfoProto) -> bool {
-    input.r#type.as_ref().is_some_and(|ty| {
-        ty.tensor_type.as_ref().is_none_or(|tensor| element_type(tensor.elem_type.into()).is_err())
-    })
+fn holds_numbers(tensor: &TensorProto) -> bool {
+    element_type(tensor.data_type.into()).is_ok_and(|dtype| dtype != DType::Str)
 }
 
 /// Gives the names that are still used.
@@ -24,15 +26,16 @@ fn nodes_and_weights(graph: &mut GraphProto) -> FxHashSet<String> {
     let used = nodes(&mut graph.node, graph.output.iter().map(|output| &output.name));
     let mut dropped = FxHashSet::default();
     graph.initializer.retain(|tensor| {
-        let stays = used.contains(&tensor.name) || element_type(tensor.data_type.into()).is_ok();
+        let stays = used.contains(&tensor.name) || holds_numbers(tensor);
         dropped.extend((!stays).then(|| tensor.name.clone()));
         stays
     });
     graph.input.retain(|input| !dropped.contains(&input.name));
     graph.sparse_initializer.retain(|sparse| {
-        sparse.values.as_ref().is_none_or(|values| {
-            used.contains(&values.name) || element_type(values.data_type.into()).is_ok()
-        })
+        sparse
+            .values
+            .as_ref()
+            .is_none_or(|values| used.contains(&values.name) || holds_numbers(values))
     });
     used
 }

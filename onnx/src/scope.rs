@@ -14,7 +14,7 @@ use crate::inputs::weight_names;
 use crate::item::Item;
 use crate::node::Node;
 use crate::proto::{AttributeProto, GraphProto, NodeProto, OperatorSetIdProto};
-use crate::{ImportError, TensorError, order, storage, tensor};
+use crate::{ImportError, TensorError, order, tensor};
 
 /// How deeply function calls and subgraphs may nest.
 const MAX_DEPTH: usize = 64;
@@ -56,7 +56,16 @@ impl<'a> Scope<'a> {
     }
 
     pub fn define(&mut self, name: &'a str, tensor: NodeId) {
-        self.names.insert(name, Item::Tensor(tensor));
+        self.define_item(name, Item::Tensor(tensor));
+    }
+
+    pub fn define_item(&mut self, name: &'a str, item: Item) {
+        self.names.insert(name, item);
+    }
+
+    /// A scope with no names yet, whose nodes go into the graph of another import.
+    pub fn apart<'b>(&'b self, importer: &'b Importer<'b>) -> Result<Scope<'b>, Fault> {
+        Ok(Scope { importer, arguments: self.arguments.clone(), iteration: None, ..self.nested()? })
     }
 
     fn lookup(&self, name: &str) -> Option<Item> {
@@ -124,9 +133,6 @@ impl<'a> Scope<'a> {
             }
             let id = self.define_weight(&dense.name, tensor::decode(dense, environment))?;
             self.importer.initializers.borrow_mut().insert(dense, id);
-            if storage::is_four_bit(dense.data_type.into()) {
-                self.importer.widened.borrow_mut().insert(id);
-            }
         }
         for sparse in &graph.sparse_initializer {
             let name = sparse.values.as_ref().map_or("", |values| &values.name);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tenon_relay::Dim;
 use tenon_te::{Array, Var};
 
-use crate::Input;
+use crate::{Form, Input};
 
 /// What one import takes as given, beyond what the file says.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +18,8 @@ pub struct Specialization {
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// The values of some named dimensions.
     pub dimensions: BTreeMap<String, i64>,
+    /// The form of each declared input, or of none.
+    pub forms: Vec<Form>,
     /// The named dimensions whose axes need not be equally long.
     separate: BTreeSet<Dim>,
 }

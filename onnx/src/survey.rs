@@ -1,18 +1,22 @@
 //! Finds everything in a model that cannot be imported, before any of it is converted.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use tenon_relay::Registry;
 
-use crate::convert::{self, NEWEST_OPSET};
+use crate::convert::{self, newest_opset};
 use crate::domain::{Functions, domain_of, opset_of};
 use crate::inputs::weight_names;
 use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto};
-use crate::storage::{element_type, is_four_bit, type_name};
-use crate::{ImportError, Unsupported, custom};
+use crate::storage::element_type;
+use crate::{ImportError, Unsupported, ValueType, custom};
 
 /// The attributes whose value is the code of an element type, or 0 for none.
 const TYPE_ATTRIBUTES: [&str; 5] =
     ["to", "dtype", "output_dtype", "output_datatype", "output_type"];
+
+const FOR_ONE_PROCESSOR: &str = "com.microsoft.nchwc operators, whose layout ONNX Runtime chose for \
+    one processor (use the original file, or save it again with `graph_optimization_level` set to \
+    ORT_ENABLE_EXTENDED or lower)";
 
 pub(crate) fn check(
     model: &ModelProto,
@@ -25,12 +29,8 @@ pub(crate) fn check(
         let is_weight = |name: &str| kind == "input" && weights.contains(name);
         for value in values.iter().filter(|value| value.r#type.is_some() && !is_weight(&value.name))
         {
-            let place = || format!("{kind} {:?}", value.name);
-            match value.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref()) {
-                Some(tensor) => survey.element_type(tensor.elem_type.into(), place),
-                None => {
-                    survey.report("a sequence, map or optional as an input or output".into(), place)
-                }
+            if let Err(what) = ValueType::outline(value.r#type.as_ref()) {
+                survey.report(what, || format!("{kind} {:?}", value.name));
             }
         }
     }
@@ -46,8 +46,6 @@ struct Survey<'m> {
     functions: Functions<'m>,
     pending: std::collections::VecDeque<(&'m NodeProto, &'m [OperatorSetIdProto])>,
     entered: FxHashSet<[&'m str; 3]>,
-    /// The 4-bit initializers. They are widened, which is right only where they are dequantised.
-    widened: FxHashMap<&'m str, i64>,
     found: Unsupported,
 }
 
@@ -57,17 +55,14 @@ impl<'m> Survey<'m> {
     }
 
     fn element_type(&mut self, code: i64, place: impl FnOnce() -> String) {
-        if code != 0 && element_type(code).is_err() {
-            self.report(format!("element type {}", type_name(code)), place);
+        if let (Err(fault), true) = (element_type(code), code != 0) {
+            self.report(fault.subject(), place);
         }
     }
 
     fn graph(&mut self, graph: &'m GraphProto, opsets: &'m [OperatorSetIdProto]) {
         for TensorProto { name, data_type, .. } in &graph.initializer {
-            match i64::from(*data_type) {
-                code if is_four_bit(code) => drop(self.widened.insert(name, code)),
-                code => self.element_type(code, || format!("initializer {name:?}")),
-            }
+            self.element_type((*data_type).into(), || format!("initializer {name:?}"));
         }
         self.pending.extend(graph.node.iter().map(|node| (node, opsets)));
     }
@@ -88,11 +83,6 @@ impl<'m> Survey<'m> {
             attribute.g.iter().for_each(|graph| self.graph(graph, opsets));
             attribute.t.iter().for_each(|tensor| self.element_type(tensor.data_type.into(), place));
         }
-        if !["DequantizeLinear", "GatherBlockQuantized"].contains(&&*node.op_type) {
-            let codes: Vec<i64> =
-                node.input.iter().filter_map(|name| self.widened.get(&**name).copied()).collect();
-            codes.into_iter().for_each(|code| self.element_type(code, place));
-        }
         if let Some(function) = self.functions.called_by(node) {
             if self.entered.insert([domain, &node.op_type, &node.overload]) {
                 self.pending
@@ -103,13 +93,19 @@ impl<'m> Survey<'m> {
         if custom::find(registry, node).is_some() {
             return;
         }
+        if domain == "com.microsoft.nchwc" {
+            return self.report(FOR_ONE_PROCESSOR.to_owned(), place);
+        }
         let Some(converter) = convert::find(domain, &node.op_type) else {
             return self.report(format!("operator {operator}"), place);
         };
         let opset = opset_of(domain, opsets, defaults);
-        if domain.is_empty() && opset > NEWEST_OPSET {
-            return self
-                .report(format!("opset {opset} (the newest supported is {NEWEST_OPSET})"), place);
+        if let Some(newest) = newest_opset(domain).filter(|&newest| opset > newest) {
+            let of_domain = if domain.is_empty() { String::new() } else { format!(" of {domain}") };
+            return self.report(
+                format!("opset {opset}{of_domain} (the newest supported is {newest})"),
+                place,
+            );
         }
         if opset < converter.since {
             return self.report(

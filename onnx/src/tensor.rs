@@ -5,7 +5,7 @@ use prost::Message;
 use tenon_te::{Array, DType};
 
 use crate::proto::{SparseTensorProto, TensorProto};
-use crate::storage::{INT4, element_type, is_four_bit, shape_and_count, storage};
+use crate::storage::{element_type, packed, shape_and_count, storage, type_code, unpacked};
 use crate::{Environment, TensorError, external};
 
 /// A sparse tensor is made dense, so a few bytes of file could otherwise ask for any amount of memory.
@@ -22,9 +22,27 @@ pub fn decode_tensor(
     if tensor.data_type == 0 {
         return Err(TensorError::NotTensor("it has no element type".into()));
     }
-    element_type(tensor.data_type.into())?;
+    if element_type(tensor.data_type.into())? == DType::Str {
+        return Err(TensorError::NotTensor("it holds strings, not numbers".into()));
+    }
     let array = decode(&tensor, environment)?;
     Ok((tensor.name, array))
+}
+
+/// The contents of a `.pb` file with this tensor.
+pub fn encode_tensor(array: &Array) -> Vec<u8> {
+    encode(String::new(), array).encode_to_vec()
+}
+
+pub(crate) fn encode(name: String, array: &Array) -> TensorProto {
+    let (bytes, bits) = (array.bytes(), array.dtype().bits() as usize);
+    TensorProto {
+        name,
+        dims: array.shape().iter().map(|&extent| extent as i64).collect(),
+        data_type: type_code(array.dtype()),
+        raw_data: Some(if bits < 8 { packed(bytes, bits).into() } else { bytes.clone() }),
+        ..TensorProto::default()
+    }
 }
 
 /// The value of `tensor`. Raw and external contents are shared, not copied.
@@ -32,7 +50,7 @@ pub(crate) fn decode(
     tensor: &TensorProto,
     environment: &dyn Environment,
 ) -> Result<Array, TensorError> {
-    let (code, (dtype, expected)) = (i64::from(tensor.data_type), storage(tensor)?);
+    let (dtype, expected) = storage(tensor)?;
     let (shape, count) = shape_and_count(&tensor.dims)?;
     let mut data = match (external::place(tensor)?, &tensor.raw_data) {
         (Some((path, range)), _) => environment.external_data(&path, range).map_err(|reason| {
@@ -44,8 +62,8 @@ pub(crate) fn decode(
     if data.len() != expected {
         return Err(TensorError::Length { expected, found: data.len() });
     }
-    if is_four_bit(code) {
-        data = widen_nibbles(&data, code == INT4).take(count).collect();
+    if dtype.bits() < 8 {
+        data = unpacked(&data, dtype.bits() as usize, count).into();
     }
     Array::from_bytes(dtype, &shape, data).map_err(|_| TensorError::Shape(tensor.dims.clone()))
 }
@@ -59,13 +77,12 @@ fn typed_list(tensor: &TensorProto, dtype: DType) -> Vec<u8> {
         DType::I64 => tensor.int64_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
         DType::U32 | DType::U64 => tensor.uint64_data.iter().copied().flat_map(low_bytes).collect(),
         DType::Bool => tensor.int32_data.iter().map(|&value| u8::from(value != 0)).collect(),
+        // An entry holds one of these, but a whole byte of the narrower codes.
+        _ if dtype.bits() == 6 => {
+            packed(&tensor.int32_data.iter().map(|&code| code as u8 & 63).collect::<Vec<_>>(), 6)
+        }
         _ => tensor.int32_data.iter().flat_map(|&value| low_bytes(value as u64)).collect(),
     }
-}
-
-fn widen_nibbles(packed: &[u8], signed: bool) -> impl Iterator<Item = u8> {
-    let high_nibble = move |byte: u8| if signed { (byte as i8 >> 4) as u8 } else { byte >> 4 };
-    packed.iter().flat_map(move |&byte| [high_nibble(byte << 4), high_nibble(byte)])
 }
 
 /// The dense value of a sparse tensor.

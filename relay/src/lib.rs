@@ -37,8 +37,8 @@ pub use ir::{
     NodeKind, Pattern, Scope, Scopes,
 };
 pub use operator::{
-    Access, Anchored, Assumption, Backward, Condition, Definition, Example, Fusion, Op, Operator,
-    Outcome, Registry, Solver, computation_of,
+    Access, Anchored, Assumption, Backward, Condition, Definition, Example, Fusion, HostFunction,
+    Op, Operator, Outcome, Registry, Solver, computation_of,
 };
 pub use ops::value::{Axis, Operand, SharedBuilder, Value};
 pub use optimizer::{Captures, DataflowPattern, PatternError};

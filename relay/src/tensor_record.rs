@@ -16,7 +16,7 @@ pub enum RecordError {
     /// The bytes are something else.
     #[error("the tensor record does not start with TVM's signature")]
     Signature,
-    /// The element type is not one of the twelve.
+    /// The element type is none of tenon's.
     #[error("unsupported element type (code {code}, {bits} bits, {lanes} lanes)")]
     ElementType {
         /// DLPack's code for the kind of number.
@@ -39,12 +39,10 @@ impl From<TryGetError> for RecordError {
 
 /// DLPack's type code and width in bits.
 fn code_and_bits(dtype: DType) -> (u8, u8) {
-    let bits = 8 * dtype.size() as u8;
     match dtype {
+        // TVM is older than DLPack's own code for it.
         DType::Bool => (1, 1),
-        _ if dtype.is_float() => (2, bits),
-        _ if dtype.is_signed() => (0, bits),
-        _ => (1, bits),
+        _ => (dtype.foreign_names().dlpack.unwrap_or(u8::MAX), dtype.bits() as u8),
     }
 }
 

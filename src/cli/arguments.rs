@@ -23,7 +23,8 @@ pub(super) enum Command {
     Run {
         #[command(flatten)]
         job: Job,
-        /// Also write the results to out0.npy, out1.npy, ... in this folder
+        /// Also write the results to out0.npy, out1.npy, ... in this folder. A type that NumPy lacks goes to a
+        /// .pb file, and strings, sequences and maps to a .json file
         #[arg(long, value_name = "DIR")]
         output: Option<PathBuf>,
     },
@@ -115,7 +116,8 @@ pub(super) struct Job {
     /// A Relay text file, an .onnx file, a Caffe2 net in a .pb or .pbtxt file, or a .tenon file that `tenon compile` wrote
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
-    /// One input, by its name without `%`: a .npy file, or an ONNX tensor in a .pb file
+    /// One input, by its name without `%`: a .npy file, an ONNX tensor in a .pb file or, for `run`, any
+    /// value in a .json file
     #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = named::<PathBuf>)]
     pub inputs: Vec<(String, PathBuf)>,
     /// The type of an input of a Caffe2 net, such as 'data=Tensor[(batch, 784), float32]' [default: that of its --input]
@@ -161,6 +163,9 @@ pub(super) struct Settings {
     /// Apply no rewrite rules, but keep the rest of the level, to see what they gain
     #[arg(long)]
     pub no_rules: bool,
+    /// Round the operands of float32 matrix products and convolutions to bfloat16
+    #[arg(long)]
+    pub bfloat16_products: bool,
     /// `interp` evaluates the computes directly, with no machine code
     #[arg(long, default_value = "jit", value_parser = PossibleValuesParser::new(["jit", "interp"])
         .map(|name| if name == "jit" { Backend::Jit } else { Backend::Interpreter }))]
@@ -214,6 +219,7 @@ impl Settings {
         }
         options.settings().gpu()?;
         let options = if self.no_rules { options.without_rules() } else { options };
+        let options = if self.bfloat16_products { options.bfloat16_products() } else { options };
         let options = self.seed.into_iter().fold(options, Options::seed);
         let options = Isa::from_name(&self.isa).into_iter().fold(options, Options::isa);
         let options = self.threads.map(usize::from).into_iter().fold(options, Options::threads);

@@ -20,6 +20,10 @@ pub(super) fn compile(job: &Job, path: &Path) -> Outcome {
         report::note(
             "a driver compiles its shaders when a model is loaded, so the file holds just the program; run it with --device too",
         );
+    } else if !model.has_only_tensors() {
+        report::note(
+            "a model with strings, sequences or maps is saved as its program, and will compile when loaded",
+        );
     } else if contents.lacks_code() {
         report::note(
             "the model's inputs decide how some of it is compiled, so that is saved as its program, and will compile when run",

@@ -14,6 +14,7 @@ use crate::files::{self, Access, Weights};
 const MARK: &str = "tenon convert";
 
 pub(super) fn convert(model: &Model, text_path: &Path, named_weights: Option<&Path>) -> Outcome {
+    model.require_only_tensors("written as Relay text")?;
     let beside = text_path.with_extension("safetensors");
     let weights_path = named_weights.unwrap_or(&beside);
     if is_safetensors(text_path)
@@ -107,9 +108,10 @@ fn to_be_written(
     Ok(Some(weights))
 }
 
-/// Short constants stay in the text, because shapes are computed from them.
+/// Short constants stay in the text, because shapes are computed from them. So do those of fewer than
+/// 8 bits, which the weights' format cannot hold.
 fn is_weight(array: &Array) -> bool {
-    array.len() > if array.dtype().is_float() { 8 } else { 64 }
+    array.dtype().bits() >= 8 && array.len() > if array.dtype().is_float() { 8 } else { 64 }
 }
 
 /// The module in which `@main` takes its weights after its inputs, and those weights by name.

@@ -6,7 +6,7 @@ use std::io::Write;
 use super::Outcome;
 use super::arguments::Job;
 use super::values::plain;
-use crate::{Model, Port, Registry};
+use crate::{Model, Registry, Signature, ValuePort};
 
 fn section(out: &mut dyn Write, title: &str, lines: impl IntoIterator<Item = String>) -> Outcome {
     let mut lines = lines.into_iter().peekable();
@@ -31,25 +31,26 @@ pub(super) fn saved_code(job: &Job, out: &mut dyn Write) -> Outcome {
 }
 
 pub(super) fn info(model: &Model, out: &mut dyn Write) -> Outcome {
-    let described = |port: Port| format!("{}: {}", port.name, port.ty);
+    let described = |port: ValuePort| format!("{}: {}", port.name, port.ty);
+    let Signature { inputs, outputs } = model.signature();
     let untyped = model.untyped_inputs();
-    let input = |port: Port| match untyped.contains(&port.name) {
+    let input = |port: ValuePort| match untyped.contains(&port.name) {
         true => format!("{}: no type yet", port.name),
         false => described(port),
     };
-    section(out, "inputs", model.inputs().into_iter().map(input))?;
+    section(out, "inputs", inputs.into_iter().map(input))?;
     if !untyped.is_empty() {
         writeln!(
             out,
             "outputs and operators: they depend on the types of the inputs; give those with --input or --type"
         )?;
-    } else if model.waits_for_inputs() {
+    } else if model.waits_for_inputs() && model.has_only_tensors() {
         writeln!(
             out,
             "outputs and operators: they depend on the values of some inputs; give those with --input"
         )?;
     } else {
-        section(out, "outputs", model.outputs().into_iter().map(described))?;
+        section(out, "outputs", outputs.into_iter().map(described))?;
     }
     section(out, "named dimensions", model.dimensions())?;
     section(

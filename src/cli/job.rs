@@ -6,19 +6,25 @@ use std::path::PathBuf;
 use tenon_te::{Array, Bindings};
 
 use super::arguments::{Job, Settings};
+use super::json::{self, is_json};
 use crate::caffe2::{self, Untyped};
 use crate::files::{self, Access, FileError};
 use crate::port::{all_given, by_position};
 use crate::saved::Opened;
 use crate::{
-    Backend, Compiled, Error, InputError, Model, Options, Port, Registry, TensorType, random,
+    Backend, Compiled, Error, InputError, Model, Options, Port, Registry, TensorType, Value,
+    ValuePort, ValueType, random,
 };
 
 impl Job {
     pub(super) fn options(&self) -> Result<Options, Error> {
         let options = self.settings.options()?;
-        let keeps_level = self.is_saved() && self.settings.opt.is_none();
-        Ok(if keeps_level { options.opt(self.opened()?.level()?) } else { options })
+        if !self.is_saved() {
+            return Ok(options);
+        }
+        let kept = self.opened()?.numerics()?;
+        let level = if self.settings.opt.is_some() { options.level } else { kept.level };
+        Ok(kept.applied_to(options).opt(level))
     }
 
     fn access(&self) -> Access {
@@ -35,7 +41,8 @@ impl Job {
 
     /// The first flag that asks for other code than a saved model has.
     fn compiling_flag(&self) -> Option<&'static str> {
-        let Settings { opt, no_rules, backend, isa, tuning, .. } = &self.settings;
+        let Settings { opt, no_rules, bfloat16_products, backend, isa, tuning, .. } =
+            &self.settings;
         let flags = [
             ("--params", !self.params.is_empty()),
             ("--type", !self.types.is_empty()),
@@ -43,6 +50,7 @@ impl Job {
             ("--grad", !self.gradients.is_empty()),
             ("--opt", opt.is_some()),
             ("--no-rules", *no_rules),
+            ("--bfloat16-products", *bfloat16_products),
             ("--backend", *backend != Backend::Jit),
             ("--isa", isa != "auto"),
             ("--tuning", tuning.is_some()),
@@ -120,7 +128,12 @@ impl Job {
             return Ok(arrays);
         }
         let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), files::read_tensor(path)?));
-        let arrays = self.inputs.iter().map(read).collect::<Result<_, Error>>()?;
+        let arrays = self
+            .inputs
+            .iter()
+            .filter(|(_, path)| !is_json(path))
+            .map(read)
+            .collect::<Result<_, Error>>()?;
         Ok(self.arrays.get_or_init(|| arrays))
     }
 
@@ -146,7 +159,7 @@ impl Job {
                 .into_iter()
                 .try_for_each(|own| add(path, own))?;
         }
-        let replacing = inputs.iter().zip(self.arrays()?);
+        let replacing = inputs.iter().filter(|(_, path)| !is_json(path)).zip(self.arrays()?);
         for ((name, path), named) in
             replacing.filter(|((name, _), _)| model.defaults().any(|own| own == name))
         {
@@ -179,7 +192,7 @@ impl Job {
                 self.gradients.contains(name) && model.defaults().all(|own| own != name)
             });
         model = model.with_weights(&weights)?;
-        if resolves && model.waits_for_inputs() {
+        if resolves && model.waits_for_inputs() && model.has_only_tensors() && !self.has_json() {
             let inputs = self.given_inputs(&model.inputs())?;
             model = model.resolved_for(&inputs)?;
         }
@@ -197,8 +210,51 @@ impl Job {
         if is_bare && self.gradients.is_empty() { self.load() } else { self.model() }
     }
 
+    pub(super) fn has_json(&self) -> bool {
+        self.inputs.iter().any(|(_, path)| is_json(path))
+    }
+
+    /// A value of any kind for each port. An optional that is not given is absent.
+    pub(super) fn values(&self, ports: &[ValuePort]) -> Result<Vec<Value>, Error> {
+        let mut values = vec![None; ports.len()];
+        for (name, path) in
+            self.inputs.iter().filter(|(name, _)| !self.bound_inputs.borrow().contains(name))
+        {
+            let position = ports.iter().position(|port| port.name == *name).ok_or_else(|| {
+                let known = ports.iter().map(|port| port.name.clone()).collect();
+                InputError::Unknown { kind: "input", name: name.clone(), known }
+            })?;
+            let value = match self.arrays()?.iter().find(|(own, _)| own == name) {
+                Some((_, array)) => array.clone().into(),
+                None => json::read(path, &ports[position].ty)?,
+            };
+            if values[position].replace(value).is_some() {
+                return Err(InputError::Repeated { name: name.clone() }.into());
+            }
+        }
+        let is_missing = |(port, value): &(&ValuePort, &Option<Value>)| {
+            value.is_none() && !matches!(port.ty, ValueType::Optional(_))
+        };
+        let names: Vec<_> = ports
+            .iter()
+            .zip(&values)
+            .filter(is_missing)
+            .map(|(port, _)| port.name.clone())
+            .collect();
+        if !names.is_empty() {
+            return Err(InputError::Missing { names }.into());
+        }
+        Ok(values.into_iter().map(|value| value.unwrap_or(Value::Absent)).collect())
+    }
+
     /// The inputs that were given, in the order of `ports`.
     pub(super) fn given_inputs(&self, ports: &[Port]) -> Result<Vec<Option<Array>>, Error> {
+        if let Some((_, path)) = self.inputs.iter().find(|(_, path)| is_json(path)) {
+            let reason = "only `run` takes JSON".to_owned();
+            return Err(
+                FileError::Contents { path: path.clone(), format: "a tensor", reason }.into()
+            );
+        }
         let is_unbound = |name: &String| !self.bound_inputs.borrow().contains(name);
         by_position(ports, self.arrays()?.iter().filter(|(name, _)| is_unbound(name)).cloned())
     }

@@ -7,6 +7,7 @@ mod convert;
 mod export;
 mod info;
 mod job;
+mod json;
 mod profile;
 mod repl;
 mod report;

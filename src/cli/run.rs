@@ -4,13 +4,16 @@ use std::io::Write;
 use std::path::Path;
 
 use super::arguments::Job;
-use super::{Outcome, report, signals, values};
-use crate::Array;
+use super::{Failure, Outcome, json, report, signals, values};
 use crate::error::listed;
 use crate::files::{self, FileError};
+use crate::{Compiled, DType, Value};
 
 pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outcome {
     let compiled = job.compiled()?;
+    if !compiled.has_only_tensors() || job.has_json() {
+        return run_on_values(job, &compiled, folder, out);
+    }
     let inputs = job.input_values(compiled.inputs(), false)?;
     let (value, ports) = compiled.evaluate(&inputs, None)?;
     let results = value.arrays();
@@ -20,10 +23,7 @@ pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outc
             .iter()
             .for_each(|cause| report::note(&values::plain(cause)));
     }
-    if let Some(folder) = folder {
-        signals::held_during(|| write(&results, folder))?;
-        mention_leftovers(folder, results.len());
-    }
+    keep(&results.iter().cloned().map(Value::from).collect::<Vec<_>>(), folder)?;
     if results.is_empty() || results.len() != ports.len() {
         return Ok(writeln!(out, "{}", values::abridged(&value))?);
     }
@@ -33,12 +33,53 @@ pub(super) fn run(job: &Job, folder: Option<&Path>, out: &mut dyn Write) -> Outc
     Ok(())
 }
 
+fn run_on_values(
+    job: &Job,
+    compiled: &Compiled,
+    folder: Option<&Path>,
+    out: &mut dyn Write,
+) -> Outcome {
+    if job.random_inputs {
+        return Err(Failure::Other(
+            "--random-inputs is only for a model of tensors, with none given as JSON".to_owned(),
+        ));
+    }
+    let signature = compiled.signature();
+    let results = compiled.run_values(&job.values(&signature.inputs)?)?;
+    keep(&results, folder)?;
+    for (port, value) in signature.outputs.iter().zip(&results) {
+        match value {
+            Value::Tensor(array) => writeln!(out, "{}", values::named_tensor(&port.name, array))?,
+            _ => writeln!(out, "{}: {} = {value}", values::plain(&port.name), port.ty)?,
+        }
+    }
+    Ok(())
+}
+
+fn keep(results: &[Value], folder: Option<&Path>) -> Outcome {
+    if let Some(folder) = folder {
+        signals::held_during(|| write(results, folder))?;
+        mention_leftovers(folder, results.len());
+    }
+    Ok(())
+}
+
 /// No result replaces an older one until all have been written.
-fn write(results: &[Array], folder: &Path) -> Result<(), FileError> {
+fn write(results: &[Value], folder: &Path) -> Result<(), FileError> {
     let unwritable = |source| FileError::Write { path: folder.to_owned(), source };
     std::fs::create_dir_all(folder).map_err(unwritable)?;
-    let draft =
-        |(position, array)| files::draft_npy(&folder.join(format!("out{position}.npy")), array);
+    let draft = |(position, value): (usize, &Value)| {
+        let path = |extension: &str| folder.join(format!("out{position}.{extension}"));
+        match value {
+            Value::Tensor(array) if DType::COMMON.contains(&array.dtype()) => {
+                files::draft_npy(&path("npy"), array)
+            }
+            Value::Tensor(array) => files::Draft::new(&path("pb"), |out| {
+                out.write_all(&tenon_onnx::encode_tensor(array))
+            }),
+            _ => files::Draft::new(&path("json"), |out| writeln!(out, "{}", json::written(value))),
+        }
+    };
     let drafts = results.iter().enumerate().map(draft).collect::<Result<Vec<_>, _>>()?;
     drafts.into_iter().try_for_each(files::Draft::commit)
 }

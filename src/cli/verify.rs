@@ -5,7 +5,7 @@ use std::io::Write;
 use tenon_lower::planning;
 use tenon_relay::{Builder, Module, NodeId, Scopes};
 use tenon_runtime::{Fault, RunError};
-use tenon_te::{Array, DType};
+use tenon_te::Array;
 
 use super::Outcome;
 use super::arguments::Job;
@@ -55,8 +55,11 @@ impl Comparison {
         let expected = model.compile(&reference)?.run(&self.inputs)?;
         let found = model.compile(&self.options)?.run(&self.inputs)?;
         let differs = |(found, expected): (&[Array], &[Array])| {
-            let fraction =
-                if expected[0].dtype() == DType::F16 { HALF_TOLERANCE } else { TOLERANCE };
+            let fraction = if expected[0].dtype().float_format().is_some() {
+                HALF_TOLERANCE
+            } else {
+                TOLERANCE
+            };
             compare(found, expected, Tolerance::OfLargest(fraction)).err()
         };
         Ok(found

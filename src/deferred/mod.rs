@@ -2,10 +2,13 @@
 
 mod cache;
 
+use std::sync::Arc;
+
 pub(crate) use cache::DemandCache;
 use rustc_hash::FxHashMap;
 use tenon_onnx::Specialization;
 
+use crate::boundary::Boundary;
 use crate::caffe2::Untyped;
 use crate::onnx::Repeatable;
 use crate::{Array, Dim, Error, Model, TensorType, View};
@@ -91,6 +94,11 @@ impl Deferred {
 }
 
 impl Model {
+    /// How its values relate to its tensors, unless the ports of those tell all.
+    pub(crate) fn boundary(&self) -> Option<Arc<Boundary>> {
+        self.deferred.as_ref()?.onnx()?.boundary.clone()
+    }
+
     /// Whether it has no body until some of its inputs are known.
     pub(crate) fn waits_for_inputs(&self) -> bool {
         self.deferred.as_ref().is_some_and(|own| own.onnx().is_none_or(Repeatable::waits))

@@ -90,7 +90,7 @@ fn parse_header(text: &[u8]) -> Result<Header, Malformed> {
     let is_meant = |dtype: &DType| {
         code == type_code(*dtype) || code == dtype.name() || (code, *dtype) == ("?", DType::Bool)
     };
-    let dtype = DType::ALL.iter().copied().find(is_meant);
+    let dtype = DType::COMMON.iter().copied().find(is_meant);
     let extents = field("shape")?.as_tuple().or(field("shape")?.as_list());
     let extent = |extent: &Value| extent.as_integer()?.try_into().ok();
     Ok(Header {
@@ -121,6 +121,9 @@ fn to_row_major(data: &[u8], shape: &[usize], element_size: usize) -> Vec<u8> {
 
 pub(super) fn encode(array: &Array, out: &mut dyn Write) -> io::Result<()> {
     let dtype = array.dtype();
+    if !DType::COMMON.contains(&dtype) {
+        return Err(io::Error::other(format!("NumPy has no {dtype}")));
+    }
     let byte_order = if dtype.size() == 1 { '|' } else { '<' };
     let description = format!("{byte_order}{}", type_code(dtype));
     let description: TypeStr = description.parse().map_err(io::Error::other)?;

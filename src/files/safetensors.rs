@@ -10,20 +10,10 @@ use tenon_te::{Array, DType};
 
 use super::{Entry, Malformed};
 
-const STORED_TYPES: [(DType, Dtype); 12] = [
-    (DType::Bool, Dtype::BOOL),
-    (DType::I8, Dtype::I8),
-    (DType::I16, Dtype::I16),
-    (DType::I32, Dtype::I32),
-    (DType::I64, Dtype::I64),
-    (DType::U8, Dtype::U8),
-    (DType::U16, Dtype::U16),
-    (DType::U32, Dtype::U32),
-    (DType::U64, Dtype::U64),
-    (DType::F16, Dtype::F16),
-    (DType::F32, Dtype::F32),
-    (DType::F64, Dtype::F64),
-];
+/// The format's own type for one of tenon's.
+fn stored_type(dtype: DType) -> Option<Dtype> {
+    serde_json::from_value(dtype.foreign_names().safetensors?.into()).ok()
+}
 
 /// The texts that a file's writer attached to it.
 pub(crate) type Notes = HashMap<String, String>;
@@ -35,8 +25,8 @@ pub(super) fn decode(file: Bytes) -> Result<(Vec<Entry>, Notes), Malformed> {
     let (header_length, header) = SafeTensors::read_metadata(&file).map_err(Malformed::other)?;
     let data = file.slice(size_of::<u64>() + header_length..);
     let array = |TensorInfo { dtype, shape, data_offsets: (start, end) }: &TensorInfo| {
-        let known = STORED_TYPES.iter().find(|(_, stored)| stored == dtype);
-        let &(dtype, _) = known.ok_or_else(|| Malformed::ElementType(dtype.to_string()))?;
+        let known = DType::ALL.iter().find(|&&own| stored_type(own) == Some(*dtype));
+        let &dtype = known.ok_or_else(|| Malformed::ElementType(dtype.to_string()))?;
         Array::from_bytes(dtype, shape, data.slice(*start..*end)).map_err(Malformed::other)
     };
     let entries = header.tensors().into_iter().map(|(name, info)| (name, array(info)));
@@ -60,11 +50,14 @@ pub(super) fn encode(
     let entries = weights.iter().map(|(name, array)| {
         let start = end;
         end += array.bytes().len();
-        let &(_, dtype) = STORED_TYPES.iter().find(|(dtype, _)| *dtype == array.dtype())?;
+        let lacking = || {
+            io::Error::other(format!("{name:?} holds {}, which the format cannot", array.dtype()))
+        };
+        let dtype = stored_type(array.dtype()).ok_or_else(lacking)?;
         let shape = array.shape().to_vec();
-        Some((name.clone(), TensorInfo { dtype, shape, data_offsets: (start, end) }))
+        Ok((name.clone(), TensorInfo { dtype, shape, data_offsets: (start, end) }))
     });
-    let entries = entries.collect::<Option<_>>().ok_or(io::ErrorKind::Unsupported)?;
+    let entries = entries.collect::<io::Result<_>>()?;
     let metadata = Metadata::new(notes, entries).map_err(io::Error::other)?;
     let mut header = serde_json::to_vec(&metadata)?;
     header.resize(header.len().next_multiple_of(8), b' ');

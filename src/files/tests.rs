@@ -62,7 +62,7 @@ fn an_entry_of_an_unknown_type_matters_only_to_a_model_that_takes_it() {
         archive.start_file(name, FileOptions::default()).unwrap();
         archive.write_all(&npy_file(1, description, "False", "(1,)", data)).unwrap();
     }
-    let header = r#"{"odd": {"dtype": "BF16", "shape": [1], "data_offsets": [0, 2]},
+    let header = r#"{"odd": {"dtype": "F4", "shape": [4], "data_offsets": [0, 2]},
         "w": {"dtype": "U8", "shape": [1], "data_offsets": [2, 3]}}"#;
     let words =
         |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
@@ -126,11 +126,16 @@ fn every_element_type_survives_a_round_trip() {
     for &dtype in DType::ALL {
         for shape in [&[][..], &[0, 2], &[3], &[2, 3]] {
             let (array, path) = (sample(dtype, shape), folder.path().join("poids été.npy"));
-            write_npy(&path, &array).unwrap();
-            assert_eq!(read_npy(&path).unwrap(), array);
+            let is_written = write_npy(&path, &array).is_ok();
+            assert_eq!(is_written, DType::COMMON.contains(&dtype));
+            assert!(!is_written || read_npy(&path).unwrap() == array);
+            let path = path.with_extension("pb");
+            std::fs::write(&path, tenon_onnx::encode_tensor(&array)).unwrap();
+            assert_eq!(read_tensor(&path).unwrap(), array);
             let decoded = params::decode(params_file("w", &array).into()).unwrap();
             assert!(matches!(&decoded[..], [(name, Ok(own))] if name == "w" && *own == array));
-            weights.push((format!("{dtype} \"{shape:?}\"\n"), array));
+            weights
+                .extend((dtype.bits() >= 8).then(|| (format!("{dtype} \"{shape:?}\"\n"), array)));
         }
     }
     let path = folder.path().join("weights.SafeTensors");

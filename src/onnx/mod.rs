@@ -14,16 +14,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use folder::Folder;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 pub(crate) use stored::StoredImport;
 use tenon_onnx::proto::ModelProto;
-use tenon_onnx::{Demand, ImportError, Imported, Input, Specialization};
+use tenon_onnx::{Assembly, Demand, ImportError, Imported, Input, Specialization};
 use tenon_relay::{Builder, Dim, Registry, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
+use crate::boundary::Boundary;
 use crate::deferred::Deferred;
 use crate::error::in_file;
 use crate::files::{self, Access};
-use crate::{Error, Model, Port, View};
+use crate::{Error, Model, Port, Signature, ValuePort, ValueType, View};
 
 /// A decoded file, and the folder that its external data is in.
 #[derive(Debug)]
@@ -40,6 +42,8 @@ struct File {
 pub(crate) struct Import {
     file: Arc<File>,
     given: Specialization,
+    /// The tensors that the file takes, for what is given.
+    tensors: Vec<Input>,
     /// The inputs that have become constants.
     weights: Vec<(String, Array)>,
     /// What the user has done to the model, for a saved model to repeat.
@@ -57,6 +61,9 @@ enum Edit {
 pub(crate) struct Repeatable {
     import: Import,
     reason: Reason,
+    /// The extents of each input, unless its rank is open.
+    shapes: Vec<Option<Vec<Dim>>>,
+    pub boundary: Option<Arc<Boundary>>,
 }
 
 #[derive(Debug)]
@@ -108,37 +115,57 @@ pub(crate) fn translated(name: String, proto: ModelProto) -> Result<Model, Error
 impl File {
     fn import(self) -> Result<Model, Error> {
         let (file, given) = (Arc::new(self), Specialization::default());
-        Import { file, given, weights: Vec::new(), edits: Vec::new() }.run()
+        Import { file, given, tensors: Vec::new(), weights: Vec::new(), edits: Vec::new() }.run()
     }
 }
 
 impl Import {
-    fn run(self) -> Result<Model, Error> {
+    fn run(mut self) -> Result<Model, Error> {
         let File { name, model, folder, .. } = &*self.file;
         let metadata = model.metadata();
-        let (imported, reason) = match model.import(&self.given, folder) {
-            Ok(Imported { module, assumed_equal, .. }) => {
+        self.tensors = model.inputs(&self.given).map_err(|cause| in_file(name, cause))?;
+        let (imported, reason, boundary) = match model.import(&self.given, folder) {
+            Ok(Imported { module, outputs, assumed_equal, .. }) => {
+                let boundary = Some(self.boundary(Some(outputs))).filter(|own| !own.is_plain());
                 let may_repeat = !assumed_equal.is_empty()
                     || model.shares_dimensions()
-                    || !model.defaults().is_empty();
+                    || !model.defaults().is_empty()
+                    || boundary.is_some();
                 let reason = may_repeat.then_some(Reason::Assumes(assumed_equal));
-                (Model::from(module).with_weights(&self.weights)?, reason)
+                (Model::from(module).with_weights(&self.weights)?, reason, boundary)
             }
-            Err(ImportError::Demand(demand)) => (self.interface(), Some(Reason::Waits(demand))),
+            Err(ImportError::Demand(demand)) => {
+                (self.interface(), Some(Reason::Waits(demand)), Some(self.boundary(None)))
+            }
             Err(cause) => return Err(in_file(name, cause)),
         };
-        let deferred =
-            reason.map(|reason| Arc::new(Deferred::Onnx(Repeatable { import: self, reason })));
+        let deferred = reason.map(|reason| {
+            let shapes = self.inputs().map(|input| self.given.shape_of(input)).collect();
+            let boundary = boundary.map(Arc::new);
+            Arc::new(Deferred::Onnx(Repeatable { import: self, reason, shapes, boundary }))
+        });
         Ok(Model { metadata, deferred, ..imported })
+    }
+
+    fn is_weight(&self, name: &str) -> bool {
+        self.weights.iter().any(|(own, _)| own == name)
+    }
+
+    fn boundary(&self, assemblies: Option<Vec<Assembly>>) -> Boundary {
+        let [inputs, outputs] = self.file.model.declared();
+        let port =
+            |(name, ty): &(String, ValueType)| ValuePort { name: name.clone(), ty: ty.clone() };
+        let declared = Signature {
+            inputs: inputs.iter().filter(|(name, _)| !self.is_weight(name)).map(port).collect(),
+            outputs: outputs.iter().map(port).collect(),
+        };
+        let is_weight = inputs.iter().map(|(name, _)| self.is_weight(name)).collect();
+        Boundary { declared, assemblies, strings: self.file.model.strings().cloned(), is_weight }
     }
 
     /// The inputs that are not weights.
     fn inputs(&self) -> impl Iterator<Item = &Input> {
-        self.file
-            .model
-            .inputs()
-            .iter()
-            .filter(|input| self.weights.iter().all(|(name, _)| *name != input.name))
+        self.tensors.iter().filter(|input| !self.is_weight(&input.name))
     }
 
     /// A model with the inputs and no result. An input whose rank is open appears as a vector.
@@ -163,6 +190,35 @@ impl Import {
 }
 
 impl Repeatable {
+    pub(crate) fn given(&self) -> &Specialization {
+        &self.import.given
+    }
+
+    /// Whether the model's body is seen at a glance to serve inputs of these shapes. This is all that
+    /// most runs pay for the chance of another import.
+    pub(crate) fn plainly_serves(&self, inputs: &[View]) -> bool {
+        let Reason::Assumes(pairs) = &self.reason else { return false };
+        let mut lengths = SmallVec::<[(&Var, i64); 8]>::new();
+        for (shape, input) in self.shapes.iter().zip(inputs) {
+            let Some(shape) = shape.as_ref().filter(|own| own.len() == input.shape().len()) else {
+                return false;
+            };
+            for (symbol, &length) in shape.iter().map(Dim::as_var).zip(input.shape()) {
+                let Some(symbol) = symbol else { continue };
+                match lengths.iter().find(|(own, _)| *own == symbol) {
+                    Some(&(_, earlier)) if earlier != length as i64 => return false,
+                    Some(_) => {}
+                    None => lengths.push((symbol, length as i64)),
+                }
+            }
+        }
+        let length =
+            |symbol: &Var| lengths.iter().find(|(own, _)| *own == symbol).map(|&(_, own)| own);
+        pairs
+            .iter()
+            .all(|[a, b]| a.eval_with(&length).is_some_and(|own| b.eval_with(&length) == Some(own)))
+    }
+
     /// What to import the model with for `inputs`, which are in its order, unless its body serves
     /// them already. It is an error if one that it waits for is absent.
     pub(crate) fn answers(&self, inputs: &[Option<View>]) -> Result<Option<Specialization>, Error> {
@@ -269,6 +325,17 @@ impl Repeatable {
         let (mut import, mut bindings) = (self.import.clone(), Bindings::new());
         let bound =
             || self.import.inputs().filter_map(|input| Some((input, *weights.get(&*input.name)?)));
+        let is_carrier = |input: &Input| {
+            let [declared, _] = self.import.file.model.declared();
+            !declared
+                .iter()
+                .any(|(name, ty)| *name == input.name && matches!(ty, ValueType::Tensor { .. }))
+        };
+        if let Some((input, _)) = bound().find(|(input, _)| is_carrier(input)) {
+            let message =
+                format!("{:?} cannot be a weight, since it is no tensor of the file's", input.name);
+            return Err(in_file(&self.import.file.name, ImportError::Graph(message)));
+        }
         import.given.separate_conflicts(bound().map(|(input, array)| (input, array.shape())));
         for (input, array) in bound() {
             import.accept(input, &array.into(), &mut bindings)?;

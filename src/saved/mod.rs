@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-pub(crate) use source::{Piece, Pieces, StoredArray};
+pub(crate) use source::{Numerics, Piece, Pieces, StoredArray};
 use tenon_lower::Settings;
 use tenon_runtime::plan::{self, Condition};
 use tenon_runtime::processor::Instructions;
@@ -16,9 +16,7 @@ use tenon_te::Var;
 
 use crate::compiled::Backing;
 use crate::files::{Access, Draft, FileError};
-use crate::{
-    Backend, Compiled, Dim, Error, Model, OptLevel, Options, Port, Registry, Source, TensorType,
-};
+use crate::{Backend, Compiled, Dim, Error, Model, Options, Port, Registry, Source, TensorType};
 
 impl Model {
     /// Compiles it to a `.tenon` file, which [`Compiled::load`] runs without generating code. The
@@ -27,7 +25,8 @@ impl Model {
     /// The code is for this processor or, if the options name an [instruction set](Options::isa),
     /// for all that have that. Named dimensions stay open. The file also holds the program, from
     /// which it is compiled again where its code does not serve. A model that needs its inputs'
-    /// values before it can be typed is saved as its program alone, and so is one for a GPU.
+    /// values before it can be typed is saved as its program alone, and so is one for a GPU, or that
+    /// has more than [tensors](Self::has_only_tensors).
     pub fn save(&self, path: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
         Ok(self.contents_to_save(path.as_ref(), options)?.write(path.as_ref())?)
     }
@@ -52,14 +51,15 @@ impl Model {
         // With no seed left open, the program gives what the code does, whatever it is loaded with.
         let model = self.clone().seeded(options.seed.or(Some(0)));
         // A driver compiles shaders when they are loaded, whatever is saved.
-        let has_code = !model.waits_for_inputs() && settings.gpu()?.is_none();
+        let has_code =
+            !model.waits_for_inputs() && model.has_only_tensors() && settings.gpu()?.is_none();
         let plan = has_code.then(|| model.plan_to_save(&settings)).transpose()?;
-        Ok(Contents { plan, instructions, source: source::encode(&model, options.level) })
+        Ok(Contents { plan, instructions, source: source::encode(&model, options) })
     }
 
     /// The program as a saved model holds it, with no code.
     pub(crate) fn encoded(&self) -> Vec<Bytes> {
-        source::encode(self, OptLevel::default())
+        source::encode(self, &Options::new())
     }
 
     /// The inverse of [`encoded`](Self::encoded).
@@ -150,9 +150,9 @@ impl Opened {
         Ok(self.source(&Options::new(), registry)?.decode()?.0)
     }
 
-    /// The level that it was compiled at.
-    pub fn level(&self) -> Result<OptLevel, Error> {
-        source::level(&self.source(&Options::new(), &Registry::new())?.bytes, &self.path)
+    /// What it was compiled with.
+    pub fn numerics(&self) -> Result<Numerics, Error> {
+        source::numerics(&self.source(&Options::new(), &Registry::new())?.bytes, &self.path)
     }
 
     fn check(&self, options: &Options) -> Result<(), Error> {
@@ -250,13 +250,13 @@ pub(crate) struct StoredProgram {
 }
 
 impl StoredProgram {
-    fn decode(&self) -> Result<(Model, OptLevel), Error> {
+    fn decode(&self) -> Result<(Model, Numerics), Error> {
         source::decode(&self.bytes, &self.path, &self.registry)
     }
 
     fn compile(&self) -> Result<Compiled, Error> {
-        let (model, level) = self.decode()?;
-        model.into_compiled(&self.options.clone().opt(level))
+        let (model, numerics) = self.decode()?;
+        model.into_compiled(&numerics.applied_to(self.options.clone()))
     }
 
     /// Its compiled form, if a run has needed that.

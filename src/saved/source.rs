@@ -12,14 +12,30 @@ use crate::caffe2::StoredNets;
 use crate::deferred::Deferred;
 use crate::files::FileError;
 use crate::onnx::StoredImport;
-use crate::{Array, DType, Error, Model, OptLevel, Registry, Source};
+use crate::{Array, DType, Error, Model, OptLevel, Options, Registry, Source};
 
 const LEVELS: [OptLevel; 3] = [OptLevel::None, OptLevel::Exact, OptLevel::Full];
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     opt: usize,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    bfloat16_products: bool,
     program: Program,
+}
+
+/// The options that decide a model's numbers, which its file therefore keeps.
+#[derive(Clone, Copy)]
+pub(crate) struct Numerics {
+    pub level: OptLevel,
+    narrows_products: bool,
+}
+
+impl Numerics {
+    pub fn applied_to(self, options: Options) -> Options {
+        let options = options.opt(self.level);
+        if self.narrows_products { options.bfloat16_products() } else { options }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,7 +104,7 @@ impl StoredArray {
 }
 
 /// The section, in parts.
-pub(super) fn encode(model: &Model, level: OptLevel) -> Vec<Bytes> {
+pub(super) fn encode(model: &Model, options: &Options) -> Vec<Bytes> {
     let mut pieces = Pieces::default();
     let program = match model.deferred.as_deref() {
         Some(Deferred::Onnx(import)) => Program::Onnx(import.stored(&mut pieces)),
@@ -103,8 +119,10 @@ pub(super) fn encode(model: &Model, level: OptLevel) -> Vec<Bytes> {
             }
         }
     };
-    let opt = LEVELS.iter().position(|&own| own == level).expect("the list is complete");
-    let manifest = serde_json::to_vec(&Manifest { opt, program }).expect("all its keys are text");
+    let opt = LEVELS.iter().position(|&own| own == options.level).expect("the list is complete");
+    let manifest =
+        serde_json::to_vec(&Manifest { opt, bfloat16_products: options.narrows_products, program })
+            .expect("all its keys are text");
     let mut start = Pieces::default();
     start.add([&(manifest.len() as u64).to_le_bytes(), &manifest[..]].concat().into());
     [start.parts, pieces.parts].concat()
@@ -115,16 +133,21 @@ fn malformed(path: &Path) -> Error {
     FileError::Contents { path: path.to_owned(), format: "a saved model", reason }.into()
 }
 
-/// The manifest's two parts, and the pieces.
-fn split(section: &Bytes) -> Option<(OptLevel, Program, Bytes)> {
+/// The manifest's options and program, and the pieces.
+fn split(section: &Bytes) -> Option<(Numerics, Program, Bytes)> {
     let mut rest = &section[..];
     let length = usize::try_from(rest.try_get_u64_le().ok()?).ok()?;
-    let Manifest { opt, program } = serde_json::from_slice(rest.get(..length)?).ok()?;
+    let Manifest { opt, bfloat16_products, program } =
+        serde_json::from_slice(rest.get(..length)?).ok()?;
     let pieces = section.get((size_of::<u64>() + length).next_multiple_of(ALIGNMENT)..)?;
-    Some((*LEVELS.get(opt)?, program, section.slice_ref(pieces)))
+    Some((
+        Numerics { level: *LEVELS.get(opt)?, narrows_products: bfloat16_products },
+        program,
+        section.slice_ref(pieces),
+    ))
 }
 
-pub(super) fn level(section: &Bytes, path: &Path) -> Result<OptLevel, Error> {
+pub(super) fn numerics(section: &Bytes, path: &Path) -> Result<Numerics, Error> {
     Ok(split(section).ok_or_else(|| malformed(path))?.0)
 }
 
@@ -132,9 +155,9 @@ pub(super) fn decode(
     section: &Bytes,
     path: &Path,
     registry: &Registry,
-) -> Result<(Model, OptLevel), Error> {
+) -> Result<(Model, Numerics), Error> {
     let malformed = || malformed(path);
-    let (level, program, pieces) = split(section).ok_or_else(malformed)?;
+    let (numerics, program, pieces) = split(section).ok_or_else(malformed)?;
     let model = match program {
         Program::Onnx(import) => import.repeat(&pieces, registry).ok_or_else(malformed)??,
         Program::Caffe2(nets) => nets.repeat(&pieces).ok_or_else(malformed)??,
@@ -151,5 +174,5 @@ pub(super) fn decode(
             model
         }
     };
-    Ok((model, level))
+    Ok((model, numerics))
 }

@@ -52,6 +52,7 @@ fn difference(found: &Array, expected: &Array, tolerance: Tolerance) -> Option<S
     let fraction = match (tolerance, expected.dtype()) {
         (Tolerance::OfLargest(fraction), _) => fraction,
         (_, DType::F16) => 4e-3,
+        (_, DType::BF16) => 3.2e-2,
         (_, DType::F32) => 1e-5,
         _ => 1e-12,
     };

@@ -84,11 +84,11 @@ impl Combiner {
                 }
                 ExprKind::Cast(a) => of(a).cast(expr.dtype()),
                 ExprKind::Reinterpret(a) => Scalar::from_bits(expr.dtype(), of(a).bits()),
-                ExprKind::FromHalfBits(a) => {
-                    Scalar::from_bits(DType::F16, of(a).bits()).cast(DType::F32)
+                ExprKind::Decode(format, a) => {
+                    Scalar::from_bits(*format, of(a).bits()).cast(expr.dtype())
                 }
-                ExprKind::ToHalfBits(a) => {
-                    Scalar::from_bits(DType::U16, of(a).cast(DType::F16).bits())
+                ExprKind::Encode(format, a) => {
+                    Scalar::from_bits(expr.dtype(), of(a).cast(*format).bits())
                 }
                 ExprKind::Select(condition, a, b) => of(if of(condition).get() { a } else { b }),
                 ExprKind::Index(_) | ExprKind::Guard(..) => {

@@ -227,7 +227,7 @@ fn check_operation(expr: &Expr) -> Result<(), String> {
         }
         ExprKind::MulAdd(_, b, c) => expect(b, dtype).and(expect(c, dtype)),
         ExprKind::Select(condition, _, b) => expect(condition, DType::Bool).and(expect(b, dtype)),
-        ExprKind::ToHalfBits(a) => expect(a, DType::F32),
+        ExprKind::Encode(format, a) => expect(a, format.arithmetic()),
         ExprKind::Reinterpret(a) if a.dtype().size() != dtype.size() => {
             Err(format!("reinterprets {} as {dtype}, which has another size", a.dtype()))
         }

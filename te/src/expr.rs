@@ -9,8 +9,8 @@ use crate::{Atom, BinaryOp, CompareOp, DType, Index, Scalar, Tensor, UnaryOp, Va
 
 /// A pure expression with one scalar value. Clones share it, and what is shared is evaluated once.
 ///
-/// No expression has type `float16`: reading such a tensor widens to `float32`, and a stage of that
-/// type rounds when it stores. Operands of different types are an error of
+/// No expression has a storage format such as `float16`: reading such a tensor widens it, and a stage of
+/// that type rounds when it stores. Operands of different types are an error of
 /// [`Computation::check`](crate::Computation::check), never converted.
 #[derive(Clone)]
 pub struct Expr(Arc<(ExprKind, DType)>);
@@ -36,10 +36,10 @@ pub enum ExprKind {
     Cast(Expr),
     /// The operand's bits as the expression's type, which has the same size.
     Reinterpret(Expr),
-    /// The `float32` value of the `float16` whose bits are the `uint16` operand.
-    FromHalfBits(Expr),
-    /// The bits, as `uint16`, of the `float16` nearest to the `float32` operand.
-    ToHalfBits(Expr),
+    /// The value of the operand, which is a code of this storage format.
+    Decode(DType, Expr),
+    /// The code of this storage format for the operand, which is rounded or wrapped.
+    Encode(DType, Expr),
     /// The second operand if the first is true, else the third. All three are evaluated.
     Select(Expr, Expr, Expr),
     /// The first expression if every index is at least 0, else the second. Only that one is evaluated.
@@ -136,31 +136,39 @@ impl Expr {
         match (self.as_constant(), self.kind()) {
             _ if dtype == self.dtype() => self.clone(),
             (Some(value), _) => Expr::constant(value.cast(dtype)),
-            (_, ExprKind::FromHalfBits(_)) if dtype == DType::F16 => self.clone(),
+            (_, ExprKind::Decode(format, _)) if dtype == *format => self.clone(),
             (_, ExprKind::Read(tensor, _)) if dtype == tensor.dtype() => self.clone(),
-            _ if dtype == DType::F16 => self.cast(DType::F32).half_bits().reinterpret(DType::F16),
+            _ if dtype.is_coded() => {
+                let mut wide = self.cast(dtype.arithmetic());
+                if self.dtype().is_float() && dtype.is_int() {
+                    let [least, most] = [Scalar::lowest(dtype), Scalar::highest(dtype)];
+                    wide = wide.maximum(Expr::constant(least)).minimum(Expr::constant(most));
+                }
+                wide.encoded(dtype).reinterpret(dtype)
+            }
             _ => Expr::new(ExprKind::Cast(self.clone()), dtype),
         }
     }
 
-    /// The same bits as another type of the same size. See also [`half_bits`](Self::half_bits).
+    /// The same bits as another type of the same size. See also [`encoded`](Self::encoded).
     pub fn reinterpret(&self, dtype: DType) -> Expr {
         match dtype {
             _ if dtype == self.dtype() => self.clone(),
-            DType::F16 => {
-                Expr::new(ExprKind::FromHalfBits(self.reinterpret(DType::U16)), DType::F32)
+            _ if dtype.is_coded() => {
+                let code = self.reinterpret(dtype.unsigned());
+                Expr::new(ExprKind::Decode(dtype, code), dtype.arithmetic())
             }
             DType::Bool => self.cast(dtype),
             _ => Expr::new(ExprKind::Reinterpret(self.clone()), dtype),
         }
     }
 
-    /// The bits, as `uint16`, of the `float16` nearest to this `float32`.
+    /// The code of a storage format for this value, which has the format's arithmetic type.
     #[doc(hidden)]
-    pub fn half_bits(&self) -> Expr {
+    pub fn encoded(&self, format: DType) -> Expr {
         match self.kind() {
-            ExprKind::FromHalfBits(bits) => bits.clone(),
-            _ => Expr::new(ExprKind::ToHalfBits(self.clone()), DType::U16),
+            ExprKind::Decode(own, code) if *own == format && format.bits() >= 8 => code.clone(),
+            _ => Expr::new(ExprKind::Encode(format, self.clone()), format.unsigned()),
         }
     }
 
@@ -210,7 +218,7 @@ impl Expr {
         use ExprKind::*;
         match self.kind() {
             Constant(_) | Index(_) | Read(..) => smallvec::smallvec![],
-            Unary(_, a) | Cast(a) | Reinterpret(a) | FromHalfBits(a) | ToHalfBits(a) => {
+            Unary(_, a) | Cast(a) | Reinterpret(a) | Decode(_, a) | Encode(_, a) => {
                 smallvec::smallvec![a]
             }
             Binary(_, a, b) | Compare(_, a, b) | Guard(_, a, b) => smallvec::smallvec![a, b],

@@ -126,8 +126,8 @@ impl ExprPrinter {
             ExprKind::MulAdd(..) => "fma".to_owned(),
             ExprKind::Cast(_) => expr.dtype().to_string(),
             ExprKind::Reinterpret(_) => format!("bits_as_{}", expr.dtype()),
-            ExprKind::FromHalfBits(_) => "from_half".to_owned(),
-            ExprKind::ToHalfBits(_) => "to_half".to_owned(),
+            ExprKind::Decode(format, _) => format!("decode_{format}"),
+            ExprKind::Encode(format, _) => format!("encode_{format}"),
             ExprKind::Select(..) => "select".to_owned(),
         };
         format!("{function}({})", operands.join(", "))

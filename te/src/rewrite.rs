@@ -206,8 +206,8 @@ impl Expr {
             ExprKind::MulAdd(..) => operands[0].mul_add(operand(1), operand(2)),
             ExprKind::Cast(_) => operands[0].cast(self.dtype()),
             ExprKind::Reinterpret(_) => operands[0].reinterpret(self.dtype()),
-            ExprKind::FromHalfBits(_) => operands[0].reinterpret(crate::DType::F16),
-            ExprKind::ToHalfBits(_) => operands[0].half_bits(),
+            ExprKind::Decode(format, _) => operands[0].reinterpret(*format),
+            ExprKind::Encode(format, _) => operands[0].encoded(*format),
             ExprKind::Select(..) => Expr::select(operand(0), operand(1), operand(2)),
             ExprKind::Guard(..) => Expr::guard(indices, operand(0), operand(1)),
         }

@@ -41,6 +41,19 @@ pub enum ArrayError {
         /// The length of the data.
         bytes: usize,
     },
+    /// There are too many elements for the shape, or too few.
+    #[error("{count} elements do not make a {dtype} tensor of shape {shape:?}")]
+    Count {
+        /// The element type asked for.
+        dtype: DType,
+        /// The shape asked for.
+        shape: Vec<usize>,
+        /// The number of elements.
+        count: usize,
+    },
+    /// The parts of a map do not fit together.
+    #[error("the keys and the values of a map must be vectors of one length")]
+    Map,
     /// The elements were asked for as another type than they have.
     #[error("the tensor holds {found}, not {expected}")]
     DType {
@@ -75,6 +88,11 @@ impl<T: Element> AsRef<[u8]> for Elements<T> {
     }
 }
 
+/// The bits of `value` as a `T`, which has their size.
+fn stored<T: Element>(value: Scalar) -> T {
+    Scalar::from_bits(T::DTYPE, value.bits()).get()
+}
+
 impl Array {
     /// Shares little-endian `bytes`, which need no alignment.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Array, ArrayError> {
@@ -85,6 +103,10 @@ impl Array {
         // A search that could stop early would go byte by byte.
         let bytes = if dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) > 1 {
             bytes.iter().map(|&byte| u8::from(byte != 0)).collect()
+        } else if dtype.bits() < 8
+            && bytes.iter().fold(0, |all, byte| all | byte) >> dtype.bits() > 0
+        {
+            bytes.iter().map(|&byte| byte % (1 << dtype.bits())).collect()
         } else {
             bytes
         };
@@ -110,8 +132,8 @@ impl Array {
     /// A tensor of rank 0.
     pub fn scalar(value: impl Into<Scalar>) -> Array {
         let value = value.into();
-        let vector = with_element!(value.dtype(), T => Array::vector(vec![value.get::<T>()]));
-        Array { shape: Vec::new(), ..vector }
+        let vector = with_element!(value.dtype(), T => Array::vector(vec![stored::<T>(value)]));
+        Array { dtype: value.dtype(), shape: Vec::new(), ..vector }
     }
 
     /// The tensor whose element at each row-major position is `element(position)`, cast to `dtype`.
@@ -121,17 +143,18 @@ impl Array {
         mut element: impl FnMut(usize) -> Scalar,
     ) -> Result<Array, ArrayError> {
         fn fill<T: Element>(
+            dtype: DType,
             shape: &[usize],
             element: &mut dyn FnMut(usize) -> Scalar,
         ) -> Result<Array, ArrayError> {
-            let refused = || ArrayError::Memory { dtype: T::DTYPE, shape: shape.to_vec() };
+            let refused = || ArrayError::Memory { dtype, shape: shape.to_vec() };
             let count = element_count(shape).ok_or_else(refused)?;
             let mut elements = Vec::new();
             elements.try_reserve_exact(count).map_err(|_| refused())?;
-            elements.extend((0..count).map(|position| element(position).get::<T>()));
-            Array::from_vec(shape, elements)
+            elements.extend((0..count).map(|position| stored::<T>(element(position).cast(dtype))));
+            Ok(Array { dtype, ..Array::from_vec(shape, elements)? })
         }
-        with_element!(dtype, T => fill::<T>(shape, &mut element))
+        with_element!(dtype, T => fill::<T>(dtype, shape, &mut element))
     }
 
     /// The element type.

@@ -5,6 +5,7 @@
 
 mod array;
 mod dtype;
+mod float;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod scalar;
@@ -12,8 +13,9 @@ mod semantics;
 mod target;
 
 pub use array::{Array, ArrayError, element_count};
-pub use dtype::{DType, Element};
-pub use half::f16;
+pub use dtype::{DType, Element, ForeignNames};
+pub use float::{FloatFormat, Specials};
+pub use half::{bf16, f16};
 pub use scalar::Scalar;
 pub use semantics::{Arithmetic, BinaryOp, CompareOp, Reducer, UnaryOp};
 pub use target::{Isa, Target};

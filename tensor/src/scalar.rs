@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::f16;
 
-use crate::{DType, Element, with_element};
+use crate::{DType, Element, Specials, with_element};
 
 /// One element of any type. Two scalars are equal when their bits are, so NaN equals itself and
 /// 0 differs from -0.
@@ -15,9 +15,9 @@ pub struct Scalar {
 }
 
 impl Scalar {
-    /// The scalar whose representation is the low bytes of `bits`.
+    /// The scalar whose representation is the low bits of `bits`.
     pub fn from_bits(dtype: DType, bits: u64) -> Scalar {
-        let bits = bits & (u64::MAX >> (64 - 8 * dtype.size()));
+        let bits = bits & (u64::MAX >> (64 - dtype.bits()));
         Scalar { dtype, bits: if dtype == DType::Bool { u64::from(bits != 0) } else { bits } }
     }
 
@@ -31,14 +31,31 @@ impl Scalar {
         Scalar::from(value).cast(dtype)
     }
 
-    /// The least value of a type: minus infinity for floats.
+    /// The least value of a type: minus infinity for the floats that have it.
     pub fn lowest(dtype: DType) -> Scalar {
-        Scalar::from_f64(dtype, if dtype == DType::Bool { 0.0 } else { f64::NEG_INFINITY })
+        match dtype.float_format().map(|format| format.specials) {
+            _ if dtype == DType::Bool => Scalar::from(false),
+            None | Some(Specials::Ieee) => Scalar::from_f64(dtype, f64::NEG_INFINITY),
+            Some(Specials::PowersOfTwo) => Scalar::from_bits(dtype, 0),
+            Some(_) => Scalar::from_f64(dtype, -Scalar::highest(dtype).to_f64()),
+        }
     }
 
-    /// The greatest value of a type: infinity for floats.
+    /// The greatest value of a type: infinity for the floats that have it.
     pub fn highest(dtype: DType) -> Scalar {
-        Scalar::from_f64(dtype, f64::INFINITY)
+        match dtype.float_format().map(|format| format.specials) {
+            None | Some(Specials::Ieee) => Scalar::from_f64(dtype, f64::INFINITY),
+            Some(_) => Scalar::highest_finite(dtype),
+        }
+    }
+
+    /// The greatest number of a type.
+    pub fn highest_finite(dtype: DType) -> Scalar {
+        match dtype.float_format() {
+            Some(format) => Scalar::from_bits(dtype, format.greatest_code().into()),
+            None if dtype == DType::F32 => Scalar::from(f32::MAX),
+            None => Scalar::from_f64(dtype, f64::MAX),
+        }
     }
 
     /// The element type.
@@ -63,7 +80,10 @@ impl Scalar {
             DType::F16 => f16::from_bits(self.bits as u16).to_f64_const(),
             DType::F32 => f64::from(f32::from_bits(self.bits as u32)),
             DType::F64 => f64::from_bits(self.bits),
-            _ => self.integer() as f64,
+            dtype => match dtype.float_format() {
+                Some(format) => f64::from(format.decode(self.bits as u32)),
+                None => self.integer() as f64,
+            },
         }
     }
 
@@ -73,7 +93,8 @@ impl Scalar {
     }
 
     /// Converts as Rust's `as` does: integers wrap, floats round to nearest, and a float becomes an
-    /// integer by truncating and saturating, with 0 for NaN. Anything but zero is `true`.
+    /// integer by truncating and saturating, with 0 for NaN. Anything but zero is `true`. A narrower
+    /// float is rounded from the nearest `float32`.
     pub fn cast(self, dtype: DType) -> Scalar {
         macro_rules! convert {
             ($value:expr, $zero:expr) => {
@@ -90,6 +111,7 @@ impl Scalar {
                     DType::F16 => Scalar::from(f16::from_f32_const($value as f32)),
                     DType::F32 => Scalar::from($value as f32),
                     DType::F64 => Scalar::from($value as f64),
+                    _ => self.coded(dtype),
                 }
             };
         }
@@ -102,8 +124,22 @@ impl Scalar {
         }
     }
 
+    /// The code of a storage format that stands for the value.
+    fn coded(self, dtype: DType) -> Scalar {
+        let bits = match dtype.float_format() {
+            Some(format) => format.encode(self.get()).into(),
+            None if self.dtype.is_float() => {
+                let count = 1i64 << dtype.bits();
+                let least = if dtype.is_signed() { -count / 2 } else { 0 };
+                self.to_i64().clamp(least, least + count - 1) as u64
+            }
+            None => self.integer() as u64,
+        };
+        Scalar::from_bits(dtype, bits)
+    }
+
     fn integer(self) -> i128 {
-        let spare = 64 - 8 * self.dtype.size();
+        let spare = 64 - self.dtype.bits();
         if self.dtype.is_signed() {
             i128::from((self.bits as i64) << spare >> spare)
         } else {
@@ -146,6 +182,10 @@ mod tests {
         assert_eq!(Scalar::from(-2.9f64).cast(DType::I64), Scalar::from(-2i64));
         assert_eq!(Scalar::from(f32::NAN).cast(DType::I32), Scalar::from(0i32));
         assert_eq!(Scalar::from(256i32).cast(DType::Bool), Scalar::from(true));
+        assert_eq!(Scalar::from(9i32).cast(DType::I4).to_i64(), -7);
+        assert_eq!(Scalar::from(9.5f32).cast(DType::I4).to_i64(), 7);
+        assert_eq!(Scalar::lowest(DType::I2).to_i64(), -2);
+        assert_eq!(Scalar::lowest(DType::F8E4M3FN).to_f64(), -448.0);
         assert_eq!(Scalar::lowest(DType::I16), Scalar::from(i16::MIN));
         assert_eq!(Scalar::highest(DType::U64), Scalar::from(u64::MAX));
     }

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use half::f16;
+use half::{bf16, f16};
 
 use crate::{DType, Element, Scalar, with_element};
 
@@ -264,15 +264,21 @@ macro_rules! float_arithmetic {
 
 float_arithmetic!(f32, f64);
 
-impl Arithmetic for f16 {
-    fn unary(self, op: UnaryOp) -> Self {
-        f16::from_f32_const(self.to_f32_const().unary(op))
-    }
+macro_rules! arithmetic_in_float32 {
+    ($($narrow:ty),*) => {$(
+        impl Arithmetic for $narrow {
+            fn unary(self, op: UnaryOp) -> Self {
+                Self::from_f32_const(self.to_f32_const().unary(op))
+            }
 
-    fn binary(self, op: BinaryOp, other: Self) -> Self {
-        f16::from_f32_const(self.to_f32_const().binary(op, other.to_f32_const()))
-    }
+            fn binary(self, op: BinaryOp, other: Self) -> Self {
+                Self::from_f32_const(self.to_f32_const().binary(op, other.to_f32_const()))
+            }
+        }
+    )*};
 }
+
+arithmetic_in_float32!(f16, bf16);
 
 impl Arithmetic for bool {
     #[inline(always)]
@@ -304,7 +310,8 @@ impl UnaryOp {
     /// The operation on a scalar.
     #[doc(hidden)]
     pub fn apply(self, x: Scalar) -> Scalar {
-        with_element!(x.dtype(), T => x.get::<T>().unary(self).into())
+        with_element!(x.dtype().arithmetic(), T => Scalar::from(x.get::<T>().unary(self)))
+            .cast(x.dtype())
     }
 
     /// Whether the operation is defined on `dtype`.
@@ -328,7 +335,9 @@ impl BinaryOp {
     /// The operation on two scalars, in the type of the first.
     #[doc(hidden)]
     pub fn apply(self, a: Scalar, b: Scalar) -> Scalar {
-        with_element!(a.dtype(), T => a.get::<T>().binary(self, b.get()).into())
+        let b = b.cast(a.dtype());
+        with_element!(a.dtype().arithmetic(), T => Scalar::from(a.get::<T>().binary(self, b.get())))
+            .cast(a.dtype())
     }
 
     /// Whether the operation is defined on `dtype`.
@@ -363,7 +372,8 @@ impl CompareOp {
     /// The comparison of two scalars, in the type of the first.
     #[doc(hidden)]
     pub fn apply(self, a: Scalar, b: Scalar) -> bool {
-        with_element!(a.dtype(), T => self.holds(a.get::<T>(), b.get()))
+        let b = b.cast(a.dtype());
+        with_element!(a.dtype().arithmetic(), T => self.holds(a.get::<T>(), b.get()))
     }
 }
 

@@ -33,7 +33,7 @@ fn rising(a: Scalar, b: Scalar) -> Ordering {
 
 #[test]
 fn sorting_is_stable_for_every_type_and_length() {
-    for (number, &dtype) in DType::ALL.iter().enumerate() {
+    for (number, &dtype) in DType::COMMON.iter().enumerate() {
         let [up, down] = ["True", "False"];
         let (whole, first) = if number % 2 == 0 { (up, down) } else { (down, up) };
         let model = parse(&format!(

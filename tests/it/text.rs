@@ -197,7 +197,7 @@ fn malformed_text_is_refused() {
         ("sum([1], axis=0, axis=0)", "given twice"),
         ("sum([1], keepdims=\"yes\")", "must be True or False"),
         ("fn (%x: flaot32) { %x }", "did you mean `float32`?"),
-        ("fn (%x: Tensor[(2), bfloat16]) { %x }", "an element type that tenon supports"),
+        ("fn (%x: Tensor[(2), string]) { %x }", "an element type that tenon supports"),
         ("fn (%x: Tensor[(-2), int8]) { %x }", "negative extent"),
         ("fn (%x: int8, %x: int8) { %x }", "%x is bound twice"),
         ("zeros(shape=[n])", "the dimension `n`"),

@@ -11,7 +11,7 @@ use tenon_runtime::kernel::Helper;
 use tenon_te::{BinaryOp, CompareOp, DType, Expr, ExprKind, Scalar, UnaryOp};
 
 use super::Translator;
-use crate::half::{self, Conversion};
+use crate::codes::{self, Conversion};
 
 pub fn machine_type(dtype: DType) -> Type {
     match dtype {
@@ -88,8 +88,8 @@ impl Translator<'_, '_> {
             }
             (ExprKind::Cast(from), &[x]) => self.cast(x, from.dtype(), dtype),
             (ExprKind::Reinterpret(_), &[x]) => self.bitcast(machine_type(dtype), x),
-            (ExprKind::FromHalfBits(_), &[x]) => self.converted(half::widening(), x),
-            (ExprKind::ToHalfBits(_), &[x]) => self.converted(half::narrowing(), x),
+            (ExprKind::Decode(format, _), &[x]) => self.converted(codes::decoding(*format), x),
+            (ExprKind::Encode(format, _), &[x]) => self.converted(codes::encoding(*format), x),
             (ExprKind::Select(..), &[condition, a, b]) => self.b.ins().select(condition, a, b),
             _ => unreachable!("indices, reads and guards are not operations"),
         }

@@ -4,13 +4,13 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use tenon_te::{
-    Assignment, Atom, BinaryOp, Combiner, CompareOp, DType, Expr, ExprKind, Index, IndexOp,
-    Reducer, Tensor, approx,
+    Assignment, Atom, BinaryOp, Combiner, CompareOp, Expr, ExprKind, Index, IndexOp, Reducer,
+    Tensor, approx,
 };
 
 use super::arithmetic::machine_type;
 use super::{ACCESS, Translator, block_arguments};
-use crate::half;
+use crate::codes;
 
 impl Translator<'_, '_> {
     pub(super) fn index(&mut self, index: &Index) -> Value {
@@ -157,11 +157,9 @@ impl Translator<'_, '_> {
     /// A value as `buffer` holds it.
     fn stored(&mut self, value: Expr, buffer: &Tensor) -> Value {
         match (buffer.dtype(), value.kind()) {
-            (DType::F16, ExprKind::Read(source, at)) if source.dtype() == DType::F16 => {
-                self.read(source, at)
-            }
-            (DType::F16, _) => self.expr(&value.half_bits()),
-            _ => self.expr(&value),
+            (dtype, _) if !dtype.is_coded() => self.expr(&value),
+            (dtype, ExprKind::Read(source, at)) if source.dtype() == dtype => self.read(source, at),
+            (dtype, _) => self.expr(&value.encoded(dtype)),
         }
     }
 
@@ -185,7 +183,7 @@ impl Translator<'_, '_> {
                 self.guard(conditions, inside, outside)
             }
             (ExprKind::Read(buffer, at), _) => match (self.read(buffer, at), buffer.dtype()) {
-                (bits, DType::F16) => self.converted(half::widening(), bits),
+                (code, dtype) if dtype.is_coded() => self.converted(codes::decoding(dtype), code),
                 (stored, _) => stored,
             },
             _ => {

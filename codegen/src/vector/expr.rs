@@ -7,7 +7,7 @@ use super::Vectorizer;
 use super::ir::{Binary, Op, Value, Width};
 use super::range::range_of;
 use super::strips::{Combine, Lanes, Place, Store};
-use crate::half::Conversion;
+use crate::codes::Conversion;
 
 /// The evaluation of one store's values, or of a combiner.
 pub(super) struct Evaluation<'a, 'b> {
@@ -32,7 +32,8 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         let stored = match combine {
             // A copy needs no conversion, and then fits narrower lanes.
             None if let ([place], ExprKind::Read(buffer, at)) = (&places[..], values[0].kind())
-                && (buffer.dtype(), place.buffer.dtype()) == (DType::F16, DType::F16)
+                && buffer.dtype().is_coded()
+                && buffer.dtype() == place.buffer.dtype()
                 && let Some(source) = lanes.place(buffer, at)
                 && let Some(bits) = this.vectorizer.load(&source, None, &lanes.extents) =>
             {
@@ -196,13 +197,13 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                     }
                 }
             }
-            ExprKind::FromHalfBits(bits) => {
+            ExprKind::Decode(format, bits) => {
                 let bits = self.expr(bits)?;
-                return self.vectorizer.decode(bits, DType::F16);
+                return self.vectorizer.decode(bits, *format);
             }
-            ExprKind::ToHalfBits(x) => {
+            ExprKind::Encode(format, x) => {
                 let x = self.expr(x)?;
-                return self.vectorizer.encode(x, DType::F16);
+                return self.vectorizer.encode(x, *format);
             }
             ExprKind::Guard(conditions, inside, outside) => {
                 return self.guarded(conditions, inside, outside);

@@ -22,7 +22,7 @@ mod strips;
 use rustc_hash::FxHashSet;
 use tenon_te::{DType, ExprKind, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
 
-use crate::half::{self, Conversion};
+use crate::codes::{self, Conversion};
 use builder::Builder;
 use expr::Evaluation;
 use ir::{Block, Compare, Inst, Value, Width};
@@ -270,7 +270,9 @@ impl<'a> Vectorizer<'a> {
                 let zero = self.builder.splat(lane, 0);
                 Some(self.builder.compare(Compare::Greater, lane, stored, zero))
             }
-            DType::F16 => self.convert_half(stored, Builder::widen_half, half::widening),
+            _ if dtype.is_coded() => {
+                self.convert_code(stored, dtype, Builder::widen_half, codes::decoding)
+            }
             _ => Some(stored),
         }
     }
@@ -279,21 +281,25 @@ impl<'a> Vectorizer<'a> {
     fn encode(&mut self, value: Value, dtype: DType) -> Option<Value> {
         match dtype {
             DType::Bool => self.builder.convert(value, DType::Bool, DType::U8),
-            DType::F16 => self.convert_half(value, Builder::narrow_to_half, half::narrowing),
+            _ if dtype.is_coded() => {
+                self.convert_code(value, dtype, Builder::narrow_to_half, codes::encoding)
+            }
             _ => Some(value),
         }
     }
 
-    fn convert_half(
+    /// Only `float16` has an instruction.
+    fn convert_code(
         &mut self,
         x: Value,
+        format: DType,
         instruction: fn(&mut Builder<'a>, Value) -> Value,
-        arithmetic: fn() -> Conversion,
+        arithmetic: fn(DType) -> Conversion,
     ) -> Option<Value> {
-        match self.builder.target.isa {
+        match (format, self.builder.target.isa) {
             _ if self.builder.block.lane != Width::W32 => None,
-            Isa::Portable => Evaluation::converted(self, arithmetic(), x),
-            _ => Some(instruction(&mut self.builder, x)),
+            (DType::F16, Isa::Avx2 | Isa::Avx512) => Some(instruction(&mut self.builder, x)),
+            _ => Evaluation::converted(self, arithmetic(format), x),
         }
     }
 

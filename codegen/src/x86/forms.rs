@@ -238,7 +238,7 @@ mod tests {
             let orders = [Compare::Equal, Compare::Greater, Compare::Unordered];
             all.extend(orders.map(|op| compare(op, width)));
             all.extend([mul_add, scale_and_add, broadcast, load_one].map(|forms| forms(width)));
-            all.extend(DType::ALL.iter().map(|&dtype| load(dtype, width)));
+            all.extend(DType::COMMON.iter().map(|&dtype| load(dtype, width)));
         }
         all.retain(|forms| forms.1 != INVALID);
         assert!(all.len() > 40);

@@ -69,7 +69,7 @@ fn check(dtype: DType, tolerance: f64, expressions: Expressions) {
 
 #[test]
 fn unary_operations() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::COMMON {
         let x = placeholder("x", &[], dtype).at(&[]);
         let (approximate, exact): (Vec<UnaryOp>, Vec<UnaryOp>) =
             (UnaryOp::ALL.iter().filter(|op| op.accepts(dtype)))
@@ -88,7 +88,7 @@ fn unary_operations() {
 
 #[test]
 fn binary_operations() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::COMMON {
         let ops = || BinaryOp::ALL.iter().filter(|&&op| op.accepts(dtype) && op != BinaryOp::Scale);
         check(dtype, 0.0, &|a, b| ops().map(|&op| (a.binary(op, b), dtype)).collect());
     }
@@ -96,7 +96,7 @@ fn binary_operations() {
 
 #[test]
 fn operations_with_a_constant() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::COMMON {
         let ops = [BinaryOp::Min, BinaryOp::Max, BinaryOp::Shl, BinaryOp::Shr]
             .into_iter()
             .filter(|op| op.accepts(dtype));
@@ -111,7 +111,7 @@ fn operations_with_a_constant() {
 #[test]
 fn comparisons_and_choices() {
     use CompareOp::*;
-    for &dtype in DType::ALL {
+    for &dtype in DType::COMMON {
         check(dtype, 0.0, &|a, b| {
             let chosen = (Expr::select(a.compare(Lt, b), b.clone(), a.literal(1.0)), dtype);
             [Eq, Ne, Lt, Le, Gt, Ge]

@@ -60,7 +60,7 @@ fn check_each(values: &Array, functions: &[impl Fn(Expr) -> (Expr, DType)]) {
 }
 
 fn integer_types() -> impl Iterator<Item = DType> {
-    DType::ALL.iter().copied().filter(|dtype| dtype.is_int())
+    DType::COMMON.iter().copied().filter(|dtype| dtype.is_int())
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn division_by_data() {
 #[test]
 fn conversions() {
     for &from in DType::ALL {
-        let values = if from == DType::F16 { every_value(from) } else { scattered(from, 5003, 0) };
+        let values = if from.is_coded() { every_value(from) } else { scattered(from, 5003, 0) };
         let cast = |&to: &DType| move |x: Expr| (x.cast(to), to);
         check_each(&values, &DType::ALL.iter().map(cast).collect::<Vec<_>>());
     }
@@ -114,6 +114,18 @@ fn conversions() {
         move |x: Expr| ((x.reinterpret(DType::I32) + step).reinterpret(DType::F32), DType::F16)
     };
     check_each(&every_value(DType::F16), &[0xfff, 0x1000, 0x1001, 0x2000, 0x4000].map(beside));
+    // The same for the other formats: every tie of theirs is a `bfloat16`, or beside one.
+    for &to in DType::ALL.iter().filter(|own| own.float_format().is_some()) {
+        let beside = |step: i64| {
+            move |x: Expr| ((x.reinterpret(DType::I32) + step).reinterpret(DType::F32), to)
+        };
+        let numbers = every_value(DType::BF16)
+            .scalars()
+            .map(|own| own.get::<f32>())
+            .filter(|own| own.is_finite() && *own != 0.0)
+            .collect();
+        check_each(&Array::vector::<f32>(numbers), &[-1, 0, 1, 0x8000].map(beside));
+    }
     let near_ties = (0..96).map(|n| ((1i64 << 24 | 1) << (n / 3 + 7)) + n % 3 - 1);
     let signed = |sign: i64| move |x: Expr| ((x * sign).cast(DType::F32), DType::F32);
     check_each(&Array::vector(near_ties.collect::<Vec<i64>>()), &[1, -1].map(signed));

@@ -64,8 +64,12 @@ impl Emitter<'_> {
             ExprKind::MulAdd(..) => format!("kept(fma({}))", names.join(", ")),
             ExprKind::Cast(_) => types::cast(from, dtype, x),
             ExprKind::Reinterpret(_) => types::from_bits(dtype, &types::bits(from, x)),
-            ExprKind::FromHalfBits(_) => types::from_bits(DType::F16, x),
-            ExprKind::ToHalfBits(_) => types::bits(DType::F16, x),
+            ExprKind::Decode(format, _) => {
+                self.require_type(*format).map(|()| types::from_bits(*format, x))?
+            }
+            ExprKind::Encode(format, _) => {
+                self.require_type(*format).map(|()| types::bits(*format, x))?
+            }
             ExprKind::Select(..) => format!("select({}, {}, {x})", names[2], names[1]),
             _ => unreachable!("the others have no operands to evaluate first"),
         })

@@ -238,6 +238,7 @@ fn {entry}(
     fn require_type(&self, dtype: DType) -> Emitted<()> {
         match dtype {
             DType::F64 => Err(Unsupported::Type(dtype)),
+            _ if dtype.is_coded() && dtype != DType::F16 => Err(Unsupported::Type(dtype)),
             _ if dtype.size() == 8 && !self.target.has_int64 => Err(Unsupported::Type(dtype)),
             _ => Ok(()),
         }

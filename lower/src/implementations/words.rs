@@ -24,7 +24,11 @@ impl Terms {
     pub fn of(operands: [DType; 2], result: DType, target: &Target) -> Option<Terms> {
         let all = |allowed: &[DType]| operands.iter().all(|dtype| allowed.contains(dtype));
         match result {
-            DType::F32 | DType::F16 if all(&[DType::F32, DType::F16]) => Some(Terms::Floats),
+            DType::F32 | DType::F16 | DType::BF16
+                if all(&[DType::F32, DType::F16, DType::BF16]) =>
+            {
+                Some(Terms::Floats)
+            }
             DType::F64 if all(&[DType::F64]) => Some(Terms::Doubles),
             DType::I32 if all(&[DType::U8, DType::I8]) && target.byte_dot => Some(Terms::Bytes),
             DType::I32 if all(&[DType::U8, DType::I8, DType::I16]) => Some(Terms::Pairs),

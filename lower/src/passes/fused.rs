@@ -5,8 +5,8 @@ use tenon_relay::{
 };
 use tenon_te::schedules::gpu::Sizes;
 use tenon_te::{
-    self as te, Computation, GpuTarget, Index, Scalar, Schedule, ScheduleError, Target, Var,
-    schedules,
+    self as te, Array, Bindings, Computation, GpuTarget, Index, Scalar, Schedule, ScheduleError,
+    Target, Var, schedules,
 };
 
 use super::{Group, Part};
@@ -154,6 +154,42 @@ impl FusedCalls {
             Source::Number(value, rank) => TensorType::new(vec![1; rank], value.dtype()),
         };
         member.operands.iter().map(type_of).collect()
+    }
+
+    /// The types of its inputs.
+    pub fn input_types(&self) -> &[TensorType] {
+        &self.inputs
+    }
+
+    /// The function of its results, if one of its members is done on the host. The others are views.
+    pub fn on_host(
+        &self,
+    ) -> Option<impl Fn(&[Array], &Bindings) -> Result<Vec<Array>, String> + use<>> {
+        let functions: Vec<_> = self.members.iter().map(|member| member.op.on_host()).collect();
+        let members = functions.iter().any(Option::is_some).then(|| self.members.clone())?;
+        Some(move |inputs: &[Array], bindings: &Bindings| {
+            let mut values: Vec<Vec<Array>> = Vec::new();
+            for (member, function) in members.iter().zip(&functions) {
+                let operand = |source: &Source| match *source {
+                    Source::Input(position) => Ok(inputs[position].clone()),
+                    Source::Member(position) => Ok(values[position][0].clone()),
+                    Source::Number(value, rank) => Array::scalar(value).reshaped(&vec![1; rank]),
+                };
+                let operands: Result<Vec<_>, _> = member.operands.iter().map(operand).collect();
+                let operands = operands.map_err(|fault| fault.to_string())?;
+                let extent = |dim: &Index| usize::try_from(dim.eval(bindings)?).ok();
+                let viewed = || {
+                    let shape: Option<Vec<_>> =
+                        member.results[0].shape.iter().map(extent).collect();
+                    operands[0].reshaped(&shape?).ok().filter(|_| member.op.is_view())
+                };
+                values.push(match function {
+                    Some(function) => function(&operands)?,
+                    None => vec![viewed().ok_or("only a view can join a call on the host")?],
+                });
+            }
+            Ok(values.pop().unwrap_or_default())
+        })
     }
 
     /// The computes of its members, joined.

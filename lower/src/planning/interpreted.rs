@@ -1,7 +1,7 @@
 //! The reference way to run a graph: each call by itself, through the interpreter.
 
 use tenon_codegen::Symbols;
-use tenon_relay::{Dataflow, NodeId, NodeKind, TensorType, computation_of};
+use tenon_relay::{Dataflow, HostFunction, NodeId, NodeKind, TensorType, computation_of};
 use tenon_runtime::plan::Routine;
 use tenon_runtime::{self as runtime, Failure, Fault, RunError};
 use tenon_te::interp::{self, InterpError};
@@ -31,13 +31,30 @@ impl Routine for InterpretedKernel {
     }
 }
 
+/// Calls that are done on the host.
+pub(super) struct HostCalls<F>(pub F, pub Symbols);
+
+impl<F> Routine for HostCalls<F>
+where
+    F: Fn(&[Array], &Bindings) -> Result<Vec<Array>, String> + Send + Sync,
+{
+    fn run(&self, inputs: &[Array], bindings: &runtime::Bindings) -> Result<Vec<Array>, RunError> {
+        Ok(self.0(inputs, &self.1.of_vars(bindings)).map_err(Fault::Invalid)?)
+    }
+}
+
+enum Evaluation {
+    Compute(Computation),
+    Host(HostFunction),
+}
+
 /// A graph with the compute of each of its calls.
 pub(super) struct InterpretedGraph {
     symbols: Symbols,
     threads: Threads,
     flow: Dataflow,
     /// By node; `None` for what is not a call.
-    computations: Vec<Option<Computation>>,
+    computations: Vec<Option<Evaluation>>,
     use_counts: Vec<usize>,
 }
 
@@ -53,10 +70,13 @@ impl InterpretedGraph {
         let computation = |id: NodeId| {
             let node = &graph[id];
             let Some((op, operands)) = node.as_call() else { return Ok(None) };
+            if let Some(function) = op.on_host() {
+                return Ok(Some(Evaluation::Host(function)));
+            }
             let operands: Vec<_> = operands.iter().map(|&x| graph.tensor_type(x).clone()).collect();
             let results: Vec<TensorType> = node.ty.tensors().into_iter().cloned().collect();
             let blamed = |cause| tenon_relay::Error::from(cause).in_call(op.name(), &node.origin);
-            Ok(Some(computation_of(op, &operands, &results).map_err(blamed)?))
+            Ok(Some(Evaluation::Compute(computation_of(op, &operands, &results).map_err(blamed)?)))
         };
         let computations = graph.ids().map(computation).collect::<Result<_, Error>>()?;
         let (symbols, threads) = (compiler.symbols.clone(), compiler.settings.threads.clone());
@@ -76,8 +96,14 @@ impl InterpretedGraph {
                 (NodeKind::Call(op, operands), Some(computation)) => {
                     let operands: Vec<_> =
                         operands.iter().map(|x| values[x.index()][0].clone()).collect();
-                    interp::run(computation, &operands, bindings).map_err(|cause| Failure {
-                        fault: fault(cause),
+                    let results = match computation {
+                        Evaluation::Compute(own) => {
+                            interp::run(own, &operands, bindings).map_err(fault)
+                        }
+                        Evaluation::Host(function) => function(&operands).map_err(Fault::Invalid),
+                    };
+                    results.map_err(|fault| Failure {
+                        fault,
                         operator: Some(op.name().into()),
                         origin: origin(&node.origin),
                     })?

@@ -28,8 +28,12 @@ fn of_a_pass(fault: tenon_relay::Error) -> Error {
 
 /// The graph after the rewrites.
 pub fn optimized(flow: Dataflow, settings: &Settings) -> Result<(Dataflow, Explanation), Error> {
+    let narrowed = |flow| match settings.narrows_products {
+        true => passes::narrow_products(&flow).map_err(of_a_pass),
+        false => Ok(flow),
+    };
     if settings.level == OptLevel::None {
-        return Ok((flow, Explanation::default()));
+        return Ok((narrowed(flow)?, Explanation::default()));
     }
     let _span = tracing::info_span!("optimize").entered();
     let flow = fold(flow, SMALL_CONSTANT_BYTES, settings)?;
@@ -39,7 +43,7 @@ pub fn optimized(flow: Dataflow, settings: &Settings) -> Result<(Dataflow, Expla
     rules.retain(|rule| rule.keeps_rounding() || settings.level == OptLevel::Full);
     let target = settings.target()?;
     let (flow, explanation) = optimizer::optimize(&flow, &rules, settings.cost.as_deref(), &target);
-    Ok((passes::merge_siblings(flow, &target).map_err(of_a_pass)?, explanation))
+    Ok((narrowed(passes::merge_siblings(flow, &target).map_err(of_a_pass)?)?, explanation))
 }
 
 /// An optimised graph in terms of implementations, with its weights packed.

@@ -14,7 +14,7 @@ use tenon_runtime::plan::{Call, Code, Constants, Launchable, OnDevice, Segment, 
 use tenon_runtime::{RunError, processor};
 use tenon_te::{Tensor, schedules};
 
-use super::interpreted::{InterpretedGraph, InterpretedKernel};
+use super::interpreted::{HostCalls, InterpretedGraph, InterpretedKernel};
 use super::{Compiler, Placement, origin, pipeline, placement, slots, tensor_type};
 use crate::{Backend, Error};
 
@@ -130,6 +130,9 @@ impl Compiler {
         purpose: Purpose,
     ) -> Result<(Launchable, Option<usize>), Refusal> {
         let _span = tracing::debug_span!("kernel", name = calls.name()).entered();
+        if let Some(launchable) = self.on_host(calls)? {
+            return Ok((launchable, None));
+        }
         let compute = calls.compute()?;
         let computation = &compute.computation;
         let traffic = || {
@@ -163,6 +166,25 @@ impl Compiler {
         };
         let (name, suspect) = (calls.name(), calls.suspect());
         Ok((Launchable { name, flops, checks_indices, suspect, code, why_on_processor }, updated))
+    }
+
+    /// What stands for a kernel, if the calls are done on the host.
+    fn on_host(&self, calls: &FusedCalls) -> Result<Option<Launchable>, Refusal> {
+        let Some(function) = calls.on_host() else { return Ok(None) };
+        if self.settings.gpu()?.is_some() {
+            return Err(
+                TypeError::invalid("a model that changes strings cannot run on a GPU").into()
+            );
+        }
+        let types = calls.input_types().iter().map(|ty| tensor_type(ty, &self.symbols)).collect();
+        Ok(Some(Launchable {
+            name: calls.name(),
+            flops: self.symbols.formula(&0.into()),
+            checks_indices: false,
+            suspect: calls.suspect(),
+            code: Code::Routine(Box::new(HostCalls(function, self.symbols.clone())), types),
+            why_on_processor: OnceLock::new(),
+        }))
     }
 
     /// The kernel on the GPU, if one is asked for and can run it, and whether it checks its indices.

@@ -1,6 +1,7 @@
-//! Arithmetic, comparisons and conversions of single elements.
+//! Arithmetic and comparisons of single elements.
 
 use ops::{BinaryKind as B, UnaryKind as U};
+use tenon_te::Scalar;
 
 use crate::converter::prelude::*;
 use crate::item::Item;
@@ -74,11 +75,8 @@ fn choose<'f>(n: &Node<'f>) -> One<'f> {
 fn clip<'f>(n: &Node<'f>) -> One<'f> {
     let x = n.input(0);
     // An absent bound is the type's finite extreme, so infinities are clipped.
-    let extreme = match x.dtype() {
-        DType::F16 => tenon_te::f16::MAX.into(),
-        DType::F32 => f32::MAX.into(),
-        _ => f64::MAX,
-    };
+    let extreme =
+        if x.dtype().is_float() { Scalar::highest_finite(x.dtype()).to_f64() } else { f64::MAX };
     let [least, greatest] =
         [("min", 1, -extreme), ("max", 2, extreme)].map(|(name, input, default)| {
             n.optional(input)
@@ -106,7 +104,6 @@ fn identity(n: &Node) -> Result<Vec<Item>, Fault> {
     Ok(vec![n.item(0)])
 }
 
-/// `saturate` and `round_mode` concern only 8-bit floats, which the survey refuses.
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("Abs", 1, "", |n| unary(n, U::Abs)),
@@ -118,14 +115,11 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("Asinh", 9, "", |n| unary(n, U::Asinh)),
     one("Atan", 7, "", |n| unary(n, U::Atan)),
     one("Atanh", 9, "", |n| unary(n, U::Atanh)),
-    one("BitCast", 26, "to", |n| Ok(n.input(0).apply(ops::Reinterpret::new(n.required("to", Node::dtype)?)))),
     one("BitShift", 11, "direction", bit_shift),
     one("BitwiseAnd", 18, "", |n| binary(n, B::BitwiseAnd)),
     one("BitwiseNot", 18, "", |n| unary(n, U::BitwiseNot)),
     one("BitwiseOr", 18, "", |n| binary(n, B::BitwiseOr)),
     one("BitwiseXor", 18, "", |n| binary(n, B::BitwiseXor)),
-    one("Cast", 6, "to saturate round_mode", |n| Ok(n.input(0).cast(n.required("to", Node::dtype)?))),
-    one("CastLike", 15, "saturate round_mode", |n| Ok(n.input(0).cast(n.input(1).dtype()))),
     one("Ceil", 1, "", |n| unary(n, U::Ceil)),
     one("Clip", 1, "min max", clip),
     one("Cos", 7, "", |n| unary(n, U::Cos)),

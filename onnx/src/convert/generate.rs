@@ -13,6 +13,8 @@ fn constant<'f>(n: &Node<'f>) -> One<'f> {
         n.floats("value_floats").map(Array::vector),
         n.int("value_int").map(Array::scalar),
         n.ints("value_ints").map(Array::vector),
+        n.string("value_string"),
+        n.strings("value_strings"),
     ];
     let array = forms.into_iter().flatten().next().ok_or(TypeError::invalid("it has no value"))?;
     tenon_relay::TensorType::of(&array).check_limits()?;
@@ -125,7 +127,7 @@ fn dropout<'f>(n: &Node<'f>) -> Many<'f> {
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("Bernoulli", 15, "dtype seed", bernoulli),
-    one("Constant", 1, "value sparse_value value_float value_floats value_int value_ints", constant),
+    one("Constant", 1, "value sparse_value value_float value_floats value_int value_ints value_string value_strings", constant),
     one("ConstantOfShape", 9, "value", constant_of_shape),
     many("Dropout", 1, "ratio seed is_test", dropout),
     one("EyeLike", 9, "dtype k", |n| Ok(n.input(0).apply(ops::EyeLike { k: n.int("k").unwrap_or(0), dtype: n.dtype("dtype") }))),

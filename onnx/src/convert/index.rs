@@ -117,6 +117,8 @@ fn dictionary_order<'f>(n: &Node<'f>, rows: Value<'f>) -> One<'f> {
 fn unique<'f>(n: &Node<'f>) -> Many<'f> {
     let (x, axis) = along_axis_or_flat(n);
     let rows = flattened_at(x.move_axis(axis, 0), 1);
+    let rows =
+        if x.dtype() == DType::Str { n.on_host(crate::host::Order::new(), &[rows]) } else { rows };
     let groups = ops::EqualRows::of(rows, dictionary_order(n, rows)?, n.int("sorted") != Some(0));
     Ok(vec![x.take(groups.first, axis), groups.first, groups.inverse, groups.counts])
 }

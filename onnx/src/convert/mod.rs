@@ -4,12 +4,15 @@
 
 mod activation;
 mod attention;
+mod cast;
 mod checks;
+mod classic;
 mod control;
 mod detection;
 mod einsum;
 mod elementwise;
 mod experimental;
+mod flex_attention;
 mod generate;
 mod index;
 mod linear;
@@ -25,11 +28,15 @@ mod sequence;
 mod shape;
 mod signal;
 mod slice;
+mod strings;
 mod text;
+mod training;
 mod window;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+
+pub(crate) use strings::check_strings;
 
 use crate::converter::Converter;
 
@@ -39,11 +46,26 @@ pub const NEWEST_OPSET: i64 = 29;
 /// The domain of what the translators of other formats need and the standard lacks. It is not for files.
 pub const OWN_DOMAIN: &str = "tenon.internal";
 
+const CLASSIC: &str = "ai.onnx.ml";
+const PREVIEW: &str = "ai.onnx.preview";
+const TRAINING: &str = "ai.onnx.preview.training";
+
+/// The newest opset of one of the standard's domains whose meaning the converters know.
+pub(crate) fn newest_opset(domain: &str) -> Option<i64> {
+    match domain {
+        "" => Some(NEWEST_OPSET),
+        CLASSIC => Some(5),
+        PREVIEW | TRAINING => Some(1),
+        _ => None,
+    }
+}
+
 /// The converters by domain and name.
 static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::new(|| {
     let standard = [
         activation::CONVERTERS,
         attention::CONVERTERS,
+        cast::CONVERTERS,
         control::CONVERTERS,
         detection::CONVERTERS,
         einsum::CONVERTERS,
@@ -63,13 +85,20 @@ static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::ne
         shape::CONVERTERS,
         signal::CONVERTERS,
         slice::CONVERTERS,
+        strings::CONVERTERS,
         text::CONVERTERS,
         window::CONVERTERS,
     ];
     let by_name = |families: &[&[Converter]]| {
         families.concat().into_iter().map(|row| (row.name, row)).collect()
     };
-    let others = [("com.microsoft", microsoft::FAMILIES), (OWN_DOMAIN, &[checks::CONVERTERS])];
+    let others = [
+        (CLASSIC, classic::FAMILIES),
+        (PREVIEW, &[flex_attention::CONVERTERS]),
+        (TRAINING, &[training::CONVERTERS]),
+        ("com.microsoft", microsoft::FAMILIES),
+        (OWN_DOMAIN, &[checks::CONVERTERS]),
+    ];
     others
         .into_iter()
         .chain([("", &standard[..])])
@@ -96,7 +125,7 @@ pub struct SupportedOperator {
 /// Every operator that can be imported, by domain and then by name.
 pub fn supported_operators() -> impl Iterator<Item = SupportedOperator> {
     TABLE.iter().filter(|(domain, _)| **domain != OWN_DOMAIN).flat_map(|(&domain, converters)| {
-        let newest = if domain.is_empty() { NEWEST_OPSET } else { 1 };
+        let newest = newest_opset(domain).unwrap_or(1);
         converters.values().map(move |row| SupportedOperator {
             domain,
             name: row.name,

@@ -6,6 +6,7 @@ use crate::converter::prelude::*;
 use crate::shared::arithmetic::{with_channel_bias, with_vectors};
 use crate::shared::quantized::{
     dequantized, dynamically_quantized, integer_product, per_row, quantized, requantized,
+    saturated_float,
 };
 use crate::shared::windows::{CONVOLUTION, convolution};
 
@@ -28,14 +29,29 @@ pub(super) fn quantize_linear<'f>(n: &Node<'f>) -> One<'f> {
     } else {
         DType::F32
     });
-    Ok(quantized(x.cast(precision), spread(n, scale, x).cast(precision), spread(n, zero_point, x)))
+    // A power of two is exact in `float32`, and a quotient is none.
+    let precision = if precision.bits() < 16 { DType::F32 } else { precision };
+    let (dtype, scale) = (zero_point.dtype(), spread(n, scale, x).cast(precision));
+    if !dtype.is_float() {
+        return Ok(quantized(x.cast(precision), scale, spread(n, zero_point, x)));
+    }
+    let (steps, zero_point) =
+        ((x.cast(precision) / scale).widen(), spread(n, zero_point, x).widen());
+    // Adding 0 would lose the sign of -0.
+    let code = zero_point.eq(0.0).select(steps, steps + zero_point.cast(steps.dtype()));
+    Ok(if n.int("saturate") == Some(0) { code.cast(dtype) } else { saturated_float(code, dtype) })
 }
 
 pub(super) fn dequantize_linear<'f>(n: &Node<'f>) -> One<'f> {
     let [q, scale] = n.inputs();
     let zero_point = n.optional(2).filter(|zero| !zero.is_zero()).map(|zero| spread(n, zero, q));
-    Ok(dequantized(q, spread(n, scale, q), zero_point)
-        .cast(n.dtype("output_dtype").unwrap_or(scale.dtype())))
+    Ok(dequantized(q, spread(n, scale, q), zero_point).cast(
+        n.dtype("output_dtype").unwrap_or(if scale.dtype().bits() < 16 {
+            DType::F32
+        } else {
+            scale.dtype()
+        }),
+    ))
 }
 
 fn matmul_integer<'f>(n: &Node<'f>) -> One<'f> {
@@ -46,6 +62,17 @@ fn matmul_integer<'f>(n: &Node<'f>) -> One<'f> {
 
 fn qlinear_matmul<'f>(n: &Node<'f>) -> One<'f> {
     let [a, a_scale, a_zero, b, b_scale, b_zero, out_scale, out_zero] = n.inputs();
+    if a.dtype().is_float() || b.dtype().is_float() || out_zero.dtype().is_float() {
+        return Ok(with_vectors(a, b, |a, b| {
+            let a = dequantized(a, per_row(a_scale), Some(per_row(a_zero)));
+            let product = a.matmul(dequantized(b, b_scale, Some(b_zero)));
+            let (scale, zero) = (per_row(out_scale).widen(), per_row(out_zero));
+            match zero.dtype().is_float() {
+                true => saturated_float(product / scale + zero.widen(), zero.dtype()),
+                false => quantized(product, scale, zero),
+            }
+        }));
+    }
     Ok(with_vectors(a, b, |a, b| {
         let sums = integer_product(a, Some(a_zero), b, Some(b_zero));
         requantized(
@@ -62,12 +89,10 @@ fn integer_convolution<'f>(
     [x, weight]: [Value<'f>; 2],
     zero_points: [Option<Value<'f>>; 2],
 ) -> One<'f> {
-    let convolution =
-        ops::Convolution { out_dtype: Some(DType::I32), ..convolution(n, x, weight)? };
     let x = zero_points[0].map_or(x, |zero| centred(x, zero.reshape(&[])));
     let weight =
         zero_points[1].map_or(weight, |zero| centred(weight, per_channel(zero, weight, 0)));
-    Ok(x.apply_with(convolution, &[weight]))
+    convolution(n, x, weight, Some(DType::I32))
 }
 
 fn qlinear_conv<'f>(n: &Node<'f>) -> One<'f> {
@@ -80,7 +105,6 @@ fn qlinear_conv<'f>(n: &Node<'f>) -> One<'f> {
     Ok(requantized(sums, scale, out_scale.reshape(&[]), out_zero.reshape(&[])))
 }
 
-/// `saturate` concerns only 8-bit floats, which the survey refuses.
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("ConvInteger", 10, CONVOLUTION, |n| integer_convolution(n, n.inputs(), [n.optional(2), n.optional(3)])),

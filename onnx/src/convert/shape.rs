@@ -100,6 +100,10 @@ fn concat<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn tile<'f>(n: &Node<'f>) -> One<'f> {
+    if n.opset < 6 && n.input_count() == 3 {
+        let [x, count, axis] = n.inputs();
+        return Ok(x.tile(n.demand_integer(axis)?, count.reshape(&[]).cast(DType::I64).to_dim()));
+    }
     let (x, repeats) = (n.input(0), n.shape_in(1)?);
     require!(
         repeats.len() == x.rank(),
@@ -172,7 +176,7 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("Size", 1, "", |n| Ok(measure(n.input(0), MeasureKind::Size))),
     one("SpaceToDepth", 1, "blocksize mode", space_to_depth),
     one("Squeeze", 1, "axes", squeeze),
-    one("Tile", 6, "", tile),
+    one("Tile", 1, "", tile),
     one("Transpose", 1, "perm", |n| Ok(n.input(0).apply(ops::Transpose { axes: n.ints("perm").map_or(Axes::All, Axes::List) }))),
     one("Trilu", 14, "upper", trilu),
     one("Unsqueeze", 1, "axes", unsqueeze),

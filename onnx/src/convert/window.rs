@@ -6,15 +6,13 @@ use crate::converter::prelude::*;
 use crate::shared::activations::swish;
 use crate::shared::arithmetic::{wide_type, with_channel_bias};
 use crate::shared::windows::{
-    CONVOLUTION, convolution, dims, same_padding, stated_windows, windows,
+    CONVOLUTION, MOST_SLIDING_AXES, cells, convolution, dims, same_padding, stated_windows, windows,
 };
 
 /// The result of a `Conv`, before it is rounded.
 pub(super) fn conv<'f>(n: &Node<'f>) -> One<'f> {
     let [x, weight] = n.inputs();
-    let sliding =
-        ops::Convolution { out_dtype: wide_type(x, weight), ..convolution(n, x, weight)? };
-    Ok(with_channel_bias(x.apply_with(sliding, &[weight]), n.optional(2)))
+    Ok(with_channel_bias(convolution(n, x, weight, wide_type(x, weight))?, n.optional(2)))
 }
 
 fn conv_transpose<'f>(n: &Node<'f>) -> One<'f> {
@@ -41,9 +39,39 @@ fn conv_transpose<'f>(n: &Node<'f>) -> One<'f> {
             extra[axis] = &extra[axis] - surplus.minimum(0);
         }
     }
-    let spread = ops::ConvTranspose::spreading(&windows, &extra, n.count("group").unwrap_or(1))?;
-    let spread = ops::ConvTranspose { out_dtype: wide_type(x, weight), ..spread };
-    Ok(with_channel_bias(x.apply_with(spread, &[weight]), n.optional(2)).cast(x.dtype()))
+    let sums = spread(x, weight, (&windows, &extra), n.count("group").unwrap_or(1))?;
+    Ok(with_channel_bias(sums, n.optional(2)).cast(x.dtype()))
+}
+
+/// A transposed convolution, with `extra` cells at the end of each axis. Beyond what Relay has, the
+/// first axis joins the batch and a window's cells the channels, which are then added where they fall.
+fn spread<'f>(
+    x: Value<'f>,
+    weight: Value<'f>,
+    (windows, extra): (&[Window], &[Dim]),
+    groups: i64,
+) -> One<'f> {
+    if windows.len() <= MOST_SLIDING_AXES || extra.len() != windows.len() {
+        let op = ops::ConvTranspose::spreading(windows, extra, groups)?;
+        return Ok(
+            x.apply_with(ops::ConvTranspose { out_dtype: wide_type(x, weight), ..op }, &[weight])
+        );
+    }
+    let (builder, window, places) = (x.builder(), &windows[0], x.dim(2));
+    let rest = (&windows[1..], &extra[1..]);
+    let parts = spread(x.move_axis(2, 1).merge_axes(0, 2), weight.merge_axes(1, 2), rest, groups)?
+        .split_axis(1, &[weight.dim(1) * groups, window.size.clone()])
+        .split_axis(0, &[x.dim(0), places.clone()])
+        .move_axis(1, 2)
+        .merge_axes(2, 2);
+    let positions = cells(builder, window, &places).flatten().along(2, parts.rank());
+    let mut canvas = parts.shape();
+    canvas[2] = (places - 1) * window.stride + window.span() + &extra[0];
+    let add = ops::ScatterElements { axis: 2, reduction: ScatterMode::Add };
+    let sums = builder
+        .full(&canvas, parts.dtype(), 0.0)
+        .apply_with(add, &[positions.broadcast_to(&parts.shape()), parts]);
+    Ok(sums.pad(2, -&window.before, -&window.after, 0.0))
 }
 
 fn causal_conv<'f>(n: &Node<'f>) -> Many<'f> {
@@ -116,7 +144,8 @@ fn max_pool<'f>(n: &Node<'f>) -> Many<'f> {
 
 /// The `p`-norm, given a function that sums.
 fn norm<'f>(n: &Node<'f>, sum: impl FnOnce(Value<'f>) -> Value<'f>) -> Value<'f> {
-    let (x, order) = (n.input(0), n.count("p").unwrap_or(2) as f64);
+    let order = if n.opset < 2 { n.float_or("p", 2.0) } else { n.count("p").unwrap_or(2) as f64 };
+    let x = n.input(0);
     sum(x.widen().abs().pow(order)).pow(1.0 / order).cast(x.dtype())
 }
 
@@ -191,9 +220,9 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("Conv", 1, CONVOLUTION, |n| Ok(conv(n)?.cast(n.input(0).dtype()))),
     one("ConvTranspose", 1, "auto_pad dilations group kernel_shape output_padding output_shape pads strides", conv_transpose),
     one("GlobalAveragePool", 1, "", |n| Ok(over_space(n.input(0), ReduceKind::Mean))),
-    one("GlobalLpPool", 2, "p", |n| Ok(norm(n, |powers| over_space(powers, ReduceKind::Sum)))),
+    one("GlobalLpPool", 1, "p", |n| Ok(norm(n, |powers| over_space(powers, ReduceKind::Sum)))),
     one("GlobalMaxPool", 1, "", |n| Ok(over_space(n.input(0), ReduceKind::Max))),
-    one("LpPool", 2, "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool),
+    one("LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool),
     many("MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", max_pool),
     one("MaxUnpool", 9, "kernel_shape pads strides", max_unpool),
 ];

@@ -3,7 +3,7 @@
 use tenon_relay::ops::prelude::Built;
 use tenon_relay::ops::*;
 use tenon_relay::{Builder, Dim, NodeId, Op, Pass, TypeError, Value};
-use tenon_te::DType;
+use tenon_te::{DType, Scalar};
 
 /// What stands for a call, unless it stays.
 pub(super) fn adapt(b: &mut Builder, op: &Op, operands: &[NodeId]) -> Built {
@@ -20,6 +20,9 @@ pub(super) fn adapt(b: &mut Builder, op: &Op, operands: &[NodeId]) -> Built {
         return b.compose(operands, |_, [x, codes, scales, zeros]| {
             block_matmul(op, x, [codes, scales, zeros])
         });
+    }
+    if let Some(op) = op.downcast_ref::<Forest>() {
+        return forest(b, op, operands);
     }
     match op.downcast_ref::<Scan>() {
         Some(op) if op.kind != ScanKind::Sum => scan(b, op, operands[0]),
@@ -137,4 +140,46 @@ fn scan(b: &mut Builder, op: &Scan, x: NodeId) -> Built {
         return Ok(None);
     };
     b.compose(&repeated.stacks, |_, [all]| all.move_axis(0, axis).cast(ty.dtype))
+}
+
+/// All rows go down all trees together, one level in each pass of a loop.
+fn forest(b: &mut Builder, op: &Forest, operands: &[NodeId]) -> Built {
+    let &[keys, nodes, groups, votes] = operands else { return Ok(None) };
+    let passes = b.compose(&[groups], |_, [groups]| {
+        groups.pick(1, 0).max(&[0]).reshape(&[]).cast(DType::I64)
+    })?;
+    let roots = b.compose(&[keys, groups], |_, [keys, groups]| {
+        let roots = groups.slice(1, 2, groups.dim(1)).flatten().cast(DType::I64);
+        roots.broadcast_to(&[keys.dim(0), roots.dim(0)])
+    })?;
+    let mut open = b.open_loop(passes, roots.as_slice());
+    let next = b.compose(&[keys, nodes, open.variables[0]], |_, [keys, nodes, places]| {
+        let [column, least, width, child] =
+            [0, 1, 2, 3].map(|field| nodes.pick(1, field).rows_at(places));
+        // With its sign bit turned, a number compares as if it had none.
+        let [offset, width] = [keys.gather(column.cast(DType::I64), 1) - least, width]
+            .map(|own| own + Scalar::lowest(keys.dtype()).to_i64());
+        child.cast(DType::I64) + offset.gt(width).cast(DType::I64)
+    })?;
+    let pass = Pass { carried: Vec::from_iter(next), stacked: Vec::new(), condition: None };
+    let Some(walked) = b.close_loop(&mut open, pass)? else { return Ok(None) };
+    b.compose(&[nodes, groups, votes, walked.last[0]], |builder, [nodes, groups, votes, leaves]| {
+        let cast =
+            votes.rows_at(nodes.pick(1, 1).rows_at(leaves).cast(DType::I64)).merge_axes(1, 2);
+        let firsts = groups.pick(1, 1).repeat(0, groups.dim(1) - 2).cast(DType::I64);
+        let targets = (firsts.unsqueeze(1) + builder.iota(&votes.dim(1)))
+            .flatten()
+            .broadcast_to(&cast.shape());
+        let reduction = match op.combine {
+            Vote::Min => ScatterMode::Min,
+            Vote::Max => ScatterMode::Max,
+            _ => ScatterMode::Add,
+        };
+        let none = builder.full(
+            &[leaves.dim(0), op.targets.into()],
+            votes.dtype(),
+            op.combine.identity(votes.dtype()).to_f64(),
+        );
+        none.apply_with(ScatterElements { axis: 1, reduction }, &[targets, cast])
+    })
 }

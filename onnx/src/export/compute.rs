@@ -4,7 +4,7 @@
 //! A read at the point's own coordinates is the operand itself, and any other is a `Gather`.
 
 use rustc_hash::FxHashMap;
-use tenon_relay::{Dim, Fusion, Op, TensorType, TypeError, computation_of};
+use tenon_relay::{Dim, Fusion, Op, TensorType, TypeError, computation_of, require};
 use tenon_te::{
     Array, Atom, BinaryOp, CompareOp, Compute, DType, Expr, ExprKind, Index, Scalar, Tensor, Var,
 };
@@ -18,6 +18,10 @@ pub(super) fn write<'w>(
     (operands, types): (&[Wire<'w>], &[TensorType]),
     results: &[TensorType],
 ) -> Result<Vec<Wire<'w>>, TypeError> {
+    require!(
+        op.on_host().is_none(),
+        "an operator that needs the text of strings cannot be exported"
+    );
     let computation = computation_of(op, types, results)?;
     let mut tensors: FxHashMap<Tensor, Wire> =
         computation.inputs.iter().cloned().zip(operands.iter().copied()).collect();
@@ -194,8 +198,12 @@ impl<'a, 'w> Grid<'a, 'w> {
             }
             ExprKind::Cast(x) => self.expr(x).converted(expr.dtype()),
             ExprKind::Reinterpret(x) => self.expr(x).reinterpreted(expr.dtype()),
-            ExprKind::FromHalfBits(x) => self.expr(x).reinterpreted(DType::F16).cast(DType::F32),
-            ExprKind::ToHalfBits(x) => self.expr(x).cast(DType::F16).reinterpreted(DType::U16),
+            ExprKind::Decode(format, x) => match x.kind() {
+                ExprKind::Encode(own, value) if own == format => self.expr(value).cast(*format),
+                _ => self.expr(x).reinterpreted(*format),
+            }
+            .cast(expr.dtype()),
+            ExprKind::Encode(format, x) => self.expr(x).cast(*format).reinterpreted(expr.dtype()),
             ExprKind::Select(condition, a, b) => {
                 self.expr(condition).select(self.expr(a), self.expr(b))
             }

@@ -10,6 +10,7 @@ mod operators;
 mod ordering;
 mod scalar;
 mod scopes;
+mod values;
 mod windows;
 mod writer;
 
@@ -19,7 +20,8 @@ use rustc_hash::FxHashMap;
 use scopes::Walk;
 use tenon_relay::{Dataflow, Dim, Error, Primitives, TensorType, TypeError, require};
 use tenon_te::Var;
-use writer::Writer;
+pub use values::OutputValues;
+use writer::{Writer, written_type};
 
 use crate::proto::{
     DimensionProto, DimensionValue, GraphProto, ModelProto, OperatorSetIdProto, TensorShapeProto,
@@ -42,6 +44,8 @@ pub struct Export<'a> {
     pub inputs: Vec<String>,
     /// And of each that it gives.
     pub outputs: Vec<String>,
+    /// What those make, if they are not the outputs themselves.
+    pub values: Option<OutputValues<'a>>,
     /// Without one, the calls are written as they are.
     pub optimizer: Option<Optimizer<'a>>,
 }
@@ -58,8 +62,8 @@ fn value_info(name: String, ty: &TensorType, is_shown: &dyn Fn(&Var) -> bool) ->
         DimensionProto { value: extent.as_const().map(DimensionValue::Number).or_else(name) }
     };
     let shape = Some(TensorShapeProto { dim: ty.shape.iter().map(dimension).collect() });
-    let tensor_type = Some(TensorTypeProto { elem_type: type_code(ty.dtype), shape });
-    ValueInfoProto { name, r#type: Some(TypeProto { tensor_type }) }
+    let tensor_type = Some(TensorTypeProto { elem_type: type_code(written_type(ty.dtype)), shape });
+    ValueInfoProto { name, r#type: Some(TypeProto { tensor_type, ..TypeProto::default() }) }
 }
 
 /// The first version of the file format that has an opset.
@@ -85,7 +89,10 @@ impl Export<'_> {
         let Primitives { graph, main } = &program.adapted(&adapt::adapt)?;
         let function =
             graph[*main].as_function().ok_or(TypeError::invalid("@main is no function"))?;
-        let writer = Writer::new(opset, self.inputs.iter().chain(&self.outputs).cloned());
+        let of_values =
+            self.values.iter().flat_map(|own| &own.outputs).map(|(name, _)| (*name).to_owned());
+        let writer =
+            Writer::new(opset, self.inputs.iter().chain(&self.outputs).cloned().chain(of_values));
         let mut walk = Walk::new(&writer, graph, *main, self.optimizer)?;
         let (mut names, mut input) = (self.inputs.iter(), Vec::new());
         for &parameter in &function.parameters {
@@ -120,7 +127,7 @@ impl Export<'_> {
         let (mut node, mut initializer) = writer.finish()?;
         let used = prune::nodes(&mut node, self.outputs.iter());
         initializer.retain(|tensor| used.contains(&tensor.name));
-        Ok(ModelProto {
+        let mut model = ModelProto {
             ir_version: ir_version(opset),
             producer_name: "tenon".to_owned(),
             producer_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -134,6 +141,10 @@ impl Export<'_> {
             }),
             opset_import: vec![OperatorSetIdProto { domain: String::new(), version: opset }],
             ..ModelProto::default()
-        })
+        };
+        if let Some(values) = &self.values {
+            values.add_to(&mut model, &graph[function.body].ty.tensors())?;
+        }
+        Ok(model)
     }
 }

@@ -5,14 +5,14 @@ use std::f64::consts::{LOG2_E, LOG10_E};
 
 use tenon_te::{BinaryOp, CompareOp, DType, Reducer, Scalar, UnaryOp};
 
-use super::writer::{Attribute, Wire};
+use super::writer::{Attribute, Wire, written_type};
 use crate::storage::type_code;
 
 impl<'w> Wire<'w> {
     /// The same values in a type that runtimes have kernels for.
     pub fn roomy(self) -> Self {
         self.cast(match self.dtype {
-            DType::Bool | DType::I8 | DType::U8 | DType::I16 | DType::U16 => DType::I32,
+            narrow if !narrow.is_float() && narrow.size() < 4 => DType::I32,
             DType::U32 => DType::I64,
             other => other.arithmetic(),
         })
@@ -70,6 +70,7 @@ impl<'w> Wire<'w> {
     }
 
     pub fn reinterpreted(self, dtype: DType) -> Self {
+        let dtype = written_type(dtype);
         if self.dtype == dtype || self.dtype.is_int() && dtype.is_int() {
             return self.cast(dtype);
         }

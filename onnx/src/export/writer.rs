@@ -11,10 +11,14 @@ use tenon_te::{Array, DType, Scalar};
 
 use crate::proto::{AttributeProto, GraphProto, NodeProto, TensorProto, attribute_type};
 use crate::storage::type_code;
+use crate::tensor;
 
 /// The operators that are younger than the first opset that can be written.
 const SINCE: [(&str, i64); 4] =
     [("BitwiseAnd", 18), ("BitwiseOr", 18), ("BitwiseXor", 18), ("BitCast", 26)];
+
+/// Other operators lack some of the narrow types, and are given their values in a wider one.
+const TAKE_ANY_TYPE: [&str; 5] = ["BitCast", "Cast", "Identity", "If", "Loop"];
 
 /// Constants up to this size are told apart by their bytes, and larger ones by their address.
 const SMALL_BYTES: usize = 256;
@@ -87,7 +91,12 @@ impl State {
     }
 }
 
-fn attribute((name, value): (&str, Attribute)) -> AttributeProto {
+/// The type that stands for one of tenon's. Strings are their numbers until they leave the graph.
+pub(super) fn written_type(dtype: DType) -> DType {
+    if dtype == DType::Str { DType::I32 } else { dtype }
+}
+
+pub(super) fn attribute((name, value): (&str, Attribute)) -> AttributeProto {
     let named =
         |r#type| AttributeProto { name: name.to_owned(), r#type, ..AttributeProto::default() };
     match value {
@@ -138,12 +147,26 @@ impl Writer {
         }
     }
 
+    fn require_type(&self, dtype: DType) {
+        let first = match dtype {
+            DType::F8E4M3FN | DType::F8E4M3FNUZ | DType::F8E5M2 | DType::F8E5M2FNUZ => 19,
+            DType::I4 | DType::U4 => 21,
+            DType::F4E2M1 => 23,
+            DType::F8E8M0 => 24,
+            DType::I2 | DType::U2 => 25,
+            DType::F6E2M3 | DType::F6E3M2 => 28,
+            _ => return,
+        };
+        self.require_opset(first, dtype.name());
+    }
+
     fn wire(&self, number: usize, dtype: DType) -> Wire<'_> {
-        Wire { writer: self, number, dtype, known: None }
+        Wire { writer: self, number, dtype: written_type(dtype), known: None }
     }
 
     /// An input of the main graph with its reserved name, or else one of a subgraph.
     pub fn input(&self, name: Option<&str>, dtype: DType) -> Wire<'_> {
+        self.require_type(dtype);
         let state = &mut *self.state.borrow_mut();
         self.wire(
             match name {
@@ -155,6 +178,7 @@ impl Writer {
     }
 
     pub fn constant(&self, array: &Array) -> Wire<'_> {
+        self.require_type(array.dtype());
         let (state, bytes) = (&mut *self.state.borrow_mut(), array.bytes());
         let identity = if bytes.len() <= SMALL_BYTES {
             bytes.to_vec()
@@ -165,16 +189,17 @@ impl Writer {
         let number = state.constants.get(&key).copied().unwrap_or_else(|| {
             let number = state.fresh("constant");
             state.constants.insert(key, number);
+            let data_type = type_code(written_type(array.dtype()));
             state.initializers.push(TensorProto {
-                name: state.names[number].clone(),
-                dims: array.shape().iter().map(|&extent| extent as i64).collect(),
-                data_type: type_code(array.dtype()),
-                raw_data: Some(bytes.clone()),
-                ..TensorProto::default()
+                data_type,
+                ..tensor::encode(state.names[number].clone(), array)
             });
             number
         });
-        Wire { known: (array.len() == 1).then(|| array.get(0)), ..self.wire(number, array.dtype()) }
+        Wire {
+            known: (array.len() == 1).then(|| array.get(0).cast(written_type(array.dtype()))),
+            ..self.wire(number, array.dtype())
+        }
     }
 
     pub fn scalar(&self, value: impl Into<Scalar>) -> Wire<'_> {
@@ -193,6 +218,25 @@ impl Writer {
         outputs: &[DType],
         attributes: impl IntoIterator<Item = (&'a str, Attribute)>,
     ) -> Vec<Wire<'_>> {
+        let is_stored_only = |dtype: DType| dtype.is_coded() && dtype != DType::F16;
+        let types = inputs.iter().flatten().map(|own| own.dtype).chain(outputs.iter().copied());
+        if types.into_iter().any(is_stored_only) && !TAKE_ANY_TYPE.contains(&operator) {
+            let wide =
+                |dtype: DType| if is_stored_only(dtype) { dtype.arithmetic() } else { dtype };
+            let inputs: Vec<_> =
+                inputs.iter().map(|own| own.map(|own| own.cast(wide(own.dtype)))).collect();
+            let results = self.node(
+                operator,
+                &inputs,
+                &outputs.iter().copied().map(wide).collect::<Vec<_>>(),
+                attributes,
+            );
+            return results
+                .into_iter()
+                .zip(outputs)
+                .map(|(result, &dtype)| result.cast(dtype))
+                .collect();
+        }
         SINCE
             .iter()
             .filter(|(own, _)| *own == operator)
@@ -281,10 +325,19 @@ impl<'w> Wire<'w> {
 
     /// ONNX's own `Cast`, which is undefined for a float that no integer of the type holds.
     pub fn cast(self, dtype: DType) -> Self {
+        let dtype = written_type(dtype);
         if dtype == self.dtype {
             return self;
         }
-        let cast = self.to(dtype, "Cast", &[], [("to", Attribute::Int(type_code(dtype).into()))]);
+        self.writer.require_type(dtype);
+        let mut attributes = vec![("to", Attribute::Int(type_code(dtype).into()))];
+        if dtype.is_float() && dtype.bits() == 8 {
+            attributes.push(("saturate", Attribute::Int(0)));
+        }
+        if dtype == DType::F8E8M0 {
+            attributes.push(("round_mode", Attribute::Text("nearest")));
+        }
+        let cast = self.to(dtype, "Cast", &[], attributes);
         Self { known: self.known.map(|own| own.cast(dtype)), ..cast }
     }
 

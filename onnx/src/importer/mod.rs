@@ -7,12 +7,13 @@ mod sources;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tenon_relay::{Dim, NodeId, Origin, SharedBuilder, Value};
 use tenon_te::{Array, Var};
 
 use crate::domain::Functions;
 use crate::proto::{ModelProto, OperatorSetIdProto, TensorProto};
+use crate::strings::Numbering;
 use crate::{Environment, Input, Specialization};
 
 /// What all the scopes of one import share.
@@ -31,8 +32,8 @@ pub(crate) struct Importer<'a> {
     weights: RefCell<FxHashMap<Vec<u8>, Vec<Array>>>,
     /// The node of each initializer so far. A body may be converted many times.
     pub initializers: RefCell<FxHashMap<*const TensorProto, NodeId>>,
-    /// The initializers that the file stores as 4-bit integers.
-    pub widened: RefCell<FxHashSet<NodeId>>,
+    /// The strings of the file, and the parameter that says where a run keeps its own.
+    pub strings: Option<(&'a Numbering, NodeId)>,
     /// What each set of extents from data has broadcast to.
     broadcasts: RefCell<BTreeMap<BTreeSet<Dim>, Dim>>,
     /// How many nodes have been converted.
@@ -60,9 +61,27 @@ impl<'a> Importer<'a> {
             functions: Functions::of(model),
             weights: RefCell::default(),
             initializers: RefCell::default(),
-            widened: RefCell::default(),
+            strings: None,
             broadcasts: RefCell::default(),
             converted: Cell::new(0),
+        }
+    }
+
+    /// The state of an import of a part of the same model, into a graph of its own.
+    pub fn apart<'b>(&'b self, builder: &'b SharedBuilder) -> Importer<'b> {
+        Importer {
+            builder,
+            environment: self.environment,
+            opsets: self.opsets,
+            inputs: &[],
+            parameters: &[],
+            given: FxHashMap::default(),
+            functions: self.functions.clone(),
+            weights: RefCell::default(),
+            initializers: RefCell::default(),
+            strings: None,
+            broadcasts: RefCell::default(),
+            converted: self.converted.clone(),
         }
     }
 

@@ -40,9 +40,9 @@ pub(crate) fn wide_product<'f>(a: Value<'f>, b: Value<'f>, transposes: [bool; 2]
     a.apply_with(ops::Matmul { out_dtype: wide_type(a, b), ..product }, &[b])
 }
 
-/// The `out_dtype` that keeps a sum of products from being rounded to `float16`.
+/// The `out_dtype` that keeps a sum of products from being rounded to a narrow float.
 pub(crate) fn wide_type(a: Value, b: Value) -> Option<DType> {
-    (a.dtype() == DType::F16 && b.dtype() == DType::F16).then_some(DType::F32)
+    (a.dtype().float_format().is_some() && a.dtype() == b.dtype()).then_some(DType::F32)
 }
 
 /// `x` plus one number for each channel, if there are any. `x` is not `float16`.

@@ -3,6 +3,7 @@
 pub(crate) mod activations;
 pub(crate) mod arithmetic;
 pub(crate) mod axes;
+pub(crate) mod lookup;
 pub(crate) mod loops;
 pub(crate) mod quantized;
 pub(crate) mod sequences;

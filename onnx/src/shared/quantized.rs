@@ -18,15 +18,22 @@ pub(crate) fn quantized<'f>(x: Value<'f>, scale: Value<'f>, zero_point: Value<'f
     )
 }
 
+/// `x` in a narrow float type, whose greatest number stands for all beyond it.
+pub(crate) fn saturated_float(x: Value<'_>, dtype: DType) -> Value<'_> {
+    let greatest = Scalar::highest_finite(dtype).to_f64();
+    x.cast(DType::F32).clip(-greatest, greatest).cast(dtype)
+}
+
 /// `(q - zero_point) * scale` in `float32`.
 pub(crate) fn dequantized<'f>(
     q: Value<'f>,
     scale: Value<'f>,
     zero_point: Option<Value<'f>>,
 ) -> Value<'f> {
+    let exact = if q.dtype().is_float() { DType::F32 } else { DType::I32 };
     let steps = zero_point
         .filter(|zero| !zero.is_zero())
-        .map_or(q, |zero| q.cast(DType::I32) - zero.cast(DType::I32));
+        .map_or(q, |zero| q.cast(exact) - zero.cast(exact));
     steps.cast(DType::F32) * scale.cast(DType::F32)
 }
 

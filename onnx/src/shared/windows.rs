@@ -1,6 +1,7 @@
 //! The sliding windows that a node's attributes describe.
 
 use ops::Window;
+use tenon_relay::SharedBuilder;
 
 use crate::converter::prelude::*;
 
@@ -64,11 +65,41 @@ pub(crate) fn windows(n: &Node, x: Value, sizes: &[Dim]) -> Result<Vec<Window>, 
     Ok(stated_windows(n, sizes)?.into_iter().zip(x.dims_from(2)).map(pad).collect())
 }
 
-/// The convolution that a node's attributes describe.
-pub(crate) fn convolution(
+/// The most axes that Relay's convolutions slide along.
+pub(crate) const MOST_SLIDING_AXES: usize = 3;
+
+/// The convolution that a node's attributes describe, with sums of this type.
+pub(crate) fn convolution<'f>(
     n: &Node,
-    x: Value,
-    weight: Value,
-) -> Result<ops::Convolution, TypeError> {
-    ops::Convolution::sliding(&windows(n, x, &weight.dims_from(2))?, n.count("group").unwrap_or(1))
+    x: Value<'f>,
+    weight: Value<'f>,
+    out_dtype: Option<DType>,
+) -> One<'f> {
+    let windows = windows(n, x, &weight.dims_from(2))?;
+    convolved(x, weight, &windows, n.count("group").unwrap_or(1), out_dtype)
+}
+
+/// Beyond what Relay has, the places on the first axis join the batch, and a window's cells the channels.
+fn convolved<'f>(
+    x: Value<'f>,
+    weight: Value<'f>,
+    windows: &[Window],
+    groups: i64,
+    out_dtype: Option<DType>,
+) -> One<'f> {
+    if windows.len() <= MOST_SLIDING_AXES {
+        let sliding = ops::Convolution { out_dtype, ..ops::Convolution::sliding(windows, groups)? };
+        return Ok(x.apply_with(sliding, &[weight]));
+    }
+    let (window, places) = (&windows[0], windows[0].count(&x.dim(2), false));
+    let patches =
+        x.pad(2, &window.before, &window.after, 0.0).take(cells(x.builder(), window, &places), 2);
+    let patches = patches.move_axis(2, 1).merge_axes(0, 2).merge_axes(1, 2);
+    let sums = convolved(patches, weight.merge_axes(1, 2), &windows[1..], groups, out_dtype)?;
+    Ok(sums.split_axis(0, &[x.dim(0), places]).move_axis(1, 2))
+}
+
+/// Where each cell of a window is on its padded axis, with a row for each place of the window.
+pub(crate) fn cells<'f>(builder: &'f SharedBuilder, window: &Window, places: &Dim) -> Value<'f> {
+    builder.iota(places).unsqueeze(1) * window.stride + builder.iota(&window.size) * window.dilation
 }

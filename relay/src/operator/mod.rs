@@ -69,6 +69,10 @@ pub struct Backward<'a> {
     pub gradient: NodeId,
 }
 
+/// What does the work of a call outside any kernel: from its operands to its results, or to a fault.
+#[doc(hidden)]
+pub type HostFunction = Box<dyn Fn(&[te::Array]) -> Result<Vec<te::Array>, String> + Send + Sync>;
+
 /// An operator together with the values of its attributes.
 ///
 /// A *primitive* implements [`compute`](Self::compute), and a *composite* implements
@@ -92,6 +96,12 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
         _results: &[TensorType],
     ) -> Result<Vec<te::Tensor>, TypeError> {
         Err(TypeError::invalid("can be type-checked but not run: it has no compute"))
+    }
+
+    /// What stands for the compute of a primitive that no kernel can do, such as one on strings.
+    #[doc(hidden)]
+    fn on_host(&self) -> Option<HostFunction> {
+        None
     }
 
     /// How the compute reads its operands.

@@ -16,6 +16,7 @@ mod block_matmul;
 mod dynamic;
 mod einsum;
 mod elementwise;
+mod forest;
 mod nn;
 pub mod prelude;
 mod qnn;
@@ -37,6 +38,7 @@ operators! {
     dynamic,
     einsum,
     elementwise,
+    forest,
     nn,
     qnn,
     random,

@@ -62,10 +62,10 @@ fn scramble(state: Expr) -> Expr {
 
 /// Number `position` of the stream that `key` starts: as many random bits as `dtype` holds exactly.
 fn uniform(key: &Expr, position: Index, dtype: DType) -> Expr {
-    let digits = match dtype {
-        DType::F16 => 11,
-        DType::F32 => 24,
-        _ => 53,
+    let digits = match dtype.float_format() {
+        Some(format) => format.mantissa_bits as i32 + 1,
+        None if dtype == DType::F32 => 24,
+        None => 53,
     };
     let offset = Expr::index(position + 1).cast(DType::U64) * Expr::constant(GOLDEN_STEP);
     let bits = scramble(scramble(key.clone()) + offset) >> i64::from(64 - digits);

@@ -9,8 +9,8 @@ use crate::Span;
 pub(crate) enum Token {
     #[regex("[A-Za-z_][A-Za-z0-9_/]*(\\.[A-Za-z_][A-Za-z0-9_/]*)*")]
     Word,
-    #[regex("-*[0-9]+(\\.[0-9]*)?([eE][-+]?[0-9]+)?([fiu][0-9]*)?")]
-    #[regex("-?(inf|nan)f(16|32|64)?", priority = 20)]
+    #[regex("-*[0-9]+(\\.[0-9]*)?([eE][-+]?[0-9]+)?([fiu][0-9]*|bf16|f[468]e[0-9]m[0-9][a-z]*)?")]
+    #[regex("-?(inf|nan)(f(16|32|64)?|bf16|f8e[0-9]m[0-9][a-z]*)", priority = 20)]
     Number,
     #[regex("\"[^\"]*\"")]
     Text,

@@ -14,14 +14,15 @@ impl<'a> Number<'a> {
         let unsigned = token.trim_start_matches('-');
         let special = ["inf", "nan"].into_iter().find(|word| unsigned.starts_with(word));
         let length =
-            special.map(str::len).or(unsigned.find(['f', 'i', 'u'])).unwrap_or(unsigned.len());
+            special.map(str::len).or(unsigned.find(['b', 'f', 'i', 'u'])).unwrap_or(unsigned.len());
         let (digits, suffix) = unsigned.split_at(length);
         Self { negative: (token.len() - unsigned.len()) % 2 == 1, digits, suffix }
     }
 
     /// The value, if it is written as a whole number.
     pub(crate) fn integer(&self) -> Option<i128> {
-        let magnitude: i128 = self.digits.parse().ok().filter(|_| !self.suffix.starts_with('f'))?;
+        let magnitude: i128 =
+            self.digits.parse().ok().filter(|_| !self.suffix.starts_with(['b', 'f']))?;
         Some(if self.negative { -magnitude } else { magnitude })
     }
 
@@ -63,27 +64,26 @@ impl<'a> Number<'a> {
             }
             _ => Scalar::from_f64(dtype, self.float()),
         };
-        if scalar.to_f64().is_infinite() && self.digits != "inf" {
-            Err(out_of_range())
-        } else {
-            Ok(scalar)
-        }
+        let (found, meant) = (scalar.to_f64(), self.float());
+        let is_lost = match self.digits {
+            "nan" => !found.is_nan(),
+            "inf" => found != meant,
+            _ => !found.is_finite(),
+        };
+        if is_lost { Err(out_of_range()) } else { Ok(scalar) }
     }
 }
 
 fn suffix(dtype: DType) -> String {
-    let letter = if dtype.is_float() {
-        'f'
-    } else if dtype.is_signed() {
-        'i'
-    } else {
-        'u'
-    };
     match dtype {
-        DType::Bool => "bool".to_owned(),
         DType::I32 => String::new(),
         DType::F32 => "f".to_owned(),
-        _ => format!("{letter}{}", dtype.size() * 8),
+        _ => dtype
+            .name()
+            .replace("float", "f")
+            .replace("uint", "u")
+            .replace("int", "i")
+            .replace('_', ""),
     }
 }
 

@@ -298,10 +298,10 @@ impl<'a> Translator<'a> {
             (ExprKind::Select(..), &[c, a, b]) => self.fill(dtype, Operation::Select(c, a, b)),
             (ExprKind::Cast(_), &[a]) => self.cast(a, dtype),
             (ExprKind::Reinterpret(_), &[a]) => Register { dtype, ..a },
-            (ExprKind::FromHalfBits(_), &[a]) => {
-                self.cast(Register { dtype: DType::F16, ..a }, dtype)
+            (ExprKind::Decode(format, _), &[a]) => {
+                self.cast(Register { dtype: *format, ..a }, dtype)
             }
-            (ExprKind::ToHalfBits(_), &[a]) => Register { dtype, ..self.cast(a, DType::F16) },
+            (ExprKind::Encode(format, _), &[a]) => Register { dtype, ..self.cast(a, *format) },
             _ => unreachable!("an expression's kind decides how many operands it has"),
         };
         self.values.insert(expr.identity(), (expr.clone(), register));

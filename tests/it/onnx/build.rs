@@ -38,7 +38,10 @@ pub fn input(name: &str, dtype: DType, extents: &str) -> ValueInfoProto {
     };
     let shape = Some(TensorShapeProto { dim: extents.split_whitespace().map(dimension).collect() });
     let tensor_type = Some(TensorTypeProto { elem_type: type_code(dtype), shape });
-    ValueInfoProto { name: name.into(), r#type: Some(TypeProto { tensor_type }) }
+    ValueInfoProto {
+        name: name.into(),
+        r#type: Some(TypeProto { tensor_type, ..TypeProto::default() }),
+    }
 }
 
 pub fn input_like(name: &str, array: &Array) -> ValueInfoProto {
@@ -46,7 +49,7 @@ pub fn input_like(name: &str, array: &Array) -> ValueInfoProto {
     input(name, array.dtype(), &extents.join(" "))
 }
 
-/// Reads `name=1`, `name=0.5`, `name=[1,2]`, `name=text`, or `name=@other` in a function's body.
+/// Reads `name=1`, `name=0.5`, `name=[1,2]`, `name=['a','b']`, `name=text`, or `name=@other` in a function's body.
 fn attribute(text: &str) -> AttributeProto {
     let (name, value) = text.split_once('=').unwrap();
     let named = AttributeProto { name: name.into(), ..Default::default() };
@@ -54,6 +57,10 @@ fn attribute(text: &str) -> AttributeProto {
         AttributeProto { ref_attr_name: other.into(), ..named }
     } else if let Some(list) = value.strip_prefix('[') {
         let items = list.trim_end_matches(']').split(',');
+        if list.starts_with('\'') {
+            let strings = items.map(|item| item.trim_matches('\'').to_owned().into()).collect();
+            return AttributeProto { r#type: attribute_type::STRINGS, strings, ..named };
+        }
         if list.contains('.') {
             let floats = items.map(|item| item.parse().unwrap()).collect();
             return AttributeProto { r#type: attribute_type::FLOATS, floats, ..named };

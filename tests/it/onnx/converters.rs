@@ -134,7 +134,14 @@ fn an_operator_rounds_float16_once() {
 fn every_converter_is_tested() {
     let in_rows =
         |name: &str| TABLES.concat().iter().any(|row| row.0.split('-').next() == Some(name));
-    let graphs = concat!(include_str!("control.rs"), include_str!("sequences.rs"));
+    let graphs = concat!(
+        include_str!("classic.rs"),
+        include_str!("control.rs"),
+        include_str!("sequences.rs"),
+        include_str!("strings.rs"),
+        include_str!("training.rs"),
+        include_str!("trees.rs")
+    );
     let in_graphs = |name: &str| graphs.contains(&format!("= {name}("));
     let full_name = |op: tenon_onnx::SupportedOperator| {
         format!("{}.{}", op.domain, op.name).trim_start_matches('.').to_owned()

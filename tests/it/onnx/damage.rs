@@ -23,7 +23,7 @@ fn damaged_array(array: &Array, random: &mut StdRng) -> Array {
     let (mut dtype, mut shape) = (array.dtype(), array.shape().to_vec());
     let (axis, mut replaced) = (random.random_range(0..=shape.len()), None);
     match random.random_range(0..6) {
-        0 => dtype = *DType::ALL.choose(random).unwrap(),
+        0 => dtype = *DType::COMMON.choose(random).unwrap(),
         1 => shape.insert(axis, random.random_range(0..3)),
         2 => shape.truncate(axis),
         3 if axis < shape.len() => shape[axis] = random.random_range(0..5),

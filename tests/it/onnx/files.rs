@@ -31,7 +31,7 @@ fn typed_lists_hold_narrow_elements() {
 }
 
 #[test]
-fn four_bit_weights_are_dequantised_and_nothing_else() {
+fn four_bit_weights_are_unpacked() {
     let nibbles = TensorProto {
         dims: vec![3],
         data_type: 22,
@@ -45,7 +45,7 @@ fn four_bit_weights_are_dequantised_and_nothing_else() {
         model
     };
     assert_gives(&compile(&with("y = DequantizeLinear(w scale)")), "", "[-0.5f, 3.5f, -4f]");
-    assert_says(load(&with("y = QuantizeLinear(scale scale w)")), &["int4"]);
+    assert_gives(&compile(&with("y = Identity(w)")), "", "[-1i4, 7i4, -8i4]");
 }
 
 #[test]
@@ -149,15 +149,15 @@ fn files_that_are_not_whole_models_are_named() {
 #[test]
 fn everything_unsupported_is_listed_at_once() {
     let mut body =
-        nodes("a = StringSplit(x); b = Relu(x) slope=2; c = Cast(x) to=16; d = StringSplit(x)");
+        nodes("a = ImageDecoder(x); b = Relu(x) slope=2; c = Cast(x) to=14; d = ImageDecoder(x)");
     body.push(node_with(
         "y = If(x)",
         [("then_branch", graph("", nodes("e = acme.Blend(a b c d)"), "e"))],
     ));
     let words = [
-        "operator StringSplit, in node \"a\" and 1 more",
+        "operator ImageDecoder, in node \"a\" and 1 more",
         "attribute \"slope\" of Relu, in node \"b\"",
-        "element type bfloat16, in node \"c\"",
+        "element type complex64, in node \"c\"",
         "operator acme.Blend, in node \"e\"",
     ];
     assert_says(load(&model(vec![input("x", F32, "")], &[], body, "y")), &words);
@@ -223,4 +223,11 @@ fn commands_name_the_input_that_they_would_need() {
         assert!(String::from_utf8_lossy(&output.stderr).contains("value of input \"where\""));
     }
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_file_for_one_processor_is_refused_with_the_way_to_a_portable_one() {
+    let lines = nodes("y = com.microsoft.nchwc.ReorderInput(x)");
+    let file = model(vec![input("x", tenon::DType::F32, "1 8 2 2")], &[], lines, "y");
+    assert_says(load(&file), &["nchwc", "ORT_ENABLE_EXTENDED"]);
 }

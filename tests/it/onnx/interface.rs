@@ -70,9 +70,10 @@ fn one_name_is_separated_for_two_lengths() {
     let inputs = vec![input("a", I32, "batch length"), input("b", I32, "batch length")];
     let model = decoded(&model(inputs, &[], nodes("y = Concat(a b) axis=1"), "y"));
     let mut given = Specialization::default();
+    let inputs = model.inputs(&given).unwrap();
     assert!(model.shares_dimensions());
-    assert!(!given.separate_conflicts(model.inputs().iter().zip([&[1, 2][..], &[1, 2]])));
-    assert!(given.separate_conflicts(model.inputs().iter().zip([&[1, 2][..], &[1, 1]])));
+    assert!(!given.separate_conflicts(inputs.iter().zip([&[1, 2][..], &[1, 2]])));
+    assert!(given.separate_conflicts(inputs.iter().zip([&[1, 2][..], &[1, 1]])));
     let separate = Model::from(model.import(&given, &Counting).unwrap().module);
     assert_eq!(separate.dimensions(), ["batch", "length_of_a", "length_of_b"]);
     assert_gives(&separate.compile(&Options::new()).unwrap(), "[[1, 2]]; [[3]]", "[[1, 2, 3]]");
@@ -84,8 +85,8 @@ fn a_tensor_is_read_by_itself() {
         (array("[[1i16, -2i16]]"), |bytes: Vec<u8>| decode_tensor(bytes.into(), &Counting));
     assert_eq!(read(tensor("x", &value).encode_to_vec()), Ok(("x".to_owned(), value)));
     assert!(read(Vec::new()).unwrap_err().to_string().contains("not an ONNX tensor"));
-    let nibbles = TensorProto { data_type: 22, int32_data: vec![1], ..Default::default() };
-    assert!(read(nibbles.encode_to_vec()).unwrap_err().to_string().contains("int4"));
+    let complex = TensorProto { data_type: 14, float_data: vec![1.0, 2.0], ..Default::default() };
+    assert!(read(complex.encode_to_vec()).unwrap_err().to_string().contains("complex64"));
 }
 
 #[test]
@@ -129,9 +130,9 @@ fn text_need_not_be_utf8() {
 #[test]
 fn what_no_output_needs_may_be_unsupported() {
     let mut words = input("words", F32, "1");
-    words.r#type.as_mut().unwrap().tensor_type.as_mut().unwrap().elem_type = 8;
+    words.r#type.as_mut().unwrap().tensor_type.as_mut().unwrap().elem_type = 14;
     let body = nodes(
-        "a = StringSplit(words); b = Constant() value_string=cat; c = Cast(x) to=16; y = Neg(x)",
+        "a = ImageDecoder(words); b = Constant() value_string=cat; c = Cast(x) to=14; y = Neg(x)",
     );
     let mut model = model(vec![words, input("x", F32, "")], &[], body, "y");
     let labels = TensorProto { name: "labels".into(), data_type: 8, ..Default::default() };

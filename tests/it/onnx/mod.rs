@@ -1,6 +1,7 @@
 //! The ONNX importer, on models that are built here.
 
 pub mod build;
+mod classic;
 mod control;
 mod converters;
 mod damage;
@@ -10,7 +11,12 @@ mod fourier;
 mod gradients;
 mod interface;
 mod invalid;
+mod narrow;
 mod ranks;
 mod rows;
 mod sequences;
 mod shapes;
+mod strings;
+mod training;
+mod trees;
+mod values;

@@ -314,6 +314,10 @@ pub const MICROSOFT: &[Row] = &[
 /// ONNX Runtime has no opset below 7, so the values of those were worked out from the standard.
 #[rustfmt::skip]
 pub const OLDER: &[Row] = &[
+    ("Cast-1", "[1, -2]", "to=DOUBLE", "[1f64, -2f64]"),
+    ("Tile-1", "[[1f, 2f]]; 2i64; 1i64", "", "[[1f, 2f, 1f, 2f]]"),
+    ("GlobalLpPool-1", "[[[3f, -4f]]]", "p=2.0", "[[[5f]]]"),
+    ("LpPool-1", "[[[3f, -4f, 1f]]]", "p=1.0 kernel_shape=[2]", "[[[7f, 5f]]]"),
     ("Affine-7", "[[-1f, 0.75f], [0.25f, -0.25f]]", "alpha=2.0 beta=0.5", "[[-1.5f, 2f], [1f, 0f]]"),
     ("Scale-7", "[[-1f, 0.75f], [0.25f, -0.25f]]", "scale=2.0", "[[-2f, 1.5f], [0.5f, -0.5f]]"),
     ("ScaledTanh-7", "[[-1f, 0.75f], [0.25f, -0.25f]]", "alpha=2.0 beta=0.5", "[[-0.924234f, 0.716715f], [0.248706f, -0.248706f]]"),

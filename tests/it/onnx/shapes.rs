@@ -262,3 +262,30 @@ fn an_extent_from_data_may_broadcast_by_being_1() {
         }
     }
 }
+
+#[test]
+fn convolutions_slide_along_any_number_of_axes() {
+    use super::values::assert_computes;
+
+    let spread = |rows: &[&str]| {
+        format!(
+            "[[[{}]]]",
+            rows.iter().map(|row| format!("[[[{row}]]]")).collect::<Vec<_>>().join(", ")
+        )
+    };
+    let inputs = format!("{}; {}", spread(&["1f, 2f", "3f, 4f", "5f, 6f"]), spread(&["1f", "10f"]));
+    assert_computes("y = Conv(a b)", &inputs, &spread(&["31f, 42f", "53f, 64f"]));
+    let stepping = "strides=[2,1,1,1] dilations=[2,1,1,1] pads=[2,0,0,0,0,0,0,0]";
+    assert_computes(
+        &format!("y = Conv(a b) {stepping}"),
+        &inputs,
+        &spread(&["10f, 20f", "51f, 62f"]),
+    );
+    assert_computes(
+        "y = ConvTranspose(a b)",
+        &inputs,
+        &spread(&["1f, 2f", "13f, 24f", "35f, 46f", "50f, 60f"]),
+    );
+    let spaced = spread(&["13f, 24f", "0f, 0f", "35f, 46f", "0f, 0f", "50f, 60f"]);
+    assert_computes(&format!("y = ConvTranspose(a b) {stepping}"), &inputs, &spaced);
+}

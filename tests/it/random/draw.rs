@@ -107,7 +107,7 @@ impl Generator {
     }
 
     pub fn dtype(&mut self) -> DType {
-        if self.chance(0.35) { DType::F32 } else { self.pick(DType::ALL) }
+        if self.chance(0.35) { DType::F32 } else { self.pick(DType::COMMON) }
     }
 
     pub fn float_type(&mut self) -> DType {
@@ -115,7 +115,7 @@ impl Generator {
     }
 
     pub fn int_type(&mut self) -> DType {
-        self.pick(&DType::ALL.iter().copied().filter(|dtype| dtype.is_int()).collect::<Vec<_>>())
+        self.pick(&DType::COMMON.iter().copied().filter(|dtype| dtype.is_int()).collect::<Vec<_>>())
     }
 
     fn element(&mut self, dtype: DType, special: f64) -> Scalar {

@@ -81,8 +81,8 @@ fn gather_block_quantized<'f>(n: &Node<'f>) -> One<'f> {
         "only blocks along the last axis are supported"
     );
     let block = n.count("block_size").unwrap_or(128);
-    // A table of 4-bit integers was widened when it was read. One of bytes holds packed fields.
-    let is_packed = !n.scope.importer.widened.borrow().contains(&table.id());
+    // A table of 4-bit integers has one to an element. One of bytes holds packed fields.
+    let is_packed = table.dtype().bits() >= 8;
     // Unlike in `Gather`, an index out of range gives zeros.
     let (indices, extent) = (indices.cast(DType::I64), table.dim(gathered));
     let is_inside = indices.lt(&extent) & indices.ge(&-extent);

@@ -60,7 +60,7 @@ attributes! {
 impl Operator for Reinterpret {
     fn relation(&self, solver: &mut Solver) -> Related {
         let (x, dtype) = (solver.tensor(0)?, self.dtype);
-        require!(x.dtype.size() == dtype.size(), "{} and {dtype} differ in size", x.dtype);
+        require!(x.dtype.bits() == dtype.bits(), "{} and {dtype} differ in size", x.dtype);
         Ok(x.with_dtype(dtype).into())
     }
 
@@ -68,7 +68,7 @@ impl Operator for Reinterpret {
         each(self.name(), &results[0], |i| {
             let x = operands[0].at(i);
             let bits = match operands[0].dtype() {
-                DType::F16 => x.half_bits(),
+                dtype if dtype.is_coded() => x.encoded(dtype),
                 DType::Bool => x.cast(DType::U8),
                 _ => x,
             };
@@ -88,7 +88,10 @@ pub(super) fn register(registry: &mut Registry) {
             .gives(r#"cast([-1.9f, 300f, nanf], dtype="int8")"#, "[-1i8, 127i8, 0i8]")
             .gives(r#"cast([-1, 256], dtype="uint8")"#, "[255u8, 0u8]")
             .gives(r#"cast([0f, 0.1f], dtype="bool")"#, "[False, True]")
-            .gives(r#"cast([2049, 70000], dtype="float16")"#, "[2048f16, inff16]"),
+            .gives(r#"cast([2049, 70000], dtype="float16")"#, "[2048f16, inff16]")
+            .gives(r#"cast([257f, 259f], dtype="bfloat16")"#, "[256bf16, 260bf16]")
+            .gives(r#"cast([17f, -0.3f], dtype="float8_e4m3fn")"#, "[16f8e4m3fn, -0.3125f8e4m3fn]")
+            .gives(r#"cast([7, 9], dtype="int4")"#, "[7i4, -7i4]"),
     );
     registry.add(
         Definition::new::<CastLike>("cast_like(x, y)").gives("cast_like([1, 2], 0f)", "[1f, 2f]"),

@@ -101,8 +101,10 @@ fn is_power_of_two(x: Class) -> Option<bool> {
 /// Whether every value of one type is a value of another.
 fn holds_all(wide: DType, narrow: DType) -> bool {
     match (narrow.is_float(), wide.is_float()) {
+        _ if !DType::COMMON.contains(&wide) => false,
         _ if narrow == DType::Bool => true,
         (true, false) => false,
+        _ if narrow == DType::F8E8M0 => wide.size() >= 4,
         (false, false) => wide.size() > narrow.size() && (wide.is_signed() || !narrow.is_signed()),
         (_, true) => wide.size() > narrow.size(),
     }

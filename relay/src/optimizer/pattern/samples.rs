@@ -77,7 +77,7 @@ impl Pattern {
             (0..rank).map(|_| if is_even { extent } else { 1 + sampler.below(4) }).collect();
         sampler.usual = TensorType::new(
             shape,
-            if sampler.chance(60) { DType::F32 } else { sampler.pick(DType::ALL) },
+            if sampler.chance(60) { DType::F32 } else { sampler.pick(DType::COMMON) },
         );
         let result = sampler.tensor(&self.shape, Wish::default())?;
         let graph = sampler.b.graph();
@@ -230,7 +230,7 @@ impl Sampler<'_> {
                 Wish { dtype: beside.map(|ty| ty.dtype).or(wish.dtype), ..Wish::default() };
             match (name, position) {
                 ("where", 0) => own.dtype = Some(DType::Bool),
-                ("cast", _) => own.dtype = Some(self.pick(DType::ALL)),
+                ("cast", _) => own.dtype = Some(self.pick(DType::COMMON)),
                 ("take", 1) => (own.dtype, own.is_indices) = (Some(DType::I32), true),
                 ("nn.pad", 1) => own.rank = Some(0),
                 ("nn.layer_norm" | "nn.rms_norm", 1..) => own.rank = Some(1),
@@ -336,7 +336,7 @@ impl Sampler<'_> {
                 (0..rank).map(widths).collect::<Vec<_>>().to_value()
             }
             "pool_size" => self.list(spatial, &[1, 2, 2]).to_value(),
-            "dtype" if field.default.is_none() => self.pick(DType::ALL).to_value(),
+            "dtype" if field.default.is_none() => self.pick(DType::COMMON).to_value(),
             "a_min" => {
                 self.pick(&[0.0, 0.0, -0.0, -1.5, 7.5, f64::NEG_INFINITY, f64::NAN]).to_value()
             }

@@ -17,7 +17,7 @@ fn element_type(name: &str) -> Option<DType> {
         "int" => Some(DType::I32),
         "uint" => Some(DType::U32),
         "float" => Some(DType::F32),
-        _ => DType::from_name(name),
+        _ => DType::from_name(name).filter(|&dtype| dtype != DType::Str),
     }
 }
 

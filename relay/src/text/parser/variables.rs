@@ -89,7 +89,7 @@ impl<'a> Parser<'a> {
         let is_type = |word: &str| {
             word.is_empty()
                 || opens_type
-                || tenon_te::DType::from_name(word).is_some()
+                || tenon_te::DType::ALL.iter().any(|dtype| dtype.name() == word)
                 || self.type_parameters.iter().any(|p| &**p == word)
         };
         let name =
