@@ -5,7 +5,7 @@ use std::ops::Range;
 use regex_automata::meta::Regex;
 use regex_automata::{Anchored, Input, MatchKind};
 
-/// A compiled expression. Matching takes time in proportion to the text.
+/// A compiled expression. No search backtracks.
 #[derive(Clone, Debug)]
 pub(crate) struct Pattern {
     /// Finds where the first match starts.

@@ -150,7 +150,7 @@ fn check_value(
         return Ok(());
     }
     // An operator that takes only float32 does not compile in the other types, and is left at that.
-    for dtype in [DType::F16, DType::F64] {
+    for dtype in [DType::F16, DType::BF16, DType::F64] {
         let (model, inputs) =
             with_literals_as_inputs(model, &|array| Some(converted(array, dtype, |_, x| x)), false);
         let Ok(interpreted) = model.compile(&reference()) else { continue };

@@ -8,6 +8,8 @@ use crate::shared::lookup::looked_up;
 /// Skips and lengths are built one by one, so their number is limited.
 const MOST_SKIPS: i64 = 256;
 const LONGEST_GRAM: usize = 64;
+/// Each has a weight, so a short file could otherwise ask for any amount of memory.
+const MOST_COLUMNS: i64 = 1 << 26;
 
 /// The n-grams as a tree. Each distinct beginning has a number among those of its length.
 #[derive(Default)]
@@ -114,8 +116,8 @@ fn tf_idf<'f>(n: &Node<'f>) -> One<'f> {
         places.len()
     );
     require!(
-        places.iter().all(|place| (0..1 << 28).contains(place)),
-        "an index of an n-gram is out of range"
+        places.iter().all(|place| (0..MOST_COLUMNS).contains(place)),
+        "its ngram_indexes must be from 0 up to the limit of {MOST_COLUMNS}"
     );
     let width = places.iter().max().map_or(0, |last| last + 1);
     let is_counted = |(gram, _): &(&[i64], i64)| lengths.contains(&(gram.len() as i64));

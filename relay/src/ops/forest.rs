@@ -2,15 +2,17 @@
 //!
 //! A walk down one tree is a chain of loads, and its branches cannot be predicted. So every kind of
 //! split is the same test, whose outcome is added to a position, and several trees are walked in step.
+//! A small tree is quicker *swept*: each of its splits in turn moves the rows that are at it, in vectors.
 
 use te::{BinaryOp, CompareOp, Index, Nest, Reducer};
 
+use crate::ops::Counter;
 use crate::ops::prelude::*;
 
 /// The rows that go through a group of trees while it is in the cache. They are also a thread's task.
-const BLOCK_ROWS: i64 = 64;
-/// Each tree of a group has code of its own.
-const MOST_TREES_IN_STEP: i64 = 16;
+const BLOCK_ROWS: i64 = 128;
+/// A sweep does the work of a whole block, so one with fewer rows is walked.
+const FEWEST_SWEPT_ROWS: i64 = BLOCK_ROWS / 2;
 
 keywords! {
     /// How the votes of trees are combined.
@@ -43,7 +45,7 @@ attributes! {
     ///
     /// A row of `nodes` is a column of `keys`, a least key, a width and a child. A walk goes on to that
     /// child if the key less the least is at most the width, as unsigned numbers that wrap, and else to
-    /// the node after the child. Children come after their parents. A leaf is its own child, has the
+    /// the node after the child. Children come after their parents. A leaf is its own child, alone has the
     /// width -1, and names its row of `votes` in place of a least key. A row of `groups` is the height
     /// of its tallest tree, the first target that its votes go to, and then the root of each tree.
     pub struct Forest = "forest" {
@@ -51,6 +53,8 @@ attributes! {
         targets: i64,
         /// How the votes for a target are combined.
         combine: Vote = Vote::Sum,
+        /// Whether many rows are tried at every split together. That gives the same, and suits small trees.
+        sweep: bool = false,
     }
 }
 
@@ -72,37 +76,20 @@ impl Operator for Forest {
     }
 
     fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
-        let (keys, groups, result) = (&operands[0], &operands[2], &results[0]);
-        let trees = (&groups.shape()[1] - 2).as_const().filter(|&own| own <= MOST_TREES_IN_STEP);
-        let trees = trees.ok_or_else(|| {
-            TypeError::invalid(format!("a group must have from 1 to {MOST_TREES_IN_STEP} trees"))
-        })?;
-        let (rows, targets) = (&keys.shape()[0], Dim::from(self.targets));
-        let shape = vec![rows.ceil_div(BLOCK_ROWS), BLOCK_ROWS.into(), targets.clone()];
-        let blocked = te::procedure("votes", &[(shape.clone(), result.dtype)], |nest, out| {
-            nest.for_each(&shape[0], |nest, block| {
-                let none = Expr::constant(self.combine.identity(result.dtype));
-                nest.for_all(&shape[1..], |nest, at| {
-                    nest.store(&out[0], &[block.clone(), at[0].clone(), at[1].clone()], none);
-                });
-                let first = &block * BLOCK_ROWS;
-                nest.for_each(&groups.shape()[0], |nest, group| {
-                    nest.for_each((rows - &first).minimum(BLOCK_ROWS), |nest, within| {
-                        let walk =
-                            Walk { operands, row: (&first + &within).minimum(rows - 1), group };
-                        let leaves = walk.to_leaves(nest, trees);
-                        nest.for_each(&operands[3].shape()[1], |nest, column| {
-                            let target = walk.of_group(1) + Expr::index(&column);
-                            let at = [block.clone(), within, Index::lookup(target, &targets)];
-                            let votes = leaves.iter().map(|leaf| walk.vote(leaf, &column));
-                            let together = votes.reduce(|a, b| self.combine.of(a, b));
-                            let total = together
-                                .into_iter()
-                                .fold(out[0].at(&at), |a, b| self.combine.of(a, b));
-                            nest.store(&out[0], &at, total);
-                        });
-                    });
-                });
+        let [keys, nodes, groups, votes] = std::array::from_fn(|position| &operands[position]);
+        let (rows, result) = (&keys.shape()[0], &results[0]);
+        let shape = vec![rows.ceil_div(BLOCK_ROWS), BLOCK_ROWS.into(), self.targets.into()];
+        let blocked = te::procedure("totals", &[(shape.clone(), result.dtype)], |nest, out| {
+            nest.for_each(&shape[0], |nest, number| {
+                let count = (rows - &number * BLOCK_ROWS).minimum(BLOCK_ROWS);
+                let (totals, combine) = (&out[0], self.combine);
+                let block = Block { keys, nodes, groups, votes, totals, combine, number, count };
+                block.clear(nest);
+                if !self.sweep {
+                    return block.walk(nest);
+                }
+                let is_full = Expr::index(&block.count).compare(CompareOp::Ge, FEWEST_SWEPT_ROWS);
+                nest.if_else(is_full, |nest| block.sweep(nest), |nest| block.walk(nest));
             });
         });
         each(self.name(), result, |i| {
@@ -111,60 +98,179 @@ impl Operator for Forest {
     }
 }
 
-/// One row's way through one group of trees.
-struct Walk<'a> {
-    operands: &'a [te::Tensor],
-    row: Index,
-    group: Index,
+/// The work on one block of rows.
+struct Block<'a> {
+    keys: &'a te::Tensor,
+    nodes: &'a te::Tensor,
+    groups: &'a te::Tensor,
+    votes: &'a te::Tensor,
+    /// By block, row and target.
+    totals: &'a te::Tensor,
+    combine: Vote,
+    number: Index,
+    /// How many rows it has.
+    count: Index,
 }
 
-impl Walk<'_> {
-    fn of_group(&self, field: i64) -> Expr {
-        self.operands[2].at(&[self.group.clone(), field.into()]).cast(DType::I64)
+/// Where a key goes from a node with these fields, in the type of the keys.
+fn next_node(key: Expr, [_, least, width, child]: [Expr; 4]) -> Expr {
+    let [offset, width] = [key - least, width].map(|own| own.reinterpret(own.dtype().unsigned()));
+    &child + offset.compare(CompareOp::Gt, width).cast(child.dtype())
+}
+
+impl Block<'_> {
+    /// A row beyond the last stands for that.
+    fn key(&self, row: &Index, column: Index) -> Expr {
+        let row = (&self.number * BLOCK_ROWS + row).minimum(&self.keys.shape()[0] - 1);
+        self.keys.at(&[row, column])
     }
 
-    /// The fields of the node that a variable names.
-    fn node(&self, variable: &te::Tensor) -> [Expr; 4] {
-        let nodes = &self.operands[1];
-        let node = Index::lookup(variable.at(&[]), &nodes.shape()[0]);
-        [0i64, 1, 2, 3].map(|field| nodes.at(&[node.clone(), field.into()]))
+    fn column(&self, column: &Expr) -> Index {
+        Index::lookup(column.cast(DType::I64), &self.keys.shape()[1])
     }
 
-    fn step(&self, variable: &te::Tensor) -> Expr {
-        let (keys, [column, least, width, child]) = (&self.operands[0], self.node(variable));
-        let column = Index::lookup(column.cast(DType::I64), &keys.shape()[1]);
-        let [offset, width] = [keys.at(&[self.row.clone(), column]) - least, width]
-            .map(|own| own.reinterpret(keys.dtype().unsigned()));
-        child.cast(DType::I64) + offset.compare(CompareOp::Gt, width).cast(DType::I64)
+    /// The fields of the node at a position.
+    fn node(&self, position: Expr) -> [Expr; 4] {
+        let node = Index::lookup(position.cast(DType::I64), &self.nodes.shape()[0]);
+        [0i64, 1, 2, 3].map(|field| self.nodes.at(&[node.clone(), field.into()]))
     }
 
-    /// Gives a variable for each tree, which names the leaf that it ends in.
-    fn to_leaves(&self, nest: &mut Nest, trees: i64) -> Vec<te::Tensor> {
-        let places: Vec<_> =
-            (0..trees).map(|tree| nest.variable("node", self.of_group(2 + tree))).collect();
-        let sum = || places.iter().fold(Expr::index(0), |sum, place| sum + place.at(&[]));
-        let steps_left = nest.variable("steps_left", self.of_group(0));
-        nest.repeat_while(steps_left.at(&[]).compare(CompareOp::Gt, 0), |nest| {
-            let before = nest.variable("before", sum());
-            places.iter().for_each(|place| nest.store(place, &[], self.step(place)));
-            // Walks only go forwards, so the sum stays when all have ended.
-            let has_moved = sum().compare(CompareOp::Ne, before.at(&[]));
-            nest.store(
-                &steps_left,
-                &[],
-                Expr::select(has_moved, steps_left.at(&[]) - 1, Expr::index(0)),
-            );
+    fn of_group(&self, group: &Index, field: Index) -> Expr {
+        self.groups.at(&[group.clone(), field]).cast(DType::I64)
+    }
+
+    fn trees_in_a_group(&self) -> [Index; 1] {
+        [&self.groups.shape()[1] - 2]
+    }
+
+    fn clear(&self, nest: &mut Nest) {
+        let none = Expr::constant(self.combine.identity(self.totals.dtype()));
+        nest.for_each(&self.count, |nest, row| {
+            nest.for_each(&self.totals.shape()[2], |nest, target| {
+                nest.store(self.totals, &[self.number.clone(), row, target], none);
+            });
         });
-        for place in &places {
-            let [_, row_of_votes, ..] = self.node(place);
-            nest.store(place, &[], row_of_votes);
-        }
+    }
+
+    /// Joins the votes of the leaf that a row ends in, in each tree of a group, to that row's totals.
+    fn count_votes(
+        &self,
+        nest: &mut Nest,
+        [group, row]: [&Index; 2],
+        leaf: impl FnOnce(&Index) -> Expr,
+    ) {
+        nest.for_each(&self.votes.shape()[1], |nest, column| {
+            let target = self.of_group(group, Index::ONE) + Expr::index(&column);
+            let at =
+                [self.number.clone(), row.clone(), Index::lookup(target, &self.totals.shape()[2])];
+            let total = nest.variable("total", self.totals.at(&at));
+            nest.for_all(&self.trees_in_a_group(), |nest, tree| {
+                let [_, votes, ..] = self.node(leaf(&tree[0]));
+                let votes = Index::lookup(votes.cast(DType::I64), &self.votes.shape()[0]);
+                let vote = self.votes.at(&[votes, column]);
+                nest.store(&total, &[], self.combine.of(total.at(&[]), vote));
+            });
+            nest.store(self.totals, &at, total.at(&[]));
+        });
+    }
+
+    fn walk(&self, nest: &mut Nest) {
+        nest.for_each(&self.groups.shape()[0], |nest, group| {
+            nest.for_each(&self.count, |nest, row| {
+                let leaves = self.walk_group(nest, &group, &row);
+                self.count_votes(nest, [&group, &row], |tree| {
+                    leaves.at(std::slice::from_ref(tree))
+                });
+            });
+        });
+    }
+
+    /// Gives the position of the leaf that a row ends in, in each tree. With the positions in
+    /// registers, all the loads of a level would come before their uses, and be spilled.
+    fn walk_group(&self, nest: &mut Nest, group: &Index, row: &Index) -> te::Tensor {
+        let trees = self.trees_in_a_group();
+        let places = nest.scratch("places", &trees, DType::I64);
+        nest.for_all(&trees, |nest, tree| {
+            nest.store(&places, tree, self.of_group(group, &tree[0] + 2))
+        });
+        let levels = Counter::new(nest, "levels", self.of_group(group, Index::ZERO));
+        let last_sum = Counter::new(nest, "last_sum", Expr::index(-1));
+        nest.repeat_while(levels.value().compare(CompareOp::Gt, 0), |nest| {
+            let sum = Counter::new(nest, "sum", Expr::index(0));
+            nest.for_all(&trees, |nest, tree| {
+                let fields = self.node(places.at(tree));
+                let next = next_node(self.key(row, self.column(&fields[0])), fields);
+                let next = Counter::new(nest, "next", next.cast(DType::I64));
+                nest.store(&places, tree, next.value());
+                sum.set(nest, sum.value() + next.value());
+            });
+            // Walks only go forwards, so the sum stays when all have ended.
+            let has_moved = sum.value().compare(CompareOp::Ne, last_sum.value());
+            levels.set(nest, Expr::select(has_moved, levels.value() - 1, Expr::index(0)));
+            last_sum.set(nest, sum.value());
+        });
         places
     }
 
-    fn vote(&self, leaf: &te::Tensor, column: &Index) -> Expr {
-        let votes = &self.operands[3];
-        votes.at(&[Index::lookup(leaf.at(&[]), &votes.shape()[0]), column.clone()])
+    fn sweep(&self, nest: &mut Nest) {
+        let (dtype, [trees]) = (self.keys.dtype(), self.trees_in_a_group());
+        let columns =
+            nest.scratch("columns", &[self.keys.shape()[1].clone(), BLOCK_ROWS.into()], dtype);
+        nest.for_all(columns.shape(), |nest, at| {
+            nest.store(&columns, at, self.key(&at[1], at[0].clone()))
+        });
+        let places = nest.scratch("places", &[trees.clone(), BLOCK_ROWS.into()], dtype);
+        nest.for_each(&self.groups.shape()[0], |nest, group| {
+            nest.for_each(&trees, |nest, tree| {
+                let root = self.of_group(&group, &tree + 2);
+                self.sweep_tree(nest, &columns, (&places, &tree), root);
+            });
+            nest.for_each(&self.count, |nest, row| {
+                self.count_votes(nest, [&group, &row], |tree| {
+                    places.at(&[tree.clone(), row.clone()])
+                });
+            });
+        });
+    }
+
+    /// Leaves each row's leaf in a row of `places`. The nodes of other trees may lie among this one's,
+    /// but no row is ever at those.
+    fn sweep_tree(
+        &self,
+        nest: &mut Nest,
+        columns: &te::Tensor,
+        (places, tree): (&te::Tensor, &Index),
+        root: Expr,
+    ) {
+        let after = |fields: &[Expr; 4], row: &Index| {
+            next_node(columns.at(&[self.column(&fields[0]), row.clone()]), fields.clone())
+        };
+        let first = self.node(root);
+        nest.for_each(BLOCK_ROWS, |nest, row| {
+            nest.store(places, &[tree.clone(), row.clone()], after(&first, &row));
+        });
+        let child = |fields: &[Expr; 4]| fields[3].cast(DType::I64);
+        let is_split = |fields: &[Expr; 4]| fields[2].compare(CompareOp::Ne, -1);
+        let position = Counter::new(nest, "position", child(&first));
+        let end = Counter::new(nest, "end", child(&first) + is_split(&first).cast(DType::I64) * 2);
+        nest.repeat_while(position.value().compare(CompareOp::Lt, end.value()), |nest| {
+            let fields = self.node(position.value());
+            nest.when(is_split(&fields), |nest| {
+                end.set(nest, end.value().maximum(child(&fields) + 2));
+                nest.for_each(BLOCK_ROWS, |nest, row| {
+                    let at = [tree.clone(), row.clone()];
+                    let is_here = places
+                        .at(&at)
+                        .compare(CompareOp::Eq, position.value().cast(places.dtype()));
+                    nest.store(
+                        places,
+                        &at,
+                        Expr::select(is_here, after(&fields, &row), places.at(&at)),
+                    );
+                });
+            });
+            position.advance(nest);
+        });
     }
 }
 
@@ -177,7 +283,7 @@ pub(super) fn register(registry: &mut Registry) {
                 "[[0f, 11f], [0f, 20f]]",
             )
             .gives(
-                r#"forest([[4], [2]], [[0, 3, 2, 1], [0, 0, -1, 1], [0, 1, -1, 2]], [[1, 0, 0], [0, 0, 2]], [[1f, 5f], [3f, 4f]], targets=2, combine="max")"#,
+                r#"forest([[4], [2]], [[0, 3, 2, 1], [0, 0, -1, 1], [0, 1, -1, 2]], [[1, 0, 0], [0, 0, 2]], [[1f, 5f], [3f, 4f]], targets=2, combine="max", sweep=True)"#,
                 "[[3f, 5f], [3f, 4f]]",
             ),
     );

@@ -47,7 +47,8 @@ struct Ensemble {
 }
 
 impl Ensemble {
-    fn drawn(random: &mut StdRng, trees: usize, leaves_differ: bool) -> Self {
+    /// A branch leads up to `stride` splits ahead, so a long one makes small trees.
+    fn drawn(random: &mut StdRng, [trees, stride]: [usize; 2], leaves_differ: bool) -> Self {
         const SPLITS: usize = 60;
         let leaves: Vec<_> = (0..20)
             .map(|weight| (if leaves_differ { weight % TARGETS } else { 1 }, weight as f64 - 7.0))
@@ -58,7 +59,7 @@ impl Ensemble {
             bound: *NUMBERS.choose(random).unwrap(),
             members: NUMBERS[..9].iter().copied().filter(|_| random.random_bool(0.5)).collect(),
             holds_if_missing: random.random(),
-            branches: [(); 2].map(|()| match position + random.random_range(1..15) {
+            branches: [(); 2].map(|()| match position + random.random_range(1..stride) {
                 later @ ..SPLITS => (false, later),
                 _ => (true, random.random_range(0..leaves.len())),
             }),
@@ -139,18 +140,23 @@ fn random_trees_give_what_a_plain_walk_does() {
         .flat_map(|row| [row / 100, row / 10 % 10, row % 10])
         .map(|at| NUMBERS[at])
         .collect();
-    for (aggregate, dtype, trees, leaves_differ) in [
+    let mut ways = std::collections::BTreeSet::new();
+    let kinds = [
         (0, DType::F32, 19, true),
         (1, DType::F32, 11, false),
         (2, DType::F64, 3, true),
         (3, DType::F32, 1, false),
-    ] {
-        let ensemble = Ensemble::drawn(random, trees, leaves_differ);
+    ];
+    for ((aggregate, dtype, trees, leaves_differ), stride) in
+        kinds.into_iter().flat_map(|own| [(own, 10), (own, 45)])
+    {
+        let ensemble = Ensemble::drawn(random, [trees, stride], leaves_differ);
         let (model, path) = (ensemble.model(dtype, aggregate), folder.path().join("plain.onnx"));
+        ways.insert(model.to_string().contains("sweep=True"));
         model.export_onnx(&path, &Export::new().opset(26)).unwrap();
         for model in [model, Model::load(&path).unwrap()] {
             let compiled = model.compile(&Options::new()).unwrap();
-            for count in [1000, 1, 0] {
+            for count in [1000, 130, 1, 0] {
                 let rows = &rows[..count * FEATURES];
                 let scores = rows.chunks(FEATURES).flat_map(|row| ensemble.scores(row, aggregate));
                 let [x, expected] = [rows.to_vec(), scores.collect()]
@@ -162,6 +168,7 @@ fn random_trees_give_what_a_plain_walk_does() {
             }
         }
     }
+    assert_eq!(ways.len(), 2, "some trees are swept, and some only walked");
 }
 
 /// Two trees: one that asks whether the first feature is at most 1, and one that is a leaf.

@@ -11,12 +11,11 @@ const FEWEST_COLUMNS: usize = 9;
 fn scores<'f>(n: &Node<'f>, rows: usize) -> One<'f> {
     let coefficients = matrix(n, "coefficients", n.required("coefficients", Node::floats)?, rows)?;
     let padded = coefficients.pad(0, 0, FEWEST_COLUMNS.saturating_sub(rows), 0.0);
-    let products = samples(n)?.cast(DType::F32).matmul_transposed(padded);
-    let products = if rows < FEWEST_COLUMNS {
-        products.apply(ops::StopFusion::new()).slice(1, 0, rows)
-    } else {
-        products
-    };
+    let mut products = samples(n)?.cast(DType::F32).matmul_transposed(padded);
+    if rows < FEWEST_COLUMNS {
+        // A rule would otherwise take the padding away again.
+        products = products.apply(ops::StopFusion::new()).slice(1, 0, rows);
+    }
     let Some(intercepts) = n.floats("intercepts").filter(|own| !own.is_empty()) else {
         return Ok(products);
     };

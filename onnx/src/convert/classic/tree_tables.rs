@@ -9,8 +9,10 @@ use tenon_te::Scalar;
 use crate::converter::prelude::*;
 use crate::shared::lookup::{ordered, ordinal};
 
-/// Enough walks at once to hide the latency of their loads, and few enough to stay in registers.
+/// Enough walks at once to hide the latency of their loads. With more, more wait for the longest.
 const TREES_IN_STEP: usize = 8;
+/// The splits that a sweep tries in the time of one step of a walk.
+const SPLITS_FOR_A_STEP: i64 = 10;
 /// A leaf has a vote for every target unless each tree has one, so a short file could ask for any amount.
 const MOST_VOTES: usize = 1 << 28;
 
@@ -146,6 +148,8 @@ impl Tests {
 #[derive(Clone, Copy)]
 struct Reach {
     height: i64,
+    /// Those that several ways lead to count once for each.
+    splits: i64,
     /// The least and the greatest target that is voted for. With none, they are the wrong way round.
     targets: (usize, usize),
 }
@@ -155,12 +159,13 @@ impl Reach {
         let targets = votes
             .iter()
             .fold((usize::MAX, 0), |(least, most), &(own, _)| (least.min(own), most.max(own)));
-        Self { height: 0, targets }
+        Self { height: 0, splits: 0, targets }
     }
 
     fn above([a, b]: [Self; 2]) -> Self {
         Self {
             height: 1 + a.height.max(b.height),
+            splits: a.splits.saturating_add(b.splits).saturating_add(1),
             targets: (a.targets.0.min(b.targets.0), a.targets.1.max(b.targets.1)),
         }
     }
@@ -265,6 +270,11 @@ impl Trees {
         let is_dense = reaches.iter().any(|reach| reach.targets.0 < reach.targets.1);
         let (width, (groups, fields)) =
             (if is_dense { self.targets } else { 1 }, self.groups(&reaches, is_dense));
+        // A sweep first turns the rows into columns, which takes about a step for every few features.
+        let steps: i64 = groups.chunks(fields).map(|group| group[0] * (fields as i64 - 2)).sum();
+        let splits = reaches.iter().fold(0, |all, own| own.splits.saturating_add(all));
+        let sweep =
+            splits / SPLITS_FOR_A_STEP + x.dim(1).as_const().map_or(steps, |own| own / 4) < steps;
         let table = |array: Array, columns: usize| {
             let rows = array.len() / columns;
             x.builder().constant(array).reshape(&[rows.into(), columns.into()])
@@ -279,7 +289,8 @@ impl Trees {
             _ => Array::vector(votes.into_iter().map(|vote| vote as f32).collect()),
         };
         let tables = [table(nodes, 4), table(Array::vector(groups), fields), table(votes, width)];
-        let totals = keys.apply_with(Forest { targets: self.targets as i64, combine }, &tables);
+        let totals =
+            keys.apply_with(Forest { targets: self.targets as i64, combine, sweep }, &tables);
         Ok(if combine == Vote::Sum {
             totals
         } else {

@@ -89,8 +89,11 @@ pub(super) fn register(registry: &mut Registry) {
             .gives(r#"cast([-1, 256], dtype="uint8")"#, "[255u8, 0u8]")
             .gives(r#"cast([0f, 0.1f], dtype="bool")"#, "[False, True]")
             .gives(r#"cast([2049, 70000], dtype="float16")"#, "[2048f16, inff16]")
-            .gives(r#"cast([257f, 259f], dtype="bfloat16")"#, "[256bf16, 260bf16]")
-            .gives(r#"cast([17f, -0.3f], dtype="float8_e4m3fn")"#, "[16f8e4m3fn, -0.3125f8e4m3fn]")
+            .gives(r#"cast([257, 259], dtype="bfloat16")"#, "[256bf16, 260bf16]")
+            .gives(
+                r#"cast([17f64, -0.3f64], dtype="float8_e4m3fn")"#,
+                "[16f8e4m3fn, -0.3125f8e4m3fn]",
+            )
             .gives(r#"cast([7, 9], dtype="int4")"#, "[7i4, -7i4]"),
     );
     registry.add(
