@@ -75,7 +75,8 @@ impl<'a> View<'a> {
     #[doc(hidden)]
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Result<Self, ArrayError> {
         check_size(dtype, shape, bytes)?;
-        if dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) > 1 {
+        let bits = if dtype == DType::Bool { 1 } else { dtype.bits() };
+        if bits < 8 && bytes.iter().fold(0, |all, byte| all | byte) >> bits > 0 {
             return Array::from_bytes(dtype, shape, bytes.to_vec().into()).map(Self::from);
         }
         Ok(Self(Storage::Borrowed { dtype, shape: shape.into(), bytes }))

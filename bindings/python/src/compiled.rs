@@ -4,78 +4,55 @@ use std::sync::{Mutex, TryLockError};
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::PyDict;
 use tenon::embedding::Sessions;
-use tenon::{Error, Outputs, Registry, Request};
+use tenon::{Error, Outputs, Registry, Request, Signature};
 
-use crate::arrays::{self, Tensor};
 use crate::background::wait_for;
-use crate::errors::{InputError, InternalError, RunError, raised};
+use crate::call::Call;
+use crate::errors::{InternalError, ModelError, RunError, raised};
 use crate::interrupt::{Cancel, stoppable};
 use crate::model::Source;
 use crate::options::Options;
-use crate::{fork, ports};
+use crate::{arrays, fork, ports};
 
 #[pyclass(frozen, module = "tenon._native")]
 pub struct Compiled {
     sessions: Sessions,
+    signature: Signature,
+    has_only_tensors: bool,
     is_on_gpu: bool,
-}
-
-/// What Python gives a run.
-struct Call<'a, 'py> {
-    inputs: &'a Bound<'py, PyDict>,
-    outputs: Option<Vec<PyBackedStr>>,
-    seed: Option<u64>,
-    cancel: Option<&'a Cancel>,
-    /// Whether the results are wanted as a dictionary, and not as a list.
-    by_name: bool,
 }
 
 impl Compiled {
     pub fn new(compiled: tenon::Compiled, options: &Options) -> Self {
-        Self { sessions: Sessions::new(compiled), is_on_gpu: options.is_for_gpu }
+        let (signature, has_only_tensors) = (compiled.signature(), compiled.has_only_tensors());
+        let is_on_gpu = options.is_for_gpu;
+        Self { sessions: Sessions::new(compiled), signature, has_only_tensors, is_on_gpu }
     }
 
     fn check_device(&self) -> PyResult<()> {
         if self.is_on_gpu { fork::use_gpu() } else { Ok(()) }
     }
 
+    fn require_only_tensors(&self, what: &str) -> PyResult<()> {
+        let message =
+            || format!("a model with strings, sequences, maps or optionals has no {what}");
+        if self.has_only_tensors { Ok(()) } else { Err(ModelError::new_err(message())) }
+    }
+
     fn serve<'py>(
         &self,
-        Call { inputs, outputs, seed, cancel, by_name }: Call<'_, 'py>,
-        mut run: impl FnMut(Request) -> Result<Outputs, Error> + Send,
+        call: Call<'_, 'py>,
+        run: impl FnMut(Request) -> Result<Outputs, Error> + Send,
     ) -> PyResult<Bound<'py, PyAny>> {
         self.check_device()?;
-        let (py, ports) = (inputs.py(), self.sessions.compiled.inputs());
-        let tensor = |(name, value): (Bound<'py, PyAny>, Bound<'py, PyAny>)| {
-            let unnamed =
-                |_| InputError::new_err(format!("an input's name is a str, not {name:?}"));
-            let name: PyBackedStr = name.extract().map_err(unnamed)?;
-            let tensor = Tensor::new(&name, &value, || arrays::type_of(ports, &name))?;
-            Ok((name, tensor))
-        };
-        // Converting may run Python code, during which the dictionary may change.
-        let items: Vec<_> = inputs.iter().collect();
-        let tensors = items.into_iter().map(tensor).collect::<PyResult<Vec<_>>>()?;
-        let mut request = seed.into_iter().fold(Request::new(), Request::seed);
-        for (name, tensor) in &tensors {
-            request = request.input(name, tensor.view()?);
+        let compiled = &self.sessions.compiled;
+        if self.has_only_tensors {
+            return call.on_tensors(compiled.inputs(), run);
         }
-        if let Some(names) = &outputs {
-            request = request.outputs(names.iter().map(|name| &**name));
-        }
-        let results = stoppable(py, cancel, |switch| run(request.clone().cancel(switch)))?;
-        let (list, dictionary) = (PyList::empty(py), by_name.then(|| PyDict::new(py)));
-        results.hand_over(|name, result, is_sole| {
-            let result =
-                if is_sole { arrays::given_up(py, result) } else { arrays::to_numpy(py, &result) }?;
-            match &dictionary {
-                Some(dictionary) => dictionary.set_item(name, result),
-                None => list.append(result),
-            }
-        })?;
-        Ok(dictionary.map_or(list.into_any(), Bound::into_any))
+        call.seed.map_or(Ok(()), |_| self.require_only_tensors("seed for one run"))?;
+        call.on_values(compiled, &self.signature)
     }
 }
 
@@ -98,8 +75,7 @@ impl Compiled {
     }
 
     fn ports(&self) -> [Vec<ports::Port>; 2] {
-        let compiled = &self.sessions.compiled;
-        [compiled.inputs(), compiled.outputs()].map(ports::described)
+        ports::described(&self.signature)
     }
 
     fn why_compiled_on_load(&self) -> Option<&str> {
@@ -124,6 +100,7 @@ impl Compiled {
 
     fn profile(&self, inputs: &Bound<PyDict>, runs: usize) -> PyResult<String> {
         self.check_device()?;
+        self.require_only_tensors("profile")?;
         let compiled = &self.sessions.compiled;
         let named = arrays::copied(inputs, compiled.inputs())?;
         let ordered = tenon::embedding::in_order(compiled, named).map_err(raised)?;

@@ -5,6 +5,7 @@
 #[allow(unsafe_code)]
 mod arrays;
 mod background;
+mod call;
 mod compiled;
 mod declared;
 mod errors;
@@ -15,6 +16,7 @@ mod options;
 mod ports;
 #[allow(unsafe_code)]
 mod sigint;
+mod values;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -109,8 +109,7 @@ impl Model {
     }
 
     fn ports(&self) -> PyResult<[Vec<ports::Port>; 2]> {
-        let model = self.get()?;
-        Ok([model.inputs(), model.outputs()].map(|own| ports::described(&own)))
+        Ok(ports::described(&self.get()?.signature()))
     }
 
     fn dimensions(&self) -> PyResult<Vec<String>> {
@@ -122,6 +121,11 @@ impl Model {
     }
 
     fn text(&self, py: Python) -> PyResult<String> {
+        if !self.get()?.has_only_tensors() {
+            return Err(ModelError::new_err(
+                "Relay text has no strings, sequences, maps or optionals",
+            ));
+        }
         self.work(py, |model| Ok(model.to_text()))
     }
 

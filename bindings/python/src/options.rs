@@ -23,7 +23,7 @@ fn refused(name: &str, expected: &str, found: impl std::fmt::Debug) -> PyErr {
 #[pymethods]
 impl Options {
     #[new]
-    #[pyo3(signature = (*, opt=2, threads=None, device="cpu", isa=None, seed=None, tuning=None))]
+    #[pyo3(signature = (*, opt=2, threads=None, device="cpu", isa=None, seed=None, tuning=None, bfloat16_products=false))]
     fn new(
         opt: i64,
         threads: Option<i64>,
@@ -31,6 +31,7 @@ impl Options {
         isa: Option<&str>,
         seed: Option<u64>,
         tuning: Option<PathBuf>,
+        bfloat16_products: bool,
     ) -> PyResult<Self> {
         let level = match opt {
             0 => OptLevel::None,
@@ -56,6 +57,9 @@ impl Options {
         }
         if let Some(path) = tuning {
             options = options.tuning(Tuning::load(path).map_err(raised)?);
+        }
+        if bfloat16_products {
+            options = options.bfloat16_products();
         }
         let options = seed.into_iter().fold(options, tenon::Options::seed);
         Ok(Self { options, is_for_gpu: device != Device::Cpu })

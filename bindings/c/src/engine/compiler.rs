@@ -72,6 +72,11 @@ pub struct Compiled(tenon::Compiled);
 
 impl Compiled {
     fn new(compiled: tenon::Compiled) -> Outcome<Self> {
+        if !compiled.has_only_tensors() {
+            let message =
+                "the C interface has no strings, sequences, maps or optionals, and the model does";
+            return Err(Failure(TenonStatus::Model, message.to_owned()));
+        }
         Ok(Self(compiled))
     }
 

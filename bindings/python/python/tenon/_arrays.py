@@ -10,12 +10,17 @@ from tenon._errors import InputError
 
 def dtype_named(name: str) -> np.dtype[Any]:
     """NumPy's type for an element type of tenon's."""
-    if hasattr(np, name):
-        return np.dtype(name)
-    import ml_dtypes
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401  (it adds its types to NumPy's)
+    return np.dtype(name)
 
-    scalar: type[np.generic] = getattr(ml_dtypes, name)
-    return np.dtype(scalar)
+
+def objects(name: str, value: Any) -> NDArray[np.object_]:
+    """An input of strings, as an array of Python's objects in row-major order."""
+    try:
+        return np.asarray(value, object, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f'input "{name}" cannot be read as an array: {error}') from error
 
 
 def contiguous(name: str, value: Any, expected: str | None) -> NDArray[Any]:

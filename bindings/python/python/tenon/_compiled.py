@@ -60,7 +60,8 @@ class Compiled:
 
         An input is a NumPy array, anything with `__dlpack__` or `__array__`, or Python's numbers
         and lists. An array must have the input's element type. It is read where it is if it is
-        contiguous, so no other thread may write to it meanwhile.
+        contiguous, so no other thread may write to it meanwhile. Strings are arrays of `str`, a
+        sequence is a list, a map is a dictionary, and an empty optional is None.
 
         `outputs` names the results to compute. With `seed`, random operators draw what they do in
         the first run of a model that was compiled with it.

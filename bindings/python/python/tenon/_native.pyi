@@ -35,6 +35,7 @@ class Options:
         isa: str | None = None,
         seed: int | None = None,
         tuning: _Path | None = None,
+        bfloat16_products: bool = False,
     ) -> Options: ...
 
 @final

@@ -23,6 +23,8 @@ class Options(TypedDict, total=False):
     """Has the sequence of runs draw the same random numbers each time."""
     tuning: Path | None
     """A file of schedules that `tenon tune` wrote."""
+    bfloat16_products: bool
+    """Rounds the operands of `float32` products and convolutions to `bfloat16`. It is off."""
 
 
 def devices() -> list[str]:

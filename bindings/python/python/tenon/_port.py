@@ -12,9 +12,11 @@ class Port:
 
     name: str
     type: str
-    """The element type as NumPy names it, such as `float32`."""
+    """A tensor's element type, such as `float32` or `string`. Other values have types such as
+    `sequence(map(int64, float32))` and `optional(float32)`."""
     shape: tuple[Extent, ...] | None
-    """Each extent is a number, a name or a formula of names, or None if the data decides it."""
+    """A tensor's extents, if its rank is known. Each is a number, a name or a formula of names, or
+    None if the data decides it."""
 
 
 def ports(described: Iterable[tuple[str, str, list[Extent] | None]]) -> tuple[Port, ...]:
