@@ -104,12 +104,20 @@ mod tests {
         let [half, brain] = [DType::F16, DType::BF16].map(|own| own.float_format().unwrap());
         let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan();
         for code in 0..=u16::MAX {
-            assert!(same(half.decode(code.into()), f16::from_bits(code).to_f32()));
-            assert!(same(brain.decode(code.into()), bf16::from_bits(code).to_f32()));
+            assert!(same(half.decode(code.into()), f16::from_bits(code).to_f32_const()));
+            assert!(same(brain.decode(code.into()), bf16::from_bits(code).to_f32_const()));
             for low in [0, 1, 0x0fff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001] {
                 let value = f32::from_bits(u32::from(code) << 16 | low);
-                assert_eq!(half.encode(value), f16::from_f32(value).to_bits().into(), "{value}");
-                assert_eq!(brain.encode(value), bf16::from_f32(value).to_bits().into(), "{value}");
+                assert_eq!(
+                    half.encode(value),
+                    f16::from_f32_const(value).to_bits().into(),
+                    "{value}"
+                );
+                assert_eq!(
+                    brain.encode(value),
+                    bf16::from_f32_const(value).to_bits().into(),
+                    "{value}"
+                );
             }
         }
     }

@@ -12,6 +12,9 @@ use tenon_te::{
 use super::{Group, Part};
 use crate::choice::call_text;
 
+/// What work on the host gives, or its fault.
+type HostResults = Result<Vec<Array>, String>;
+
 /// A [`Group`] apart from its place in a graph. Equal ones need compiling only once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FusedCalls {
@@ -162,9 +165,7 @@ impl FusedCalls {
     }
 
     /// The function of its results, if one of its members is done on the host. The others are views.
-    pub fn on_host(
-        &self,
-    ) -> Option<impl Fn(&[Array], &Bindings) -> Result<Vec<Array>, String> + use<>> {
+    pub fn on_host(&self) -> Option<impl Fn(&[Array], &Bindings) -> HostResults + use<>> {
         let functions: Vec<_> = self.members.iter().map(|member| member.op.on_host()).collect();
         let members = functions.iter().any(Option::is_some).then(|| self.members.clone())?;
         Some(move |inputs: &[Array], bindings: &Bindings| {

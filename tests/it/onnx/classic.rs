@@ -150,6 +150,8 @@ fn support_vector_machines_have_four_kernels() {
         )
     };
     assert_computes(&regressor("LINEAR", "1.0,3.0"), "[[2f]]", "[[-9.5f]]");
+    // The two products would each be rounded by a third of their difference.
+    assert_computes(&regressor("LINEAR", "16777215.0,8388607.0"), "[[3f]]", "[[3.5f]]");
     assert_computes(&regressor("POLY", "1.0,-3.0"), "[[2f]]", "[[24.5f]]");
     assert_computes(&regressor("SIGMOID", "1.0,-1.0"), "[[2f]]", "[[1.464028f]]");
     assert_computes(&regressor("RBF", "1.0,2.0"), "[[2f]]", "[[-0.893469f]]");

@@ -196,6 +196,15 @@ fn listed_trees_regress() {
 }
 
 #[test]
+fn a_repeated_vote_for_the_only_target_counts_once() {
+    let lines = format!(
+        "y = ai.onnx.ml.TreeEnsembleRegressor(a) {LISTED} n_targets=1 target_treeids=[0,0,0,0] \
+        target_nodeids=[1,1,2,2] target_ids=[0,0,0,0] target_weights=[1.0,1.0,2.0,4.0]"
+    );
+    assert_computes(&lines, "[[1f], [2f]]", "[[1f], [6f]]");
+}
+
+#[test]
 fn listed_trees_classify() {
     let lines = |votes: &str| {
         format!(

@@ -18,8 +18,14 @@ enum Kernel {
     Sigmoid,
 }
 
-/// The kernel function of each sample with each of `count` vectors.
-fn kernels<'f>(n: &Node<'f>, x: Value<'f>, vectors: &[f32], count: usize) -> One<'f> {
+/// For each sample and each row of `coefficients`, the sum of those times its kernels with the vectors.
+fn weighed_kernels<'f>(
+    n: &Node<'f>,
+    x: Value<'f>,
+    vectors: &[f32],
+    coefficients: Value<'f>,
+    count: usize,
+) -> One<'f> {
     let parameters = n.floats("kernel_params").unwrap_or_default();
     let [gamma, offset, degree] =
         [0, 1, 2].map(|at| parameters.get(at).copied().map_or(0.0, f64::from));
@@ -30,12 +36,17 @@ fn kernels<'f>(n: &Node<'f>, x: Value<'f>, vectors: &[f32], count: usize) -> One
         ("RBF", Kernel::Radial),
         ("SIGMOID", Kernel::Sigmoid),
     ];
-    Ok(match n.choice("kernel_type", &kinds) {
-        Kernel::Linear => x.matmul_transposed(rows),
+    let kernels = match n.choice("kernel_type", &kinds) {
+        Kernel::Linear => {
+            // The vectors mostly cancel, so they are combined once, and with digits to spare.
+            let weights = coefficients.cast(DType::F64).matmul(rows.cast(DType::F64));
+            return Ok(x.matmul_transposed(weights.cast(DType::F32)));
+        }
         Kernel::Polynomial => (x.matmul_transposed(rows) * gamma + offset).pow(degree),
         Kernel::Sigmoid => (x.matmul_transposed(rows) * gamma + offset).tanh(),
         Kernel::Radial => (squared_distances(x, rows, vectors, count, gamma) * -gamma).exp(),
-    })
+    };
+    Ok(kernels.matmul_transposed(coefficients))
 }
 
 fn squared_distances<'f>(
@@ -80,11 +91,10 @@ fn regressor<'f>(n: &Node<'f>) -> One<'f> {
     let score = match n.int("n_supports").filter(|&count| count > 0) {
         None => without_vectors(n, x, 1)?,
         Some(count) => {
-            let kernels =
-                kernels(n, x, &n.required("support_vectors", Node::floats)?, count as usize)?;
+            let vectors = n.required("support_vectors", Node::floats)?;
             let coefficients =
                 matrix(n, "coefficients", n.required("coefficients", Node::floats)?, 1)?;
-            kernels.matmul_transposed(coefficients) + first_offset(n)?
+            weighed_kernels(n, x, &vectors, coefficients, count as usize)? + first_offset(n)?
         }
     };
     Ok(if n.flag("one_class") {
@@ -155,8 +165,10 @@ fn pair_scores<'f>(n: &Node<'f>, x: Value<'f>, counts: &[i64]) -> One<'f> {
     {
         shares.push(match end - start {
             0 => n.builder.full(&[x.dim(0), others.into()], DType::F32, 0.0),
-            count => kernels(n, x, &vectors[start * width..end * width], count)?
-                .matmul_transposed(coefficients.slice(1, start, end)),
+            count => {
+                let own = &vectors[start * width..end * width];
+                weighed_kernels(n, x, own, coefficients.slice(1, start, end), count)?
+            }
         });
         start = end;
     }

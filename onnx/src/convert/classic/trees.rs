@@ -15,8 +15,11 @@ const AGGREGATES: [(&str, (Vote, bool)); 4] = [
     ("MAX", (Vote::Max, false)),
 ];
 
+/// The rule for a threshold.
+type Comparison = fn(f64) -> Rule;
+
 /// In the order of their numbers.
-const COMPARISONS: [(&str, fn(f64) -> Rule); 6] = [
+const COMPARISONS: [(&str, Comparison); 6] = [
     ("BRANCH_LEQ", Rule::AtMost),
     ("BRANCH_LT", Rule::Below),
     ("BRANCH_GTE", Rule::AtLeast),
@@ -180,7 +183,11 @@ fn aggregated<'f>(
 fn regressor<'f>(n: &Node<'f>) -> One<'f> {
     let [average, sum, least, greatest] = AGGREGATES;
     let aggregate = n.choice("aggregate_function", &[sum, average, least, greatest]);
-    let listed = Listed::read(n, "target", n.required("n_targets", Node::count)? as usize)?;
+    let mut listed = Listed::read(n, "target", n.required("n_targets", Node::count)? as usize)?;
+    if listed.trees.targets == 1 {
+        // To tell which leaf of a classifier is reached, converters repeat its one vote for each class.
+        listed.trees.leaves.iter_mut().for_each(Vec::dedup);
+    }
     Ok(Transform::of(n).apply(listed.scores(n, aggregate)?).cast(DType::F32))
 }
 

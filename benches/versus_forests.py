@@ -1,0 +1,110 @@
+"""Time tree ensembles beside ONNX Runtime and the prediction of the library that fitted them.
+
+Usage: python benches/versus_forests.py [FOREST...] [--rows N...] [--threads N]
+
+It needs tenon's Python package. The rows are synthetic, with a twentieth of their values missing,
+and none of those that are timed was fitted. The best round's median counts.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+import onnxmltools
+import onnxruntime
+import tenon
+import xgboost
+from onnxmltools.convert.common.data_types import FloatTensorType
+from sklearn.datasets import make_friedman1
+
+FEATURES, FITTED_ROWS = 30, 20_000
+INPUTS = [("X", FloatTensorType([None, FEATURES]))]
+
+# An ONNX model, and its library's own prediction.
+Fitted = tuple[Any, Callable[[np.ndarray], np.ndarray]]
+
+
+def by_xgboost(trees: int, depth: int, rows: np.ndarray, target: np.ndarray, jobs: int) -> Fitted:
+    model = xgboost.XGBRegressor(n_estimators=trees, max_depth=depth, n_jobs=jobs).fit(rows, target)
+    exported = onnxmltools.convert_xgboost(model, initial_types=INPUTS)
+    return exported, model.get_booster().inplace_predict
+
+
+def by_lightgbm(trees: int, leaves: int, rows: np.ndarray, target: np.ndarray, jobs: int) -> Fitted:
+    model = lightgbm.LGBMRegressor(n_estimators=trees, num_leaves=leaves, n_jobs=jobs, verbose=-1)
+    exported = onnxmltools.convert_lightgbm(model.fit(rows, target), initial_types=INPUTS)
+    return exported, partial(model.booster_.predict, num_threads=jobs)
+
+
+FORESTS = {
+    "xgboost-100x6": partial(by_xgboost, 100, 6),
+    "xgboost-300x9": partial(by_xgboost, 300, 9),
+    "lightgbm-100x31": partial(by_lightgbm, 100, 31),
+    "lightgbm-300x255": partial(by_lightgbm, 300, 255),
+}
+
+
+def median_us(run: Callable[[], object], seconds: float) -> float:
+    samples: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(samples) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        samples.append(time.perf_counter() - start)
+    return 1e6 * statistics.median(samples)
+
+
+def engines(fitted: Fitted, threads: int) -> list[Callable[[np.ndarray], np.ndarray]]:
+    """tenon, ONNX Runtime and the library."""
+    exported, own = fitted
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "forest.onnx"
+        file.write_bytes(exported.SerializeToString())
+        compiled = tenon.load(file).compile(threads=threads)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    peer = onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    return [
+        lambda rows: compiled.run({"X": rows})["variable"],
+        lambda rows: peer.run(None, {"X": rows})[0],
+        own,
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("forests", nargs="*", help=", ".join(FORESTS))
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 2000])
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.1)
+    flags = parser.parse_args()
+    if unknown := set(flags.forests) - set(FORESTS):
+        parser.error(f"no forest is called {', '.join(sorted(unknown))}")
+    rows, target = make_friedman1(FITTED_ROWS + max(flags.rows), FEATURES, noise=1, random_state=0)
+    is_missing = np.random.default_rng(0).random(rows.shape) < 0.05
+    rows = np.where(is_missing, np.nan, rows).astype(np.float32)
+    print("| Forest | Rows | tenon, µs | ONNX Runtime | Its own library | Speed-up |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for name in flags.forests or FORESTS:
+        fitted = FORESTS[name](rows[:FITTED_ROWS], target[:FITTED_ROWS], flags.threads)
+        runs = engines(fitted, flags.threads)
+        for count in flags.rows:
+            timed = [partial(run, rows[FITTED_ROWS:][:count]) for run in runs]
+            if not np.allclose(timed[0](), timed[1](), 1e-4, 1e-4):
+                raise SystemExit(f"{name} differs from ONNX Runtime on {count} rows")
+            rounds = [[median_us(run, flags.seconds) for run in timed] for _ in range(flags.rounds)]
+            ours, *peers = np.min(rounds, axis=0)
+            times = " | ".join(f"{own:,.0f}" for own in (ours, *peers))
+            print(f"| {name} | {count:,} | {times} | {min(peers) / ours:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
