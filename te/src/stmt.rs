@@ -232,10 +232,26 @@ impl Nest {
 
     /// A loop from 0 up to `extent`.
     pub fn for_each(&mut self, extent: impl Into<Index>, body: impl FnOnce(&mut Nest, Index)) {
-        let extent = extent.into();
+        self.for_as(LoopKind::Serial, extent.into(), body);
+    }
+
+    /// A loop that is written out.
+    #[doc(hidden)]
+    pub fn unrolled(&mut self, extent: i64, body: impl FnOnce(&mut Nest, Index)) {
+        self.for_as(LoopKind::Unrolled, extent.into(), body);
+    }
+
+    /// A loop in the lanes of vectors. Each iteration must keep to its own elements, or only
+    /// [combine](Self::combine) into those that it shares.
+    #[doc(hidden)]
+    pub fn vectorized(&mut self, extent: impl Into<Index>, body: impl FnOnce(&mut Nest, Index)) {
+        self.for_as(LoopKind::Vectorized, extent.into(), body);
+    }
+
+    fn for_as(&mut self, kind: LoopKind, extent: Index, body: impl FnOnce(&mut Nest, Index)) {
         let var = Var::axis("j", &extent);
         let body = Nest::build(|nest| body(nest, Index::from(&var)));
-        self.stmts.push(Stmt::For { var, extent, kind: LoopKind::Serial, body });
+        self.stmts.push(Stmt::For { var, extent, kind, body });
     }
 
     /// Loops over every coordinate of `shape`, in row-major order.
@@ -271,13 +287,24 @@ impl Nest {
 
     /// Writes `value`, cast to the buffer's type, to one element.
     pub fn store(&mut self, buffer: &Tensor, at: &[Index], value: Expr) {
+        self.write(buffer, at, value, None);
+    }
+
+    /// Combines `value` into one element.
+    #[doc(hidden)]
+    pub fn combine(&mut self, reducer: Reducer, buffer: &Tensor, at: &[Index], value: Expr) {
+        self.write(buffer, at, value, Some(reducer));
+    }
+
+    fn write(&mut self, buffer: &Tensor, at: &[Index], value: Expr, combine: Option<Reducer>) {
         let value = value.cast(buffer.dtype().arithmetic());
-        self.stmts.push(Stmt::Store {
-            buffer: buffer.clone(),
-            at: at.to_vec(),
-            value,
-            combine: None,
-        });
+        self.stmts.push(Stmt::Store { buffer: buffer.clone(), at: at.to_vec(), value, combine });
+    }
+
+    /// A hint that an element, which may be out of bounds, will soon be read.
+    #[doc(hidden)]
+    pub fn prefetch(&mut self, buffer: &Tensor, at: &[Index]) {
+        self.stmts.push(Stmt::Prefetch { buffer: buffer.clone(), at: at.to_vec() });
     }
 
     /// A buffer of zeros that lasts until the end of the enclosing body.

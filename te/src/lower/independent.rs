@@ -51,9 +51,17 @@ fn shared_accesses(body: &[Stmt]) -> Vec<Vec<Vec<Index>>> {
     written.into_iter().map(of).collect()
 }
 
-/// Whether some coordinate of all these accesses is the value of `var`.
+/// Whether on some axis all these accesses stay within the block that `var` numbers.
 fn are_apart(accesses: &[Vec<Index>], var: &Var) -> bool {
-    (0..accesses[0].len()).any(|axis| accesses.iter().all(|at| at[axis].as_var() == Some(var)))
+    let block = |at: &Index| {
+        let (length, within) = at.linear_in(var)?;
+        let is_inside = || within.is_nonnegative() && (&length - 1 - &within).is_nonnegative();
+        length.as_const().filter(|&length| length > 0 && is_inside())
+    };
+    (0..accesses[0].len()).any(|axis| {
+        block(&accesses[0][axis])
+            .is_some_and(|first| accesses[1..].iter().all(|at| block(&at[axis]) == Some(first)))
+    })
 }
 
 /// Whether they are all of one element, which the loop around their statement moves.
@@ -64,7 +72,8 @@ fn move_together(accesses: &[Vec<Index>], var: &Var) -> bool {
 
 fn add_vectors(stmt: &mut Stmt) {
     match stmt {
-        Stmt::For { var, extent, kind, body }
+        Stmt::For { kind: LoopKind::Vectorized, .. } => {}
+        Stmt::For { var, extent, kind: kind @ LoopKind::Serial, body }
             if matches!(body[..], [Stmt::Store { combine: None, .. }]) =>
         {
             let is_long = extent.upper_bound().is_none_or(|most| most >= SHORTEST_VECTOR_LOOP);

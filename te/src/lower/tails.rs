@@ -109,7 +109,7 @@ impl Specializer {
             return None;
         }
         let mut found = None;
-        stmt.visit(&mut |inner| {
+        visit_outside_branches(stmt, &mut |inner| {
             let Stmt::For { extent, kind, .. } = inner else { return };
             let wanted = match kind {
                 _ if found.is_some() || extent.as_const().is_some() => false,
@@ -165,6 +165,14 @@ impl Specializer {
         self.versions = outer.0;
         self.settled.truncate(outer.1);
         versions
+    }
+}
+
+/// The branches of a procedure stay as they were written.
+fn visit_outside_branches(stmt: &Stmt, visit: &mut dyn FnMut(&Stmt)) {
+    if !matches!(stmt, Stmt::If { .. }) {
+        visit(stmt);
+        stmt.children().for_each(|child| visit_outside_branches(child, visit));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Schedules that write into memory which already holds something.
 
 use super::Work;
-use crate::{ExprKind, Index, Schedule, Stmt, Tensor};
+use crate::{Expr, ExprKind, Index, Nest, Schedule, Stmt, Tensor};
 
 /// The part of a larger tensor that a result is written to.
 #[doc(hidden)]
@@ -31,8 +31,8 @@ impl Schedule {
         self.destination = Destination::Window(window);
     }
 
-    /// If it is one procedure that starts by copying an input to its output and has no other use for
-    /// that input, leaves the copying to the caller, who may have nothing to copy.
+    /// If it is one procedure that starts by copying an input to the start of its output and has no other
+    /// use for that input, leaves the copying to the caller, who may have nothing to copy.
     #[doc(hidden)]
     pub fn update_in_place(&mut self) {
         let ([stage], [output]) = (&mut self.stages[..], &self.outputs[..]) else { return };
@@ -42,8 +42,8 @@ impl Schedule {
             .filter(|source| Stmt::reads(rest).iter().all(|(own, _)| own != *source));
         if let Some(position) = self.inputs.iter().position(|input| Some(input) == source) {
             self.destination = Destination::Over(position);
-            self.inputs.remove(position);
-            body.remove(0);
+            let source = self.inputs.remove(position);
+            body.splice(..1, zeros_after(&source, output));
         }
     }
 
@@ -63,20 +63,35 @@ impl Schedule {
     }
 }
 
-/// The tensor that `stmt` copies, whole, to `output`.
+/// Clears the rows of `output` that `source` lacks.
+fn zeros_after(source: &Tensor, output: &Tensor) -> Vec<Stmt> {
+    if source.shape() == output.shape() {
+        return Vec::new();
+    }
+    let (kept, mut rest) = (&source.shape()[0], output.shape().to_vec());
+    rest[0] = &rest[0] - kept;
+    Nest::build(|nest| {
+        nest.for_all(&rest, |nest, at| {
+            nest.store(output, &[&[kept + &at[0]], &at[1..]].concat(), Expr::constant(false))
+        })
+    })
+}
+
+/// The tensor that `stmt` copies, whole, to the first rows of `output`.
 fn copied_by<'a>(mut stmt: &'a Stmt, output: &Tensor) -> Option<&'a Tensor> {
-    let mut all = Vec::new();
-    for whole in output.shape() {
+    let (mut all, mut shape) = (Vec::new(), Vec::new());
+    for (axis, whole) in output.shape().iter().enumerate() {
         let Stmt::For { var, extent, body, .. } = stmt else { return None };
         let [only] = &body[..] else { return None };
-        all.push(
-            Some(if *whole == Index::ONE { Index::ZERO } else { var.into() })
-                .filter(|_| extent == whole)?,
-        );
+        if extent != whole && (axis > 0 || !(whole - extent).is_nonnegative()) {
+            return None;
+        }
+        all.push(if *extent == Index::ONE { Index::ZERO } else { var.into() });
+        shape.push(extent.clone());
         stmt = only;
     }
     let Stmt::Store { buffer, at, value, combine: None } = stmt else { return None };
     let ExprKind::Read(source, from) = value.kind() else { return None };
-    let is_alike = (source.shape(), source.dtype()) == (output.shape(), output.dtype());
+    let is_alike = (source.shape(), source.dtype()) == (&shape[..], output.dtype());
     (buffer == output && *at == all && *from == all && is_alike).then_some(source)
 }
