@@ -273,6 +273,7 @@ impl Inliner<'_, '_> {
                 let [low, high] = [low, high].map(|[a, b]| self.b.ins().imul(a, b));
                 self.b.ins().iadd_pairwise(low, high)
             }
+            DotBytePairs => unreachable!("only blocks for x86 have it"),
             InterleaveLow => self.shuffle(a, b, [0, 4, 1, 5]),
             InterleaveHigh => self.shuffle(a, b, [2, 6, 3, 7]),
             Permute => {

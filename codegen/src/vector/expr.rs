@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 use tenon_te::{BinaryOp, Combiner, DType, Expr, ExprKind, Index, Isa, Reducer, approx};
 
-use super::Vectorizer;
 use super::ir::{Binary, Op, Value, Width};
 use super::range::range_of;
 use super::strips::{Combine, Lanes, Place, Store};
+use super::{Vectorizer, byte_dots};
 use crate::codes::Conversion;
 
 /// The evaluation of one store's values, or of a combiner.
@@ -173,6 +173,11 @@ impl<'a, 'b> Evaluation<'a, 'b> {
     fn in_lanes(&mut self, expr: &Expr) -> Option<Value> {
         if let Some(approximation) = approx::approximate(expr) {
             return self.expr(&approximation);
+        }
+        if let Some(terms) = byte_dots::terms(expr) {
+            let terms = terms.into_iter().map(|[a, b]| Some([self.expr(a)?, self.expr(b)?]));
+            let terms = terms.collect::<Option<Vec<_>>>()?;
+            return self.vectorizer.builder.byte_dots(&terms);
         }
         let dtype = expr.dtype();
         match expr.kind() {

@@ -194,6 +194,8 @@ pub enum Binary {
     Or,
     Xor,
     DotPairs,
+    /// In each 16-bit lane, the sum of the products of two unsigned bytes with two signed ones. It saturates.
+    DotBytePairs,
     /// In each four lanes, `a0 b0 a1 b1`.
     InterleaveLow,
     /// In each four lanes, `a2 b2 a3 b3`.

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod builder;
+mod byte_dots;
 mod conversion;
 mod division;
 mod duration;
