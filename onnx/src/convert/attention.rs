@@ -201,7 +201,7 @@ fn rotary_embedding<'f>(n: &Node<'f>) -> One<'f> {
     Ok(if x.rank() == 3 { from_heads(turned) } else { turned })
 }
 
-fn linear_attention<'f>(n: &Node<'f>) -> Many<'f> {
+pub(super) fn linear_attention<'f>(n: &Node<'f>) -> Many<'f> {
     let rules = [
         ("gated_delta", (true, true)),
         ("gated", (true, false)),
@@ -215,8 +215,13 @@ fn linear_attention<'f>(n: &Node<'f>) -> Many<'f> {
     let out_heads = query_heads.max(state_heads);
     let heads = |input: usize, count: i64| to_heads(n.input(input).cast(DType::F32), count);
     let query = heads(0, query_heads).repeat(1, out_heads / query_heads);
-    let (key, value) =
-        (heads(1, key_heads).repeat(1, state_heads / key_heads), heads(2, state_heads));
+    // The keys have the queries' features, and so may have fewer heads than the state.
+    let key =
+        to_heads(n.input(1).cast(DType::F32), n.input(1).dim(2).floor_div(query.dim(3).maximum(1)));
+    let (key, value) = (
+        key.repeat(1, Dim::from(state_heads).floor_div(key.dim(1).maximum(1))),
+        heads(2, state_heads),
+    );
     let decay = decays.then(|| heads(4, state_heads).exp());
     let rate = corrects.then(|| to_heads(n.input(5).cast(DType::F32), n.input(5).dim(2)));
     let scale = Weighing::of(n)

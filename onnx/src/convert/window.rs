@@ -74,14 +74,13 @@ fn spread<'f>(
     Ok(sums.pad(2, -&window.before, -&window.after, 0.0))
 }
 
-fn causal_conv<'f>(n: &Node<'f>) -> Many<'f> {
-    let [x, weight] = n.inputs();
+pub(super) fn causal_conv<'f>(n: &Node<'f>, x: Value<'f>, past: Option<Value<'f>>) -> Many<'f> {
+    let weight = n.input(1);
     let ([_, _, length], [channels, _, size]) = (x.dims(), weight.dims());
     let windows = Window::for_each_axis(&[size], &[], &[n.count("dilation").unwrap_or(1)], &[])?;
     let history = windows[0].span() - 1;
-    let joined = n
-        .optional(3)
-        .map_or(x.pad(2, &history, 0, 0.0), |past| n.builder.concatenate(&[past, x], 2));
+    let joined =
+        past.map_or(x.pad(2, &history, 0, 0.0), |past| n.builder.concatenate(&[past, x], 2));
     let groups = n.demand_integer(n.builder.dim(&channels))?.max(1);
     let sums =
         joined.widen().apply_with(ops::Convolution::sliding(&windows, groups)?, &[weight.widen()]);
@@ -215,7 +214,7 @@ fn col2im<'f>(n: &Node<'f>) -> One<'f> {
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     one("AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", |n| average_pool(n, n.input(0))),
-    many("CausalConvWithState", 27, "activation dilation", causal_conv),
+    many("CausalConvWithState", 27, "activation dilation", |n| causal_conv(n, n.input(0), n.optional(3))),
     one("Col2Im", 18, "dilations pads strides", col2im),
     one("Conv", 1, CONVOLUTION, |n| Ok(conv(n)?.cast(n.input(0).dtype()))),
     one("ConvTranspose", 1, "auto_pad dilations group kernel_shape output_padding output_shape pads strides", conv_transpose),

@@ -109,6 +109,7 @@ fn block_matmul<'f>(
         .binary(BinaryKind::RightShift, shifts)
         .cast(DType::I32)
         .binary(BinaryKind::Mod, 1i64 << op.bits);
+    let zeros = zeros.broadcast_to(&scales.shape());
     let [scales, zeros] = [scales, zeros].map(|own| own.cast(x.widen().dtype()).unsqueeze(1));
     let weights = ((codes.merge_axes(1, 2).cast(scales.dtype()) - zeros) * scales)
         .merge_axes(0, 2)

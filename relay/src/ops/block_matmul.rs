@@ -7,10 +7,13 @@ use crate::ops::prelude::*;
 attributes! {
     /// `x`, of shape (..., K), times a matrix (K, N) that is quantised in blocks of rows. `codes` is
     /// `uint8` of shape (blocks, bytes, N), and each byte holds consecutive rows, least bits first.
-    /// A weight is `(code - zero) * scale`, where `scales` and `zeros` have the shape (blocks, N).
+    /// A weight is `(code - zero) * scale`, where `scales` are floats of the shape (blocks, N), and
+    /// `zeros` are numbers of that shape, or one for all.
     pub struct BlockMatmul = "qnn.block_matmul" {
         /// The width of a code: 1, 2, 4 or 8.
         bits: i64,
+        /// Whether each block of a row of `x` may be rounded to 255 even steps, for integer dot products.
+        may_round: bool = false,
     }
 }
 
@@ -24,8 +27,12 @@ impl Operator for BlockMatmul {
         })?;
         let (blocks, bytes, columns) = (&codes.shape[0], &codes.shape[1], &codes.shape[2]);
         solver.require_extent(x, x.rank() - 1, blocks * bytes * (8 / self.bits))?;
-        let table = TensorType::new([blocks, columns], x.dtype);
-        (2..4).try_for_each(|operand| solver.require_type(operand, &table))?;
+        let (scales, zeros) = (solver.float_tensor(2)?, solver.tensor(3)?);
+        let table = TensorType::new([blocks, columns], scales.dtype);
+        solver.require_type(2, &table)?;
+        if zeros.rank() > 0 {
+            solver.require_type(3, &table.with_dtype(zeros.dtype))?;
+        }
         Ok(x.with_extent(x.rank() - 1, columns).into())
     }
 
@@ -43,13 +50,16 @@ impl Operator for BlockMatmul {
                 let (row, column) = i.split_at(i.len() - 1);
                 let (byte, block) =
                     (codes.at(&[r, column].concat()).cast(DType::I32), [&r[..1], column].concat());
-                let (first, zero) =
-                    ((&r[0] * &codes.shape()[1] + &r[1]) * per_byte, zeros.at(&block));
+                let (first, zero) = (
+                    (&r[0] * &codes.shape()[1] + &r[1]) * per_byte,
+                    zeros.at_broadcast(&block).cast(out.dtype.arithmetic()),
+                );
                 let term = |field: i64| {
                     let code = (&byte >> (field * self.bits)) & ((1 << self.bits) - 1);
                     x.at(&[row, &[&first + field]].concat()) * (code.cast(zero.dtype()) - &zero)
                 };
-                (1..per_byte).fold(term(0), |sum, field| sum + term(field)) * scales.at(&block)
+                (1..per_byte).fold(term(0), |sum, field| sum + term(field))
+                    * scales.at(&block).cast(zero.dtype())
             },
         )])
     }
@@ -67,6 +77,7 @@ pub(super) fn register(registry: &mut Registry) {
             .gives(
                 "qnn.block_matmul([1f, 10f], [[[33u8, 240u8]]], [[1f, 0.5f]], [[0f, 8f]], bits=4)",
                 "[21f, 31f]",
-            ),
+            )
+            .gives("qnn.block_matmul([1f, 10f], [[[33u8]]], [[2f16]], 8u8, bits=4)", "[-134f]"),
     );
 }

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use super::{Call, Class, Term};
 use crate::ops::{
-    Attention, BinaryKind, BroadcastTo, Concatenate, ConvGeometry, Convolution, LayerNorm, Matmul,
-    Pad, Pool, Reduce, Reshape, RmsNorm, Softmax, Take, Window, spatial_axes,
+    Attention, BinaryKind, BlockMatmul, BroadcastTo, Concatenate, ConvGeometry, Convolution,
+    LayerNorm, Matmul, Pad, Pool, Reduce, Reshape, RmsNorm, Softmax, Take, Window, spatial_axes,
 };
 use crate::{Dim, Fusion, Op};
 
@@ -170,6 +170,8 @@ fn source_axis(call: &Call, axis: usize) -> Option<usize> {
     let normalized = normalized.or(call.of::<LayerNorm>().map(|own| own.axis));
     if let Some(own) = normalized.or(call.of::<RmsNorm>().map(|own| own.axis)) {
         (own != axis as i64).then_some(axis)
+    } else if call.op.is::<BlockMatmul>() {
+        (axis + 1 < shape.len()).then_some(axis)
     } else if let Some(order) = call.op.permutation(shape.len()) {
         Some(order[axis])
     } else if let Some(reduce) = call.of::<Reduce>() {

@@ -1,11 +1,10 @@
 //! The attention operators of encoders and decoders.
 
-use crate::convert::attention::{
-    Weighing, add_bias, after_past, from_heads, mask_bias, rotate, to_heads,
-};
+use super::rotary::by_position;
+use crate::convert::attention::{Weighing, add_bias, after_past, from_heads, mask_bias, to_heads};
 use crate::converter::prelude::*;
 use crate::shared::arithmetic::{biased, wide_product};
-use crate::shared::axes::{parts, rows_at};
+use crate::shared::axes::parts;
 
 /// The results of a node that has worked on `float16` as `float32`, in its own type.
 pub(super) fn rounded(results: Vec<Value<'_>>, dtype: DType) -> Vec<Value<'_>> {
@@ -64,10 +63,7 @@ pub(super) fn self_attention<'f>(
     past: Option<Value<'f>>,
     bias: Option<Value<'f>>,
 ) -> Many<'f> {
-    require!(
-        !n.flag("do_rotary") && !n.flag("past_present_share_buffer"),
-        "do_rotary and past_present_share_buffer are not supported"
-    );
+    require!(!n.flag("past_present_share_buffer"), "past_present_share_buffer is not supported");
     let heads = n.required("num_heads", Node::count)?;
     let stated = n
         .ints("qkv_hidden_sizes")
@@ -75,15 +71,12 @@ pub(super) fn self_attention<'f>(
     let widths = stated.unwrap_or(vec![n.input(1).dim(1).floor_div(3); 3]);
     require!(widths.len() == 3, "qkv_hidden_sizes must have three values");
     let [query, key, value] = [0, 1, 2].map(|nth| to_heads(project(nth, &widths), heads));
+    let past_length = past.map_or(Dim::ZERO, |past| past.dim(3));
+    let [query, key] = [query, key]
+        .map(|own| if n.flag("do_rotary") { by_position(n, own, &past_length) } else { own });
     let [key, value] = [(key, 0), (value, 1)]
         .map(|(new, nth)| after_past(past.map(|past| past.widen().pick(0, nth)), new));
-    let result = masked_attention(
-        n,
-        [query, key, value],
-        past.map_or(Dim::ZERO, |past| past.dim(3)),
-        mask,
-        bias,
-    )?;
+    let result = masked_attention(n, [query, key, value], past_length, mask, bias)?;
     Ok([result].into_iter().chain(n.wants(1).then(|| n.builder.stack(&[key, value], 0))).collect())
 }
 
@@ -96,6 +89,27 @@ fn attention<'f>(n: &Node<'f>) -> Many<'f> {
     };
     let results = self_attention(n, project, n.optional(3), n.optional(4), n.optional(5))?;
     Ok(rounded(results, n.input(0).dtype()))
+}
+
+/// A buffer with `new` written after the positions that are `used`, and what each sequence attends to. In a
+/// beam search, each of its earlier positions may be another beam's.
+fn in_shared_buffer<'f>(
+    n: &Node<'f>,
+    buffer: Value<'f>,
+    new: Value<'f>,
+    used: &Dim,
+) -> [Value<'f>; 2] {
+    let (buffer, end) = (buffer.widen(), used + new.dim(2));
+    let mut past = buffer.slice(2, 0, used);
+    let present = n.builder.concatenate(&[past, new, buffer.slice(2, &end, buffer.dim(2))], 2);
+    if let Some(beams) = n.optional(9) {
+        let count = beams.dim(1);
+        let first = (n.builder.iota(&beams.dim(0)) * &count).along(0, 3);
+        let sources = (n.below("cache_indirection", beams.slice(2, 0, used), &count) + first)
+            .merge_axes(0, 2);
+        past = past.gather(sources.unsqueeze(1).unsqueeze(3).broadcast_to(&past.shape()), 0);
+    }
+    [present, after_past(Some(past), new)]
 }
 
 fn multi_head_attention<'f>(n: &Node<'f>) -> Many<'f> {
@@ -114,6 +128,19 @@ fn multi_head_attention<'f>(n: &Node<'f>) -> Many<'f> {
         already if already.rank() == 4 => already.widen(),
         packed => to_heads(biased(packed, biases.as_ref().map(|biases| biases[nth])), heads),
     });
+    if let Some(used) = n.optional(8) {
+        let used = n.below(
+            "past_sequence_length",
+            used.reshape(&[]),
+            &(n.input(6).dim(2) - key.dim(2) + 1),
+        );
+        let past_length = used.to_dim();
+        let [keys, values] = [(6, key), (7, value)]
+            .map(|(past, new)| in_shared_buffer(n, n.input(past), new, &past_length));
+        let all = [query, keys[1], values[1]];
+        let result = masked_attention(n, all, past_length, n.optional(4), n.optional(5))?;
+        return Ok(rounded(vec![result, keys[0], values[0]], first.dtype()));
+    }
     let [key, value] = [(6, key), (7, value)]
         .map(|(past, new)| after_past(n.optional(past).map(Value::widen), new));
     let past_length = n.optional(6).map_or(Dim::ZERO, |past| past.dim(2));
@@ -122,31 +149,8 @@ fn multi_head_attention<'f>(n: &Node<'f>) -> Many<'f> {
     Ok(rounded(vec![result, key, value], first.dtype()))
 }
 
-fn rotary_embedding<'f>(n: &Node<'f>) -> One<'f> {
-    let [x, positions] = n.inputs();
-    require!(n.float_or("scale", 1.0) == 1.0, "scale is not supported");
-    let stated = n.int("num_heads").filter(|&heads| heads > 0 && n.flag("rotary_embedding_dim"));
-    let count = || stated.map_or(x.dim(2).floor_div((n.input(2).dim(1) * 2).maximum(1)), Dim::from);
-    let heads = if x.rank() == 3 { to_heads(x, count()) } else { x };
-    // A single position is that of the first token.
-    let positions = if positions.rank() < 2 {
-        (positions.reshape(&[]) + n.builder.iota(&heads.dim(2))).unsqueeze(0)
-    } else {
-        positions
-    };
-    let turned_features = n.int("rotary_embedding_dim").filter(|&features| features > 0);
-    let [cos, sin] = [2, 3].map(|table| {
-        let rows = rows_at(n.input(table), positions);
-        turned_features.map_or(rows, |features| rows.slice(-1, 0, features / 2))
-    });
-    let turned = rotate(heads, cos, sin, n.flag("interleaved"));
-    Ok(if x.rank() == 3 { from_heads(turned) } else { turned })
-}
-
-/// `is_packed_batching` only lifts a check of the length, which is not made here.
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
     many("Attention", 1, "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim scale unidirectional", attention),
     many("MultiHeadAttention", 1, "mask_filter_value num_heads scale unidirectional", multi_head_attention),
-    one("RotaryEmbedding", 1, "interleaved is_packed_batching num_heads rotary_embedding_dim scale", rotary_embedding),
 ];

@@ -28,15 +28,9 @@ fn updated_cache<'f>(
     start: Value<'f>,
     capacity: &Dim,
 ) -> Value<'f> {
-    let earlier = past.map_or(new.like(0.0), |past| past.pad(2, 0, capacity - past.dim(2), 0.0));
-    let offset = new.builder().iota(capacity) - start;
-    if new.dim(2) == Dim::ZERO {
-        let kept = offset.unsqueeze(1).unsqueeze(3).lt(0).select(earlier, 0.0);
-        return kept.broadcast_to(&new.ty().with_extent(2, capacity).shape);
-    }
-    let rows = ops::Take { batch_dims: 1, axis: Some(2), mode: ops::IndexMode::Clip };
-    let (moved, offset) = (new.apply_with(rows, &[offset]), offset.unsqueeze(1).unsqueeze(3));
-    offset.lt(0).select(earlier, offset.lt(&new.dim(2)).select(moved, 0.0))
+    let past = past.unwrap_or_else(|| new.slice(2, 0, 0));
+    let update = ops::UpdateCache { length: capacity.clone(), axis: 2 };
+    past.apply_with(update, &[new, start.unsqueeze(2).unsqueeze(3)])
 }
 
 fn group_query_attention<'f>(n: &Node<'f>) -> Many<'f> {

@@ -44,26 +44,27 @@ fn matmul_n_bits<'f>(n: &Node<'f>) -> One<'f> {
         |table: Value<'f>| table.reshape(&[columns.into(), table.size().floor_div(columns)]);
     let zeros = match n.optional(3) {
         Some(zeros) if zeros.dtype() == DType::U8 => {
-            bit_fields(per_column(zeros), bits).slice(1, 0, &blocks).cast(x.dtype())
+            bit_fields(per_column(zeros), bits).slice(1, 0, &blocks).move_axis(0, 1)
         }
-        Some(zeros) => per_column(zeros).widen(),
-        None => x.like(f64::from(1 << (bits - 1))).broadcast_to(&[columns.into(), blocks.clone()]),
+        Some(zeros) => per_column(zeros).move_axis(0, 1),
+        None => x.like(f64::from(1 << (bits - 1))),
     };
     let packed =
         packed.reshape(&[columns.into(), blocks.clone(), (block * i64::from(bits) / 8).into()]);
-    let [scales, zeros] = [per_column(scales).widen(), zeros].map(|table| table.move_axis(0, 1));
+    let scales = per_column(scales).move_axis(0, 1);
     let product = match n.optional(4) {
         // Each row names its own block, so the weights cannot stay packed.
         Some(groups) => {
             let groups = n.below("g_idx", groups.slice(0, 0, depth), &blocks);
             let codes =
                 bit_fields(packed.merge_axes(1, 2), bits).slice(1, 0, depth).move_axis(0, 1);
-            let weights =
-                (codes.cast(x.dtype()) - rows_at(zeros, groups)) * rows_at(scales, groups);
+            let [zeros, scales] = [zeros.broadcast_to(&scales.shape()), scales]
+                .map(|table| rows_at(table.cast(x.dtype()), groups));
+            let weights = (codes.cast(x.dtype()) - zeros) * scales;
             with_vectors(x, weights, Value::matmul)
         }
         None => x.pad(-1, 0, blocks * block - depth, 0.0).apply_with(
-            ops::BlockMatmul::new(bits.into()),
+            ops::BlockMatmul { bits: bits.into(), may_round: n.int("accuracy_level") == Some(4) },
             &[packed.move_axis(0, 2), scales, zeros],
         ),
     };

@@ -3,6 +3,7 @@
 mod adaptive_pool;
 mod attention;
 mod bias;
+mod cache;
 mod conv;
 mod conv_transpose;
 mod deformable;
@@ -16,6 +17,7 @@ mod norm;
 mod pool;
 mod pool_gradient;
 mod rearrange;
+mod routed;
 mod softmax;
 mod space_batch;
 mod sparse;
@@ -28,6 +30,7 @@ operators! {
     adaptive_pool,
     attention,
     bias,
+    cache,
     conv,
     conv_transpose,
     deformable,
@@ -40,6 +43,7 @@ operators! {
     pool,
     pool_gradient,
     rearrange,
+    routed,
     softmax,
     space_batch,
     sparse,
