@@ -16,6 +16,7 @@ use crate::port::{all_given, by_position};
 use crate::saved::StoredProgram;
 use crate::session::positions;
 use crate::spare::Spare;
+use crate::state::{Held, Paired, Stateful};
 use crate::{
     Buffer, Cancel, Error, InputError, Model, Options, Outputs, Port, Request, Source, View,
 };
@@ -61,17 +62,23 @@ pub(crate) enum Backing {
     },
     /// The plan was loaded. There is no program if no run can need it.
     Saved(Option<StoredProgram>),
+    /// The same plan with its states among its ports.
+    Stateful(Stateful),
 }
 
 /// What steers a run, whichever plan serves it.
-struct Steering<'a, 'o, 'r> {
-    outputs: Option<&'a [&'a str]>,
-    kept: &'a [&'a str],
-    cancel: Option<&'a Cancel>,
-    keys: Keys,
-    memory: &'a mut Memory,
-    observer: Option<Observer<'o>>,
-    rooms: &'a mut [Room<'r>],
+pub(crate) struct Steering<'a, 'o, 'r> {
+    pub outputs: Option<&'a [&'a str]>,
+    pub kept: &'a [&'a str],
+    pub cancel: Option<&'a Cancel>,
+    pub keys: Keys,
+    pub memory: &'a mut Memory,
+    pub observer: Option<Observer<'o>>,
+    pub rooms: &'a mut [Room<'r>],
+    /// A session's states. Without those, each starts afresh.
+    pub held: Option<&'a mut Held>,
+    /// The positions of the inputs that are appended to in place.
+    pub growing: &'a [usize],
 }
 
 impl<'a> Steering<'a, '_, '_> {
@@ -84,6 +91,8 @@ impl<'a> Steering<'a, '_, '_> {
             memory,
             observer: None,
             rooms: &mut [],
+            held: None,
+            growing: &[],
         }
     }
 }
@@ -91,7 +100,9 @@ impl<'a> Steering<'a, '_, '_> {
 impl Compiled {
     pub(crate) fn new(model: Model, options: &Options) -> Result<Self, Error> {
         let options = &options.for_one_model();
-        let (emitted, source) = (model.emitted()?, model.source.clone());
+        let paired = Paired::new(model, options)?;
+        let (emitted, model) = (paired.emitted()?, paired.model);
+        let source = model.source.clone();
         let ports = [model.inputs().into(), model.outputs().into()];
         let deferred = model.deferred.clone().filter(|deferred| deferred.depends_on_inputs());
         let boundary = model.boundary();
@@ -100,7 +111,8 @@ impl Compiled {
         let Built { program, recompiler, notes } = emitted
             .compile(&options.settings())
             .map_err(|fault| Error::from(fault).in_source(source.as_ref()))?;
-        let imports = deferred.map(|deferred| DemandCache::new(deferred, options));
+        let imports =
+            deferred.map(|deferred| DemandCache::new(deferred, &options.without_states()));
         let backing = Backing::Compiled { recompiler, notes, imports };
         Ok(Self { boundary, ..Self::assemble(program, ports, source, backing, options) })
     }
@@ -112,10 +124,31 @@ impl Compiled {
         backing: Backing,
         options: &Options,
     ) -> Self {
-        let (program, threads) = (Arc::new(program), options.threads.clone());
-        let (runs, memory) = (options.runs(), Spare::default());
-        let shared = Shared { program, inputs, outputs, source, backing, threads, runs, memory };
-        Self { shared: Arc::new(shared), why_compiled_on_load: None, boundary: None }
+        let (states, program) = (program.plan.interface.states.clone(), Arc::new(program));
+        let with = |[inputs, outputs]: [Arc<[Port]>; 2], backing| {
+            let (program, source, threads) =
+                (program.clone(), source.clone(), options.threads.clone());
+            let (runs, memory) = (options.runs(), Spare::default());
+            let shared =
+                Shared { program, inputs, outputs, source, backing, threads, runs, memory };
+            Self { shared: Arc::new(shared), why_compiled_on_load: None, boundary: None }
+        };
+        let whole = with([inputs, outputs], backing);
+        if states.is_empty() {
+            return whole;
+        }
+        let stateful = Stateful { whole, states };
+        with(stateful.ports(), Backing::Stateful(stateful))
+    }
+
+    pub(crate) fn stateful(&self) -> Option<&Stateful> {
+        let Backing::Stateful(stateful) = &self.shared.backing else { return None };
+        Some(stateful)
+    }
+
+    /// The same with its states among its ports.
+    fn whole(&self) -> &Self {
+        self.stateful().map_or(self, |own| &own.whole)
     }
 
     pub(crate) fn in_place_of_saved(self, why: String) -> Self {
@@ -159,6 +192,7 @@ impl Compiled {
                 .as_ref()
                 .and_then(StoredProgram::if_compiled)
                 .map_or(0, |own| own.compilations()),
+            Backing::Stateful(stateful) => stateful.whole.compilations(),
         }
     }
 
@@ -178,6 +212,7 @@ impl Compiled {
                     [vec![STORED.to_owned()], own.causes_of_recompiling()].concat()
                 })
             }
+            Backing::Stateful(stateful) => stateful.whole.causes_of_recompiling(),
         }
     }
 
@@ -204,11 +239,12 @@ impl Compiled {
         match &self.shared.backing {
             Backing::Compiled { notes, .. } => notes,
             Backing::Saved(_) => &[],
+            Backing::Stateful(stateful) => stateful.whole.notes(),
         }
     }
 
     fn run_request(&self, request: Request) -> Result<Vec<Array>, Error> {
-        Ok(self.shared.memory.lend(|memory| self.serve(request, memory))?.into_vec())
+        Ok(self.shared.memory.lend(|memory| self.serve(request, memory, None))?.into_vec())
     }
 
     /// Runs it on inputs in the order of [`inputs`](Self::inputs).
@@ -257,10 +293,10 @@ impl Compiled {
         buffers: &mut [&mut dyn Buffer],
     ) -> Result<Vec<Vec<usize>>, Error> {
         self.check_count(inputs.len())?;
-        let (inputs, keys) = (Request::in_order(inputs).in_order, self.shared.runs.next_keys());
+        let (mut inputs, keys) = (Request::in_order(inputs).in_order, self.shared.runs.next_keys());
         let mut rooms: Vec<Room> = buffers.iter_mut().map(|buffer| buffer.room()).collect();
         let (value, _) = self.shared.memory.lend(|memory| {
-            self.steered(&inputs, Steering { rooms: &mut rooms, ..Steering::new(keys, memory) })
+            self.steered(&mut inputs, Steering { rooms: &mut rooms, ..Steering::new(keys, memory) })
         })?;
         let results = value.arrays();
         if results.len() != rooms.len() {
@@ -288,7 +324,12 @@ impl Compiled {
         if found == expected { Ok(()) } else { Err(InputError::Count { expected, found }) }
     }
 
-    pub(crate) fn serve(&self, request: Request, memory: &mut Memory) -> Result<Outputs, Error> {
+    pub(crate) fn serve(
+        &self,
+        request: Request,
+        memory: &mut Memory,
+        held: Option<&mut Held>,
+    ) -> Result<Outputs, Error> {
         let Request { in_order: mut inputs, named, outputs, kept, cancel, seed } = request;
         if inputs.is_empty() {
             inputs = all_given(self.inputs(), by_position(self.inputs(), named)?)?;
@@ -297,8 +338,8 @@ impl Compiled {
             .map_or_else(|| self.shared.runs.next_keys(), |seed| Runs::new(Some(seed)).next_keys());
         let outputs = outputs.as_deref();
         let (value, ports) = self.steered(
-            &inputs,
-            Steering { outputs, kept: &kept, cancel, ..Steering::new(keys, memory) },
+            &mut inputs,
+            Steering { outputs, kept: &kept, cancel, held, ..Steering::new(keys, memory) },
         )?;
         let tensors = value.views();
         drop(value);
@@ -311,15 +352,15 @@ impl Compiled {
         inputs: &[Array],
         observer: Option<Observer>,
     ) -> Result<(Value<'static>, Arc<[Port]>), Error> {
-        let (inputs, keys) = (Request::in_order(inputs).in_order, self.shared.runs.next_keys());
+        let (mut inputs, keys) = (Request::in_order(inputs).in_order, self.shared.runs.next_keys());
         self.shared.memory.lend(|memory| {
-            self.steered(&inputs, Steering { observer, ..Steering::new(keys, memory) })
+            self.steered(&mut inputs, Steering { observer, ..Steering::new(keys, memory) })
         })
     }
 
-    fn steered<'a>(
+    pub(crate) fn steered<'a>(
         &self,
-        inputs: &[View<'a>],
+        inputs: &mut [View<'a>],
         mut steering: Steering,
     ) -> Result<(Value<'a>, Arc<[Port]>), Error> {
         let shared = &*self.shared;
@@ -330,6 +371,15 @@ impl Compiled {
         }
         let chosen = steering.outputs.map(|names| positions(&shared.outputs, names)).transpose()?;
         let kept = positions(&shared.outputs, steering.kept)?;
+        if let Backing::Stateful(stateful) = &shared.backing {
+            self.check_count(inputs.len())?;
+            let mut afresh = Held::default();
+            let held = steering.held.take().unwrap_or(&mut afresh);
+            return Ok((
+                stateful.run(&shared.inputs, inputs, held, steering)?,
+                shared.outputs.clone(),
+            ));
+        }
         let flags = |positions: &[usize]| -> Vec<bool> {
             (0..shared.outputs.len()).map(|n| positions.contains(&n)).collect()
         };
@@ -349,14 +399,17 @@ impl Compiled {
             observer: steering.observer.as_mut().map(|own| &mut **own as Observer),
             ..Run::new(shared.threads.team(), steering.memory, steering.keys.clone())
         };
-        let outcome = shared.program.evaluate(inputs, &mut run);
+        let outcome = match steering.growing {
+            [] => shared.program.evaluate(inputs, &mut run),
+            growing => shared.program.evaluate_growing(inputs, growing, &mut run),
+        };
         let filled: Vec<_> = run.rooms.drain(..).map(|room| room.filled).collect();
         drop(run);
         steering.rooms.iter_mut().zip(filled).for_each(|(room, filled)| room.filled = filled);
         match (outcome, &shared.backing) {
             (Ok(value), _) => Ok((value, shared.outputs.clone())),
             (Err(RunError::Unmet(_)), Backing::Saved(Some(stored))) => {
-                stored.compiled()?.steered(inputs, steering)
+                stored.compiled()?.whole().steered(inputs, steering)
             }
             (Err(refusal @ RunError::Inputs(_)), backing) => match (self.mismatch(inputs), backing)
             {
@@ -364,7 +417,7 @@ impl Compiled {
                     Err(Error::Input(InputError::Dimension { .. } | InputError::Shape { .. })),
                     Backing::Saved(Some(stored)),
                 ) if shared.program.plan.interface.names_may_differ => {
-                    stored.compiled()?.steered(inputs, steering)
+                    stored.compiled()?.whole().steered(inputs, steering)
                 }
                 (mismatch, _) => Err(mismatch.err().unwrap_or_else(|| refusal.into())),
             },

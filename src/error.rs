@@ -238,6 +238,8 @@ pub enum InputError {
     Buffers { expected: usize, found: usize },
     #[error("result {position} has type {ty}, which does not fit a buffer of {length} {dtype}")]
     Buffer { position: usize, ty: TensorType, length: usize, dtype: DType },
+    #[error("the state {name:?} {reason}")]
+    State { name: String, reason: String },
     #[error("input {name:?} is given twice")]
     Repeated { name: String },
     #[error("{} and {} give different values for {name:?}", first.display(), second.display())]

@@ -17,6 +17,7 @@
 //! | --- | --- |
 //! | Load, inspect or differentiate a model | [`Model`] |
 //! | Run it, from any number of threads | [`Compiled`], [`Session`], [`Options`], [`Cancel`] |
+//! | Keep a cache from one run to the next | [`Options::state`], [`Model::with_last`] |
 //! | Run it on a GPU | [`Device`], [`adapters`], [`DeviceArray`] |
 //! | Save it compiled, and load that | [`Model::save`], [`Compiled::load`] |
 //! | Make and read tensors | [`Array`], [`View`], [`files`] |
@@ -56,6 +57,7 @@ mod export;
 pub mod files;
 mod graph;
 pub mod ir;
+mod last;
 mod model;
 mod onnx;
 pub mod ops;
@@ -68,6 +70,7 @@ mod saved;
 mod session;
 mod spare;
 mod stages;
+mod state;
 pub mod te;
 pub mod testing;
 mod tuning;
@@ -99,6 +102,7 @@ pub use value::{Map, Strings, Value};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/caffe2.md")]
+#[doc = include_str!("../docs/generating.md")]
 #[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/saved-models.md")]

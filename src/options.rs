@@ -47,6 +47,10 @@ pub struct Options {
     pub(crate) rules: Vec<Rule>,
     pub(crate) omits_built_in_rules: bool,
     pub(crate) cost: Cost,
+    /// The names of each output and its input.
+    pub(crate) states: Vec<[String; 2]>,
+    /// Whether the model has states all the same, which are paired further out.
+    pub(crate) has_state: bool,
 }
 
 impl Options {
@@ -108,6 +112,32 @@ impl Options {
         Self { seed: Some(seed), ..self }
     }
 
+    /// Makes an output and an input one *state*, which a [`Session`](crate::Session) hands from each run to the
+    /// next. Neither is then among the compiled model's ports. A state starts as zeros, or empty if it grows
+    /// along one axis. If the output is the input with more appended, it grows in place.
+    ///
+    /// ```
+    /// use tenon::{Array, Model, Options, Request};
+    ///
+    /// let text = "fn (%past: Tensor[(n), int32], %x: Tensor[(1), int32]) {
+    ///     let %present = concatenate((%past, %x));
+    ///     (sum(%present), %present)
+    /// }";
+    /// let mut session = Model::parse(text)?.compile(&Options::new().state("out1", "past"))?.session();
+    /// for (x, total) in [(3, 3), (4, 7)] {
+    ///     let results = session.run(Request::new().input("x", Array::vector(vec![x])))?;
+    ///     assert_eq!(results["out0"], Array::scalar(total));
+    /// }
+    /// session.truncate(1)?;
+    /// assert_eq!(session.state("past")?, Some(Array::vector(vec![3])));
+    /// # Ok::<(), tenon::Error>(())
+    /// ```
+    #[must_use]
+    pub fn state(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
+        self.states.push([output.into(), input.into()]);
+        self
+    }
+
     /// Has every run draw the same random numbers, so that results can be compared.
     pub(crate) fn repeating_draws(self) -> Self {
         Self { repeats_draws: true, ..self }
@@ -116,6 +146,11 @@ impl Options {
     /// The same for one model, and whatever is compiled for it later.
     pub(crate) fn for_one_model(&self) -> Self {
         Self { weights: Some(self.weights.clone().unwrap_or_default()), ..self.clone() }
+    }
+
+    /// The same for what is compiled in a plan's place, and so has its states among its ports.
+    pub(crate) fn without_states(&self) -> Self {
+        Self { states: Vec::new(), has_state: self.settings().has_state, ..self.clone() }
     }
 
     /// What the passes need of them.
@@ -137,6 +172,7 @@ impl Options {
             cost: self.cost.0.clone(),
             weights: self.weights.clone().unwrap_or_default(),
             remembers_recipes: false,
+            has_state: self.has_state || !self.states.is_empty(),
             was_read: crate::files::release_pages,
         }
     }

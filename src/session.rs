@@ -7,6 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tenon_runtime::Memory;
 
+use crate::state::Held;
 use crate::{Array, Cancel, Compiled, DeviceArray, Error, InputError, Port, TensorType, View};
 
 /// A compiled model with working memory of its own, which it keeps from one run to the next and gives
@@ -24,21 +25,29 @@ use crate::{Array, Cancel, Compiled, DeviceArray, Error, InputError, Port, Tenso
 /// # Ok::<(), tenon::Error>(())
 /// ```
 pub struct Session {
-    compiled: Compiled,
+    pub(crate) compiled: Compiled,
+    pub(crate) held: Held,
     memory: Memory,
+}
+
+/// The clone has the same [state](crate::Options::state), which is copied when one of the two next runs.
+impl Clone for Session {
+    fn clone(&self) -> Self {
+        Self { held: self.held.clone(), ..self.compiled.session() }
+    }
 }
 
 impl Compiled {
     /// A new session, which shares this model's weights and code.
     pub fn session(&self) -> Session {
-        Session { compiled: self.clone(), memory: Memory::default() }
+        Session { compiled: self.clone(), held: Held::default(), memory: Memory::default() }
     }
 }
 
 impl Session {
     /// Runs the model.
     pub fn run(&mut self, request: Request) -> Result<Outputs, Error> {
-        self.compiled.serve(request, &mut self.memory)
+        self.compiled.serve(request, &mut self.memory, Some(&mut self.held))
     }
 }
 

@@ -35,6 +35,8 @@ pub(crate) struct Planner<'a> {
     pub chooser: Chooser<'a>,
     pub call: String,
     pub origin: Origin,
+    /// Whether its weights are laid out for the speed of memory.
+    pub is_streamed: bool,
 }
 
 impl Planner<'_> {

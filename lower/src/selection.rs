@@ -1,9 +1,9 @@
 //! What an implementation builds on: the new graph, the target, and the layouts that values are held in.
 
 use rustc_hash::FxHashSet;
-use tenon_relay::ops::{inverse_permutation, is_reshape, permuted};
-use tenon_relay::{Builder, Dataflow, DataflowPattern, Error, Graph, Node, NodeId, TensorType};
-use tenon_te::{GpuTarget, Target};
+use tenon_relay::ops::{Cast, inverse_permutation, is_reshape, permuted};
+use tenon_relay::{Builder, Dataflow, DataflowPattern, Error, Graph, Node, NodeId, Op, TensorType};
+use tenon_te::{DType, GpuTarget, Target};
 
 use crate::choice::{Chooser, Planner, call_text};
 use crate::constness::is_constant;
@@ -14,6 +14,7 @@ pub(crate) struct Selection<'a> {
     target: &'a Target,
     gpu: Option<&'a GpuTarget>,
     may_regroup: bool,
+    has_state: bool,
     chooser: Chooser<'a>,
     source: &'a Dataflow,
     /// The node of `source` that is being implemented.
@@ -37,6 +38,7 @@ impl<'a> Selection<'a> {
             target,
             gpu: None,
             may_regroup,
+            has_state: false,
             chooser,
             source,
             current,
@@ -47,6 +49,10 @@ impl<'a> Selection<'a> {
 
     pub fn for_gpu(self, gpu: Option<&'a GpuTarget>) -> Self {
         Self { gpu, ..self }
+    }
+
+    pub fn with_state(self, has_state: bool) -> Self {
+        Self { has_state, ..self }
     }
 
     /// The GPU that is compiled for, if one is.
@@ -71,7 +77,7 @@ impl<'a> Selection<'a> {
             call_text(op, operands.iter().map(|&operand| self.source.graph[operand].ty.to_string()))
         });
         let origin = current.map(|node| node.origin.clone()).unwrap_or_default();
-        Planner { target: self.target, chooser: self.chooser, call, origin }
+        Planner { target: self.target, chooser: self.chooser, call, origin, is_streamed: false }
     }
 
     /// Where new nodes are made.
@@ -105,6 +111,21 @@ impl<'a> Selection<'a> {
             self.constant.push(is_constant(node, &|operand| self.constant[operand.index()]));
         }
         self.constant[id.index()]
+    }
+
+    /// Whether the model has state. Most of its runs then read each weight for one row.
+    pub fn has_state(&self) -> bool {
+        self.has_state
+    }
+
+    /// The `float16` tensor that `id` only widens, or else `id`.
+    pub fn before_widening(&self, id: NodeId) -> NodeId {
+        let widened = |(op, operands): (&Op, &[NodeId])| {
+            let from = self.graph()[*operands.first()?].ty.as_tensor()?.dtype;
+            let types = (from, self.graph().tensor_type(id).dtype);
+            (op.is::<Cast>() && types == (DType::F16, DType::F32)).then(|| operands[0])
+        };
+        self.builder.node(id).as_call().and_then(widened).unwrap_or(id)
     }
 
     /// The operand and the order of a transpose.

@@ -105,6 +105,8 @@ pub struct Settings {
     pub omits_built_in_rules: bool,
     /// What the optimiser minimises, if that is not its own estimate.
     pub cost: Option<Arc<CostFunction>>,
+    /// Whether the model has state, and so is mostly run for one step at a time.
+    pub has_state: bool,
     /// Where the model's packed weights are shared.
     pub weights: WeightStore,
     /// Whether the store is also told how they were made. Planning sets it for the regions that it keeps.

@@ -20,6 +20,8 @@ pub struct Slot {
     length: usize,
     /// Where a buffer that was given away comes back to. Fresh pages are slow to touch.
     returned: Option<Arc<Mutex<Buffer>>>,
+    /// Who must have the buffer back, if they are still there when a run lets go of it. It moves with the buffer.
+    pub(crate) keeper: Weak<Mutex<Buffer>>,
 }
 
 impl Slot {
@@ -59,6 +61,17 @@ impl Slot {
         Ok(())
     }
 
+    /// The first `length` bytes of `buffer`, if it has so many.
+    pub(crate) fn holding(buffer: Buffer, length: usize) -> Option<Slot> {
+        (length <= buffer.len()).then(|| Slot { buffer, length, ..Slot::default() })
+    }
+
+    fn return_to_keeper(&mut self) {
+        if let Some(keeper) = std::mem::take(&mut self.keeper).upgrade() {
+            (*lock(&keeper), self.length) = (std::mem::take(&mut self.buffer), 0);
+        }
+    }
+
     /// Has it hold a copy of `bytes`.
     pub(crate) fn fill(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         self.resize(bytes.len())?;
@@ -71,10 +84,12 @@ impl Slot {
         self.reclaim(other.length);
         std::mem::swap(&mut self.buffer, &mut other.buffer);
         std::mem::swap(&mut self.length, &mut other.length);
+        std::mem::swap(&mut self.keeper, &mut other.keeper);
     }
 
     /// A buffer that has come back and is still waiting has not been needed by this run.
     pub(crate) fn review(&mut self) {
+        self.return_to_keeper();
         self.buffer.review();
         self.returned.iter().for_each(|returned| lock(returned).review_for(0));
     }
@@ -87,7 +102,9 @@ impl Slot {
     pub(crate) fn lend(&mut self) -> Lent {
         let home = Arc::downgrade(self.returned.get_or_insert_default());
         let (buffer, length) = (std::mem::take(&mut self.buffer), std::mem::take(&mut self.length));
-        Lent { contents: Slot { buffer, length, returned: None }, home, mirror: OnceLock::new() }
+        let contents =
+            Slot { buffer, length, returned: None, keeper: std::mem::take(&mut self.keeper) };
+        Lent { contents, home, mirror: OnceLock::new() }
     }
 }
 
@@ -113,6 +130,7 @@ impl std::fmt::Debug for Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
+        self.contents.return_to_keeper();
         if let Some(home) = self.home.upgrade().filter(|_| !self.contents.buffer.is_empty()) {
             *lock(&home) = std::mem::take(&mut self.contents.buffer);
         }

@@ -280,6 +280,7 @@ impl<'a> View<'a> {
             Storage::Placed { dtype, shape, held: None, resident } => {
                 View::placed(dtype, shape, resident)
             }
+            Storage::Made { dtype, shape, bytes } => View(Storage::Made { dtype, shape, bytes }),
             _ => self.into_array().into(),
         }
     }

@@ -47,7 +47,7 @@ impl Deferred {
         }
     }
 
-    fn onnx(&self) -> Option<&Repeatable> {
+    pub(crate) fn onnx(&self) -> Option<&Repeatable> {
         match self {
             Self::Onnx(import) => Some(import),
             Self::Caffe2(_) => None,

@@ -54,6 +54,7 @@ pub(crate) struct Import {
 enum Edit {
     Dimension(String, i64),
     Weights(Vec<(String, Array)>),
+    Last(String, i64),
 }
 
 /// An import that may have to be repeated, once the model's inputs are known or for other weights.
@@ -132,7 +133,13 @@ impl Import {
                     || !model.defaults().is_empty()
                     || boundary.is_some();
                 let reason = may_repeat.then_some(Reason::Assumes(assumed_equal));
-                (Model::from(module).with_weights(&self.weights)?, reason, boundary)
+                let mut model = Model::from(module).with_weights(&self.weights)?;
+                for edit in &self.edits {
+                    if let Edit::Last(output, axis) = edit {
+                        model = model.last_of(output, *axis)?;
+                    }
+                }
+                (model, reason, boundary)
             }
             Err(ImportError::Demand(demand)) => {
                 (self.interface(), Some(Reason::Waits(demand)), Some(self.boundary(None)))
@@ -317,6 +324,12 @@ impl Repeatable {
         let mut import = self.import.clone();
         import.given.dimensions.insert(name.to_owned(), value);
         import.edits.push(Edit::Dimension(name.to_owned(), value));
+        import.run()
+    }
+
+    pub(crate) fn with_last(&self, output: &str, axis: i64) -> Result<Model, Error> {
+        let mut import = self.import.clone();
+        import.edits.push(Edit::Last(output.to_owned(), axis));
         import.run()
     }
 

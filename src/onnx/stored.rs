@@ -32,6 +32,7 @@ struct StoredFile {
 enum StoredEdit {
     Dimension(String, usize),
     Weights(Vec<(String, StoredArray)>),
+    Last(String, i64),
 }
 
 impl Repeatable {
@@ -48,6 +49,7 @@ impl Repeatable {
         }
         let edit = |edit: &Edit| match edit {
             Edit::Dimension(name, value) => StoredEdit::Dimension(name.clone(), *value as usize),
+            Edit::Last(output, axis) => StoredEdit::Last(output.clone(), *axis),
             Edit::Weights(weights) => StoredEdit::Weights(
                 weights
                     .iter()
@@ -86,6 +88,9 @@ impl StoredImport {
             model = match edit {
                 StoredEdit::Dimension(name, value) => {
                     model.and_then(|own| own.with_dimension(&name, value))
+                }
+                StoredEdit::Last(output, axis) => {
+                    model.and_then(|own| own.with_last(&output, axis))
                 }
                 StoredEdit::Weights(weights) => {
                     let weights =

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 pub(crate) use source::{Numerics, Piece, Pieces, StoredArray};
 use tenon_lower::Settings;
-use tenon_runtime::plan::{self, Condition};
+use tenon_runtime::plan;
 use tenon_runtime::processor::Instructions;
 use tenon_runtime::saved::{self, NoCode, Saved, SavedError};
 use tenon_runtime::{Formula, Operation, Program, Symbol, lock};
@@ -16,6 +16,7 @@ use tenon_te::Var;
 
 use crate::compiled::Backing;
 use crate::files::{Access, Draft, FileError};
+use crate::state::Paired;
 use crate::{Backend, Compiled, Dim, Error, Model, Options, Port, Registry, Source, TensorType};
 
 impl Model {
@@ -53,7 +54,8 @@ impl Model {
         // A driver compiles shaders when they are loaded, whatever is saved.
         let has_code =
             !model.waits_for_inputs() && model.has_only_tensors() && settings.gpu()?.is_none();
-        let plan = has_code.then(|| model.plan_to_save(&settings)).transpose()?;
+        let paired = Paired::new(model.clone(), options)?;
+        let plan = has_code.then(|| paired.plan_to_save(&settings)).transpose()?;
         Ok(Contents { plan, instructions, source: source::encode(&model, options) })
     }
 
@@ -66,23 +68,21 @@ impl Model {
     pub(crate) fn decoded(bytes: &Bytes) -> Result<Self, Error> {
         Ok(source::decode(bytes, Path::new("<bytes>"), &Registry::new())?.0)
     }
+}
 
+impl Paired {
     /// The plan, with what the model and the importer would otherwise stand by for.
     fn plan_to_save(&self, settings: &Settings) -> Result<plan::Plan, Error> {
-        let mut emitted = self.emitted()?;
-        let formula = |dim| emitted.symbols.formula(dim);
-        let assumed = self.deferred.iter().flat_map(|deferred| deferred.assumed_equal());
-        emitted.plan.interface.assumptions =
-            assumed.map(|[a, b]| Condition::Equal(formula(a), formula(b))).collect();
+        let (mut emitted, model) = (self.emitted_alone()?, &self.model);
         emitted.plan.interface.names_may_differ =
-            self.deferred.as_ref().is_some_and(|own| own.shares_dimensions());
-        let mut plan = emitted.compile(settings).map_err(|fault| self.locate(fault))?.program.plan;
-        plan.is_complete &= !self.deferred.as_ref().is_some_and(|own| own.depends_on_inputs());
+            model.deferred.as_ref().is_some_and(|own| own.shares_dimensions());
+        let mut plan = emitted.compile(settings).map_err(|fault| model.locate(fault))?.program.plan;
+        plan.is_complete &= !model.deferred.as_ref().is_some_and(|own| own.depends_on_inputs());
         // Origins point only at what comes before the constants.
         let before_metadata =
             |text: &str| text[..text.rfind("\n#[metadata]").unwrap_or(text.len())].to_owned();
         plan.source =
-            self.source.as_ref().map(|own| (own.name.clone(), before_metadata(&own.text)));
+            model.source.as_ref().map(|own| (own.name.clone(), before_metadata(&own.text)));
         Ok(plan)
     }
 }
@@ -279,7 +279,7 @@ impl Compiled {
     ///
     /// Of the options, the threads, the device and the seed apply. For a GPU, or if the file's code is
     /// for another processor or release, the model is compiled again, and [`why_compiled_on_load`](Self::why_compiled_on_load)
-    /// says so. The other options then apply too, but for the level, which the file keeps.
+    /// says so. The other options then apply too, but for the level and the states, which the file keeps.
     ///
     /// ```
     /// use tenon::{Array, Compiled, Model, Options};

@@ -21,19 +21,22 @@ struct Manifest {
     opt: usize,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     bfloat16_products: bool,
+    /// The names of each output and its input.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    states: Vec<[String; 2]>,
     program: Program,
 }
 
 /// The options that decide a model's numbers, which its file therefore keeps.
-#[derive(Clone, Copy)]
 pub(crate) struct Numerics {
     pub level: OptLevel,
     narrows_products: bool,
+    states: Vec<[String; 2]>,
 }
 
 impl Numerics {
     pub fn applied_to(self, options: Options) -> Options {
-        let options = options.opt(self.level);
+        let options = Options { states: self.states, ..options.opt(self.level) };
         if self.narrows_products { options.bfloat16_products() } else { options }
     }
 }
@@ -120,9 +123,13 @@ pub(super) fn encode(model: &Model, options: &Options) -> Vec<Bytes> {
         }
     };
     let opt = LEVELS.iter().position(|&own| own == options.level).expect("the list is complete");
-    let manifest =
-        serde_json::to_vec(&Manifest { opt, bfloat16_products: options.narrows_products, program })
-            .expect("all its keys are text");
+    let manifest = serde_json::to_vec(&Manifest {
+        opt,
+        bfloat16_products: options.narrows_products,
+        states: options.states.clone(),
+        program,
+    })
+    .expect("all its keys are text");
     let mut start = Pieces::default();
     start.add([&(manifest.len() as u64).to_le_bytes(), &manifest[..]].concat().into());
     [start.parts, pieces.parts].concat()
@@ -137,11 +144,11 @@ fn malformed(path: &Path) -> Error {
 fn split(section: &Bytes) -> Option<(Numerics, Program, Bytes)> {
     let mut rest = &section[..];
     let length = usize::try_from(rest.try_get_u64_le().ok()?).ok()?;
-    let Manifest { opt, bfloat16_products, program } =
+    let Manifest { opt, bfloat16_products, states, program } =
         serde_json::from_slice(rest.get(..length)?).ok()?;
     let pieces = section.get((size_of::<u64>() + length).next_multiple_of(ALIGNMENT)..)?;
     Some((
-        Numerics { level: *LEVELS.get(opt)?, narrows_products: bfloat16_products },
+        Numerics { level: *LEVELS.get(opt)?, narrows_products: bfloat16_products, states },
         program,
         section.slice_ref(pieces),
     ))

@@ -8,7 +8,7 @@ use crate::support::parse;
 
 /// Varied values for a port. Each of its named dimensions is `extent`.
 fn values(port: &Port, extent: usize) -> Array {
-    let fixed = |dim: &tenon::Dim| dim.as_const().map_or(extent, |fixed| fixed as usize);
+    let fixed = |dim: &tenon::Dim| dim.eval_with(&|_| Some(extent as i64)).unwrap() as usize;
     let (shape, dtype): (Vec<usize>, _) =
         (port.ty.shape.iter().map(fixed).collect(), port.ty.dtype);
     let mut state = port.name.bytes().map(u32::from).sum::<u32>();
@@ -37,7 +37,7 @@ pub fn inputs(model: &Model, extent: usize) -> Vec<Array> {
 
 /// Checks that `kernel` is chosen, and that one compilation is right for all the `extents`.
 #[track_caller]
-fn check(kernel: &str, parameters: &str, body: &str, extents: &[usize]) {
+pub fn check(kernel: &str, parameters: &str, body: &str, extents: &[usize]) {
     let model = with_weights(parameters, body);
     let reference = Options::new().backend(Backend::Interpreter).opt(OptLevel::None);
     let reference = model.compile(&reference).unwrap();
@@ -274,6 +274,16 @@ fn transposed_convolutions() {
         let parameters = "%x: Tensor[(1, 9, n, 5), float32], %w: Tensor[(9, 6, 4, 4), float32]";
         check(kernel, parameters, &format!("nn.conv2d_transpose(%x, %w, {attributes})"), SIDES);
     }
+}
+
+#[test]
+fn a_concatenation_of_many_named_extents() {
+    let parameters: Vec<_> = (0..12)
+        .map(|own| format!("%x{own}: Tensor[(2, n{own} + {}, 3), int16]", own % 3))
+        .collect();
+    let parts: Vec<_> = (0..12).map(|own| format!("%x{own}")).collect();
+    let body = format!("concatenate(({}), axis=1)", parts.join(", "));
+    check("kernel.concatenate", &parameters.join(", "), &body, &[0, 1, 9]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::panels::{self, Tiling};
 use super::words::Terms;
 use crate::selection::Selection;
 
-const WORD_BITS: i64 = 32;
+pub(super) const WORD_BITS: i64 = 32;
 /// The vectors across a tile. Each also needs registers for its words, scales and offsets.
 const VECTORS: i64 = 2;
 
@@ -19,25 +19,43 @@ pub(super) fn block_matmul(
     selection: &mut Selection,
     operands: &[NodeId],
 ) -> Built {
-    let [x, codes] = [0, 1].map(|position| selection.tensor_type(operands[position]));
-    let suits = x.dtype.arithmetic() == DType::F32 && codes.shape[1].exact_div(4).is_some();
-    if !suits || !selection.may_regroup() || [&x, &codes].iter().any(|ty| ty.size() == Dim::ZERO) {
+    if !has_whole_words(selection, operands) {
         return Ok(None);
     }
     let width = VECTORS * selection.target().lanes();
     selection.builder().compose(operands, |_, [x, codes, scales, zeros]| {
-        let (scales, outer) = (scales.widen(), x.dims_to(x.rank() - 1));
-        let tables = [Terms::Bytes.words(codes, 1), scales, -(zeros.widen() * scales)];
-        let rows = x.widen().reshape(&[outer.iter().product(), x.dim(-1)]);
+        let tables = [Terms::Bytes.words(codes, 1), scales, zeros];
         let op = PackedBlocks { bits: op.bits, columns: codes.dim(-1) };
-        let product = rows.apply_with(op, &tables.map(|table| panels::pack(table, width, 0)));
-        product.split_axis(0, &outer).cast(x.dtype())
+        by_rows(x, |rows| rows.apply_with(op, &tables.map(|table| packed(table, width))))
     })
 }
 
+pub(super) fn has_whole_words(selection: &Selection, operands: &[NodeId]) -> bool {
+    let [x, codes] = [0, 1].map(|position| selection.tensor_type(operands[position]));
+    let suits = x.dtype.arithmetic() == DType::F32 && codes.shape[1].exact_div(4).is_some();
+    suits && selection.may_regroup() && [&x, &codes].iter().all(|ty| ty.size() != Dim::ZERO)
+}
+
+/// A `product` of a `float32` matrix, for an `x` of any rank.
+pub(super) fn by_rows<'f>(x: Value<'f>, product: impl FnOnce(Value<'f>) -> Value<'f>) -> Value<'f> {
+    let outer = x.dims_to(x.rank() - 1);
+    let rows = x.widen().reshape(&[outer.iter().product(), x.dim(-1)]);
+    product(rows).split_axis(0, &outer).cast(x.dtype())
+}
+
+/// A table in panels, unless it is one number for all.
+pub(super) fn packed(table: Value<'_>, width: i64) -> Value<'_> {
+    if table.rank() == 0 { table } else { panels::pack(table, width, 0) }
+}
+
+/// The scale or the zero of a block and a column.
+pub(super) fn of_block(table: &te::Tensor, block: &[Dim], column: &Dim) -> Expr {
+    panels::element(table, &[], block, column).cast(DType::F32)
+}
+
 attributes! {
-    /// The product of `(rows, depth)` with the words `(panel, block, word, width)`. A weight is
-    /// `code * scale + offset`, and those two are `(panel, block, width)`.
+    /// The product of `(rows, depth)` with the words `(panel, block, word, width)`. The scales and
+    /// the zeros are `(panel, block, width)`.
     pub struct PackedBlocks = "kernel.block_matmul" {
         /// The width of a code.
         bits: i64,
@@ -60,8 +78,8 @@ impl Operator for PackedBlocks {
             let shift = Expr::index(&r[2] * self.bits).cast(DType::I32);
             let code =
                 (panels::element(words, &[], &r[..2], &i[1]) >> shift) & ((1 << self.bits) - 1);
-            let [scale, offset] =
-                [2, 3].map(|table| panels::element(&operands[table], &[], &r[..1], &i[1]));
+            let [scale, zero] = [2, 3].map(|table| of_block(&operands[table], &r[..1], &i[1]));
+            let offset = -zero * &scale;
             x.at(&[i[0].clone(), Dim::flatten(r, &terms)])
                 * code.cast(out.dtype).mul_add(scale, offset)
         });

@@ -7,6 +7,7 @@ use tenon_relay::ops::Matmul;
 use tenon_relay::ops::prelude::*;
 
 use super::panels::{self, Tiling};
+use super::streamed::StreamedMatmul;
 use super::words::{Terms, with_other_sign};
 use crate::choice::Planner;
 use crate::selection::Selection;
@@ -15,6 +16,8 @@ use crate::selection::Selection;
 const ROWS_THAT_REPAY_PACKING: i64 = 8;
 /// Packing fewer elements than this takes too little time to be worth a second kernel.
 const LARGE_MATRIX: i64 = 1 << 14;
+/// Matrices with this many elements soon fill the caches.
+const UNCACHED_MATRIX: i64 = 1 << 18;
 /// The instructions that sum the lanes of a vector and store the total.
 const FOLDING: i64 = 10;
 
@@ -50,6 +53,19 @@ pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
             .builder()
             .compose(operands, |_, [a, b]| by_rows(op, a, b, terms, &target));
     }
+    let has_few_rows =
+        a.size().as_const().is_some_and(|size| size < ROWS_THAT_REPAY_PACKING * estimate(depth));
+    let is_streamed = (selection.has_state()
+        || has_few_rows && estimate(&b.size()) >= UNCACHED_MATRIX)
+        && b.rank() == 2
+        && selection.is_constant(operands[1]);
+    // Widening bytes takes turns from the products, so it pays only where memory is the limit.
+    let has_bytes = terms == Terms::Pairs
+        && b.dtype.size() == 1
+        && b.shape[usize::from(op.transpose_b)].exact_div(4).is_some();
+    let terms = if is_streamed && has_bytes { Terms::Quads } else { terms };
+    let (matrix, target) =
+        (selection.before_widening(operands[1]), Planner { is_streamed, ..target });
     let mut upright = |operand: NodeId, rank: usize, transposed: bool| {
         let mut order: Vec<usize> = (0..rank).collect();
         order.swap(rank - 2, rank - 1);
@@ -57,7 +73,7 @@ pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
     };
     let upright = [
         upright(operands[0], a.rank(), op.transpose_a)?,
-        upright(operands[1], b.rank(), op.transpose_b)?,
+        upright(matrix, b.rank(), op.transpose_b)?,
     ];
     selection.builder().compose(&upright, |_, [a, b]| product(a, b, terms, &target).cast(dtype))
 }
@@ -114,18 +130,21 @@ pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Pla
         let result = product(a.merge_axes(0, a.rank() - 1), b, terms, target);
         return result.split_axis(0, &a.dims_to(a.rank() - 1));
     }
+    let sums = |x: Value<'f>, axis: i64| x.cast(DType::I32).sum(&[x.axis(axis)]) * 128.0;
     if terms == Terms::Bytes {
-        let sums = |x: Value<'f>, axis: i64| x.cast(DType::I32).sum(&[x.axis(axis)]) * 128.0;
         if a.dtype() == DType::I8 {
             return product(with_other_sign(a), b, terms, target) - sums(b, -2);
         } else if b.dtype() == DType::U8 {
             return product(a, with_other_sign(b), terms, target) + sums(a, -1);
         }
     }
-    let (a, b) = (terms.words(a, a.rank() - 1), terms.words(b, b.rank() - 2));
-    panels::in_parts(target, [&a.dim(-2), &b.dim(-1), &a.dim(-1), &Dim::ONE], |start, end| {
+    if terms == Terms::Quads && b.dtype() == DType::I8 {
+        return product(a, with_other_sign(b), terms, target) - sums(a, -1);
+    }
+    let (a, b) = (terms.words(a, a.rank() - 1), terms.weights(b, b.rank() - 2, target));
+    panels::in_parts(target, [&a.dim(-2), &b.dim(-1), &b.dim(-2), &Dim::ONE], |start, end| {
         packed_product(
-            a.slice(-1, &start, &end),
+            a.slice(-1, &start * terms.steps(), &end * terms.steps()),
             b.slice(-2, &start, &end),
             &b.dim(-1),
             terms,
@@ -143,8 +162,15 @@ fn packed_product<'f>(
     target: &Planner,
 ) -> Value<'f> {
     let tile = panels::choose_tile(target, terms.dtype(), [&a.dim(-2), columns, &a.dim(-1)]);
-    let op = PackedMatmul { columns: columns.clone(), tile_rows: tile.rows, terms };
-    a.apply_with(op, &[panels::pack(b, tile.columns, b.rank() - 2)])
+    let (columns, tile_rows, packed) =
+        (columns.clone(), tile.rows, panels::pack(b, tile.columns, b.rank() - 2));
+    match target.is_streamed {
+        true => a.apply_with(
+            StreamedMatmul { columns, tile_rows, terms },
+            &[panels::in_streams(packed)],
+        ),
+        false => a.apply_with(PackedMatmul { columns, tile_rows, terms }, &[packed]),
+    }
 }
 
 attributes! {

@@ -4,16 +4,20 @@
 
 mod attention;
 mod blocks;
+mod cached_attention;
 mod convolution;
 mod depthwise;
 mod direct;
+mod in_turn;
 mod leaders;
 mod matmul;
 mod overlap;
 mod panels;
 mod pool;
+mod rounded_blocks;
 mod rows;
 mod scatter;
+mod streamed;
 mod streamed_attention;
 mod transposed;
 mod winograd;
@@ -58,9 +62,14 @@ fn table(selection: &Selection) -> &'static [Implementation] {
     }
     // Processors share one table: each row reads lanes, registers and caches from the target.
     &[
+        row!("nn.attention(%q, %k, %v, %bias, ..)" => cached_attention::attention),
+        row!("nn.attention(%q, %k, %v, %bias, %keep, ..)" => cached_attention::attention),
         row!("nn.attention(%q, %k, %v, %bias, ..)" => attention::attention),
         row!("nn.attention(%q, %k, %v, %bias, %keep, ..)" => attention::attention),
+        row!("qnn.block_matmul(%x, %codes, %scales, %zeros, ..)" => rounded_blocks::block_matmul),
         row!("qnn.block_matmul(%x, %codes, %scales, %zeros, ..)" => blocks::block_matmul),
+        // No pattern has any number of operands.
+        in_turn::concatenate,
         row!("convolution(%x, %w, ..)" => convolution::convolution),
         row!("slice(argsort(%x, ..), ..)" => leaders::leaders),
         row!("matmul(%a, %b, ..)" => matmul::matmul),

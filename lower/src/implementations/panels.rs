@@ -71,6 +71,14 @@ pub fn pack(x: Value<'_>, width: i64, position: usize) -> Value<'_> {
         .move_axis(last, position)
 }
 
+/// Cuts the depth of `(panel, depth, ...)` into a few parts, whose number becomes the first axis. Each is
+/// then one long run through memory, which delivers more to several of those than to one.
+pub fn in_streams(panels: Value<'_>) -> Value<'_> {
+    let divides = |count: &i64| panels.dim(1).exact_div(*count).is_some();
+    let count = (1..=STREAMS).rfind(divides).unwrap_or(1);
+    panels.split_axis(1, &[count.into(), panels.dim(1).floor_div(count)]).move_axis(1, 0)
+}
+
 /// The element that had the coordinates `outer`, `inner` and `column` before it was packed.
 pub fn element(panels: &te::Tensor, outer: &[Dim], inner: &[Dim], column: &Dim) -> Expr {
     let width = width(panels.shape());
@@ -128,7 +136,17 @@ struct Tiles {
 impl Tiling {
     /// Schedules the tiles as tasks of their own.
     pub fn parallel(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
-        let depth = estimate(&self.terms.iter().product());
+        self.parallel_with(schedule, target, 1)
+    }
+
+    /// The same, where the innermost terms are as much work as `weight` products each.
+    pub fn parallel_with(
+        &self,
+        schedule: &mut Schedule,
+        target: &Target,
+        weight: i64,
+    ) -> Result<(), ScheduleError> {
+        let depth = estimate(&self.terms.iter().product()).saturating_mul(weight);
         let mut tiles = self.split(schedule, self.keeps_all_panels(target, depth))?;
         // A vector multiply-add is about as quick as two scalar operations.
         let operations = (self.rows * self.columns / 2).saturating_mul(depth);

@@ -1,7 +1,7 @@
 //! The kinds of product that have fast instructions. Narrow integers are multiplied several at a
 //! time, out of 32-bit words.
 
-use te::{BinaryOp, Target};
+use te::{BinaryOp, Isa, Target};
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{BinaryKind, Pad};
 
@@ -16,6 +16,8 @@ keywords! {
         Pairs = "pairs",
         /// Four bytes, unsigned on the left and signed on the right.
         Bytes = "bytes",
+        /// Two `int16` on the left. On the right four unsigned bytes, which become two such pairs in registers.
+        Quads = "quads",
     }
 }
 
@@ -41,15 +43,34 @@ impl Terms {
         match self {
             Terms::Floats => DType::F32,
             Terms::Doubles => DType::F64,
-            Terms::Pairs | Terms::Bytes => DType::I32,
+            Terms::Pairs | Terms::Bytes | Terms::Quads => DType::I32,
         }
     }
 
     pub fn product(self, a: Expr, b: Expr) -> Expr {
         match self {
             Terms::Floats | Terms::Doubles => a * b,
-            Terms::Pairs => a.binary(BinaryOp::DotPairs, b),
+            Terms::Pairs | Terms::Quads => a.binary(BinaryOp::DotPairs, b),
             Terms::Bytes => a.binary(BinaryOp::DotBytes, b),
+        }
+    }
+
+    /// How many words on the left meet each on the right.
+    pub fn steps(self) -> i64 {
+        if self == Terms::Quads { 2 } else { 1 }
+    }
+
+    /// As [`words`](Self::words), for a right operand, which stays as narrow as it can be widened from in registers.
+    pub fn weights<'f>(self, x: Value<'f>, axis: usize, target: &Target) -> Value<'f> {
+        match self {
+            Terms::Floats if x.dtype() == DType::F16 && target.isa != Isa::Portable => x,
+            Terms::Quads => {
+                let pairs = self.words(x, axis);
+                let halves = pairs.split_axis(axis, &[pairs.dim(axis).floor_div(2), 2.into()]);
+                let later = halves.pick(axis + 1, 1).binary(BinaryKind::LeftShift, 8);
+                halves.pick(axis + 1, 0).binary(BinaryKind::BitwiseOr, later)
+            }
+            _ => self.words(x, axis),
         }
     }
 
@@ -58,7 +79,7 @@ impl Terms {
     pub fn words(self, x: Value<'_>, axis: usize) -> Value<'_> {
         let x = match self {
             Terms::Floats | Terms::Doubles => return x.cast(self.dtype()),
-            Terms::Pairs => x.cast(DType::I16),
+            Terms::Pairs | Terms::Quads => x.cast(DType::I16),
             Terms::Bytes => x,
         };
         let count = 4 / x.dtype().size() as i64;
@@ -66,6 +87,11 @@ impl Terms {
         padded(x, axis, &(extent.ceil_div(count) * count))
             .apply(Words { axis: axis as i64, is_last: axis + 1 == x.rank() })
     }
+}
+
+/// The first or the second pair in a word of [`Terms::Quads`].
+pub fn pair_of(word: Expr, half: &Dim) -> Expr {
+    (word >> Expr::index(half * 8).cast(DType::I32)) & 0x00ff_00ff
 }
 
 /// `x` with zeros added along `axis`, up to `extent`.

@@ -5,6 +5,8 @@
 //! 3. [`split_constants`] sets aside what can be computed once, such as the packing of weights.
 //! 4. [`fuse`] groups the calls, and the [`FusedCalls`] of each group become one kernel.
 //!    [`fuse_and_join`] also has the parts of concatenations computed in place.
+//!
+//! [`append_in_place`] comes before all of them, on the whole module.
 
 mod constants;
 mod fuse;
@@ -16,6 +18,7 @@ mod narrow;
 mod select;
 mod share;
 mod siblings;
+mod state;
 
 pub use constants::{Unfolded, split_constants, unshare_rearrangements};
 pub use fuse::{Group, fuse, unfused};
@@ -26,3 +29,4 @@ pub(crate) use join::{Joined, Part};
 pub use narrow::narrow_products;
 pub use select::select;
 pub use siblings::merge_siblings;
+pub use state::{append_in_place, with_axis_first};

@@ -16,9 +16,11 @@ pub fn select(
     target: &Target,
     gpu: Option<&GpuTarget>,
     may_regroup: bool,
+    has_state: bool,
     chooser: Chooser,
 ) -> Result<Dataflow, Error> {
-    let mut selection = Selection::new(flow, target, may_regroup, chooser).for_gpu(gpu);
+    let mut selection =
+        Selection::new(flow, target, may_regroup, chooser).for_gpu(gpu).with_state(has_state);
     let mut copies = Copies::default();
     for (id, node) in flow.graph.iter() {
         selection.begin(id);

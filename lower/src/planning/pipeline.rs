@@ -82,8 +82,15 @@ fn selected(flow: &Dataflow, settings: &Settings) -> Result<(Dataflow, Vec<Choic
         asked.borrow_mut().push(choice);
         position.unwrap_or(0)
     };
-    let flow = passes::select(flow, &target, gpu, settings.level == OptLevel::Full, &chooser)
-        .map_err(of_a_pass)?;
+    let flow = passes::select(
+        flow,
+        &target,
+        gpu,
+        settings.level == OptLevel::Full,
+        settings.has_state,
+        &chooser,
+    )
+    .map_err(of_a_pass)?;
     let choices = asked.into_inner();
     for choice @ Choice { call, name, options: offered, origin, .. } in &choices {
         if let Some(wanted) = tuned(choice).filter(|own| !offered.contains(own)) {

@@ -58,6 +58,20 @@ pub struct Interface {
     pub assumptions: Vec<Condition>,
     /// Whether axes of one name may differ in length, for which the program must be compiled again.
     pub names_may_differ: bool,
+    /// The outputs that a session hands to inputs of its next run.
+    pub states: Vec<State>,
+}
+
+/// An output and an input, by their positions.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the summary names the fields")]
+pub struct State {
+    pub output: usize,
+    pub input: usize,
+    /// The axis along which the program's own tensors grow, if they do.
+    pub axis: Option<usize>,
+    /// Whether the ports have that axis moved to the front, and the output is the input with more appended.
+    pub is_appended: bool,
 }
 
 impl Plan {

@@ -1,6 +1,7 @@
 //! Running a plan.
 
 mod form;
+mod growing;
 mod keys;
 mod launch;
 mod loops;
@@ -136,11 +137,19 @@ impl Program {
         run: &mut Run,
     ) -> Result<Value<'a>, RunError> {
         self.accept(inputs)?;
+        self.call_main(inputs.iter().cloned(), run)
+    }
+
+    fn call_main<'a>(
+        self: &Arc<Self>,
+        inputs: impl Iterator<Item = View<'a>>,
+        run: &mut Run,
+    ) -> Result<Value<'a>, RunError> {
         let missing = || RunError::Inputs("there is no @main to run".to_owned());
         let main = self.global("main").ok_or_else(missing)?;
         let placed =
             |input: View<'a>| if self.plan.is_for_device { input.mirrored() } else { input };
-        let mut tensors = inputs.iter().cloned().map(placed);
+        let mut tensors = inputs.map(placed);
         let parameters = &self.plan.functions[self.plan.globals["main"]].parameters;
         let arguments = parameters.iter().map(|(_, ty)| Value::assemble(ty, &mut tensors));
         call(&main, arguments.collect(), run)

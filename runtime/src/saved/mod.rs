@@ -24,7 +24,7 @@ use crate::{ALIGNMENT, Program, Team};
 pub const EXTENSION: &str = "tenon";
 
 /// Changes whenever a plan's types, or what kernels and their launcher agree on, do.
-const PLAN_REVISION: u32 = 2;
+const PLAN_REVISION: u32 = 3;
 
 /// Why a saved model cannot be opened.
 #[derive(Debug, thiserror::Error)]

@@ -124,6 +124,24 @@ fn a_session_keeps_results_on_the_device() {
 }
 
 #[test]
+fn state_stays_on_the_device_and_can_be_cut_back() {
+    let program = "fn (%past: Tensor[(1, p), float32], %x: Tensor[(1, 1), float32]) {
+        let %present = concatenate((%past, %x), axis=1);
+        (sum(%present), %present)
+    }";
+    let options = super::on_gpu().state("out1", "past");
+    let mut session = crate::support::parse(program).compile(&options).unwrap().session();
+    for (x, total) in [(1f32, 1f32), (2.0, 3.0), (4.0, 7.0), (8.0, 9.0)] {
+        if x == 8.0 {
+            session.truncate(1).unwrap();
+        }
+        let request = Request::new().input("x", Array::from_vec(&[1, 1], vec![x]).unwrap());
+        assert_eq!(session.run(request).unwrap()["out0"], Array::scalar(total));
+    }
+    assert_eq!(session.state("past").unwrap().unwrap().to_vec::<f32>().unwrap(), [1.0, 8.0]);
+}
+
+#[test]
 fn reading_a_kept_result_does_not_disturb_the_session_s_next_runs() {
     let program = "fn (%x: Tensor[(4), float32], %i: Tensor[(2), int32]) {
         for (%pass < 20, %y = %x) { (%y + sum(take(%y, %i, mode=\"fast\")) * 0f,) }.0
