@@ -48,7 +48,7 @@ typedef struct TenonOptions TenonOptions;
 // The outputs of one run.
 typedef struct TenonResults TenonResults;
 
-// A model with working memory for one thread's runs.
+// A model with working memory and state for one thread's runs.
 typedef struct TenonSession TenonSession;
 
 // A tensor with its name. It owns nothing that it points to.
@@ -134,6 +134,11 @@ TenonStatus tenon_options_set(TenonOptions *options,
                               const char *name,
                               const char *value);
 
+// Has a session hand an output to an input of its next run. The model then has neither among its own.
+TenonStatus tenon_options_add_state(TenonOptions *options,
+                                    const char *output,
+                                    const char *input);
+
 // Frees options. The models that were made with them keep working.
 void tenon_options_free(TenonOptions *options);
 
@@ -146,6 +151,12 @@ TenonStatus tenon_session_run(TenonSession *session,
                               size_t count,
                               const TenonCancel *cancel,
                               TenonResults **out);
+
+// Has every state start afresh: as zeros, or empty along the axis that it grows on.
+TenonStatus tenon_session_reset(TenonSession *session);
+
+// Keeps the first `length` positions of each state, along the axis that it grows on.
+TenonStatus tenon_session_truncate(TenonSession *session, size_t length);
 
 // Frees a session. Its results keep working.
 void tenon_session_free(TenonSession *session);

@@ -24,7 +24,7 @@ impl TenonModel {
     }
 
     fn compile(source: Source, options: Option<&TenonOptions>) -> Outcome<Self> {
-        engine::compile(source, options.copied().unwrap_or_default()).map(Self::new)
+        engine::compile(source, options.cloned().unwrap_or_default()).map(Self::new)
     }
 }
 
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn tenon_save(
         // SAFETY: the caller keeps to the header's rules.
         let (path, saved_path) =
             unsafe { (pointers::path(path, "path")?, pointers::path(saved_path, "saved_path")?) };
-        engine::save(Source::File(path), options.copied().unwrap_or_default(), saved_path)
+        engine::save(Source::File(path), options.cloned().unwrap_or_default(), saved_path)
     })
 }
 
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn tenon_load_saved(
     options: Option<&TenonOptions>,
     out: *mut *mut TenonModel,
 ) -> TenonStatus {
-    let options = options.copied().unwrap_or_default();
+    let options = options.cloned().unwrap_or_default();
     // SAFETY: the caller keeps to the header's rules, and trusts the file.
     unsafe {
         create(out, || engine::load(pointers::path(path, "path")?, options).map(TenonModel::new))

@@ -8,7 +8,7 @@ use crate::pointers::{create, free, null, text};
 use crate::status::{Outcome, TenonStatus, bad_input, reported};
 
 /// Settings for making a model. Where a call takes them, NULL stands for the defaults.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct TenonOptions {
     pub(crate) threads: Option<usize>,
     pub(crate) seed: Option<u64>,
@@ -16,6 +16,8 @@ pub struct TenonOptions {
     pub(crate) isa: Option<Isa>,
     /// The position of an adapter.
     pub(crate) gpu: Option<usize>,
+    /// Outputs, each with an input.
+    pub(crate) states: Vec<[String; 2]>,
 }
 
 impl TenonOptions {
@@ -67,6 +69,21 @@ pub unsafe extern "C" fn tenon_options_set(
         // SAFETY: the caller keeps to the header's rules.
         let (name, value) = unsafe { (text(name, "name")?, text(value, "value")?) };
         options.ok_or_else(|| null("options"))?.set(name, value)
+    })
+}
+
+/// Has a session hand an output to an input of its next run. The model then has neither among its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tenon_options_add_state(
+    options: Option<&mut TenonOptions>,
+    output: *const c_char,
+    input: *const c_char,
+) -> TenonStatus {
+    reported(|| {
+        // SAFETY: the caller keeps to the header's rules.
+        let pair = unsafe { [text(output, "output")?, text(input, "input")?] };
+        options.ok_or_else(|| null("options"))?.states.push(pair.map(str::to_owned));
+        Ok(())
     })
 }
 

@@ -4,10 +4,10 @@ use crate::cancel::TenonCancel;
 use crate::engine;
 use crate::model::TenonModel;
 use crate::pointers::{create, fill, free, items, null};
-use crate::status::{Outcome, TenonStatus};
+use crate::status::{Outcome, TenonStatus, reported};
 use crate::tensor::{Described, TenonTensor, tensor_at};
 
-/// A model with working memory for one thread's runs.
+/// A model with working memory and state for one thread's runs.
 pub struct TenonSession(engine::Session);
 
 /// The outputs of one run.
@@ -42,6 +42,24 @@ pub unsafe extern "C" fn tenon_session_run(
             session.run(inputs, cancel.map(|own| &own.0)).map(TenonResults)
         })
     }
+}
+
+/// Has every state start afresh: as zeros, or empty along the axis that it grows on.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenon_session_reset(session: Option<&mut TenonSession>) -> TenonStatus {
+    reported(|| {
+        session.ok_or_else(|| null("session"))?.0.reset();
+        Ok(())
+    })
+}
+
+/// Keeps the first `length` positions of each state, along the axis that it grows on.
+#[unsafe(no_mangle)]
+pub extern "C" fn tenon_session_truncate(
+    session: Option<&mut TenonSession>,
+    length: usize,
+) -> TenonStatus {
+    reported(|| session.ok_or_else(|| null("session"))?.0.truncate(length))
 }
 
 /// Frees a session. Its results keep working.

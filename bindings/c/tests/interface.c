@@ -92,6 +92,38 @@ static void check_and_free(TenonModel *model) {
     check_results(results);
 }
 
+static int32_t total_after(TenonSession *session, int32_t x) {
+    TenonTensor input = {"x", "int32", 1, (int64_t[]){1}, &x, sizeof x}, output;
+    TenonResults *results;
+    OK(tenon_session_run(session, &input, 1, NULL, &results));
+    assert(tenon_results_count(results) == 1);
+    OK(tenon_results_get(results, 0, &output));
+    int32_t total = *(const int32_t *)output.data;
+    tenon_results_free(results);
+    return total;
+}
+
+static void check_state(void) {
+    TenonOptions *options;
+    TenonModel *model;
+    TenonSession *session;
+    OK(tenon_options_new(&options));
+    OK(tenon_options_add_state(options, "out1", "past"));
+    OK(tenon_compile_text("fn (%x: Tensor[(n), int32], %past: Tensor[(p), int32]) {"
+                          " let %all = concatenate((%past, %x)); (sum(%all), %all) }",
+                          options, &model));
+    OK(tenon_session_new(model, &session));
+    assert(total_after(session, 1) == 1 && total_after(session, 2) == 3);
+    FAILS(tenon_session_truncate(session, 3), INPUT, "past");
+    OK(tenon_session_truncate(session, 1));
+    assert(total_after(session, 10) == 11);
+    OK(tenon_session_reset(session));
+    assert(total_after(session, 5) == 5);
+    tenon_options_free(options);
+    tenon_model_free(model);
+    tenon_session_free(session);
+}
+
 int main(int argc, char **argv) {
     assert(argc == 3);
     const char *source = argv[1], *saved = argv[2];
@@ -105,6 +137,7 @@ int main(int argc, char **argv) {
     if (tenon_has_compiler()) {
         OK(tenon_compile_file(source, options, &model));
         check_and_free(model);
+        check_state();
         OK(tenon_save(source, NULL, saved));
         FAILS(tenon_compile_file(saved, NULL, &model), MODEL, "tenon_load_saved");
         FAILS(tenon_compile_file("absent.onnx", NULL, &model), FILE, "absent.onnx");

@@ -1,6 +1,4 @@
-//! A compiled model, and its runs.
-
-use std::sync::{Mutex, TryLockError};
+//! A compiled model.
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -10,15 +8,16 @@ use tenon::{Error, Outputs, Registry, Request, Signature};
 
 use crate::background::wait_for;
 use crate::call::Call;
-use crate::errors::{InternalError, ModelError, RunError, raised};
+use crate::errors::{ModelError, raised};
 use crate::interrupt::{Cancel, stoppable};
 use crate::model::Source;
 use crate::options::Options;
+use crate::session::Session;
 use crate::{arrays, fork, ports};
 
 #[pyclass(frozen, module = "tenon._native")]
 pub struct Compiled {
-    sessions: Sessions,
+    pub sessions: Sessions,
     signature: Signature,
     has_only_tensors: bool,
     is_on_gpu: bool,
@@ -31,7 +30,7 @@ impl Compiled {
         Self { sessions: Sessions::new(compiled), signature, has_only_tensors, is_on_gpu }
     }
 
-    fn check_device(&self) -> PyResult<()> {
+    pub fn check_device(&self) -> PyResult<()> {
         if self.is_on_gpu { fork::use_gpu() } else { Ok(()) }
     }
 
@@ -41,7 +40,7 @@ impl Compiled {
         if self.has_only_tensors { Ok(()) } else { Err(ModelError::new_err(message())) }
     }
 
-    fn serve<'py>(
+    pub fn serve<'py>(
         &self,
         call: Call<'_, 'py>,
         run: impl FnMut(Request) -> Result<Outputs, Error> + Send,
@@ -109,42 +108,12 @@ impl Compiled {
         })
     }
 
+    fn states(&self) -> Vec<ports::Port> {
+        self.sessions.compiled.states().iter().map(ports::of_tensor).collect()
+    }
+
     fn session(this: Bound<Self>) -> Session {
-        let session = Mutex::new(this.get().sessions.compiled.session());
-        Session { compiled: this.unbind(), session }
-    }
-}
-
-#[pyclass(frozen, module = "tenon._native")]
-pub struct Session {
-    compiled: Py<Compiled>,
-    session: Mutex<tenon::Session>,
-}
-
-impl Session {
-    fn with<T>(&self, work: impl FnOnce(&mut tenon::Session) -> PyResult<T>) -> PyResult<T> {
-        match self.session.try_lock() {
-            Ok(mut session) => work(&mut session),
-            Err(TryLockError::WouldBlock) => {
-                Err(RunError::new_err("the session is in a run; give each thread one of its own"))
-            }
-            Err(TryLockError::Poisoned(_)) => {
-                Err(InternalError::new_err("an internal error has left the session unusable"))
-            }
-        }
-    }
-}
-
-#[pymethods]
-impl Session {
-    fn run<'py>(
-        &self,
-        inputs: &Bound<'py, PyDict>,
-        outputs: Option<Vec<PyBackedStr>>,
-        seed: Option<u64>,
-        cancel: Option<&Cancel>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let call = Call { inputs, outputs, seed, cancel, by_name: true };
-        self.with(|session| self.compiled.get().serve(call, |request| session.run(request)))
+        let session = this.get().sessions.compiled.session();
+        Session::new(this.unbind(), session)
     }
 }

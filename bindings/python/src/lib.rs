@@ -14,6 +14,7 @@ mod interrupt;
 mod model;
 mod options;
 mod ports;
+mod session;
 #[allow(unsafe_code)]
 mod sigint;
 mod values;
@@ -42,7 +43,7 @@ fn devices(py: Python) -> PyResult<Vec<String>> {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<compiled::Compiled>()?;
-    module.add_class::<compiled::Session>()?;
+    module.add_class::<session::Session>()?;
     module.add_class::<interrupt::Cancel>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<options::Options>()?;

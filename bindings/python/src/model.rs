@@ -142,6 +142,10 @@ impl Model {
         self.work(py, |model| model.with_weights_from(path)).map(Self::from)
     }
 
+    fn with_last(&self, py: Python, output: String, axis: i64) -> PyResult<Self> {
+        self.work(py, move |model| model.with_last(&output, axis)).map(Self::from)
+    }
+
     fn gradient(&self, py: Python, names: Vec<String>) -> PyResult<Self> {
         self.work(py, move |model| model.gradient(&names)).map(Self::from)
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::types::PyMapping;
 use tenon::{Device, Isa, OptLevel, Tuning};
 
 use crate::errors::{InputError, raised};
@@ -23,7 +24,8 @@ fn refused(name: &str, expected: &str, found: impl std::fmt::Debug) -> PyErr {
 #[pymethods]
 impl Options {
     #[new]
-    #[pyo3(signature = (*, opt=2, threads=None, device="cpu", isa=None, seed=None, tuning=None, bfloat16_products=false))]
+    #[pyo3(signature = (*, opt=2, threads=None, device="cpu", isa=None, seed=None, tuning=None, bfloat16_products=false, state=None))]
+    #[allow(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
         opt: i64,
         threads: Option<i64>,
@@ -32,6 +34,7 @@ impl Options {
         seed: Option<u64>,
         tuning: Option<PathBuf>,
         bfloat16_products: bool,
+        state: Option<Bound<PyMapping>>,
     ) -> PyResult<Self> {
         let level = match opt {
             0 => OptLevel::None,
@@ -60,6 +63,11 @@ impl Options {
         }
         if bfloat16_products {
             options = options.bfloat16_products();
+        }
+        if let Some(pairs) = state {
+            for (output, input) in pairs.items()?.extract::<Vec<(String, String)>>()? {
+                options = options.state(output, input);
+            }
         }
         let options = seed.into_iter().fold(options, tenon::Options::seed);
         Ok(Self { options, is_for_gpu: device != Device::Cpu })

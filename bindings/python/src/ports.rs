@@ -28,6 +28,10 @@ fn type_name(ty: &ValueType) -> String {
     }
 }
 
+pub fn of_tensor(tenon::Port { name, ty, .. }: &tenon::Port) -> Port {
+    (name.clone(), ty.dtype.to_string(), Some(ty.shape.iter().map(extent).collect()))
+}
+
 /// The inputs and the outputs.
 pub fn described(signature: &Signature) -> [Vec<Port>; 2] {
     let port = |ValuePort { name, ty, .. }: &ValuePort| {

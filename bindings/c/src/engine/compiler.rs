@@ -27,7 +27,7 @@ impl From<Error> for Failure {
     }
 }
 
-fn converted(TenonOptions { threads, seed, opt, isa, gpu }: TenonOptions) -> Options {
+fn converted(TenonOptions { threads, seed, opt, isa, gpu, states }: TenonOptions) -> Options {
     let level = match opt {
         Some(0) => OptLevel::None,
         Some(1) => OptLevel::Exact,
@@ -36,6 +36,7 @@ fn converted(TenonOptions { threads, seed, opt, isa, gpu }: TenonOptions) -> Opt
     let options = Options::new().opt(level).device(gpu.map_or(Device::Cpu, Device::Adapter));
     let options = threads.into_iter().fold(options, Options::threads);
     let options = seed.into_iter().fold(options, Options::seed);
+    let options = states.iter().fold(options, |all, [output, input]| all.state(output, input));
     isa.into_iter().fold(options, Options::isa)
 }
 
@@ -99,6 +100,14 @@ impl Compiled {
 pub struct Session(tenon::Session);
 
 impl Session {
+    pub fn reset(&mut self) {
+        self.0.reset();
+    }
+
+    pub fn truncate(&mut self, length: usize) -> Outcome<()> {
+        Ok(self.0.truncate(length)?)
+    }
+
     pub fn run(
         &mut self,
         inputs: Vec<(&str, View)>,

@@ -56,6 +56,10 @@ pub unsafe fn load(path: &Path, options: TenonOptions) -> Outcome<Compiled> {
         };
         Failure(status, format!("cannot read {} as a saved model: {error}", path.display()))
     })?;
+    if !program.plan.interface.states.is_empty() || !options.states.is_empty() {
+        let message = "a model with state needs the library that has the compiler";
+        return Err(Failure(TenonStatus::NoCompiler, message.to_owned()));
+    }
     Ok(Compiled { program, threads, runs: Arc::new(Runs::new(options.seed)) })
 }
 
@@ -110,7 +114,14 @@ fn in_order<'a>(ports: &[Port], inputs: Vec<(&str, View<'a>)>) -> Outcome<Vec<Vi
     ordered.into_iter().zip(ports).map(|(view, port)| view.ok_or_else(|| missing(port))).collect()
 }
 
+/// A model with state is refused when it is loaded, so there is none to change.
 impl Session {
+    pub fn reset(&mut self) {}
+
+    pub fn truncate(&mut self, _: usize) -> Outcome<()> {
+        Ok(())
+    }
+
     pub fn run(
         &mut self,
         inputs: Vec<(&str, View)>,

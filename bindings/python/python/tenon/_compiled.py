@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from numpy.typing import NDArray
+
 from tenon import _native
 from tenon._cancel import Cancel
 from tenon._errors import InputError
@@ -43,10 +45,13 @@ class Compiled:
     """What it takes, in order."""
     outputs: tuple[Port, ...]
     """What it gives, in order."""
+    states: tuple[Port, ...]
+    """The inputs that are state, and so not among the others. `run` starts them afresh."""
 
     def __init__(self, native: _native.Compiled, recipe: Callable[[], Recipe]) -> None:
         self._native, self._recipe = native, recipe
         self.inputs, self.outputs = map(ports, native.ports())
+        self.states = ports(native.states())
 
     def run(
         self,
@@ -78,7 +83,7 @@ class Compiled:
 
     def session(self) -> Session:
         """A new session, which shares this model's weights and code."""
-        return Session(self._native.session())
+        return Session(self, self._native.session())
 
     def profile(self, inputs: Mapping[str, Any] | None = None, runs: int = 10) -> list[KernelTime]:
         """The time of each call of a kernel, over `runs` runs that follow a first one."""
@@ -100,10 +105,14 @@ class Compiled:
 
 
 class Session:
-    """One caller's runs, with working memory that lasts until the session is dropped."""
+    """One caller's runs, with their working memory and their state.
 
-    def __init__(self, native: _native.Session) -> None:
-        self._native = native
+    A state goes by the name of its input. It starts as zeros, or empty along the axis that grows.
+    A run that fails or is cancelled leaves it as it was. Copies and pickles have the same state.
+    """
+
+    def __init__(self, compiled: Compiled, native: _native.Session) -> None:
+        self._compiled, self._native = compiled, native
 
     def run(
         self,
@@ -115,3 +124,40 @@ class Session:
     ) -> dict[str, Any]:
         """As `Compiled.run`. A session serves one thread at a time."""
         return self._native.run(as_dict(inputs), outputs, seed, cancel)
+
+    def state(self, name: str) -> NDArray[Any] | None:
+        """A copy of a state, unless it has been neither set nor run since the start or a reset."""
+        state: NDArray[Any] | None = self._native.state(name)
+        return state
+
+    def set_state(self, name: str, value: Any) -> None:
+        """Gives a state the value that the next run starts from."""
+        self._native.set_state(name, value)
+
+    def truncate(self, length: int) -> None:
+        """Keeps the first `length` positions of each state, along the axis that it grows on."""
+        if length < 0:
+            raise InputError(f"a state cannot be cut back to {length} positions")
+        self._native.truncate(length)
+
+    def reset(self) -> None:
+        """Has every state start afresh."""
+        self._native.reset()
+
+    def __copy__(self) -> Session:
+        return Session(self._compiled, self._native.copy())
+
+    def __deepcopy__(self, memo: object) -> Session:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        states = {port.name: self.state(port.name) for port in self._compiled.states}
+        return _resumed, (self._compiled, states)
+
+
+def _resumed(compiled: Compiled, states: Mapping[str, NDArray[Any] | None]) -> Session:
+    session = compiled.session()
+    for name, value in states.items():
+        if value is not None:
+            session.set_state(name, value)
+    return session

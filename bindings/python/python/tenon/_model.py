@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
@@ -77,6 +78,10 @@ class Model:
             return Model(self._native.with_weights(as_dict(weights)))
         return Model(self._native.with_weights_from(weights))
 
+    def with_last(self, output: str, axis: int) -> Model:
+        """The model that gives only the last position of an output along an axis, as of logits."""
+        return Model(self._native.with_last(output, axis))
+
     def gradient(self, *names: str) -> Model:
         """The model that gives this one's results, and then a gradient for each of `names`.
 
@@ -90,7 +95,7 @@ class Model:
 
         The result keeps this model, to be pickled as it. One from `load_saved` takes less memory.
         """
-        return _compile(self, options)
+        return _compile(self, copy.deepcopy(options))
 
     def save(self, path: Path, **options: Unpack[Options]) -> None:
         """Compiles it to a `.tenon` file, for `load_saved`.

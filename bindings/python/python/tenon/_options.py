@@ -1,6 +1,7 @@
 """How a model is compiled."""
 
 import os
+from collections.abc import Mapping
 from typing import Literal, TypedDict
 
 from tenon import _native
@@ -23,6 +24,8 @@ class Options(TypedDict, total=False):
     """Has the sequence of runs draw the same random numbers each time."""
     tuning: Path | None
     """A file of schedules that `tenon tune` wrote."""
+    state: Mapping[str, str]
+    """Outputs, each with the input that a `Session` hands it to in the next run."""
     bfloat16_products: bool
     """Rounds the operands of `float32` products and convolutions to `bfloat16`. It is off."""
 
