@@ -1,7 +1,5 @@
 //! `tenon._native`, which the Python package wraps. `python/tenon/_native.pyi` has its signatures.
 
-#![cfg(feature = "extension")]
-
 #[allow(unsafe_code)]
 mod arrays;
 mod background;
