@@ -71,6 +71,16 @@ fn states(model: &Model, options: &Options) -> Result<Vec<State>, Error> {
     Ok(states)
 }
 
+/// Whether the model has to be imported again for states that are empty, as they are at first.
+fn starts_otherwise(model: &Model, states: &[State]) -> bool {
+    let inputs = model.inputs();
+    let growing = states.iter().filter_map(|own| inputs[own.input].ty.shape[own.axis?].as_var());
+    let empty = growing.map(|symbol| (symbol.clone(), 0)).collect();
+    assumed_equal(model)
+        .iter()
+        .any(|[a, b]| a.eval(&empty).zip(b.eval(&empty)).is_some_and(|(a, b)| a != b))
+}
+
 impl Paired {
     pub fn new(mut model: Model, options: &Options) -> Result<Self, Error> {
         if options.states.is_empty() {
@@ -90,14 +100,15 @@ impl Paired {
         }
         let mut states = states(&model, options)?;
         // Appending in place is a serial procedure, which would bring the state back from a device.
-        let appended = match options.settings().gpu()? {
-            Some(_) => None,
-            None => {
-                let inlined = model.specialized_to(&Default::default(), &Default::default());
-                append_in_place(&inlined.module, &mut states)
-                    .map_err(|fault| model.locate(fault))?
-            }
-        };
+        let appended =
+            match options.settings().gpu()?.is_some() || starts_otherwise(&model, &states) {
+                true => None,
+                false => {
+                    let inlined = model.specialized_to(&Default::default(), &Default::default());
+                    append_in_place(&inlined.module, &mut states)
+                        .map_err(|fault| model.locate(fault))?
+                }
+            };
         Ok(match appended {
             Some(module) => {
                 let assumed = assumed_equal(&model);

@@ -195,3 +195,18 @@ fn only_the_last_position_is_computed() {
     assert!(last.compile(&Options::new()).unwrap().run(&inputs(&whole, 0)).is_err());
     assert!(whole.with_last("out0", 3).is_err() && whole.with_last("logits", 0).is_err());
 }
+
+#[test]
+fn a_model_with_state_multiplies_batches_of_few_rows_and_of_many() {
+    let parameters =
+        "%x: Tensor[(6, n, 70), float32], %k: Tensor[(6, n + 90, 70), float32], %count: int32";
+    let model = with_weights(parameters, "(matmul(tanh(nn.batch_matmul(%x, %k)), %k), %count + 1)");
+    let reference = model.compile(&Options::new().backend(Backend::Interpreter)).unwrap();
+    let compiled = model.compile(&Options::new().state("out1", "count")).unwrap();
+    for &rows in QUERIES {
+        let given = inputs(&model, rows);
+        let (found, expected) =
+            (compiled.run(&given[..2]).unwrap(), reference.run(&given).unwrap());
+        compare(&found, &expected[..1], Tolerance::OfLargest(2e-5)).unwrap();
+    }
+}

@@ -192,3 +192,19 @@ fn grouped_query_attention_gives_the_same_with_state_as_with_its_caches_passed_b
     }
     assert_eq!(stateful.compilations(), 1);
 }
+
+/// A 0 in the shape of a `Reshape` means a copy, so the first run needs an import of its own.
+#[test]
+fn a_model_that_is_imported_again_for_an_empty_state_runs() {
+    let declared = vec![input("past", tenon::DType::I32, "p"), input("x", tenon::DType::I32, "1")];
+    let graph = nodes(
+        "present = Concat(past x) axis=0; length = Shape(past); first = Slice(present zero length);
+         same = Reshape(first length); y = ReduceSum(same)",
+    );
+    let model = build::model(declared, &[("zero", "[0i64]")], graph, "y present");
+    let compiled = build::load(&model).unwrap().compile(&Options::new().state("present", "past"));
+    let mut session = compiled.unwrap().session();
+    for before in ["[0]", "[5]", "[10]"] {
+        assert_eq!(session.run(Request::new().input("x", one("[5]"))).unwrap()["y"], one(before));
+    }
+}

@@ -47,8 +47,9 @@ pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
             a.matmul_transposed(if op.transpose_b { b } else { b.move_axis(-1, -2) })
         });
     }
-    let is_large = estimate(&b.size()) >= LARGE_MATRIX && depth.as_const().is_some();
-    if packs_each_run && is_plain && b.rank() == 2 && rows.as_const().is_none() && is_large {
+    let is_one_matrix = b.rank() == 2 && depth.as_const().is_some();
+    let may_be_thin = rows.as_const().is_none() && (is_one_matrix || selection.has_state());
+    if packs_each_run && is_plain && may_be_thin && estimate(&b.size()) >= LARGE_MATRIX {
         return selection
             .builder()
             .compose(operands, |_, [a, b]| by_rows(op, a, b, terms, &target));
@@ -91,8 +92,8 @@ fn unpacked<'f>(op: &Matmul, a: Value<'f>, b: Value<'f>) -> Value<'f> {
     if op.transpose_b { b.matmul_transposed(a).move_axis(-1, -2) } else { a.matmul(b) }
 }
 
-/// The product of two matrices, of which `b` is packed only in the runs that have enough rows. One
-/// of the two parts is always empty.
+/// The product, for which `b` is packed only in the runs that have enough rows. One of the two parts is
+/// always empty.
 fn by_rows<'f>(
     op: &Matmul,
     a: Value<'f>,
@@ -100,23 +101,23 @@ fn by_rows<'f>(
     terms: Terms,
     target: &Planner,
 ) -> Value<'f> {
-    let (rows, column_axis) = (a.dim(0), usize::from(!op.transpose_b));
+    let (rows, column_axis) = (a.dim(-2), if op.transpose_b { -2 } else { -1 });
     let (columns, are_many) =
         (b.dim(column_axis), rows.floor_div(ROWS_THAT_REPAY_PACKING).minimum(1));
     let few = rows.minimum((Dim::ONE - &are_many) * (ROWS_THAT_REPAY_PACKING - 1));
     let packed =
-        b.slice(column_axis, 0, columns.minimum(&columns * are_many)).move_axis(column_axis, 1);
-    let many = a.slice(0, &few, &rows);
-    let tiled = panels::in_parts(target, [&rows, &columns, &a.dim(1), &Dim::ONE], |start, end| {
+        b.slice(column_axis, 0, columns.minimum(&columns * are_many)).move_axis(column_axis, -1);
+    let many = a.slice(-2, &few, &rows);
+    let tiled = panels::in_parts(target, [&rows, &columns, &a.dim(-1), &Dim::ONE], |start, end| {
         packed_product(
-            many.slice(1, &start, &end),
-            packed.slice(0, &start, &end),
+            many.slice(-1, &start, &end),
+            packed.slice(-2, &start, &end),
             &columns,
             terms,
             target,
         )
     });
-    a.builder().concatenate(&[unpacked(op, a.slice(0, 0, few), b), tiled], 0)
+    a.builder().concatenate(&[unpacked(op, a.slice(-2, 0, few), b), tiled], -2)
 }
 
 /// `a` times `b`, whose leading axes are broadcast.
