@@ -43,6 +43,7 @@ pub const MOTIFS: &[Motif] = &[
     sequential,
     scatter,
     suppression,
+    forest,
     quantized,
     annotation,
 ];
@@ -232,6 +233,36 @@ fn suppression(g: &mut Generator) -> Option<Value> {
     let boxes = g.input(DType::F32, &[batch, count, 4]);
     let candidates = g.input(DType::Bool, &[batch, count]);
     Some(call!(g, Exact, "vision.suppress_overlaps({boxes}, {candidates}, {limit}i64, 0.1f)"))
+}
+
+/// The nodes are a heap, in which any may be a root.
+fn forest(g: &mut Generator) -> Option<Value> {
+    let (rows, columns, splits, width) = (g.extent(), g.size(1, 5), g.int(0, 15), g.size(1, 3));
+    let (dtype, vote_type) = (g.pick(&[DType::I32, DType::I64]), g.pick(&[DType::F32, DType::F64]));
+    let node = |position: i64| match position < splits {
+        true => [g.int(0, columns as i64 - 1), g.int(-9, 30), g.int(0, 30), 2 * position + 1],
+        false => [0, position - splits, -1, position],
+    };
+    let nodes: Vec<i64> = (0..=2 * splits).flat_map(node).collect();
+    let (count, trees) = (g.size(1, 3), g.size(1, 8));
+    let field = |at: usize| match at % (trees + 2) {
+        0 => 4,
+        1 => g.int(0, 3 - width as i64),
+        _ => g.int(0, 2 * splits),
+    };
+    let groups: Vec<i64> = (0..count * (trees + 2)).map(field).collect();
+    let [nodes, groups] = [(nodes, 4), (groups, trees + 2)].map(|(fields, length)| {
+        let (shape, mut fields) = ([fields.len() / length, length], fields.into_iter());
+        g.leaf(0.8, dtype, &shape, |_| fields.next().unwrap().into())
+    });
+    let keys = g.input(dtype, &[rows, columns]);
+    let votes = g.integers(vote_type, &[splits as usize + 1, width], -9, 9);
+    let (combine, sweep) = (g.word("sum min max"), g.flag());
+    Some(call!(
+        g,
+        Exact,
+        "forest({keys}, {nodes}, {groups}, {votes}, targets=3, combine=\"{combine}\", sweep={sweep})"
+    ))
 }
 
 /// A scale and a zero point, for the whole tensor or along an axis of this extent.

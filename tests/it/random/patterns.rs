@@ -94,7 +94,12 @@ fn pieces(g: &mut Generator) -> Option<Value> {
     );
     let (first, second) =
         if g.chance(0.7) { (first, second) } else { (elementwise(g, second)?, first) };
-    Some(call!(g, Exact, "concatenate(({first}, {second}), axis={axis})"))
+    let joined = call!(g, Exact, "concatenate(({first}, {second}), axis={axis})");
+    Some(if g.chance(0.3) {
+        call!(g, Exact, "concatenate(({joined}, {x}), axis={axis})")
+    } else {
+        joined
+    })
 }
 
 fn integer_algebra(g: &mut Generator) -> Option<Value> {
