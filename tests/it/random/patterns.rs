@@ -95,11 +95,14 @@ fn pieces(g: &mut Generator) -> Option<Value> {
     let (first, second) =
         if g.chance(0.7) { (first, second) } else { (elementwise(g, second)?, first) };
     let joined = call!(g, Exact, "concatenate(({first}, {second}), axis={axis})");
-    Some(if g.chance(0.3) {
-        call!(g, Exact, "concatenate(({joined}, {x}), axis={axis})")
-    } else {
-        joined
-    })
+    if g.chance(0.7) {
+        return Some(joined);
+    }
+    // Concatenations that meet only once the transposes have moved out.
+    let (turned, other) =
+        (call!(g, Exact, "transpose({joined})"), call!(g, Exact, "transpose({x})"));
+    let outer = call!(g, Exact, "concatenate(({turned}, {other}), axis={})", x.rank() - 1 - axis);
+    Some(call!(g, Exact, "transpose({outer})"))
 }
 
 fn integer_algebra(g: &mut Generator) -> Option<Value> {
