@@ -1,9 +1,10 @@
 """Time tree ensembles beside ONNX Runtime and the prediction of the library that fitted them.
 
-Usage: python benches/versus_forests.py [FOREST...] [--rows N...] [--threads N]
+Usage: python benches/versus_forests.py [FOREST...] [--rows N...]
 
 It needs tenon's Python package. The rows are synthetic, with a twentieth of their values missing,
-and none of those that are timed was fitted. The best round's median counts.
+and none of those that are timed was fitted. The best round's median counts, in processor time
+on one thread.
 """
 
 import argparse
@@ -24,52 +25,52 @@ import xgboost
 from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn.datasets import make_friedman1
 
-FEATURES, FITTED_ROWS = 30, 20_000
+FEATURES, FITTED_ROWS = 30, 5000
 INPUTS = [("X", FloatTensorType([None, FEATURES]))]
 
 # An ONNX model, and its library's own prediction.
 Fitted = tuple[Any, Callable[[np.ndarray], np.ndarray]]
 
 
-def by_xgboost(trees: int, depth: int, rows: np.ndarray, target: np.ndarray, jobs: int) -> Fitted:
-    model = xgboost.XGBRegressor(n_estimators=trees, max_depth=depth, n_jobs=jobs).fit(rows, target)
+def by_xgboost(trees: int, depth: int, rows: np.ndarray, target: np.ndarray) -> Fitted:
+    model = xgboost.XGBRegressor(n_estimators=trees, max_depth=depth, n_jobs=1).fit(rows, target)
     exported = onnxmltools.convert_xgboost(model, initial_types=INPUTS)
     return exported, model.get_booster().inplace_predict
 
 
-def by_lightgbm(trees: int, leaves: int, rows: np.ndarray, target: np.ndarray, jobs: int) -> Fitted:
-    model = lightgbm.LGBMRegressor(n_estimators=trees, num_leaves=leaves, n_jobs=jobs, verbose=-1)
+def by_lightgbm(trees: int, leaves: int, rows: np.ndarray, target: np.ndarray) -> Fitted:
+    model = lightgbm.LGBMRegressor(n_estimators=trees, num_leaves=leaves, n_jobs=1, verbose=-1)
     exported = onnxmltools.convert_lightgbm(model.fit(rows, target), initial_types=INPUTS)
-    return exported, partial(model.booster_.predict, num_threads=jobs)
+    return exported, partial(model.booster_.predict, num_threads=1)
 
 
 FORESTS = {
     "xgboost-100x6": partial(by_xgboost, 100, 6),
-    "xgboost-300x9": partial(by_xgboost, 300, 9),
+    "xgboost-100x10": partial(by_xgboost, 100, 10),
     "lightgbm-100x31": partial(by_lightgbm, 100, 31),
-    "lightgbm-300x255": partial(by_lightgbm, 300, 255),
+    "lightgbm-100x255": partial(by_lightgbm, 100, 255),
 }
 
 
 def median_us(run: Callable[[], object], seconds: float) -> float:
     samples: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(samples) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
+    end = time.thread_time() + seconds
+    while len(samples) < 3 or time.thread_time() < end:
+        start = time.thread_time()
         run()
-        samples.append(time.perf_counter() - start)
+        samples.append(time.thread_time() - start)
     return 1e6 * statistics.median(samples)
 
 
-def engines(fitted: Fitted, threads: int) -> list[Callable[[np.ndarray], np.ndarray]]:
+def engines(fitted: Fitted) -> list[Callable[[np.ndarray], np.ndarray]]:
     """tenon, ONNX Runtime and the library."""
     exported, own = fitted
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "forest.onnx"
         file.write_bytes(exported.SerializeToString())
-        compiled = tenon.load(file).compile(threads=threads)
+        compiled = tenon.load(file).compile(threads=1)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = 1
     peer = onnxruntime.InferenceSession(exported.SerializeToString(), options)
     return [
         lambda rows: compiled.run({"X": rows})["variable"],
@@ -82,9 +83,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("forests", nargs="*", help=", ".join(FORESTS))
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 2000])
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.1)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.05)
     flags = parser.parse_args()
     if unknown := set(flags.forests) - set(FORESTS):
         parser.error(f"no forest is called {', '.join(sorted(unknown))}")
@@ -94,8 +94,8 @@ def main() -> None:
     print("| Forest | Rows | tenon, µs | ONNX Runtime | Its own library | Speed-up |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for name in flags.forests or FORESTS:
-        fitted = FORESTS[name](rows[:FITTED_ROWS], target[:FITTED_ROWS], flags.threads)
-        runs = engines(fitted, flags.threads)
+        fitted = FORESTS[name](rows[:FITTED_ROWS], target[:FITTED_ROWS])
+        runs = engines(fitted)
         for count in flags.rows:
             timed = [partial(run, rows[FITTED_ROWS:][:count]) for run in runs]
             if not np.allclose(timed[0](), timed[1](), 1e-4, 1e-4):
