@@ -36,6 +36,12 @@ fn devices(py: Python) -> PyResult<Vec<String>> {
     background::wait_for(py, || Ok(tenon::adapters()?.iter().map(ToString::to_string).collect()))
 }
 
+/// The CRC-32 of contiguous bytes, at the speed of memory, which `zlib`'s is far from.
+#[pyfunction]
+fn checksum(bytes: numpy::PyReadonlyArray1<u8>) -> PyResult<u32> {
+    Ok(crc32fast::hash(bytes.as_slice()?))
+}
+
 // `interrupt` and `fork` rely on the GIL to order what they do.
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
@@ -45,6 +51,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<interrupt::Cancel>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<options::Options>()?;
+    module.add_function(wrap_pyfunction!(checksum, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(devices, module)?)?;
     module.add_function(wrap_pyfunction!(fork::after_fork_in_child, module)?)?;

@@ -30,6 +30,8 @@ def test_changed_weights_are_noticed():
     agrees(compiled, model, x)
     model[0].weight.data += 1
     agrees(compiled, model, x)
+    model[0].weight.data[2, 5] = 3
+    agrees(compiled, model, x)
     model[1].running_mean[3] = 2
     agrees(compiled, model, x)
     other = network()

@@ -5,13 +5,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
+import torch._inductor.config
 from numpy.typing import NDArray
 
 from tenon._arrays import dtype_named
 from tenon._errors import DeviceError, RunError
-
-# How many elements of each weight are compared in every call.
-_SAMPLE = 16
+from tenon._native import checksum
 
 
 def to_array(tensor: torch.Tensor) -> NDArray[Any]:
@@ -37,16 +36,16 @@ class Snapshot:
     """Tells whether weights are still what they were."""
 
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
-        # PyTorch does not count a write through `.data`, so some elements are compared as well.
-        # The arrays also keep the addresses from being used for other tensors.
+        # These keep the addresses from being used for other tensors.
         self._arrays = [to_array(weight) for weight in weights]
-        self._places = [_spread(array.size) for array in self._arrays]
         self._marks = self._take(weights)
 
     def _take(self, weights: Sequence[torch.Tensor]) -> list[object]:
+        # PyTorch does not count a write through `.data` or NumPy, so only the bytes can tell.
+        is_frozen = torch._inductor.config.freezing
         return [
-            (own.data_ptr(), own.is_inference() or own._version, array.flat[places].tobytes())
-            for own, array, places in zip(weights, self._arrays, self._places, strict=True)
+            (own.data_ptr(), own.is_inference() or own._version, is_frozen or _sum_of(array))
+            for own, array in zip(weights, self._arrays, strict=True)
         ]
 
     def holds(self, weights: Sequence[torch.Tensor]) -> bool:
@@ -54,9 +53,8 @@ class Snapshot:
         return self._take(weights) == self._marks
 
 
-def _spread(size: int) -> slice:
-    # An odd step does not stay in one column of a matrix whose width is a power of two.
-    return slice(None, None, size // _SAMPLE | 1)
+def _sum_of(array: NDArray[Any]) -> int:
+    return checksum(array.ravel(order="K").view(np.uint8))
 
 
 class WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
