@@ -44,6 +44,8 @@ pub const MOTIFS: &[Motif] = &[
     scatter,
     suppression,
     forest,
+    cache,
+    routed,
     quantized,
     annotation,
 ];
@@ -263,6 +265,29 @@ fn forest(g: &mut Generator) -> Option<Value> {
         Exact,
         "forest({keys}, {nodes}, {groups}, {votes}, targets=3, combine=\"{combine}\", sweep={sweep})"
     ))
+}
+
+fn cache(g: &mut Generator) -> Option<Value> {
+    let (dtype, batch, past, new, width) = (g.dtype(), g.short(), g.short(), g.short(), g.short());
+    let [earlier, later] = [past, new].map(|length| g.input(dtype, &[batch, length, width]));
+    let (sequences, length) = (g.pick(&[1, batch]), past + g.size(0, new + 1));
+    let start = g.integers(DType::I64, &[sequences, 1, 1], 0, past as i64);
+    Some(call!(g, Exact, "nn.update_cache({earlier}, {later}, {start}, length={length}, axis=1)"))
+}
+
+/// Small whole numbers have the same sum in any order.
+fn routed(g: &mut Generator) -> Option<Value> {
+    let (rows, experts, columns, blocks) = (g.short(), g.size(1, 4), g.short(), g.size(1, 3));
+    let (bits, bytes) = (g.pick(&[2, 4, 8]), blocks * g.pick(&[1, 5, 16]));
+    let x = g.integers(DType::F32, &[rows, bytes * 8 / bits], -9, 9);
+    let chosen = g.integers(DType::I64, &[rows], 0, experts as i64 - 1);
+    if g.chance(0.5) {
+        let weights = g.integers(DType::F32, &[experts, columns, x.shape()[1]], -9, 9);
+        return Some(call!(g, Exact, "nn.routed_dense({x}, {chosen}, {weights})"));
+    }
+    let codes = g.weight(DType::U8, &[experts, columns, bytes]);
+    let [scales, zeros] = [0; 2].map(|_| g.integers(DType::F32, &[experts, columns, blocks], 1, 4));
+    Some(call!(g, Exact, "nn.routed_dense({x}, {chosen}, {codes}, {scales}, {zeros}, bits={bits})"))
 }
 
 /// A scale and a zero point, for the whole tensor or along an axis of this extent.
