@@ -14,6 +14,9 @@ const MOST_VECTORS: i64 = 8;
 /// The most bytes of values that a task fetches ahead, while it reads its keys.
 const MOST_FETCHED: i64 = 128 << 10;
 
+/// Work on one sum, given its place in a register tile, its head in the group and its feature.
+type OnSum<'a> = &'a dyn Fn(&mut Nest, &[Index], &Index, &Index);
+
 /// One query against one part of the keys of some heads.
 struct Task<'a> {
     batch: &'a Index,
@@ -174,7 +177,7 @@ impl Kernel<'_> {
             for starts in starts.chunks(starts.len().div_ceil(passes)) {
                 let width = starts.len() as i64 * lanes;
                 let held = nest.scratch("sums", &[together.into(), width.into()], DType::F32);
-                let each = |nest: &mut Nest, body: &dyn Fn(&mut Nest, &[Index], &Index, &Index)| {
+                let each = |nest: &mut Nest, body: OnSum| {
                     for &start in starts {
                         nest.vectorized(lanes.min(features - start), |nest, lane| {
                             nest.unrolled(together, |nest, own| {

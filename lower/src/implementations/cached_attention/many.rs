@@ -165,7 +165,7 @@ impl Kernel<'_> {
         scores: &Tensor,
         [start, count]: [&Index; 2],
     ) -> Tensor {
-        let across = |nest: &mut Nest, body: &dyn Fn(&mut Nest, &[Index], &[Index])| {
+        let across = |nest: &mut Nest, body: OnLane| {
             nest.vectorized(self.op.width(), |nest, lane| {
                 body(nest, std::slice::from_ref(&lane), &[own.clone(), lane.clone()])
             })
@@ -238,3 +238,5 @@ impl Kernel<'_> {
 }
 
 type ByElement<'a, T> = &'a dyn Fn(&Index, &Index) -> T;
+/// Work on one query, given its lane, and the same after its head.
+type OnLane<'a> = &'a dyn Fn(&mut Nest, &[Index], &[Index]);
