@@ -200,7 +200,10 @@ fn only_the_last_position_is_computed() {
 fn a_model_with_state_multiplies_batches_of_few_rows_and_of_many() {
     let parameters =
         "%x: Tensor[(6, n, 70), float32], %k: Tensor[(6, n + 90, 70), float32], %count: int32";
-    let model = with_weights(parameters, "(matmul(tanh(nn.batch_matmul(%x, %k)), %k), %count + 1)");
+    let model = with_weights(
+        parameters,
+        "(matmul(tanh(matmul(%x, %k, transpose_b=True)), %k), %count + 1)",
+    );
     let reference = model.compile(&Options::new().backend(Backend::Interpreter)).unwrap();
     let compiled = model.compile(&Options::new().state("out1", "count")).unwrap();
     for &rows in QUERIES {
