@@ -146,7 +146,9 @@ fn a_counted_loop_uploads_what_it_reads_once_and_waits_once() {
     let watched = Watched::new(&Model::parse(program).unwrap(), usize::MAX);
     let (results, counts) = watched.run(&mut Memory::default(), 1000).unwrap();
     assert_eq!(results[0].get(19_999).get::<f32>(), 21.0);
-    assert_eq!((counts.uploaded, counts.submissions, counts.fetched), (8000, 1, 80_000));
+    // `%x` goes up, and the `int64` positions that the processor sorts it by.
+    let uploaded = 4 * 1000 + 8 * 1000;
+    assert_eq!((counts.uploaded, counts.submissions, counts.fetched), (uploaded, 1, 80_000));
 }
 
 #[test]

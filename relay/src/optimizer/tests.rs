@@ -95,7 +95,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("pool-before-bias", "nn.avg_pool2d(nn.conv2d(%image, %filter) + %const_channels, pool_size=2, padding=1)", "nn.avg_pool2d(nn.conv2d(%image, %filter) + %const_channels, pool_size=2, padding=1, count_include_pad=True)"),
     ("sum-moves-in", "sum(nn.dense(%x, %const_matrix) + %const_row, axis=0)", "mean(%x - 1000f, axis=0)"),
     ("sum-moves-in", "sum(reshape(nn.conv2d(%image, %const_same_point) + 3f, newshape=[2, 2, 2, 2, 2]), axis=[2, 4])", "sum(reshape(nn.conv2d(%image, %filter, padding=1), newshape=[3, 2, 2, 4]), axis=2)"),
-    ("branches-merge", "nn.dense(%x, %const_matrix * 4f) - nn.dense(%y, %const_matrix * 0.3f)", "nn.dense(%x, %const_matrix * 0f) + nn.dense(%y, %const_matrix)"),
+    ("branches-merge", "nn.dense(%x, %y * 4f) - nn.dense(abs(%x), %y * 0.3f)", "nn.dense(%x, %y * 0f) + nn.dense(abs(%x), %y)"),
     ("sum-is-product", "sum(expand_dims(%x, axis=1) * %const_matrix, axis=2)", "sum(%x * %y, axis=1)"),
     ("interpolation-moves-out", "nn.conv2d(image.resize2d(%image, size=[6, 4]), %const_same_point)", "nn.conv2d(image.resize2d(%image, size=[6, 4]), %filter)"),
     ("repetition-moves-out", "nn.conv2d(repeat(%image, repeats=2, axis=3), %const_same_point)", "nn.conv2d(repeat(%image, repeats=2, axis=1), concatenate((%const_same_point, %const_same_point), axis=1))"),
