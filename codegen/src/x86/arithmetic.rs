@@ -6,7 +6,7 @@ use tenon_te::{CompareOp, DType};
 
 use super::assembler::{Assembled, Forms, Source, at, named};
 use super::forms::{self, SWAP_NEIGHBOURS, SWAP_PAIRS};
-use super::{Emitter, LOAD, SLOT_BYTES};
+use super::{Emitter, LOAD, WORD_BYTES};
 use crate::vector::ir::{Binary, Compare, Logic, Op, Unary, Value, Width};
 
 /// The predicate numbers of `vcmpps`.
@@ -29,7 +29,7 @@ impl Emitter<'_> {
             Op::Argument(position) => self.asm.push(Instruction::with2(
                 Mov_r64_rm64,
                 result,
-                at(Register::RDI, (position * SLOT_BYTES) as i32),
+                at(Register::RDI, (position * WORD_BYTES) as i32),
             )),
             Op::Integer(value) => match i32::try_from(value) {
                 Ok(small) => self.asm.push(Instruction::with2(Mov_rm64_imm32, result, small)),
@@ -260,7 +260,7 @@ impl Emitter<'_> {
             self.asm.mask_last(Some(mask), false);
             return Ok(());
         }
-        let code = match self.flow.block.lane {
+        let code = match self.program.block.lane {
             Width::W32 => VEX_Vblendvps_ymm_ymm_ymmm256_ymm,
             _ => VEX_Vpblendvb_ymm_ymm_ymmm256_ymm,
         };

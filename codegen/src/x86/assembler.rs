@@ -1,7 +1,6 @@
 //! A list of instructions with labels and constants, over `iced-x86`.
 
-use iced_x86::{BlockEncoder, BlockEncoderOptions, Code, IcedError, Instruction, InstructionBlock};
-use iced_x86::{MemoryOperand, Register};
+use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 use tenon_te::Isa;
 
 use super::VECTOR_BYTES;
@@ -19,18 +18,18 @@ pub enum Source {
 }
 
 #[derive(Clone, Copy)]
-pub struct Label(u64);
+pub struct Label(usize);
 
 /// The code starts with a jump over its constants, so their addresses are known as they are added.
 pub struct Assembler {
     pub isa: Isa,
     instructions: Vec<Instruction>,
     constants: Vec<Vec<u32>>,
-    labels: u64,
+    /// The number of the instruction that follows each label.
+    labels: Vec<usize>,
+    /// The number of each jump, and where it goes.
+    jumps: Vec<(usize, Label)>,
 }
-
-/// Labels are addresses to the encoder, so they must differ from those of the constants.
-const FIRST_LABEL: u64 = 1 << 30;
 
 pub fn at(base: Register, offset: i32) -> MemoryOperand {
     MemoryOperand::with_base_displ(base, offset.into())
@@ -43,7 +42,8 @@ pub fn named(first: Register, register: Register) -> Register {
 
 impl Assembler {
     pub fn new(isa: Isa) -> Assembler {
-        Assembler { isa, instructions: Vec::new(), constants: Vec::new(), labels: FIRST_LABEL }
+        let (instructions, constants, labels, jumps) = Default::default();
+        Assembler { isa, instructions, constants, labels, jumps }
     }
 
     pub fn is_wide(&self) -> bool {
@@ -85,35 +85,42 @@ impl Assembler {
     }
 
     pub fn new_label(&mut self) -> Label {
-        self.labels += 1;
-        Label(self.labels)
+        self.labels.push(0);
+        Label(self.labels.len() - 1)
     }
 
     pub fn place(&mut self, label: Label) {
-        let mut marker = Instruction::with(Code::Zero_bytes);
-        marker.set_ip(label.0);
-        self.instructions.push(marker);
+        self.labels[label.0] = self.instructions.len();
     }
 
+    /// The code must have a distance of 32 bits.
     pub fn jump(&mut self, code: Code, to: Label) -> Assembled {
-        self.push(Instruction::with_branch(code, to.0))
+        self.jumps.push((self.instructions.len(), to));
+        self.push(Instruction::with_branch(code, 0))
     }
 
     /// The machine code, and where its instructions start.
     pub fn finish(self) -> Assembled<(Vec<u8>, usize)> {
         let start = (self.constants.len() + 1) * VECTOR_BYTES;
-        let encode = |instructions: &[Instruction], address: usize| {
-            let block = InstructionBlock::new(instructions, address as u64);
-            BlockEncoder::encode(64, block, BlockEncoderOptions::NONE)
-                .map(|encoded| encoded.code_buffer)
-        };
-        let mut bytes = encode(&[Instruction::with_branch(Code::Jmp_rel32_64, start as u64)?], 0)?;
+        let mut encoder = Encoder::new(64);
+        encoder.encode(&Instruction::with_branch(Code::Jmp_rel32_64, start as u64)?, 0)?;
+        let mut bytes = encoder.take_buffer();
         for (position, lanes) in self.constants.iter().enumerate() {
             bytes.resize((position + 1) * VECTOR_BYTES, 0);
             bytes.extend_from_slice(bytemuck::cast_slice(lanes));
         }
         bytes.resize(start, 0);
-        bytes.extend(encode(&self.instructions, start)?);
+        encoder.set_buffer(bytes);
+        let mut starts = vec![start];
+        for (number, instruction) in self.instructions.iter().enumerate() {
+            starts.push(starts[number] + encoder.encode(instruction, starts[number] as u64)?);
+        }
+        let mut bytes = encoder.take_buffer();
+        for (number, to) in self.jumps {
+            let end = starts[number + 1];
+            let distance = starts[self.labels[to.0]] as i32 - end as i32;
+            bytes[end - 4..end].copy_from_slice(&distance.to_le_bytes());
+        }
         Ok((bytes, start))
     }
 }

@@ -205,7 +205,7 @@ impl Emitter<'_> {
             }
             (Stride::Unit, Some(mask), _) if !self.asm.is_wide() && width >= W32 => {
                 if let Some(count) =
-                    access.mask.and_then(|mask| self.flow.block.leading_lanes(mask))
+                    access.mask.and_then(|mask| self.program.block.leading_lanes(mask))
                 {
                     return self.store_start(access.address, value, count * W32.bytes());
                 }
@@ -283,7 +283,7 @@ impl Emitter<'_> {
         self.asm.push(Instruction::with2(code, self.memory(second), low))
     }
 
-    fn vector_bytes(&self) -> usize {
+    pub(super) fn vector_bytes(&self) -> usize {
         self.asm.pick((REGISTER_BYTES, super::VECTOR_BYTES))
     }
 

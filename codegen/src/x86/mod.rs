@@ -1,33 +1,36 @@
 //! The emitter of AVX2 and AVX-512 code, for vectors wider than Cranelift has.
 //!
 //! A block becomes a System V function that takes the address of its arguments. `rdi` keeps that
-//! address, `rax`, `rcx` and `rdx` are scratch, and `regalloc2` hands out the other registers.
+//! address, `rax`, `rcx` and `rdx` are scratch, and `allocate` hands out the other registers.
 
+mod allocate;
 mod arithmetic;
 mod assembler;
-mod flow;
 mod forms;
+mod liveness;
 mod memory;
+mod steps;
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Register};
-use regalloc2::{
-    Allocation, Block as Node, Edit, Function, InstOrEdit, MachineEnv, Operand, Output,
-};
-use regalloc2::{PReg, PRegSet, RegClass, RegallocOptions};
 use tenon_te::Isa;
 
 use crate::CodegenError;
 use crate::vector::ir::{Block, Value};
-use assembler::{Assembled, Assembler, Label, Source, at};
-use flow::{Flow, Step};
+use allocate::{Action, Location, allocate};
+use assembler::{Assembled, Assembler, Source, at};
+use steps::{Line, MASKS, Program, SCALARS, Step};
 
 pub const VECTOR_BYTES: usize = 64;
-const SLOT_BYTES: usize = 8;
+const WORD_BYTES: usize = 8;
 const PAGE_BYTES: usize = 4096;
-const CALLER_SAVED: [Register; 5] =
-    [Register::RSI, Register::R8, Register::R9, Register::R10, Register::R11];
-const CALLEE_SAVED: [Register; 5] =
-    [Register::RBX, Register::R12, Register::R13, Register::R14, Register::R15];
+/// A function must save those from `CALLEE_SAVED` on.
+const SCALAR_REGISTERS: [Register; 10] = {
+    use Register::*;
+    [RSI, R8, R9, R10, R11, RBX, R12, R13, R14, R15]
+};
+const CALLEE_SAVED: usize = 5;
+/// `k0` cannot be a mask.
+const MASK_REGISTERS: usize = 7;
 
 const LOAD: assembler::Forms = (Code::VEX_Vmovups_ymm_ymmm256, Code::EVEX_Vmovups_zmm_k1z_zmmm512);
 const STORE: assembler::Forms = (Code::VEX_Vmovups_ymmm256_ymm, Code::EVEX_Vmovups_zmmm512_k1z_zmm);
@@ -39,12 +42,11 @@ pub struct MachineCode {
 }
 
 pub fn emit(block: Block) -> Result<MachineCode, CodegenError> {
-    let (isa, flow) = (block.isa, Flow::new(block));
-    let output = regalloc2::run(&flow, &registers(isa), &RegallocOptions::default())
-        .map_err(CodegenError::backend)?;
-    let mut emitter =
-        Emitter { asm: Assembler::new(isa), flow: &flow, operands: &[], allocations: &[] };
-    emitter.function(&output).map_err(CodegenError::backend)?;
+    let (isa, program) = (block.isa, Program::new(block));
+    let vectors = if isa == Isa::Avx512 { 32 } else { 16 };
+    let (actions, slots) = allocate(&program, [SCALAR_REGISTERS.len(), MASK_REGISTERS, vectors]);
+    let mut emitter = Emitter { asm: Assembler::new(isa), program: &program, registers: &[] };
+    emitter.function(&actions, slots).map_err(CodegenError::backend)?;
     let (bytes, first_instruction) = emitter.asm.finish().map_err(CodegenError::backend)?;
     Ok(MachineCode { bytes, first_instruction })
 }
@@ -65,69 +67,46 @@ pub fn disassemble(bytes: &[u8], start: usize) -> String {
     text
 }
 
-fn registers(isa: Isa) -> MachineEnv {
-    let general = |list: [Register; 5]| {
-        list.iter().map(|own| PReg::new(own.number(), RegClass::Int)).collect()
-    };
-    let range = |numbers: std::ops::Range<usize>, class| {
-        numbers.map(|number| PReg::new(number, class)).collect()
-    };
-    let vectors = if isa == Isa::Avx512 { 32 } else { 16 };
-    MachineEnv {
-        preferred_regs_by_class: [
-            general(CALLER_SAVED),
-            range(1..8, RegClass::Float),
-            range(0..vectors, RegClass::Vector),
-        ],
-        non_preferred_regs_by_class: [general(CALLEE_SAVED), PRegSet::empty(), PRegSet::empty()],
-        scratch_by_class: [None; 3],
-        fixed_stack_slots: Vec::new(),
-    }
-}
-
 struct Emitter<'a> {
     asm: Assembler,
-    flow: &'a Flow,
+    program: &'a Program,
     /// Those of the step being emitted.
-    operands: &'a [Operand],
-    allocations: &'a [Allocation],
+    registers: &'a [(Value, usize)],
 }
 
 impl<'a> Emitter<'a> {
-    fn physical(&self, register: PReg) -> Register {
-        let first = match register.class() {
-            RegClass::Int => Register::RAX,
-            RegClass::Float => Register::K0,
-            RegClass::Vector => self.asm.pick((Register::YMM0, Register::ZMM0)),
-        };
-        first + register.hw_enc() as u32
+    fn physical(&self, file: usize, number: usize) -> Register {
+        match file {
+            SCALARS => SCALAR_REGISTERS[number],
+            MASKS => Register::K1 + number as u32,
+            _ => self.asm.pick((Register::YMM0, Register::ZMM0)) + number as u32,
+        }
     }
 
     fn register(&self, value: Value) -> Register {
-        let position =
-            self.operands.iter().position(|operand| operand.vreg().vreg() == value.0 as usize);
-        let allocation = self.allocations[position.expect("the step lists its operands")];
-        self.physical(allocation.as_reg().expect("every operand asks for a register"))
+        let own = self.registers.iter().find(|own| own.0 == value);
+        self.physical(self.program.file(value), own.expect("the step lists its operands").1)
     }
 
     fn source(&mut self, value: Value) -> Source {
-        match self.flow.block.constant(value) {
+        match self.program.block.constant(value) {
             Some(lanes) => Source::Memory(self.asm.constant(lanes)),
             None => Source::Register(self.register(value)),
         }
     }
 
     /// The frame holds one vector for moving lanes singly, then the spill slots.
-    fn function(&mut self, output: &'a Output) -> Assembled {
-        let moved_to = output.edits.iter().map(|(_, Edit::Move { to, .. })| to);
-        let used: Vec<Register> = output
-            .allocs
-            .iter()
-            .chain(moved_to)
-            .filter_map(|own| Some(self.physical(own.as_reg()?)))
-            .collect();
-        let saved: Vec<Register> =
-            CALLEE_SAVED.into_iter().filter(|register| used.contains(register)).collect();
+    fn function(&mut self, actions: &'a [Action], slots: usize) -> Assembled {
+        let scalars_used = |action: &Action| match action {
+            Action::Move { file: SCALARS, to: Location::Register(number), .. } => Some(number + 1),
+            Action::Step(_, registers) => {
+                let scalars = registers.iter().filter(|own| self.program.file(own.0) == SCALARS);
+                scalars.map(|own| own.1 + 1).max()
+            }
+            _ => None,
+        };
+        let used = actions.iter().filter_map(scalars_used).fold(CALLEE_SAVED, usize::max);
+        let saved = &SCALAR_REGISTERS[CALLEE_SAVED..used];
         for &register in saved.iter().chain(&[Register::RBP]) {
             self.asm.push(Instruction::with1(Code::Push_r64, register))?;
         }
@@ -137,8 +116,7 @@ impl<'a> Emitter<'a> {
             Register::RSP,
             -(VECTOR_BYTES as i32),
         ))?;
-        let frame =
-            (output.num_spillslots * SLOT_BYTES).next_multiple_of(VECTOR_BYTES) + VECTOR_BYTES;
+        let frame = self.slot_offset(slots);
         for done in (0..frame).step_by(PAGE_BYTES) {
             // A large frame is touched a page at a time, so that it cannot skip the stack's guard.
             if done > 0 {
@@ -155,7 +133,7 @@ impl<'a> Emitter<'a> {
             ))?;
         }
 
-        self.nodes(output)?;
+        self.body(actions)?;
 
         self.asm.push(Ok(Instruction::with(Code::VEX_Vzeroupper)))?;
         self.asm.push(Ok(Instruction::with(Code::Leaveq)))?;
@@ -165,55 +143,57 @@ impl<'a> Emitter<'a> {
         self.asm.push(Ok(Instruction::with(Code::Retnq)))
     }
 
-    fn nodes(&mut self, output: &'a Output) -> Assembled {
-        let flow = self.flow;
-        // A node that the allocator put no moves in is only a jump, and is jumped past.
-        let is_empty = |node: Node| {
-            flow.block_succs(node).len() == 1
-                && output.block_insts_and_edits(flow, node).count() == 1
-        };
-        let destination = |mut node: Node| {
-            while is_empty(node) {
-                node = flow.block_succs(node)[0];
-            }
-            node
-        };
-        let labels: Vec<Label> = (0..flow.num_blocks()).map(|_| self.asm.new_label()).collect();
-        let nodes: Vec<Node> = (0..flow.num_blocks())
-            .map(Node::new)
-            .filter(|&node| node.index() == 0 || !is_empty(node))
-            .collect();
-        for (position, &node) in nodes.iter().enumerate() {
-            self.asm.place(labels[node.index()]);
-            for item in output.block_insts_and_edits(flow, node) {
-                match item {
-                    InstOrEdit::Edit(Edit::Move { from, to }) => self.copy(*from, *to)?,
-                    InstOrEdit::Inst(inst) => {
-                        (self.operands, self.allocations) =
-                            (flow.inst_operands(inst), output.inst_allocs(inst));
-                        self.step(&flow.steps[inst.index()])?;
+    fn slot_offset(&self, slot: usize) -> usize {
+        (slot + 1) * self.vector_bytes()
+    }
+
+    fn body(&mut self, actions: &'a [Action]) -> Assembled {
+        let mut loops = Vec::new();
+        for action in actions {
+            match action {
+                Action::Move { file, from, to } => self.copy(*file, *from, *to)?,
+                Action::Step(line, registers) => {
+                    let Line::Step(step, _) = &self.program.lines[*line] else {
+                        unreachable!("the line has a step")
+                    };
+                    self.registers = registers;
+                    self.step(step)?;
+                }
+                Action::Enter(count) => {
+                    let [head, after] = [(); 2].map(|()| self.asm.new_label());
+                    if let Some(count) = count {
+                        self.on_counter(Code::Cmp_rm64_imm8, *count, 0)?;
+                        self.asm.jump(Code::Jle_rel32_64, after)?;
                     }
+                    self.asm.place(head);
+                    loops.push([head, after]);
                 }
-            }
-            let follows = |node: Node| nodes.get(position + 1) == Some(&node);
-            let jumps = match flow
-                .block_succs(node)
-                .iter()
-                .map(|&next| destination(next))
-                .collect::<Vec<_>>()[..]
-            {
-                [positive, other] if follows(positive) => vec![(Code::Jle_rel32_64, other)],
-                [positive, other] => {
-                    vec![(Code::Jg_rel32_64, positive), (Code::Jmp_rel32_64, other)]
+                Action::Repeat(left) => {
+                    let [head, after] = loops.pop().expect("a loop is open");
+                    self.on_counter(Code::Sub_rm64_imm8, *left, 1)?;
+                    self.asm.jump(Code::Jg_rel32_64, head)?;
+                    self.asm.place(after);
                 }
-                [only] => vec![(Code::Jmp_rel32_64, only)],
-                _ => Vec::new(),
-            };
-            for (code, to) in jumps.into_iter().filter(|&(_, to)| !follows(to)) {
-                self.asm.jump(code, labels[to.index()])?;
             }
         }
         Ok(())
+    }
+
+    fn on_counter(&mut self, code: Code, counter: Location, number: i32) -> Assembled {
+        self.asm.push(match self.operand(SCALARS, counter) {
+            Source::Register(counter) => Instruction::with2(code, counter, number),
+            Source::Memory(counter) => Instruction::with2(code, counter, number),
+        })
+    }
+
+    fn operand(&self, file: usize, location: Location) -> Source {
+        match location {
+            Location::Register(number) => Source::Register(self.physical(file, number)),
+            Location::Slot(slot) => {
+                Source::Memory(at(Register::RSP, self.slot_offset(slot) as i32))
+            }
+            Location::Remade(_) => unreachable!("it has no place"),
+        }
     }
 
     fn step(&mut self, step: &Step) -> Assembled {
@@ -230,32 +210,39 @@ impl<'a> Emitter<'a> {
             Step::Prefetch(address) => {
                 self.asm.push(Instruction::with1(Code::Prefetcht1_m8, self.memory(*address)))
             }
-            Step::Branch(on) => self.asm.push(Instruction::with2(
-                Code::Test_rm64_r64,
-                self.register(*on),
-                self.register(*on),
-            )),
-            Step::Jump | Step::Return => Ok(()),
         }
     }
 
-    fn copy(&mut self, from: Allocation, to: Allocation) -> Assembled {
-        let register =
-            from.as_reg().or(to.as_reg()).expect("the allocator moves through a register");
-        let (load, store) = match register.class() {
-            RegClass::Int => (Code::Mov_r64_rm64, Code::Mov_rm64_r64),
-            RegClass::Float => (Code::VEX_Kmovw_kr_km16, Code::VEX_Kmovw_m16_kr),
-            RegClass::Vector => (self.asm.pick(LOAD), self.asm.pick(STORE)),
-        };
-        let slot = |spilled: Allocation| {
-            at(Register::RSP, (VECTOR_BYTES + spilled.index() * SLOT_BYTES) as i32)
-        };
-        self.asm.push(match (from.as_reg(), to.as_reg()) {
-            (Some(from), Some(to)) => {
-                Instruction::with2(load, self.physical(to), self.physical(from))
+    fn copy(&mut self, file: usize, from: Location, to: Location) -> Assembled {
+        let to = self.operand(file, to);
+        let from = match (from, to) {
+            (Location::Remade(value), Source::Register(to)) => {
+                return self.define(to, self.program.block.op(value));
             }
-            (Some(from), None) => Instruction::with2(store, slot(to), self.physical(from)),
-            _ => Instruction::with2(load, self.physical(register), slot(from)),
+            (Location::Remade(value), Source::Memory(_)) => {
+                self.define(Register::RAX, self.program.block.op(value))?;
+                Source::Register(Register::RAX)
+            }
+            _ => self.operand(file, from),
+        };
+        let (load, store, bytes) = match file {
+            SCALARS => (Code::Mov_r64_rm64, Code::Mov_rm64_r64, WORD_BYTES),
+            MASKS => (Code::VEX_Kmovw_kr_km16, Code::VEX_Kmovw_m16_kr, WORD_BYTES),
+            _ => (self.asm.pick(LOAD), self.asm.pick(STORE), self.vector_bytes()),
+        };
+        self.asm.push(match (from, to) {
+            (Source::Register(from), Source::Register(to)) => Instruction::with2(load, to, from),
+            (Source::Register(from), Source::Memory(to)) => Instruction::with2(store, to, from),
+            (Source::Memory(from), Source::Register(to)) => Instruction::with2(load, to, from),
+            (Source::Memory(mut from), Source::Memory(mut to)) => {
+                for _ in 0..bytes / WORD_BYTES {
+                    self.asm.push(Instruction::with2(Code::Mov_r64_rm64, Register::RAX, from))?;
+                    self.asm.push(Instruction::with2(Code::Mov_rm64_r64, to, Register::RAX))?;
+                    from.displacement += WORD_BYTES as i64;
+                    to.displacement += WORD_BYTES as i64;
+                }
+                return Ok(());
+            }
         })
     }
 }

@@ -5,6 +5,7 @@ mod carrying;
 mod defaults;
 mod lanes;
 mod random_schedules;
+mod registers;
 
 use std::sync::Arc;
 
