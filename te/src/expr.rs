@@ -250,14 +250,26 @@ impl Expr {
     }
 
     fn visit_unseen(&self, seen: &mut FxHashSet<usize>, visit: &mut dyn FnMut(&Expr)) {
-        if !seen.insert(self.identity()) {
-            return;
+        if seen.insert(self.identity()) {
+            self.visit_parts(seen, visit);
         }
+    }
+
+    fn visit_parts(&self, seen: &mut FxHashSet<usize>, visit: &mut dyn FnMut(&Expr)) {
         self.indices().iter().for_each(|index| visit_lookups(index, seen, visit));
         for operand in self.operands() {
-            operand.visit_unseen(seen, visit);
+            match operand.is_shared() {
+                true => operand.visit_unseen(seen, visit),
+                false => operand.visit_parts(seen, visit),
+            }
         }
         visit(self);
+    }
+
+    /// An operand that is not can only be reached through the expression that holds it, so a walk need
+    /// not remember it.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// Every element that it reads.

@@ -1,6 +1,7 @@
 //! Substitution in expressions and statements.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::expr::undecided;
 use crate::{Assignment, Atom, Expr, ExprKind, Index, Lookup, Stmt, Tensor, Var};
@@ -87,10 +88,14 @@ impl<'a> Rewriter<'a> {
         if let Some((_, done)) = self.done.get(&expr.identity()) {
             return done.clone();
         }
-        let rebuilt = self.rebuild(expr);
-        let result = self.replace.and_then(|replace| replace(&rebuilt)).unwrap_or(rebuilt);
+        let result = self.afresh(expr);
         self.done.insert(expr.identity(), (expr.clone(), result.clone()));
         result
+    }
+
+    fn afresh(&mut self, expr: &Expr) -> Expr {
+        let rebuilt = self.rebuild(expr);
+        self.replace.and_then(|replace| replace(&rebuilt)).unwrap_or(rebuilt)
     }
 
     /// Rewrites each expression.
@@ -119,7 +124,9 @@ impl<'a> Rewriter<'a> {
             return self.expr(if known.get() { if_true } else { if_false });
         }
         let old = expr.operands();
-        let new: Vec<Expr> = old.iter().map(|operand| self.expr(operand)).collect();
+        let rewritten =
+            |own: &&Expr| if own.is_shared() { self.expr(own) } else { self.afresh(own) };
+        let new: SmallVec<[Expr; 3]> = old.iter().map(rewritten).collect();
         if indices == expr.indices()
             && old.iter().zip(&new).all(|(a, b)| a.identity() == b.identity())
         {

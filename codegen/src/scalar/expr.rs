@@ -4,8 +4,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use tenon_te::{
-    Assignment, Atom, BinaryOp, Combiner, CompareOp, Expr, ExprKind, Index, IndexOp, Reducer,
-    Tensor, approx,
+    Assignment, Atom, BinaryOp, Combiner, CompareOp, Expr, ExprKind, Index, IndexOp, Operands,
+    Reducer, Tensor, approx,
 };
 
 use super::arithmetic::machine_type;
@@ -17,16 +17,21 @@ impl Translator<'_, '_> {
         // Inner axes sort last, so the partial sums before them can leave their loops.
         let mut terms: Vec<_> = index.terms().iter().collect();
         terms.sort_by_key(|term| term.factors.last());
-        let mut sum = self.b.ins().iconst(I64, index.constant_term());
+        // Leaving out what adds 0 or multiplies by 1 takes less time than having it simplified.
+        let constant = index.constant_term();
+        let mut sum =
+            (constant != 0 || terms.is_empty()).then(|| self.b.ins().iconst(I64, constant));
         for term in terms {
-            let mut product = self.b.ins().iconst(I64, term.coefficient);
+            let mut product =
+                (term.coefficient != 1).then(|| self.b.ins().iconst(I64, term.coefficient));
             for atom in &term.factors {
                 let factor = self.atom(atom);
-                product = self.b.ins().imul(product, factor);
+                product = Some(product.map_or(factor, |others| self.b.ins().imul(factor, others)));
             }
-            sum = self.b.ins().iadd(sum, product);
+            let product = product.expect("a term has a factor");
+            sum = Some(sum.map_or(product, |others| self.b.ins().iadd(product, others)));
         }
-        sum
+        sum.expect("there is a number or a term")
     }
 
     /// An index whose value must not have wrapped.
@@ -79,8 +84,12 @@ impl Translator<'_, '_> {
                 match op {
                     IndexOp::Min => self.b.ins().smin(a, b),
                     IndexOp::Max => self.b.ins().smax(a, b),
-                    IndexOp::FloorDiv => self.divide(a, b).0,
-                    IndexOp::Mod => self.divide(a, b).1,
+                    IndexOp::FloorDiv => self.divide(a, b, args),
+                    IndexOp::Mod => {
+                        let quotient = self.divide(a, b, args);
+                        let whole = self.b.ins().imul(quotient, b);
+                        self.b.ins().isub(a, whole)
+                    }
                 }
             }
         };
@@ -88,27 +97,31 @@ impl Translator<'_, '_> {
         value
     }
 
-    /// The quotient rounded down, and its remainder. A divisor of 0 belongs to a loop that does not
+    /// The quotient of these `indices`, rounded down. A divisor of 0 belongs to a loop that does not
     /// run, and must only not trap.
-    fn divide(&mut self, a: Value, b: Value) -> (Value, Value) {
-        let one = self.b.ins().iconst(I64, 1);
-        let b = self.b.ins().smax(b, one);
+    fn divide(&mut self, a: Value, mut b: Value, indices: &Operands) -> Value {
+        match indices.1.as_const() {
+            Some(power @ 1..) if power.count_ones() == 1 => {
+                return self.b.ins().sshr_imm_s(a, i64::from(power.ilog2()));
+            }
+            Some(1..) => {}
+            _ => {
+                let one = self.b.ins().iconst(I64, 1);
+                b = self.b.ins().smax(b, one);
+            }
+        }
         // For a negative a, the quotient is !(!a / b).
         let sign = self.b.ins().sshr_imm_s(a, 63);
         let magnitude = self.b.ins().bxor(a, sign);
         let quotient = self.b.ins().udiv(magnitude, b);
-        let quotient = self.b.ins().bxor(quotient, sign);
-        let whole = self.b.ins().imul(quotient, b);
-        (quotient, self.b.ins().isub(a, whole))
+        self.b.ins().bxor(quotient, sign)
     }
 
     /// Whether every index is at least 0.
     pub(super) fn all_hold(&mut self, conditions: &[Index]) -> Value {
-        let mut signs = self.b.ins().iconst(I64, 0);
-        for condition in conditions {
-            let value = self.exact_index(condition);
-            signs = self.b.ins().bor(signs, value);
-        }
+        let values: Vec<Value> = conditions.iter().map(|own| self.exact_index(own)).collect();
+        let signs = values.into_iter().reduce(|a, b| self.b.ins().bor(a, b));
+        let signs = signs.unwrap_or_else(|| self.b.ins().iconst(I64, 0));
         self.b.ins().icmp_imm_s(IntCC::SignedGreaterThanOrEqual, signs, 0)
     }
 

@@ -166,7 +166,8 @@ impl Translator<'_, '_> {
                 number = self.b.ins().udiv(number, extent);
             }
         }
-        let conditions: Vec<Index> = loops.iter().map(|(var, extent)| extent - 1 - var).collect();
+        let shortened = loops.iter().filter(|(var, extent)| var.extent() != Some(extent));
+        let conditions: Vec<Index> = shortened.map(|(var, extent)| extent - 1 - var).collect();
         self.guarded(&conditions, body)
     }
 
@@ -179,6 +180,9 @@ impl Translator<'_, '_> {
     }
 
     fn guarded(&mut self, conditions: &[Index], body: &[Stmt]) -> Translated {
+        if conditions.is_empty() {
+            return self.stmts(body);
+        }
         let holds = self.all_hold(conditions);
         self.branch(holds, body, &[])
     }

@@ -1,6 +1,6 @@
 //! Division and remainder, simplified with the ranges of the axes.
 
-use super::{Atom, Index, IndexOp, Term};
+use super::{Atom, Index, IndexOp, Term, Terms};
 
 pub(crate) fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
@@ -31,6 +31,9 @@ impl Index {
         let divisor = divisor.into();
         if !self.can_divide_by(&divisor) {
             return IndexOp::FloorDiv.atom(self.clone(), divisor);
+        }
+        if let Some((a, b)) = self.as_const().zip(divisor.as_const()) {
+            return a.div_euclid(b).into();
         }
         let (quotient, rest) = self.long_division(&divisor);
         if rest.lies_below(&divisor) {
@@ -99,7 +102,7 @@ impl Index {
             if divisor == -1 {
                 return (-self, Index::ZERO);
             }
-            let (even, rest): (Vec<_>, Vec<_>) =
+            let (even, rest): (Terms, Terms) =
                 (self.terms().iter().cloned()).partition(|term| term.coefficient % divisor == 0);
             let scaled = |term: Term| Term { coefficient: term.coefficient / divisor, ..term };
             let quotient = even.into_iter().map(scaled).collect();

@@ -1,12 +1,21 @@
 //! Row-major layout: between coordinates and positions.
 
-use super::{Atom, Index, IndexOp};
+use super::{Atom, Index, IndexOp, Terms};
 
 impl Index {
     /// The row-major position of `coordinates` in a tensor of `shape`.
     pub fn flatten(coordinates: &[Index], shape: &[Index]) -> Index {
         let axes = coordinates.iter().zip(shape);
-        axes.fold(Index::ZERO, |position, (at, extent)| position * extent + at).recombined()
+        let with_known_strides = || {
+            let (mut terms, mut constant, mut stride) = (Terms::new(), 0, 1i64);
+            for (at, extent) in axes.clone().rev() {
+                at.add_multiple(stride, &mut terms, &mut constant)?;
+                stride = stride.checked_mul(extent.as_const()?)?;
+            }
+            Some(Index::from_terms(terms, constant))
+        };
+        let in_general = || axes.clone().fold(Index::ZERO, |sum, (at, extent)| sum * extent + at);
+        with_known_strides().unwrap_or_else(in_general).recombined()
     }
 
     /// The coordinates of this row-major position in a tensor of `shape`.

@@ -37,6 +37,9 @@ pub struct Index {
     constant: i64,
 }
 
+/// Terms that are being gathered. Most indices are short, and compiling makes millions of them.
+type Terms = SmallVec<[Term; 8]>;
+
 /// A product of sums has exponentially many terms. With more than this it counts as an overflow.
 const MAX_TERMS: usize = 1 << 12;
 
@@ -61,7 +64,7 @@ impl Index {
         Atom::Lookup(Lookup(Arc::new((unique_id(), value, extent.into())))).into()
     }
 
-    pub(crate) fn from_terms(mut terms: Vec<Term>, constant: i64) -> Index {
+    fn from_terms(mut terms: Terms, constant: i64) -> Index {
         let mut fits = true;
         // Usually these are two sorted runs, which a stable sort only has to merge.
         terms.sort_by(|a, b| a.factors.cmp(&b.factors));
@@ -77,7 +80,20 @@ impl Index {
             return Atom::Overflow.into();
         }
         terms.retain(|term| term.coefficient != 0);
-        Index { terms: (!terms.is_empty()).then(|| terms.into()), constant }
+        // A range has a length that can be trusted, so this allocates once.
+        let (count, mut terms) = (terms.len(), terms.drain(..));
+        let shared = || (0..count).map(|_| terms.next().expect("they were counted")).collect();
+        Index { terms: (count > 0).then(shared), constant }
+    }
+
+    /// Adds `factor` times this to `terms` and `constant`, unless a number overflows.
+    fn add_multiple(&self, factor: i64, terms: &mut Terms, constant: &mut i64) -> Option<()> {
+        *constant = constant.checked_add(self.constant.checked_mul(factor)?)?;
+        for term in self.terms() {
+            let coefficient = term.coefficient.checked_mul(factor)?;
+            terms.push(Term { factors: term.factors.clone(), coefficient });
+        }
+        Some(())
     }
 
     /// Whether a number in it did not fit 64 bits. All that is computed from it has overflowed too.
@@ -197,24 +213,33 @@ impl Index {
         &self,
         replace: &mut dyn FnMut(&Atom) -> Option<Index>,
     ) -> Option<Index> {
-        let (mut changed, mut constant) = (None, Some(self.constant));
+        let (mut terms, mut constant) = (Terms::new(), self.constant);
+        let (mut has_changed, mut fits) = (false, true);
         for (position, term) in self.terms().iter().enumerate() {
-            let replaced: SmallVec<[Option<Index>; 2]> =
-                term.factors.iter().map(&mut *replace).collect();
-            if replaced.iter().all(Option::is_none) {
-                changed.iter_mut().for_each(|terms: &mut Vec<Term>| terms.push(term.clone()));
-                continue;
+            let product = match &term.factors[..] {
+                [only] => replace(only),
+                factors => {
+                    let new: SmallVec<[_; 2]> = factors.iter().map(&mut *replace).collect();
+                    let factor = |(new, old): (&Option<Index>, &Atom)| {
+                        new.clone().unwrap_or_else(|| old.clone().into())
+                    };
+                    let product = || new.iter().zip(factors).map(factor).product();
+                    new.iter().any(Option::is_some).then(product)
+                }
+            };
+            match product {
+                None if has_changed => terms.push(term.clone()),
+                None => {}
+                Some(product) => {
+                    if !std::mem::replace(&mut has_changed, true) {
+                        terms.extend(self.terms()[..position].iter().cloned());
+                    }
+                    fits &=
+                        product.add_multiple(term.coefficient, &mut terms, &mut constant).is_some();
+                }
             }
-            let terms = changed.get_or_insert_with(|| self.terms()[..position].to_vec());
-            let mut product = Index::from(term.coefficient);
-            for (new, old) in replaced.into_iter().zip(&term.factors) {
-                product = product * new.unwrap_or_else(|| old.clone().into());
-            }
-            terms.extend_from_slice(product.terms());
-            constant = constant.and_then(|sum| sum.checked_add(product.constant));
         }
-        changed
-            .map(|terms| or_overflow(constant.map(|constant| Index::from_terms(terms, constant))))
+        has_changed.then(|| or_overflow(fits.then(|| Index::from_terms(terms, constant))))
     }
 
     /// Calls `visit` on every atom, those inside divisions and extremes included. It does not enter
@@ -269,13 +294,16 @@ impl Index {
     /// Writes this as `stride * var + rest`, where neither part mentions `var`.
     #[doc(hidden)]
     pub fn linear_in(&self, var: &Var) -> Option<(Index, Index)> {
+        if !self.mentions(var) {
+            return Some((Index::ZERO, self.clone()));
+        }
         let (stride, rest) = self.split_on(&Atom::Var(var.clone()));
         (!stride.mentions(var) && !rest.mentions(var)).then_some((stride, rest))
     }
 
     /// Writes this as `multiplier * atom + rest`, where `rest` has no such factor.
     fn split_on(&self, atom: &Atom) -> (Index, Index) {
-        let (mut with, mut without, mut alone) = (Vec::new(), Vec::new(), 0);
+        let (mut with, mut without, mut alone) = (Terms::new(), Terms::new(), 0);
         for term in self.terms() {
             match term.factors.iter().position(|factor| factor == atom) {
                 None => without.push(term.clone()),
@@ -295,25 +323,36 @@ impl Index {
         Some(match (&self.terms, &other.terms) {
             _ if self.has_overflowed() || other.has_overflowed() => return None,
             (None, terms) | (terms, None) => Index { terms: terms.clone(), constant },
-            (Some(a), Some(b)) => Index::from_terms([&a[..], &b[..]].concat(), constant),
+            (Some(a), Some(b)) => {
+                Index::from_terms(a.iter().chain(&b[..]).cloned().collect(), constant)
+            }
         })
     }
 
     fn minus(&self, other: &Index) -> Option<Index> {
-        let negated = Index { constant: 0, ..other.clone() }.times(&Index::from(-1))?;
-        Index { constant: self.constant.checked_sub(other.constant)?, ..self.clone() }
-            .plus(&negated)
+        let constant = self.constant.checked_sub(other.constant)?;
+        Some(match (&self.terms, &other.terms) {
+            _ if self.has_overflowed() || other.has_overflowed() => return None,
+            (terms, None) => Index { terms: terms.clone(), constant },
+            (a, b) if a == b => constant.into(),
+            _ => {
+                let mut terms: Terms = self.terms().iter().cloned().collect();
+                Index { constant: 0, ..other.clone() }.add_multiple(-1, &mut terms, &mut 0)?;
+                Index::from_terms(terms, constant)
+            }
+        })
     }
 
     fn times(&self, other: &Index) -> Option<Index> {
         match (self.as_const(), other.as_const()) {
+            (Some(a), Some(b)) => return a.checked_mul(b).map(Index::from),
             (Some(1), _) => return Some(other.clone()),
             (_, Some(1)) => return Some(self.clone()),
             _ if self.has_overflowed() || other.has_overflowed() => return None,
             _ if self.terms().len() * other.terms().len() > MAX_TERMS => return None,
             _ => {}
         }
-        let mut terms = Vec::new();
+        let mut terms = Terms::new();
         for (index, by) in [(other, self.constant), (self, other.constant)] {
             for term in index.terms().iter().filter(|_| by != 0) {
                 let coefficient = term.coefficient.checked_mul(by)?;

@@ -26,7 +26,7 @@ impl From<usize> for Index {
 
 impl From<Term> for Index {
     fn from(term: Term) -> Index {
-        Index::from_terms(vec![term], 0)
+        Index::from_terms(smallvec![term], 0)
     }
 }
 

@@ -18,6 +18,7 @@ impl Index {
     pub fn is_nonnegative(&self) -> bool {
         match self.as_const() {
             Some(value) => value >= 0,
+            None if self.range().0 >= Some(0) => true,
             None => !self.has_negative_sample() && Search::for_goal(self, &[]).proves(self),
         }
     }
