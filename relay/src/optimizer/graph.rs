@@ -367,6 +367,12 @@ pub(super) fn unite(graph: &mut Graph, a: Id, b: Id) -> bool {
     were_two
 }
 
+/// Restores the e-graph's invariants. egg times this for a log, and its real clock would first be
+/// calibrated, which takes from 1 to 200 ms.
+pub(super) fn rebuild(graph: &mut Graph) {
+    quanta::with_clock(&quanta::Clock::mock().0, || graph.rebuild());
+}
+
 /// Lets egg's matcher run without a rebuild, which takes time in proportion to the whole e-graph.
 /// What it finds is still true, and the order that it needs in a class is kept by [`unite`].
 pub(super) fn allow_matching(graph: &mut Graph) {

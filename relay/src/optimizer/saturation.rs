@@ -95,7 +95,7 @@ impl<'a> Saturation<'a> {
             }
             this.inputs.push(added);
         }
-        this.graph.rebuild();
+        graph::rebuild(&mut this.graph);
         this.merge_commuted();
         this
     }
@@ -175,7 +175,7 @@ impl<'a> Saturation<'a> {
         twins.sort_unstable();
         twins.retain(|&(class, twin)| self.graph.union(class, twin));
         if !twins.is_empty() {
-            self.graph.rebuild();
+            graph::rebuild(&mut self.graph);
         }
     }
 
