@@ -38,12 +38,15 @@ struct Chain {
 impl Interleaver<'_> {
     fn body(&self, body: Vec<Inst>) -> Vec<Inst> {
         let (mut done, mut chains, mut values) = (Vec::new(), Vec::new(), VecDeque::new());
+        let mut stores = body.iter().filter(|inst| matches!(inst, Inst::Store(..))).count();
         for inst in body {
             match inst {
                 Inst::Define(value) => values.push_back(value),
                 store @ Inst::Store(..) => {
                     let chain = Chain { values: std::mem::take(&mut values), store };
-                    if !self.may_join(&chains, &chain) {
+                    stores -= 1;
+                    // One chain too many is quicker than one that is left alone.
+                    if !self.may_join(&chains, &chain, stores == 0) {
                         self.merge(&mut chains, &mut done);
                     }
                     chains.push(chain);
@@ -62,8 +65,8 @@ impl Interleaver<'_> {
         done
     }
 
-    /// Whether `next` does about the same work as the `chains`, and reads nothing that they store.
-    fn may_join(&self, chains: &[Chain], next: &Chain) -> bool {
+    /// Whether `next` is long too, and reads nothing that the `chains` store.
+    fn may_join(&self, chains: &[Chain], next: &Chain, is_last: bool) -> bool {
         let is_stored = |base: Value| {
             chains.iter().any(|chain| match &chain.store {
                 Inst::Store(access, _) => {
@@ -77,19 +80,20 @@ impl Interleaver<'_> {
             Op::LoadQuads(addresses) => addresses.iter().any(|address| is_stored(address.base)),
             _ => false,
         };
-        let length = next.values.len();
-        length >= LONG_CHAIN
-            && chains.len() < self.most
-            && chains.iter().all(|chain| chain.values.len().abs_diff(length) <= length / 4)
+        chains.iter().chain([next]).all(|chain| chain.values.len() >= LONG_CHAIN)
+            && chains.len() < self.most + usize::from(is_last)
             && !next.values.iter().any(reads_stored)
     }
 
-    /// Takes an instruction from each chain in turn, unless it needs one that is still to come.
+    /// Takes an instruction from each chain in turn, unless it needs one that is still to come. The
+    /// first chain also holds the work that all share, so the chains are lined up at their ends.
     fn merge(&self, chains: &mut Vec<Chain>, done: &mut Vec<Inst>) {
         let mut waiting: FxHashSet<Value> =
             chains.iter().flat_map(|chain| &chain.values).copied().collect();
+        let mut left = chains.iter().map(|chain| chain.values.len()).max().unwrap_or(0);
         while !waiting.is_empty() {
-            for chain in chains.iter_mut() {
+            left = left.saturating_sub(1);
+            for chain in chains.iter_mut().filter(|chain| chain.values.len() > left) {
                 let is_ready = |value: &mut Value| {
                     !self.block.op(*value).operands().iter().any(|own| waiting.contains(own))
                 };

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use tenon_te::{
-    Combiner, Expr, ExprKind, Index, LoopKind, Reducer, Stmt, Target, Tensor, Var, approx,
-    placeholder, unroll,
+    Combiner, Expr, ExprKind, Index, LoopKind, Reducer, Rewriter, Stmt, Target, Tensor, Var,
+    approx, placeholder, unroll,
 };
 
 use super::ir::Width;
@@ -164,7 +164,7 @@ fn has_polynomial(body: &[Stmt]) -> bool {
     let (values, mut found) = (only.stores().into_iter().map(|(.., value)| value), false);
     // The halves of 64-bit work are two chains already.
     Expr::visit_all(values, &mut |part| {
-        found = found || (part.dtype().size() == 4 && approx::approximate(part).is_some())
+        found = found || (part.dtype().size() == 4 && approx::is_polynomial(part))
     });
     found
 }
@@ -247,12 +247,34 @@ impl Cutter<'_> {
                 inner.lanes.var = Some(var.clone());
                 inner.vectorized(extent, body)
             }
+            (_, Some(count)) if let Some(copies @ 2..) = self.copies_to_interleave(count, body) => {
+                let rounds = Var::axis(var.name(), count / copies);
+                let copy = |at: Index| Rewriter::substituting([(var.clone(), at)]).stmts(body);
+                let round: Vec<_> =
+                    (0..copies).flat_map(|own| copy(Index::from(&rounds) * copies + own)).collect();
+                let rest: Vec<_> =
+                    (count - count % copies..count).flat_map(|at| copy(at.into())).collect();
+                let mut items =
+                    self.for_loop(&rounds, &(count / copies).into(), LoopKind::Serial, &round)?;
+                items.extend(self.stmts(&rest)?);
+                Some(items)
+            }
             _ => Some(vec![Item::Loop {
                 var: var.clone(),
                 count: extent.clone(),
                 body: inner.stmts(body)?,
             }]),
         }
+    }
+
+    /// How many of `count` short rows of a polynomial give enough chains, as in a tile's epilogue.
+    fn copies_to_interleave(&self, count: i64, row: &[Stmt]) -> Option<i64> {
+        let [Stmt::For { extent, kind: LoopKind::Vectorized, body, .. }] = row else { return None };
+        let vectors = (extent.as_const()?.max(1) + self.width - 1) / self.width;
+        let most = self.chains as i64 / vectors;
+        // The versions of a tile that have few rows are seldom run.
+        (most > 1 && count > most && self.lanes.var.is_none() && has_polynomial(body))
+            .then(|| (2..=most).rfind(|copies| count % copies == 0).unwrap_or(most))
     }
 
     fn vectorized(&self, extent: &Index, body: &[Stmt]) -> Option<Vec<Item>> {

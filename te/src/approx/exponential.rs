@@ -34,11 +34,13 @@ fn reduced(x: &Expr) -> [Expr; 2] {
     [exponent, rest]
 }
 
+const NEAR_ONE: [f64; 7] =
+    [1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559];
+
 /// The exponential of such a rest.
 fn near_one(rest: &Expr) -> Expr {
-    let fitted = [1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559];
     if is_single(rest) {
-        polynomial(rest, &fitted)
+        polynomial(rest, &NEAR_ONE)
     } else {
         series(rest, 0..=13, inverse_factorial)
     }
@@ -55,6 +57,33 @@ pub(super) fn exp(x: &Expr) -> Expr {
     let [exponent, rest] = reduced(&x.maximum(underflow).minimum(overflow(x)));
     // Reaching 0 by underflow takes some processors a hundred cycles, and masked scores all do.
     if_less(x, underflow, x.literal(0.0), near_one(&rest)).binary(BinaryOp::Scale, exponent)
+}
+
+/// For a `float32`, the multiple of ln 2 as in [`reduced`], and 2 to `shift` more than that, which
+/// must be a normal number or the first power below those. That one comes out as 0.
+fn multiple_and_power(x: &Expr, shift: i32) -> [Expr; 2] {
+    let offset = rounder(x) + f64::from(127 + shift);
+    let biased = x.mul_add(std::f64::consts::LOG2_E, offset);
+    [&biased - offset, (bits_of(&biased) << 23).reinterpret(DType::F32)]
+}
+
+/// `exp(x) + 1` of a `float32`, as in a sigmoid. It has the bits of the two steps, but needs no care
+/// for exponentials that vanish beside the 1.
+pub(super) fn exp_plus_one(x: &Expr) -> Expr {
+    let x = x.maximum(-80.0).minimum(88.9);
+    // Half the power is finite wherever the result is.
+    let ([exponent, half], [high, low]) = (multiple_and_power(&x, -1), ln_2(&x));
+    let rest = exponent.mul_add(-low, exponent.mul_add(-high, &x));
+    polynomial(&rest, &NEAR_ONE.map(|coefficient| 2.0 * coefficient)).mul_add(half, 1.0)
+}
+
+/// The weight of a softmax: the exponential of a `float32` that is not positive, halved up to 32 times.
+/// Its error is below 2 ULP of the weight of 0, and what would not be a normal number is 0.
+pub fn weight(x: &Expr, halvings: u32) -> Expr {
+    use std::f64::consts::LN_2;
+    let x = x.maximum(f64::from(halvings as i32 - 127) * LN_2);
+    let [exponent, power] = multiple_and_power(&x, -(halvings as i32));
+    near_one(&exponent.mul_add(-LN_2, &x)) * power
 }
 
 /// Within 4 ULP.

@@ -12,7 +12,7 @@ mod power;
 mod tests;
 
 use crate::{BinaryOp, CompareOp, DType, Expr, ExprKind, UnaryOp};
-pub use exponential::scale;
+pub use exponential::{scale, weight};
 
 /// The approximation of an expression's outermost operation, if it has one. Those of `float32` that
 /// work in `float64` are `log10`, the sine, cosine and tangent, and a power that is not a small constant.
@@ -21,6 +21,10 @@ pub fn approximate(expr: &Expr) -> Option<Expr> {
     let (op, x) = match expr.kind() {
         ExprKind::Unary(op, x) => (*op, x),
         ExprKind::Binary(BinaryOp::Pow, x, exponent) => return power::power(x, exponent),
+        ExprKind::Binary(BinaryOp::Add, power, one) => {
+            let ExprKind::Unary(Exp, x) = power.kind() else { return None };
+            return (one.as_constant()? == 1f32.into()).then(|| exponential::exp_plus_one(x));
+        }
         _ => return None,
     };
     Some(match op {
@@ -44,6 +48,19 @@ pub fn approximate(expr: &Expr) -> Option<Expr> {
         Tan if is_single(x) => circular::sinusoid(Sin, x) / circular::sinusoid(Cos, x),
         _ => return None,
     })
+}
+
+/// Whether an expression's outermost operation is an elementary function, or a polynomial that is
+/// written out.
+pub fn is_polynomial(expr: &Expr) -> bool {
+    const LONG: usize = 4;
+    fn inner<'a>(expr: &&'a Expr) -> Option<&'a Expr> {
+        match expr.kind() {
+            ExprKind::MulAdd(inner, _, coefficient) => coefficient.as_constant().map(|_| inner),
+            _ => None,
+        }
+    }
+    std::iter::successors(Some(expr), inner).nth(LONG).is_some() || approximate(expr).is_some()
 }
 
 fn is_single(x: &Expr) -> bool {

@@ -89,3 +89,43 @@ fn whole_results_are_exact() {
         check(&pairs, |x, _| x.unary(op), 0);
     }
 }
+
+/// Each of `functions` at many `float32` numbers, which come first.
+fn tabulated<const N: usize>(functions: [&dyn Fn(Expr) -> Expr; N]) -> Vec<(f64, [f64; N])> {
+    let mut numbers = samples(DType::F32, 1 << 16);
+    numbers.extend((8000..9000).flat_map(|n| [n, -n]).map(|n| Scalar::from(n as f32 / 100.0)));
+    let (shape, count) = ([numbers.len().into()], numbers.len());
+    let x = placeholder("x", &shape, DType::F32);
+    let outputs = functions.map(|own| compute("y", &shape, DType::F32, |i| own(x.at(i))));
+    let input = Array::from_fn(DType::F32, &[count], |at| numbers[at]).unwrap();
+    let results = interp::run(&Computation::new(&[x], &outputs), &[input], &Bindings::new());
+    let results = results.unwrap();
+    let row = |at: usize| std::array::from_fn(|own| results[own].get(at).to_f64());
+    (0..count).map(|at| (numbers[at].to_f64(), row(at))).collect()
+}
+
+#[test]
+fn adding_one_to_an_exponential_changes_no_bit_of_it() {
+    let together = |x: Expr| approximate(&(x.unary(UnaryOp::Exp) + 1.0)).unwrap();
+    let apart = |x: Expr| approximate(&x.unary(UnaryOp::Exp)).unwrap() + 1.0;
+    for (x, [a, b]) in tabulated([&together, &apart]) {
+        assert!(a == b || (a.is_nan() && b.is_nan()), "{x}: {a} is not {b}");
+    }
+}
+
+#[test]
+fn weights_are_close_beside_the_greatest() {
+    let halvings = [0, 16, 32];
+    let [a, b, c] = halvings.map(|own| move |x: Expr| weight(&x, own));
+    for (x, found) in tabulated([&a, &b, &c]).into_iter().filter(|(x, _)| *x <= 0.0 || x.is_nan()) {
+        for (found, halvings) in found.into_iter().zip(halvings) {
+            let (found, exact) = (found * 2f64.powi(halvings as i32), x.exp());
+            // The multiple of ln 2 is rounded as coarsely as `x` is.
+            let allowed = if x < -60.0 { exact } else { exact * (2.4e-7 - 7e-8 * x) };
+            assert!(
+                (found - exact).abs() <= allowed || (x.is_nan() && found.is_nan()),
+                "{x}: {found}"
+            );
+        }
+    }
+}

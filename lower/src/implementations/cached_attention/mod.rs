@@ -11,7 +11,7 @@ use te::{CompareOp, Index, Isa, Nest};
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{Attention, ReduceKind};
 
-use super::attention::MOST_KEYS;
+use super::attention::weight;
 use super::panels;
 use crate::selection::Selection;
 
@@ -258,10 +258,8 @@ impl Kernel<'_> {
         Expr::select(bias.compare(CompareOp::Le, -HIDING), bias, sum)
     }
 
-    /// The weights add up to 1 at most, so their sum with the values is no larger than those.
     fn weight(&self, logit: Expr, greatest: Expr) -> Expr {
-        let most_keys = self.op.length.upper_bound().unwrap_or(MOST_KEYS).max(1) as u64;
-        (logit - greatest).unary(te::UnaryOp::Exp) * (1.0 / most_keys.next_power_of_two() as f64)
+        weight(&(logit - greatest), &self.op.length)
     }
 
     fn result(&self, sum: Expr, total: Expr) -> Expr {
