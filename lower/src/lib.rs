@@ -12,6 +12,7 @@ mod implementations;
 pub mod passes;
 pub mod planning;
 mod recent;
+mod regrouping;
 mod selection;
 mod settings;
 mod threads;

@@ -1,12 +1,16 @@
 //! What an implementation builds on: the new graph, the target, and the layouts that values are held in.
 
 use rustc_hash::FxHashSet;
-use tenon_relay::ops::{Cast, inverse_permutation, is_reshape, permuted};
-use tenon_relay::{Builder, Dataflow, DataflowPattern, Error, Graph, Node, NodeId, Op, TensorType};
-use tenon_te::{DType, GpuTarget, Target};
+use tenon_relay::limits::MAX_RANK;
+use tenon_relay::ops::{Cast, Reshape, inverse_permutation, is_reshape, permuted};
+use tenon_relay::{
+    Builder, Dataflow, DataflowPattern, Dim, Error, Graph, Node, NodeId, Op, TensorType,
+};
+use tenon_te::{Array, DType, GpuTarget, Target};
 
 use crate::choice::{Chooser, Planner, call_text};
 use crate::constness::is_constant;
+use crate::regrouping::{in_order, parts};
 
 /// The graph that [`select`](crate::passes::select) is building.
 pub(crate) struct Selection<'a> {
@@ -23,6 +27,8 @@ pub(crate) struct Selection<'a> {
     constant: Vec<bool>,
     /// The transposes that restore the order of axes which an implementation changed.
     restoring: FxHashSet<NodeId>,
+    /// The reshapes of those that later operators are to work in front of.
+    regrouping: FxHashSet<NodeId>,
 }
 
 impl<'a> Selection<'a> {
@@ -32,7 +38,8 @@ impl<'a> Selection<'a> {
         may_regroup: bool,
         chooser: Chooser<'a>,
     ) -> Self {
-        let (builder, (current, constant, restoring)) = (Builder::expanding(), Default::default());
+        let (builder, (current, constant, restoring, regrouping)) =
+            (Builder::expanding(), Default::default());
         Self {
             builder,
             target,
@@ -44,6 +51,7 @@ impl<'a> Selection<'a> {
             current,
             constant,
             restoring,
+            regrouping,
         }
     }
 
@@ -128,6 +136,17 @@ impl<'a> Selection<'a> {
         self.builder.node(id).as_call().and_then(widened).unwrap_or(id)
     }
 
+    /// The constant whose elements `id` has, in some order.
+    pub fn rearranged_constant(&self, mut id: NodeId) -> Option<&Array> {
+        loop {
+            id = self.before_reshapes(id);
+            match self.as_transpose(id) {
+                Some((source, _)) => id = source,
+                None => return self.builder.node(id).as_constant(),
+            }
+        }
+    }
+
     /// The operand and the order of a transpose.
     fn as_transpose(&self, id: NodeId) -> Option<(NodeId, Vec<usize>)> {
         let (op, operands) = self.builder.node(id).as_call()?;
@@ -137,6 +156,9 @@ impl<'a> Selection<'a> {
 
     /// `x` with its axes in `order`. A transpose of a transpose is one, or none.
     pub fn transposed(&mut self, x: NodeId, order: &[usize]) -> Result<NodeId, Error> {
+        if let Some(both) = self.transposed_through_reshape(x, order)? {
+            return Ok(both);
+        }
         let (source, order) = match self.as_transpose(x) {
             Some((source, inner)) => (source, order.iter().map(|&axis| inner[axis]).collect()),
             None => (x, order.to_vec()),
@@ -148,6 +170,43 @@ impl<'a> Selection<'a> {
         self.builder.transpose(source, &order)
     }
 
+    /// What `id` is a reshape of, or else `id`.
+    pub fn before_reshapes(&self, mut id: NodeId) -> NodeId {
+        while let Some((op, &[operand])) = self.builder.node(id).as_call()
+            && op.is::<Reshape>()
+        {
+            id = operand;
+        }
+        id
+    }
+
+    /// One transpose for two that have a reshape between them, as where patches are folded.
+    fn transposed_through_reshape(
+        &mut self,
+        x: NodeId,
+        order: &[usize],
+    ) -> Result<Option<NodeId>, Error> {
+        let inner = Some(self.before_reshapes(x)).filter(|&inner| inner != x);
+        let Some((inner, (source, first))) =
+            inner.and_then(|own| Some((own, self.as_transpose(own)?)))
+        else {
+            return Ok(None);
+        };
+        let shape = self.tensor_type(x).shape;
+        let parts = parts(&self.tensor_type(inner).shape, &shape);
+        let Some(parts) = parts.filter(|own| own.len() <= MAX_RANK && !is_reshape(&shape, order))
+        else {
+            return Ok(None);
+        };
+        let stored = in_order(&parts, |part| part.from, &inverse_permutation(&first));
+        let cut: Vec<_> = stored.iter().map(|&part| parts[part].extent.clone()).collect();
+        let both =
+            permuted(&inverse_permutation(&stored), &in_order(&parts, |part| part.to, order));
+        let cut = self.builder.reshape(source, &cut)?;
+        let moved = self.transposed(cut, &both)?;
+        self.builder.reshape(moved, &permuted(&shape, order)).map(Some)
+    }
+
     /// The value of which `held` is the [`transposed`](Self::transposed) form. Later operators work
     /// on `held` where they can.
     pub fn restored(&mut self, held: NodeId, order: &[usize]) -> Result<NodeId, Error> {
@@ -156,6 +215,20 @@ impl<'a> Selection<'a> {
             self.restoring.insert(restored);
         }
         Ok(restored)
+    }
+
+    /// A [restored](Self::restored) value in another shape, which it is expected to leave again soon.
+    pub fn regrouped(&mut self, restored: NodeId, shape: &[Dim]) -> Result<NodeId, Error> {
+        let regrouped = self.builder.reshape(restored, shape)?;
+        if self.held_order(regrouped).is_none() {
+            self.regrouping.insert(regrouped);
+        }
+        Ok(regrouped)
+    }
+
+    /// The restored value that `x` was [regrouped](Self::regrouped) from.
+    pub fn before_regrouping(&self, x: NodeId) -> Option<NodeId> {
+        self.regrouping.contains(&x).then(|| self.before_reshapes(x))
     }
 
     /// The order of axes in which an implementation left `x`, if that is not its own.

@@ -79,6 +79,9 @@ pub enum BinaryOp {
     DotPairs,
     /// On `int32`: the sum of the products of the four bytes, unsigned in `a` and signed in `b`.
     DotBytes,
+    /// As `DotBytes`, but the first two products and the last two are each summed to at most 16 bits,
+    /// where they saturate. That changes nothing while the signed bytes are between -64 and 64.
+    DotSmallBytes,
 }
 
 /// A comparison. With a NaN operand only `Ne` holds.
@@ -170,6 +173,7 @@ macro_rules! integer_arithmetic {
                     BinaryOp::Scale => self,
                     BinaryOp::DotPairs => dot_pairs(self as i32, other as i32) as Self,
                     BinaryOp::DotBytes => dot_bytes(self as i32, other as i32) as Self,
+                    BinaryOp::DotSmallBytes => dot_small_bytes(self as i32, other as i32) as Self,
                     BinaryOp::Shl => count.map_or(0, |count| self << count),
                     BinaryOp::Shr => count.map_or(self >> (Self::BITS - 1) >> 1, |count| self >> count),
                 }
@@ -187,6 +191,11 @@ fn dot_pairs(a: i32, b: i32) -> i32 {
 fn dot_bytes(a: i32, b: i32) -> i32 {
     let bytes = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
     bytes.map(|(a, b)| i32::from(a) * i32::from(b as i8)).sum()
+}
+
+fn dot_small_bytes(a: i32, b: i32) -> i32 {
+    let pair = |kept: i32| dot_bytes(a & kept, b).clamp(i16::MIN.into(), i16::MAX.into());
+    pair(0xffff) + pair(!0xffff)
 }
 
 fn wrapping_power(mut base: u64, mut exponent: u64) -> u64 {
@@ -329,7 +338,25 @@ impl BinaryOp {
     /// Every operation.
     pub const ALL: &[BinaryOp] = {
         use BinaryOp::*;
-        &[Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, Scale, DotPairs, DotBytes]
+        &[
+            Add,
+            Sub,
+            Mul,
+            Div,
+            Rem,
+            Pow,
+            Min,
+            Max,
+            And,
+            Or,
+            Xor,
+            Shl,
+            Shr,
+            Scale,
+            DotPairs,
+            DotBytes,
+            DotSmallBytes,
+        ]
     };
 
     /// The operation on two scalars, in the type of the first.
@@ -349,7 +376,9 @@ impl BinaryOp {
             BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => !dtype.is_float(),
             BinaryOp::Shl | BinaryOp::Shr => dtype.is_int(),
             BinaryOp::Scale => dtype.is_float(),
-            BinaryOp::DotPairs | BinaryOp::DotBytes => dtype == DType::I32,
+            BinaryOp::DotPairs | BinaryOp::DotBytes | BinaryOp::DotSmallBytes => {
+                dtype == DType::I32
+            }
         }
     }
 }

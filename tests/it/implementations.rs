@@ -157,6 +157,61 @@ fn products_of_narrow_integers() {
 }
 
 #[test]
+fn weights_of_a_reduced_range_are_multiplied_as_bytes_and_no_sum_saturates() {
+    for (left, x) in [("uint8", 255), ("int8", 127), ("int8", -128)] {
+        for weight in [64i8, -64, 65, -128] {
+            for (shapes, body) in [
+                (["9, 70", "45, 70"], r#"nn.dense(%x, %w, out_dtype="int32")"#),
+                (["1, 10, 9, 9", "45, 10, 1, 7"], r#"nn.conv2d(%x, %w, out_dtype="int32")"#),
+            ] {
+                let [of_x, of_w] = shapes;
+                let model = parse(&format!(
+                    "def @main(%x: Tensor[({of_x}), {left}], %w: Tensor[({of_w}), int8]) {{ {body} }}"
+                ));
+                let filled = |position: usize, value: i32| {
+                    let like = values(&model.inputs()[position], 1);
+                    let element = Scalar::from(value).cast(like.dtype());
+                    Array::from_fn(like.dtype(), like.shape(), |_| element).unwrap()
+                };
+                let (input, weights) = (filled(0, x), [("w".to_owned(), filled(1, weight.into()))]);
+                let model = model.with_weights(&weights).unwrap();
+                for isa in testing::host_isas() {
+                    let options = Options::new().isa(isa);
+                    let fused = model.show(Stage::Fused, &options).unwrap();
+                    assert!(weight.unsigned_abs() <= 64 || !fused.contains("small_bytes"));
+                    let sums = model.compile(&options).unwrap().run(std::slice::from_ref(&input));
+                    let expected = Scalar::from(70 * x * i32::from(weight));
+                    assert!(sums.unwrap()[0].scalars().all(|sum| sum == expected), "{fused}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_product_of_many_rows_goes_band_by_band() {
+    let parameters = "%x: Tensor[(401, 300), float32], %w: Tensor[(500, 300), float32]";
+    check("kernel.matmul", parameters, "sigmoid(nn.dense(%x, %w))", &[1]);
+}
+
+#[test]
+fn convolutions_whose_windows_do_not_overlap() {
+    for (channels, window, strides) in
+        [(3, "4, 2", "4, 2"), (9, "1, 1", "2, 3"), (9, "2, 1", "2, 3")]
+    {
+        let parameters = format!(
+            "%x: Tensor[(n, {channels}, 13, 10), float32], %w: Tensor[(130, {channels}, {window}), float32]"
+        );
+        check(
+            "kernel.matmul",
+            &parameters,
+            &format!("nn.conv2d(%x, %w, strides=[{strides}])"),
+            &[0, 1, 2],
+        );
+    }
+}
+
+#[test]
 fn products_with_weights_of_a_few_bits() {
     for bits in [2, 4, 8] {
         let parameters = format!(
@@ -262,6 +317,21 @@ fn winograd_convolutions_with_a_residual() {
         let parameters =
             format!("%x: Tensor[{shape}, float32], %w: Tensor[(40, 40, 3, 3), float32]");
         check("kernel.winograd", &parameters, body, extents);
+    }
+}
+
+#[test]
+fn winograd_convolutions_in_groups_or_dilated() {
+    for (image, weight, attributes) in [
+        ("96, 14, 9", "96, 32", "groups=3, padding=[1, 1]"),
+        ("48, 9, 30", "128, 24", "groups=2"),
+        ("40, 16, 24", "40, 40", "dilation=[2, 3], padding=[2, 3]"),
+        ("40, 33, 8", "24, 40", "dilation=[2, 1], padding=[2, 1]"),
+    ] {
+        let parameters =
+            format!("%x: Tensor[(n, {image}), float32], %w: Tensor[({weight}, 3, 3), float32]");
+        let body = format!("nn.relu(nn.conv2d(%x, %w, {attributes}))");
+        check("kernel.winograd", &parameters, &body, &[1, 2]);
     }
 }
 

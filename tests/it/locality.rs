@@ -38,14 +38,21 @@ fn with_odd_elements(x: &Array, odd: &[f32]) -> Array {
 
 #[test]
 fn winograd_keeps_an_odd_element_in_its_windows() {
-    for (channels, side, extent, padding) in
-        [(16, "14", 0, 1), (24, "n", 29, 1), (16, "30", 0, 0), (256, "7", 0, 1)]
-    {
+    for (channels, side, extent, padding, groups) in [
+        (16, "14", 0, 1, 1),
+        (24, "n", 29, 1, 1),
+        (16, "30", 0, 0, 1),
+        (256, "7", 0, 1, 1),
+        (64, "14", 0, 1, 2),
+    ] {
+        let members = channels / groups;
         let model = with_weights(
             &format!(
-                "%x: Tensor[(1, {side}, {side}, {channels}), float32], %w: Tensor[({channels}, {channels}, 3, 3), float32]"
+                "%x: Tensor[(1, {side}, {side}, {channels}), float32], %w: Tensor[({channels}, {members}, 3, 3), float32]"
             ),
-            &format!(r#"nn.relu(nn.conv2d(%x, %w, padding={padding}, data_layout="NHWC") + 1f)"#),
+            &format!(
+                r#"nn.relu(nn.conv2d(%x, %w, padding={padding}, groups={groups}, data_layout="NHWC") + 1f)"#
+            ),
         );
         for odd in [[f32::NAN, f32::NEG_INFINITY], [1e9, -1e5], [1e37, 1e30]] {
             let x = with_odd_elements(&inputs(&model, extent)[0], &odd);

@@ -19,6 +19,7 @@ mod grids;
 mod guard_pages;
 mod implementations;
 mod language;
+mod layers;
 mod limits;
 mod locality;
 mod loops;

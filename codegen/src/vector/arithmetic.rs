@@ -117,6 +117,7 @@ impl Builder<'_> {
             Or => Binary::Or,
             Xor => Binary::Xor,
             DotPairs => Binary::DotPairs,
+            DotSmallBytes => return self.small_byte_dot(a, b),
             _ => return None,
         };
         let result = self.binary(instruction, width, a, b);

@@ -54,6 +54,14 @@ impl Builder<'_> {
         total
     }
 
+    /// [`BinaryOp::DotSmallBytes`].
+    pub fn small_byte_dot(&mut self, a: Value, b: Value) -> Option<Value> {
+        (self.target.isa != Isa::Portable).then(|| {
+            let (pairs, ones) = (self.binary(Binary::DotBytePairs, W16, a, b), self.splat(W16, 1));
+            self.binary(Binary::DotPairs, W32, pairs, ones)
+        })
+    }
+
     fn greatest_byte(&self, value: Value) -> u8 {
         let Op::Binary(Binary::And, _, _, mask) = *self.block.op(value) else { return u8::MAX };
         let bytes = self.block.constant(mask).map(bytemuck::cast_slice::<u32, u8>);

@@ -304,6 +304,11 @@ fn dot_bytes(a: i32, b: i32) -> i32 {
     return sum;
 }
 
+fn dot_small_bytes(a: i32, b: i32) -> i32 {
+    let first = dot_bytes(a & 65535i, b);
+    return clamp(first, -32768i, 32767i) + clamp(dot_bytes(a, b) - first, -32768i, 32767i);
+}
+
 // The first index that is out of range is reported. The kernel goes on with 0, and its results are not used.
 fn checked(low: u32, high: i32, extent: i32) -> i32 {
     if (high == 0i) & (low < u32(max(extent, 0i))) {

@@ -76,6 +76,7 @@ fn on_integers(op: BinaryOp, dtype: DType, a: &str, b: &str) -> Option<String> {
         BinaryOp::Shr => format!("select({zero}, {a} >> {count}, {is_short})"),
         BinaryOp::DotPairs => format!("dot_pairs({a}, {b})"),
         BinaryOp::DotBytes => format!("dot_bytes({a}, {b})"),
+        BinaryOp::DotSmallBytes => format!("dot_small_bytes({a}, {b})"),
         _ => return None,
     })
 }

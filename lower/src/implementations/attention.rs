@@ -1,7 +1,7 @@
 //! Attention, a few query rows at a time, so that their scores never leave the first-level cache.
 
 use te::schedules::{RegisterTile, estimate, parallelize};
-use te::{Reducer, ScheduleError, Target, UnaryOp};
+use te::{Reducer, ScheduleError, Target};
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{Attention, inverse_permutation, permuted};
 
@@ -10,6 +10,13 @@ use crate::selection::Selection;
 
 /// What the number of keys is taken not to exceed, when it is not known.
 pub(super) const MOST_KEYS: i64 = 1 << 16;
+
+/// The weight of a key, given how far its logit is below the greatest. The weights add up to 1 at most,
+/// so their sum with the values is no larger than those.
+pub(super) fn weight(below: &Expr, keys: &Dim) -> Expr {
+    let most_keys = keys.upper_bound().unwrap_or(MOST_KEYS).clamp(1, 1 << 32) as u64;
+    te::approx::weight(below, most_keys.next_power_of_two().ilog2())
+}
 
 pub(super) fn attention(op: &Attention, selection: &mut Selection, operands: &[NodeId]) -> Built {
     let [queries, keys, values] =
@@ -99,9 +106,6 @@ impl Operator for BlockedAttention {
         let scaled = |value: Expr, factor: f64| if factor == 1.0 { value } else { value * factor };
         let queries =
             te::compute("scaled", queries.shape(), out.dtype, |i| scaled(queries.at(i), before));
-        // Nor is the weighted sum larger than the values are, while the weights add up to 1 at most.
-        let most_keys = length[0].upper_bound().unwrap_or(MOST_KEYS).max(1) as u64;
-        let unit = 1.0 / most_keys.next_power_of_two() as f64;
 
         // The panels keep an axis of their own, so that whole ones are computed and need no masks.
         let by_panel = [rows, &[length[0].ceil_div(width), width.into()]].concat();
@@ -139,7 +143,7 @@ impl Operator for BlockedAttention {
             logit(&[i, r].concat())
         });
         let weights = te::compute("weights", &[rows, length].concat(), out.dtype, |i| {
-            let weight = (logit(i) - greatest.at(&i[..last])).unary(UnaryOp::Exp) * unit;
+            let weight = weight(&(logit(i) - greatest.at(&i[..last])), &length[0]);
             match self.zero_for_nan {
                 true => Expr::select(weight.is_nan(), weight.literal(0.0), weight),
                 false => weight,
@@ -149,8 +153,8 @@ impl Operator for BlockedAttention {
             weights.at(&[i, r].concat())
         });
         let share = te::compute("share", rows, out.dtype, |i| {
-            // The greatest weight is the unit, so only a row with no weights has a smaller total.
-            Expr::constant(1f32) / total.at(i).maximum(unit)
+            // Only a row with no weights has so small a total.
+            Expr::constant(1f32) / total.at(i).maximum(f64::from(f32::MIN_POSITIVE))
         });
         let sum = te::reduce("sum", &out.shape, out.dtype, Reducer::Sum, length, |i, r| {
             let i = permuted(i, &back);
@@ -168,7 +172,7 @@ impl Operator for BlockedAttention {
         if operand == 1 { Access::Stored } else { Access::Repeated }
     }
 
-    fn schedule(&self, kernel: &mut Anchored, _: &Target) -> Result<(), ScheduleError> {
+    fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
         let (shape, (_, queries)) = (kernel.shape(), kernel.operand(0));
         let [scaled, dots, scores, greatest, weights, total, share, sum] =
             ["scaled", "dots", "scores", "greatest", "weights", "total", "share", "sum"]
@@ -189,7 +193,8 @@ impl Operator for BlockedAttention {
         let operations =
             self.tile_rows * estimate(&(keys.extent() * (&shape[last] + &queries[depth])));
         let block = &parallelize(kernel, blocks, operations)?[last - 1];
-        panels::sum_in_registers(kernel, &sum?, &tiles, row_axis, last)?;
+        let (sum, dots) = (sum?, dots?);
+        panels::sum_in_registers(kernel, &sum, &tiles, row_axis, last)?;
 
         for lanes in [&share.axes[last - 1], &total.terms[0], keys, &greatest.terms[0]] {
             kernel.compute_at(lanes.stage(), block)?;
@@ -200,7 +205,10 @@ impl Operator for BlockedAttention {
         kernel.reorder([panel, query])?;
         kernel.unroll(query)?;
         kernel.vectorize(key)?;
-        panels::sum_in_registers(kernel, &dots?, panel, last - 1, last + 1)?;
+        panels::sum_in_registers(kernel, &dots, panel, last - 1, last + 1)?;
+        for step in [&sum.terms[0], &dots.terms[0]] {
+            panels::in_pairs(kernel, step, target)?;
+        }
         kernel.compute_at(&scaled.stage, block)?;
         kernel.vectorize(&scaled.axes[depth])
     }

@@ -8,7 +8,7 @@ use tenon_relay::ops::Window;
 use tenon_relay::ops::prelude::*;
 
 use super::convolution::Shapes;
-use super::panels::sum_in_registers;
+use super::panels::{passing, sum_in_registers};
 
 /// The largest window that is written out.
 const MOST_CELLS: i64 = 9;
@@ -27,6 +27,11 @@ attributes! {
         /// Whether the input and the result are `(batch, channel, place...)` instead.
         channels_first: bool,
     }
+}
+
+/// Whether an operator's schedule also works on a few rows, inside the product that follows it.
+pub(crate) fn can_feed(op: &Op) -> bool {
+    op.downcast_ref::<Depthwise>().is_some_and(|own| !own.channels_first)
 }
 
 impl Depthwise {
@@ -141,7 +146,8 @@ fn along_rows(kernel: &mut Anchored) -> Result<(), ScheduleError> {
 }
 
 fn along_channels(kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
-    let (sum, shape, (_, weight)) = (kernel.own_loops("sum")?, kernel.shape(), kernel.operand(1));
+    let (sum, shape, (weights, weight)) =
+        (kernel.own_loops("sum")?, kernel.shape(), kernel.operand(1));
     let (last, across, sizes) = (shape.len() - 1, shape.len() - 2, &weight[..weight.len() - 1]);
     // Each neighbour takes a register for its sum and one for its element.
     let mut fitting = (5..=8).rev().filter(|count| 2 * count < target.registers());
@@ -155,7 +161,12 @@ fn along_channels(kernel: &mut Anchored, target: &Target) -> Result<(), Schedule
     kernel.vectorize(&lanes)?;
     outer.splice(across.., [groups]);
     let cells: Dim = sizes.iter().product();
-    parallelize(kernel, outer, estimate(&(&cells * &shape[last] * neighbours)))?;
+    let outer = parallelize(kernel, outer, estimate(&(&cells * &shape[last] * neighbours)))?;
+    // Each neighbour is a short stream of its own, which the processor does not foresee.
+    let own = [kernel.operand(0).0, kernel.output()];
+    for image in passing(kernel, &weights, target).iter().filter(|name| own.contains(name)) {
+        kernel.prefetch(&vectors, image, &outer[across])?;
+    }
     sum_in_registers(kernel, &sum, &vectors, across, last)?;
     let unrolled = match sizes[sizes.len() - 1].as_const() {
         _ if Depthwise::is_small(&cells) => 0,

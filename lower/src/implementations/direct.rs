@@ -28,7 +28,7 @@ pub(super) fn apply<'f>(
     let x =
         shapes.padded(if terms == Terms::Pairs { x.cast(DType::I16) } else { x }, channels_first);
     // Signed bytes are made 128 more, borders and all, and each sum then loses what that added.
-    let is_shifted = terms == Terms::Bytes && x.dtype() == DType::I8;
+    let is_shifted = terms.has_bytes() && x.dtype() == DType::I8;
     let excess = is_shifted.then(|| {
         weight.cast(DType::I32).sum(&(1..weight.rank()).collect::<Vec<_>>()).flatten() * 128.0
     });
@@ -51,7 +51,7 @@ pub(super) fn apply<'f>(
     let row_axis = (0..=rank).max_by_key(filled).unwrap_or(rank);
     let tile = panels::choose_tile(
         target,
-        terms.dtype(),
+        terms,
         [&outer[row_axis], &shapes.outputs, &(shapes.cells() * weight.dim(-2))],
     );
     let (strides, dilation, _) = Window::attributes(&shapes.windows);

@@ -60,6 +60,7 @@ pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]
         || has_few_rows && estimate(&b.size()) >= UNCACHED_MATRIX)
         && b.rank() == 2
         && selection.is_constant(operands[1]);
+    let terms = terms.for_weight(a.dtype, operands[1], selection);
     // Widening bytes takes turns from the products, so it pays only where memory is the limit.
     let has_bytes = terms == Terms::Pairs
         && b.dtype.size() == 1
@@ -132,7 +133,7 @@ pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Pla
         return result.split_axis(0, &a.dims_to(a.rank() - 1));
     }
     let sums = |x: Value<'f>, axis: i64| x.cast(DType::I32).sum(&[x.axis(axis)]) * 128.0;
-    if terms == Terms::Bytes {
+    if terms.has_bytes() {
         if a.dtype() == DType::I8 {
             return product(with_other_sign(a), b, terms, target) - sums(b, -2);
         } else if b.dtype() == DType::U8 {
@@ -162,7 +163,7 @@ fn packed_product<'f>(
     terms: Terms,
     target: &Planner,
 ) -> Value<'f> {
-    let tile = panels::choose_tile(target, terms.dtype(), [&a.dim(-2), columns, &a.dim(-1)]);
+    let tile = panels::choose_tile(target, terms, [&a.dim(-2), columns, &a.dim(-1)]);
     let (columns, tile_rows, packed) =
         (columns.clone(), tile.rows, panels::pack(b, tile.columns, b.rank() - 2));
     match target.is_streamed {
@@ -237,6 +238,37 @@ impl Operator for PackedMatmul {
             rows: self.tile_rows,
             columns: panels::width(&packed),
         };
-        tiling.parallel(kernel, target)
+        let Some((feeder, fed)) = kernel.feeder() else { return tiling.parallel(kernel, target) };
+        let rows =
+            rows_to_feed(self, [&fed, &a, &packed], target).expect("fusion has asked the same");
+        tiling.fed(kernel, target, &feeder, rows)
     }
+}
+
+/// How many rows of its left operand a product should compute at a time, if it gains by that. The shapes are
+/// that in which the operand is computed, that in which it is read, and that of the panels.
+pub(crate) fn rows_to_feed(op: &PackedMatmul, shapes: [&[Dim]; 3], target: &Target) -> Option<i64> {
+    const FEWEST_ROWS: i64 = 24;
+    const FEWEST_BLOCKS: i64 = 8;
+    let [fed, left, panels] =
+        shapes.map(|own| own.iter().map(Dim::as_const).collect::<Option<Vec<_>>>());
+    let (mut fed, &[rows, depth], panels) = (fed?, &left?[..], panels?.iter().product::<i64>())
+    else {
+        return None;
+    };
+    let cache = target.l2_bytes / op.terms.dtype().size() as i64;
+    (fed.pop()? == depth && panels <= cache / 2 && rows * depth > cache / 2).then_some(())?;
+    fed.retain(|&extent| extent > 1);
+    // A block is whole tiles and whole rows of one image, or else more would be computed than it needs.
+    let (width, image) = match fed[..] {
+        [] | [_] => (1, None),
+        [_, width] => (width, None),
+        [.., height, width] => (width, Some(height * width)),
+    };
+    let blocks = (1..)
+        .map(|count| count * width)
+        .take_while(|block| block * depth <= cache / 3 && block * FEWEST_BLOCKS <= rows);
+    blocks
+        .filter(|&block| block >= FEWEST_ROWS && block % op.tile_rows == 0)
+        .find(|block| image.is_none_or(|image| image % block == 0))
 }

@@ -8,6 +8,7 @@ mod cached_attention;
 mod convolution;
 mod depthwise;
 mod direct;
+mod group_norm;
 mod in_turn;
 mod leaders;
 mod matmul;
@@ -29,6 +30,8 @@ use tenon_relay::DataflowPattern;
 use tenon_relay::ops::prelude::{Built, NodeId, Op};
 
 use crate::selection::Selection;
+pub(crate) use depthwise::can_feed;
+pub(crate) use matmul::rows_to_feed;
 
 /// Builds a faster way to the value of a call, or gives `None` if it has none for that call.
 type Implementation = fn(&Op, &mut Selection, &[NodeId]) -> Built;
@@ -72,6 +75,7 @@ fn table(selection: &Selection) -> &'static [Implementation] {
         in_turn::concatenate,
         row!("convolution(%x, %w, ..)" => convolution::convolution),
         row!("slice(argsort(%x, ..), ..)" => leaders::leaders),
+        row!("nn.layer_norm(%x, %gamma, %beta, ..)" => group_norm::group_norm),
         row!("matmul(%a, %b, ..)" => matmul::matmul),
         row!("max_pool|average_pool(%x, ..)" => pool::pool),
         row!("scatter_elements(%x, broadcast_to(%positions, ..), %updates, ..)" => scatter::scatter),

@@ -8,11 +8,13 @@ use te::schedules::{RegisterTile, accumulate_in_registers, estimate, parallelize
 use te::{Loop, Schedule, ScheduleError, StageLoops, Target};
 use tenon_relay::ops::prelude::*;
 
-use super::words::padded;
+use super::words::{Terms, padded};
 use crate::choice::Planner;
 
 /// An epilogue with more operations than this loops over the tile's rows, to keep the code small.
 const UNROLLED_EPILOGUE: usize = 12;
+/// A band of rows must be long enough to hide the fetching of each panel.
+const SHORTEST_BAND: i64 = 96;
 /// A loop over this few terms is unrolled.
 const FEW_TERMS: i64 = 4;
 /// A panel with at least `LONG_STREAM` terms that is read only once is read at this many places.
@@ -51,15 +53,25 @@ pub fn in_parts<'f>(
 }
 
 /// The register tile for a product with `depth` terms in each sum.
-pub fn choose_tile(
-    target: &Planner,
-    dtype: DType,
+pub fn choose_tile(target: &Planner, terms: Terms, extents: [&Dim; 3]) -> RegisterTile {
+    target.choose("tile", tiles(target, terms, extents))
+}
+
+/// Those that it is chosen from, the fastest first.
+pub fn tiles(
+    target: &Target,
+    terms: Terms,
     [rows, columns, depth]: [&Dim; 3],
-) -> RegisterTile {
+) -> Vec<RegisterTile> {
+    let dtype = terms.dtype();
     let most_columns = most_panel_words(target) / estimate(depth).max(1) * 4 / dtype.size() as i64;
     // An unknown width is taken to be large, since only then does the choice matter.
     let columns = if columns.as_const().is_some() { columns.clone() } else { columns * 8 };
-    target.choose("tile", RegisterTile::ranked_for(dtype, target, rows, &columns, most_columns))
+    let mut tiles = RegisterTile::ranked_for(dtype, target, rows, &columns, most_columns);
+    // These also need registers for a product and for the ones that widen it.
+    let registers = |tile: &RegisterTile| (tile.rows + 1) * tile.columns / target.lanes() + 3;
+    tiles.retain(|tile| terms != Terms::SmallBytes || registers(tile) <= target.registers());
+    tiles
 }
 
 /// Cuts the last axis into panels, whose number becomes the axis at `position`.
@@ -108,6 +120,22 @@ pub fn sum_in_registers(
     accumulate_in_registers(schedule, &sum.axes[rows..=rows], &sum.axes[columns])
 }
 
+/// Takes two terms of a sum in each pass, since a loop's own instructions take turns from the
+/// multiply-adds. Gives the loop that is left.
+pub fn in_pairs(
+    schedule: &mut Schedule,
+    step: &Loop,
+    target: &Target,
+) -> Result<Loop, ScheduleError> {
+    if !target.has_fused_multiply_add()
+        || step.extent().as_const().is_none_or(|terms| terms % 2 != 0)
+    {
+        return Ok(step.clone());
+    }
+    let [pairs, pair] = schedule.split(step, 2)?;
+    schedule.unroll(&pair).map(|()| pairs)
+}
+
 /// A stage that reads a sum of products of its own shape, and the tiles to cut both into.
 pub struct Tiling {
     pub result: StageLoops,
@@ -122,6 +150,16 @@ pub struct Tiling {
     pub batch_axes: Vec<usize>,
     pub rows: i64,
     pub columns: i64,
+}
+
+/// The way through the tiles of a result.
+#[derive(Clone, Copy)]
+enum Order {
+    RowsFirst,
+    /// All the panels pass by one band of rows, then by the next.
+    PanelsFirst {
+        bands: i64,
+    },
 }
 
 /// The loops over the tiles of a stage.
@@ -147,16 +185,37 @@ impl Tiling {
         weight: i64,
     ) -> Result<(), ScheduleError> {
         let depth = estimate(&self.terms.iter().product()).saturating_mul(weight);
-        let mut tiles = self.split(schedule, self.keeps_all_panels(target, depth))?;
+        let order = match self.keeps_all_panels(target, depth) {
+            true => Order::RowsFirst,
+            false => Order::PanelsFirst { bands: self.bands(target) },
+        };
+        let mut tiles = self.split(schedule, order)?;
         // A vector multiply-add is about as quick as two scalar operations.
         let operations = (self.rows * self.columns / 2).saturating_mul(depth);
         tiles.loops = parallelize(schedule, tiles.loops, operations)?;
         self.fill(schedule, &tiles, target)
     }
 
+    /// Makes a task of each block of `rows`, which first computes them of the left operand's `stage`.
+    pub fn fed(
+        mut self,
+        schedule: &mut Schedule,
+        target: &Target,
+        stage: &str,
+        rows: i64,
+    ) -> Result<(), ScheduleError> {
+        let [blocks, within] = schedule.split(&self.result.axes[self.row_axis], rows)?;
+        self.result.axes[self.row_axis] = within;
+        self.panels = None;
+        let tiles = self.split(schedule, Order::RowsFirst)?;
+        schedule.parallel(&blocks)?;
+        self.fill(schedule, &tiles, target)?;
+        schedule.compute_at(stage, &blocks)
+    }
+
     /// Schedules the tiles of a stage that is computed inside another's loop.
     pub fn serial(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
-        let tiles = self.split(schedule, false)?;
+        let tiles = self.split(schedule, Order::PanelsFirst { bands: 1 })?;
         self.fill(schedule, &tiles, target)
     }
 
@@ -183,8 +242,21 @@ impl Tiling {
             && rows >= 2 * depth.min(estimate(columns))
     }
 
+    /// Into how many bands to cut the rows. A band stays in the cache while the panels pass, and with
+    /// the thread that computed it, but each reads all the panels again.
+    fn bands(&self, target: &Target) -> i64 {
+        let (Some(rows), Some(depth)) =
+            (self.sharing_rows().as_const(), self.terms[self.terms.len() - 1].as_const())
+        else {
+            return 1;
+        };
+        let wanted = (rows.saturating_mul(depth) / (target.l2_bytes / 8) + 1).max(2);
+        let bands = wanted.min(rows / SHORTEST_BAND).max(1);
+        if bands > 1 { bands / 2 * 2 } else { 1 }
+    }
+
     /// Cuts the stage into tiles.
-    fn split(&self, schedule: &mut Schedule, rows_outermost: bool) -> Result<Tiles, ScheduleError> {
+    fn split(&self, schedule: &mut Schedule, order: Order) -> Result<Tiles, ScheduleError> {
         let (axes, last) = (&self.result.axes, self.column_axis());
         let [row_tiles, row] = schedule.split(&axes[self.row_axis], self.rows)?;
         let [column_tiles, column] = schedule.split(&axes[last], self.columns)?;
@@ -199,11 +271,18 @@ impl Tiling {
         }
         down.push(row_tiles);
         across.push(column_tiles);
+        let outermost = down.iter().position(|axis| *axis.extent() != Dim::ONE);
+        if let (Order::PanelsFirst { bands: bands @ 2.. }, Some(outermost)) = (order, outermost) {
+            let length = estimate(&down[outermost].extent().ceil_div(bands));
+            let [band, within] = schedule.split(&down[outermost], length)?;
+            loops.push(band);
+            down[outermost] = within;
+        }
         let mut append = |group: Vec<Loop>| {
             loops.extend(group);
             loops.len() - 1
         };
-        let (down, across) = if rows_outermost {
+        let (down, across) = if matches!(order, Order::RowsFirst) {
             (append(down), append(across))
         } else {
             let across = append(across);
@@ -228,7 +307,7 @@ impl Tiling {
         let tile = &tiles.loops[tiles.loops.len() - 1];
         sum_in_registers(schedule, &self.sum, tile, self.row_axis, self.column_axis())?;
         let last = self.terms.len() - 1;
-        let mut step = self.sum.terms[last].clone();
+        let step = self.sum.terms[last].clone();
         match self.terms[last].as_const() {
             Some(..=FEW_TERMS) => return schedule.unroll(&step),
             // Panels that are read once come at the speed of memory, which is higher in several streams.
@@ -237,14 +316,9 @@ impl Tiling {
                 schedule.reorder([&along, &stream])?;
                 return schedule.unroll(&stream);
             }
-            // The loop's own instructions take turns from the multiply-adds.
-            Some(terms) if target.has_fused_multiply_add() && terms % 2 == 0 => {
-                let [pairs, pair] = schedule.split(&step, 2)?;
-                schedule.unroll(&pair)?;
-                step = pairs;
-            }
             _ => {}
         }
+        let step = in_pairs(schedule, &step, target)?;
         self.prefetch(schedule, &step, tiles, target)
     }
 
@@ -268,7 +342,7 @@ impl Tiling {
 }
 
 /// The large operands and results beside the panels, if the kernel's do not all fit in the cache.
-fn passing(schedule: &Schedule, panels: &str, target: &Target) -> Vec<String> {
+pub fn passing(schedule: &Schedule, panels: &str, target: &Target) -> Vec<String> {
     let bytes = |buffer: &te::Tensor| {
         estimate(&buffer.shape().iter().product()) * buffer.dtype().size() as i64
     };

@@ -5,6 +5,8 @@ use te::{BinaryOp, Isa, Target};
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{BinaryKind, Pad};
 
+use crate::selection::Selection;
+
 keywords! {
     /// What the elements of a product's operands hold.
     pub enum Terms {
@@ -16,6 +18,8 @@ keywords! {
         Pairs = "pairs",
         /// Four bytes, unsigned on the left and signed on the right.
         Bytes = "bytes",
+        /// The same, where those on the right are at most 64 in size, as in a model whose range is reduced.
+        SmallBytes = "small_bytes",
         /// Two `int16` on the left. On the right four unsigned bytes, which become two such pairs in registers.
         Quads = "quads",
     }
@@ -38,12 +42,30 @@ impl Terms {
         }
     }
 
+    /// Faster terms than these, if there are any for this weight.
+    pub fn for_weight(self, left: DType, weight: NodeId, selection: &Selection) -> Terms {
+        let is_small = |array: &te::Array| {
+            array.elements::<i8>().is_ok_and(|own| own.iter().all(|own| own.unsigned_abs() <= 64))
+        };
+        let has_instruction = selection.target().isa != Isa::Portable;
+        let may_be = self == Terms::Pairs && left.size() == 1 && has_instruction;
+        if may_be && selection.rearranged_constant(weight).is_some_and(is_small) {
+            Terms::SmallBytes
+        } else {
+            self
+        }
+    }
+
+    pub fn has_bytes(self) -> bool {
+        matches!(self, Terms::Bytes | Terms::SmallBytes)
+    }
+
     /// The type of the words and of their sums.
     pub fn dtype(self) -> DType {
         match self {
             Terms::Floats => DType::F32,
             Terms::Doubles => DType::F64,
-            Terms::Pairs | Terms::Bytes | Terms::Quads => DType::I32,
+            Terms::Pairs | Terms::Bytes | Terms::SmallBytes | Terms::Quads => DType::I32,
         }
     }
 
@@ -52,6 +74,7 @@ impl Terms {
             Terms::Floats | Terms::Doubles => a * b,
             Terms::Pairs | Terms::Quads => a.binary(BinaryOp::DotPairs, b),
             Terms::Bytes => a.binary(BinaryOp::DotBytes, b),
+            Terms::SmallBytes => a.binary(BinaryOp::DotSmallBytes, b),
         }
     }
 
@@ -80,7 +103,7 @@ impl Terms {
         let x = match self {
             Terms::Floats | Terms::Doubles => return x.cast(self.dtype()),
             Terms::Pairs | Terms::Quads => x.cast(DType::I16),
-            Terms::Bytes => x,
+            Terms::Bytes | Terms::SmallBytes => x,
         };
         let count = 4 / x.dtype().size() as i64;
         let extent = x.dim(axis);

@@ -15,6 +15,8 @@ use tenon_relay::{Access, Dataflow, Dim, Fusion, Graph, NodeId, Op, TensorType, 
 use tenon_te::schedules::is_affine_view;
 use tenon_te::{Var, placeholder};
 
+use super::Feeder;
+
 /// Bounds on a group, which keep its expression shallow and its indices small.
 const MOST_MEMBERS: usize = 48;
 const MOST_INDEXING_MEMBERS: usize = 8;
@@ -29,6 +31,7 @@ pub struct Group {
     pub anchor: Option<NodeId>,
     /// The member in whose shape the result is computed. It has the result's size.
     pub space: NodeId,
+    pub(super) feeder: Option<Feeder<NodeId>>,
 }
 
 impl Group {
@@ -37,6 +40,7 @@ impl Group {
             members: vec![root],
             anchor: (op.fusion() > Fusion::Injective).then_some(root),
             space: root,
+            feeder: None,
         }
     }
 

@@ -9,7 +9,7 @@ use tenon_te::{
     Target, Var, schedules,
 };
 
-use super::{Group, Part};
+use super::{Feeder, Group, Part};
 use crate::choice::call_text;
 
 /// What work on the host gives, or its fault.
@@ -22,6 +22,7 @@ pub struct FusedCalls {
     members: Vec<Member>,
     anchor: Option<usize>,
     space: usize,
+    feeder: Option<Feeder<usize>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,24 +71,24 @@ impl FusedCalls {
             members: group.members.iter().map(member).collect(),
             anchor: group.anchor.and_then(|anchor| position(&group.members, anchor)),
             space: position(&group.members, group.space).unwrap_or(group.members.len() - 1),
+            feeder: group.feeder.and_then(|Feeder { root, anchor }| {
+                let anchor = anchor.and_then(|anchor| position(&group.members, anchor));
+                Some(Feeder { root: position(&group.members, root)?, anchor })
+            }),
         };
         (kernel, inputs)
     }
 
-    /// The symbols in it that have no name, in the order in which they first appear.
-    pub(crate) fn unnamed_symbols(&self) -> Vec<Var> {
+    /// The symbols in it, sorted.
+    pub(crate) fn symbols(&self) -> Vec<Var> {
         let of_types = |types: &[TensorType]| {
             types.iter().flat_map(|ty| &ty.shape).flat_map(Index::vars).collect::<Vec<_>>()
         };
         let of_member = |own: &Member| [own.op.symbols().to_vec(), of_types(&own.results)].concat();
-        let mut symbols = Vec::new();
-        for symbol in
-            of_types(&self.inputs).into_iter().chain(self.members.iter().flat_map(of_member))
-        {
-            if !symbol.is_named() && !symbols.contains(&symbol) {
-                symbols.push(symbol);
-            }
-        }
+        let mut symbols = of_types(&self.inputs);
+        symbols.extend(self.members.iter().flat_map(of_member));
+        symbols.sort();
+        symbols.dedup();
         symbols
     }
 
@@ -147,7 +148,9 @@ impl FusedCalls {
                 .flat_map(te::Compute::reads);
             reads.flat_map(|(_, at)| at).any(|at| at.reads_data())
         };
-        self.members.iter().position(reads_data).or(self.anchor).unwrap_or(self.members.len() - 1)
+        let last = self.members.len() - 1;
+        let found = self.members.iter().position(|own| last > 0 && reads_data(own));
+        found.or(self.anchor).unwrap_or(last)
     }
 
     fn operand_types(&self, member: &Member) -> Vec<TensorType> {
@@ -200,7 +203,7 @@ impl FusedCalls {
         };
         let inputs: Vec<te::Tensor> = self.inputs.iter().enumerate().map(placeholder).collect();
         let mut values: Vec<Vec<te::Tensor>> = Vec::new();
-        let (mut anchor, mut numbers) = (None, Vec::new());
+        let (mut anchor, mut feeding, mut numbers) = (None, None, Vec::new());
         for (position, member) in self.members.iter().enumerate() {
             let operand = |source: &Source| match *source {
                 Source::Input(position) => inputs[position].clone(),
@@ -217,10 +220,14 @@ impl FusedCalls {
             };
             let operands: Vec<te::Tensor> = member.operands.iter().map(operand).collect();
             values.push(member.op.checked_compute(&operands, &member.results)?);
+            let own = || Some((member.op.clone(), Computation::new(&operands, &values[position])));
             if self.anchor == Some(position) {
-                anchor = Some((member.op.clone(), Computation::new(&operands, &values[position])));
+                anchor = own();
+            } else if self.feeder.is_some_and(|feeder| feeder.anchor == Some(position)) {
+                feeding = own();
             }
         }
+        let feeder = self.feeder.map(|feeder| (values[feeder.root][0].clone(), feeding));
         let mut outputs = values.pop().unwrap_or_default();
         if let Some([space]) = values.get(self.space).map(Vec::as_slice)
             && space.shape() != outputs[0].shape()
@@ -233,18 +240,23 @@ impl FusedCalls {
         Ok(FusedCompute {
             computation: Computation::new(&inputs, &outputs),
             anchor,
+            feeder,
             numbers,
             window,
         })
     }
 }
 
+/// An operator, and its own part of the computation.
+type Anchor = (Op, Computation);
+
 /// What [`FusedCalls`] compute.
 pub struct FusedCompute {
     /// Its outputs have the elements of the group's results, perhaps under another shape.
     pub computation: Computation,
-    /// The anchor, and its own part of the computation.
-    anchor: Option<(Op, Computation)>,
+    anchor: Option<Anchor>,
+    /// The stage that feeds the anchor, and what anchors that.
+    feeder: Option<(te::Tensor, Option<Anchor>)>,
     numbers: Vec<te::Tensor>,
     window: Option<te::Window>,
 }
@@ -282,16 +294,19 @@ impl FusedCompute {
     ) -> Result<Schedule, ScheduleError> {
         let mut schedule = self.unscheduled()?;
         // A contraction tiles the kernel's output, so all but its own stages are inlined first.
-        let own = self.anchor.as_ref().filter(|(op, _)| op.fusion() == Fusion::Contraction).map(
-            |(_, own)| {
-                let mut stages = own.stages();
-                stages.retain(|stage| {
-                    !own.outputs.contains(stage)
-                        || stage.as_compute().is_some_and(|compute| compute.as_element().is_none())
-                });
-                stages
-            },
-        );
+        let inner_stages = |(_, own): &Anchor| {
+            let mut stages = own.stages();
+            stages.retain(|stage| {
+                !own.outputs.contains(stage)
+                    || stage.as_compute().is_some_and(|compute| compute.as_element().is_none())
+            });
+            stages
+        };
+        let contraction = self.anchor.as_ref().filter(|(op, _)| op.fusion() == Fusion::Contraction);
+        let mut own = contraction.map(inner_stages);
+        for (own, (stage, anchor)) in own.iter_mut().zip(&self.feeder) {
+            own.extend(anchor.iter().flat_map(inner_stages).chain([stage.clone()]));
+        }
         for stage in self
             .computation
             .stages()
@@ -309,7 +324,11 @@ impl FusedCompute {
         }
         if let Some((op, own)) = &self.anchor {
             let output = &self.computation.outputs[0];
-            anchors_steps(op, &mut Anchored::new(&mut schedule, own, output))?;
+            let feeder = self.feeder.as_ref().map(|(stage, _)| stage);
+            anchors_steps(op, &mut Anchored::new(&mut schedule, own, output).fed_by(feeder))?;
+        }
+        if let Some((stage, Some((op, own)))) = &self.feeder {
+            anchors_steps(op, &mut Anchored::new(&mut schedule, own, stage))?;
         }
         Ok(schedule)
     }

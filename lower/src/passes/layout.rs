@@ -4,8 +4,10 @@
 //! operator that can work in any order is moved before that transpose, so it travels on until the
 //! next convolution's own transpose cancels it.
 
+use tenon_relay::ops::Reshape;
 use tenon_relay::{Dim, Error, Fusion, NodeId, Op, TensorType, Type};
 
+use crate::regrouping::parts;
 use crate::selection::Selection;
 
 /// Makes a call in the layout that one of its operands is held in, if there is one and it can.
@@ -18,6 +20,9 @@ pub(super) fn in_held_layout(
     let Some(result) = result.as_tensor() else { return Ok(None) };
     if let Some(order) = op.permutation(result.rank()) {
         return selection.transposed(operands[0], &order).map(Some);
+    }
+    if let Some(image) = operands.iter().find_map(|&operand| selection.before_regrouping(operand)) {
+        return before_regrouping(selection, op, operands, result, image);
     }
     let held = operands.iter().filter_map(|&operand| selection.held_order(operand));
     let Some(order) = held.max_by_key(Vec::len).filter(|order| order.len() >= result.rank()) else {
@@ -51,4 +56,58 @@ pub(super) fn in_held_layout(
     }
     let held = selection.builder().call(moved, &transposed)?;
     selection.restored(held, &order).map(Some)
+}
+
+/// Makes a call on the `image` that one of its operands was regrouped from, if it is another reshape or
+/// element-wise work with numbers for each group.
+fn before_regrouping(
+    selection: &mut Selection,
+    op: &Op,
+    operands: &[NodeId],
+    result: &TensorType,
+    image: NodeId,
+) -> Result<Option<NodeId>, Error> {
+    let ty = selection.tensor_type(image);
+    if op.is::<Reshape>() {
+        return selection.regrouped(image, &result.shape).map(Some);
+    }
+    let is_plain =
+        op.fusion() == Fusion::Elementwise && op.symbols().is_empty() && !op.states_shape();
+    let Some(parts) = parts(&ty.shape, &result.shape).filter(|_| is_plain) else { return Ok(None) };
+    let mut moved = Vec::new();
+    for &operand in operands {
+        let own = selection.tensor_type(operand);
+        let aligned = [vec![Dim::ONE; result.rank() - own.rank()], own.shape.clone()].concat();
+        let varies = |axis: usize| {
+            parts.iter().any(|part| part.from == axis && aligned[part.to] != Dim::ONE)
+        };
+        let extents = |is_kept: &dyn Fn(usize, usize) -> bool| -> Vec<Dim> {
+            parts
+                .iter()
+                .map(
+                    |part| if is_kept(part.from, part.to) { part.extent.clone() } else { Dim::ONE },
+                )
+                .collect()
+        };
+        let whole =
+            |(axis, extent): (usize, &Dim)| if varies(axis) { extent.clone() } else { Dim::ONE };
+        let shape: Vec<Dim> = ty.shape.iter().enumerate().map(whole).collect();
+        moved.push(match selection.before_regrouping(operand) {
+            Some(other)
+                if aligned == result.shape && selection.tensor_type(other).shape == ty.shape =>
+            {
+                other
+            }
+            _ if own.rank() == 0 => operand,
+            _ => {
+                let b = selection.builder();
+                let cut = b.reshape(operand, &extents(&|_, to| aligned[to] != Dim::ONE))?;
+                let spread = b.broadcast_to(cut, &extents(&|from, _| varies(from)))?;
+                b.reshape(spread, &shape)?
+            }
+        });
+    }
+    let ty = Type::from(result.with_shape(ty.shape));
+    let Some(done) = in_held_layout(selection, op, &moved, &ty)? else { return Ok(None) };
+    selection.regrouped(done, &result.shape).map(Some)
 }

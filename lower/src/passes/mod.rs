@@ -4,11 +4,13 @@
 //! 2. [`select`] gives contractions their fast implementations, and carries their layouts along.
 //! 3. [`split_constants`] sets aside what can be computed once, such as the packing of weights.
 //! 4. [`fuse`] groups the calls, and the [`FusedCalls`] of each group become one kernel.
-//!    [`fuse_and_join`] also has the parts of concatenations computed in place.
+//!    [`fuse_and_join`] also has the parts of concatenations computed in place, and
+//!    [`feed_products`] then moves the layer before a product into its kernel.
 //!
 //! [`append_in_place`] comes before all of them, on the whole module.
 
 mod constants;
+mod feed;
 mod fuse;
 mod fused;
 mod fused_module;
@@ -21,6 +23,8 @@ mod siblings;
 mod state;
 
 pub use constants::{Unfolded, split_constants, unshare_rearrangements};
+use feed::Feeder;
+pub use feed::feed_products;
 pub use fuse::{Group, fuse, unfused};
 pub use fused::{FusedCalls, FusedCompute};
 pub use fused_module::fused_module;

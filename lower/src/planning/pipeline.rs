@@ -66,7 +66,9 @@ pub fn fused(flow: Dataflow, settings: &Settings) -> Result<Fused, Error> {
         let groups = passes::unfused(&flow);
         (flow, groups)
     } else {
-        passes::fuse_and_join(flow)
+        let (flow, groups) = passes::fuse_and_join(flow);
+        let groups = passes::feed_products(&flow, groups, &settings.target()?);
+        (flow, groups)
     };
     Ok(Fused { flow, groups, choices })
 }

@@ -133,6 +133,9 @@ impl Compiler {
         if let Some(launchable) = self.on_host(calls)? {
             return Ok((launchable, None));
         }
+        if purpose == Purpose::Running && self.settings.gpu()?.is_none() {
+            return self.machine_code(calls, generator);
+        }
         let compute = calls.compute()?;
         let computation = &compute.computation;
         let traffic = || {
@@ -141,31 +144,26 @@ impl Compiler {
             sizes.sum::<f64>()
         };
         let flops = self.symbols.formula(&(schedules::multiply_adds(computation) * 2));
-        let (mut checks_indices, mut updated) = (false, None);
         let why_on_processor = OnceLock::new();
-        let code = if purpose == Purpose::Running
+        let (code, checks_indices) = if purpose == Purpose::Running
             && let Some((shader, checks)) =
                 self.shader(calls, &compute, generator, &why_on_processor)?
         {
-            checks_indices = checks;
-            Code::Device(shader.into())
+            (Code::Device(shader.into()), checks)
         } else if purpose == Purpose::Folding
             && schedules::operation_count(computation) + traffic() < OPERATIONS_WORTH_COMPILING
         {
             let ty =
                 |x: &Tensor| tensor_type(&TensorType::new(x.shape(), x.dtype()), &self.symbols);
             let types = computation.inputs.iter().map(ty).collect();
-            Code::Routine(
-                Box::new(InterpretedKernel(compute.computation, self.symbols.clone())),
-                types,
-            )
+            let routine = InterpretedKernel(compute.computation, self.symbols.clone());
+            (Code::Routine(Box::new(routine), types), false)
         } else {
-            let kernel;
-            (kernel, checks_indices, updated) = self.machine_code(calls, &compute, generator)?;
-            Code::Machine(Arc::new(kernel))
+            let (launchable, updated) = self.machine_code(calls, generator)?;
+            return Ok((Launchable { why_on_processor, ..launchable }, updated));
         };
         let (name, suspect) = (calls.name(), calls.suspect());
-        Ok((Launchable { name, flops, checks_indices, suspect, code, why_on_processor }, updated))
+        Ok((Launchable { name, flops, checks_indices, suspect, code, why_on_processor }, None))
     }
 
     /// What stands for a kernel, if the calls are done on the host.

@@ -10,13 +10,26 @@ pub struct Anchored<'a> {
     schedule: &'a mut Schedule,
     own: &'a Computation,
     output: &'a te::Tensor,
+    feeder: Option<&'a te::Tensor>,
 }
 
 impl<'a> Anchored<'a> {
     /// `own` is the anchor's part of the scheduled computation, and `output` the stage that ends it.
     #[doc(hidden)]
     pub fn new(schedule: &'a mut Schedule, own: &'a Computation, output: &'a te::Tensor) -> Self {
-        Self { schedule, own, output }
+        Self { schedule, own, output, feeder: None }
+    }
+
+    /// The same for a kernel that also computes the anchor's first operand, in this stage.
+    #[doc(hidden)]
+    pub fn fed_by(self, feeder: Option<&'a te::Tensor>) -> Self {
+        Self { feeder, ..self }
+    }
+
+    /// The name in the schedule, and the shape, of that stage.
+    #[doc(hidden)]
+    pub fn feeder(&self) -> Option<(String, Vec<Index>)> {
+        self.feeder.map(|stage| self.describe(stage))
     }
 
     /// The name of the stage that the kernel ends with.

@@ -38,7 +38,7 @@ pub fn multiply_adds(computation: &Computation) -> Index {
         let each = match term.kind() {
             ExprKind::Binary(BinaryOp::Mul, ..) => 1,
             ExprKind::Binary(BinaryOp::DotPairs, ..) => 2,
-            ExprKind::Binary(BinaryOp::DotBytes, ..) => 4,
+            ExprKind::Binary(BinaryOp::DotBytes | BinaryOp::DotSmallBytes, ..) => 4,
             _ => return None,
         };
         Some(compute.reduce_axes.iter().map(extent).product::<Index>() * stage.size() * each)

@@ -5,12 +5,17 @@ pub(super) use crate::lower::TASK_OPERATIONS;
 use crate::{Loop, Schedule, ScheduleError};
 
 /// Makes tasks of a stage's outermost `loops`, when the innermost of them does about `operations` in
-/// each iteration. Returns those loops, with one that had to be split replaced by its inner half.
+/// each iteration. Returns those loops, with one that had to be split replaced by its inner half. A
+/// stage that is computed inside another is part of that one's tasks, and is left as it is.
 pub fn parallelize(
     schedule: &mut Schedule,
     mut loops: Vec<Loop>,
     mut operations: i64,
 ) -> Result<Vec<Loop>, ScheduleError> {
+    let stage = loops.first().and_then(|axis| schedule.find(axis.stage()).ok());
+    if stage.is_some_and(|stage| schedule.stages[stage].attachment.is_some()) {
+        return Ok(loops);
+    }
     let mut parallel = loops.clone();
     for (level, axis) in loops.iter_mut().enumerate().rev() {
         let wanted = TASK_OPERATIONS / operations.max(1);

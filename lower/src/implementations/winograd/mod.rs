@@ -4,19 +4,25 @@
 //! `m + 2` by `m + 2` points: the input tile and the weight are evaluated there, multiplied point by
 //! point (a matrix product over the channels), and interpolated. That takes 4 multiplications for
 //! each result instead of 9 when `m` is 2, and 2.25 when it is 4.
+//!
+//! A transform goes down the columns and then along the rows, through a small buffer. A whole tile at
+//! once would not fit the registers, and would take six times the code.
 
+mod dilated;
 mod transforms;
 mod uneven;
 
+pub(super) use self::dilated::{by_lattices, lattices};
 use self::transforms::{evaluate, evaluate_weight, interpolate, transformed};
 use self::uneven::{energy, is_even, padded, schedule_check};
-use te::schedules::{estimate, parallelize};
-use te::{Loop, Reducer, Schedule, ScheduleError, Target};
+use te::schedules::{RegisterTile, estimate, parallelize};
+use te::{Loop, Reducer, Schedule, ScheduleError, StageLoops, Target};
 use tenon_relay::ops::Window;
 use tenon_relay::ops::prelude::*;
 
 use super::convolution::Shapes;
 use super::panels::{self, Tiling};
+use super::words::Terms;
 use crate::choice::Planner;
 
 /// The bytes that memory delivers while a core does one vector multiply-add.
@@ -30,7 +36,10 @@ const STEPS_PER_TRANSFORM: f64 = 9.0;
 pub(super) fn cheapest_tile(shapes: &Shapes, target: &Planner) -> Option<i64> {
     let is_plain =
         |window: &Window| window.size == 3.into() && window.stride == 1 && window.dilation == 1;
-    if shapes.groups != 1 || shapes.windows.len() != 2 || !shapes.windows.iter().all(is_plain) {
+    // No vector of results may belong to two groups.
+    let has_whole_vectors =
+        shapes.groups == 1 || shapes.outputs.exact_div(2 * target.lanes()).is_some();
+    if !has_whole_vectors || shapes.windows.len() != 2 || !shapes.windows.iter().all(is_plain) {
         return None;
     }
     let [inputs, outputs, lanes] =
@@ -72,16 +81,23 @@ pub(super) fn apply<'f>(
     let tiles = tile_counts(&shapes.batch, &shapes.places, tile);
     // Weights that stay in the cache can be used for one row of tiles after another, whose
     // transforms then stay there too.
-    let bytes = 4 * (tile + 2) * (tile + 2) * estimate(&(&shapes.inputs * &shapes.outputs));
+    let outputs = &shapes.outputs * shapes.groups;
+    let bytes = 4 * (tile + 2) * (tile + 2) * estimate(&(&shapes.inputs * &outputs));
     let by_rows = bytes <= target.l2_bytes * 5 / 8 && estimate(&tiles[2]) >= 6;
     let rows = if by_rows { tiles[2].clone() } else { tiles.iter().product() };
-    let registers =
-        panels::choose_tile(target, DType::F32, [&rows, &shapes.outputs, &shapes.inputs]);
+    let fits = |tile: &RegisterTile| {
+        shapes.groups == 1 || shapes.outputs.exact_div(tile.columns).is_some()
+    };
+    let mut ranked = panels::tiles(target, Terms::Floats, [&rows, &shapes.outputs, &shapes.inputs]);
+    ranked.retain(fits);
+    let registers = target.choose("tile", ranked);
     let packed = panels::pack(weight.transpose(&[2, 3, 1, 0]), registers.columns, 0);
     let (_, _, padding) = Window::attributes(&shapes.windows);
     let op =
-        Winograd { padding, outputs: shapes.outputs.clone(), tile_rows: registers.rows, by_rows };
-    let gains = (packed * packed).sum(&[0, 1, 2]).sum(&[4]).flatten();
+        Winograd { padding, outputs, groups: shapes.groups, tile_rows: registers.rows, by_rows };
+    let by_group =
+        packed.split_axis(0, &[shapes.groups.into(), packed.dim(0).floor_div(shapes.groups)]);
+    let gains = (by_group * by_group).sum(&[1, 2, 3]).sum(&[5]).flatten();
     x.apply_with(op, &[packed.apply(WinogradWeight { tile }), packed, gains])
 }
 
@@ -104,19 +120,27 @@ impl Operator for WinogradWeight {
     }
 
     fn compute(&self, operands: &[te::Tensor], results: &[TensorType]) -> Computed {
+        let transform = |g: &[Expr]| evaluate_weight(g, self.tile);
+        let mut shape = results[0].shape.clone();
+        shape[1] = 3.into();
+        let columns = te::compute("columns", &shape, DType::F32, |i| {
+            let cell = |y| operands[0].at(&[&i[2..3], &[y, i[1].clone()], &i[3..]].concat());
+            transformed(3, cell, transform, &i[0])
+        });
         each("points", &results[0], |i| {
-            let cell = |y: i64, x: i64| {
-                operands[0].at(&[&i[2..3], &[y.into(), x.into()], &i[3..]].concat())
-            };
-            transformed(3, cell, |g| evaluate_weight(g, self.tile), [&i[0], &i[1]])
+            transformed(3, |x| columns.at(&[&i[..1], &[x], &i[2..]].concat()), transform, &i[1])
         })
     }
 
     fn schedule(&self, kernel: &mut Anchored, _: &Target) -> Result<(), ScheduleError> {
         let (axes, shape) = (kernel.output_loops()?.axes, kernel.shape());
-        unroll_points(kernel, &axes)?;
-        parallelize(kernel, axes[2..4].to_vec(), transform_operations(&shape[0], &shape[4]))
-            .map(drop)
+        kernel.reorder([&axes[2], &axes[3], &axes[0], &axes[4], &axes[1]])?;
+        kernel.vectorize(&axes[4])?;
+        kernel.unroll(&axes[1])?;
+        let operations = transform_operations(&shape[0], &shape[4]);
+        let outer = parallelize(kernel, axes[2..4].to_vec(), operations)?;
+        let columns = kernel.own_loops("columns")?;
+        first_pass(kernel, &columns, &outer[1])
     }
 }
 
@@ -132,10 +156,22 @@ attributes! {
         padding: Vec<Dim>,
         /// The output channels.
         outputs: Dim,
+        /// How many groups the channels form.
+        groups: i64 = 1,
         /// The tiles of the image in a register tile.
         tile_rows: i64,
         /// Whether all three stages run for one row of tiles at a time.
         by_rows: bool,
+    }
+}
+
+impl Winograd {
+    /// The first input channel of the group that an output channel is in.
+    fn first_input(&self, output: &Dim, panels: &te::Tensor) -> Dim {
+        match self.groups {
+            1 => Dim::ZERO,
+            groups => output.floor_div(self.outputs.floor_div(groups)) * &panels.shape()[3],
+        }
     }
 }
 
@@ -157,23 +193,35 @@ impl Operator for Winograd {
         let numbering = if self.by_rows { tiles.to_vec() } else { vec![tiles.iter().product()] };
         let outer = [&[points.into(), points.into()], &numbering[..]].concat();
         let last = outer.len();
-        let values = te::compute("values", &[&outer, inputs].concat(), DType::F32, |i| {
+        let shape = [&outer, inputs].concat();
+        let columns = te::compute("columns", &shape, DType::F32, |i| {
             let origin = Dim::reshape(&i[2..last], &numbering, &tiles);
-            let cell = |down: i64, across: i64| {
-                let [y, z] = [(0, down), (1, across)]
+            let cell = |down: Dim| {
+                let [y, z] = [(0, &down), (1, &i[1])]
                     .map(|(axis, cell)| &origin[axis + 1] * tile + cell - &self.padding[axis]);
                 padded(x, [&origin[0], &y, &z, &i[last]])
             };
-            transformed(points, cell, evaluate, [&i[0], &i[1]])
+            transformed(points, cell, evaluate, &i[0])
+        });
+        let values = te::compute("values", &shape, DType::F32, |i| {
+            let cell = |across: Dim| columns.at(&[&i[..1], &[across], &i[2..]].concat());
+            transformed(points, cell, evaluate, &i[1])
         });
         let shape = panels::whole_panels(
             &[&outer, &out.shape[3..]].concat(),
             panels::width(weight.shape()),
         );
-        let sum = te::reduce("sum", &shape, DType::F32, Reducer::Sum, inputs, |i, r| {
-            values.at(&[&i[..last], r].concat()) * panels::element(weight, &i[..2], r, &i[last])
-        });
+        let sum =
+            te::reduce("sum", &shape, DType::F32, Reducer::Sum, &weight.shape()[3..4], |i, r| {
+                let input = self.first_input(&i[last], weight) + &r[0];
+                values.at(&[&i[..last], &[input]].concat())
+                    * panels::element(weight, &i[..2], r, &i[last])
+            });
         let products = te::compute("products", &shape, DType::F32, |i| sum.at(i));
+        let shorter = [&[tile.into()], &shape[1..]].concat();
+        let rows = te::compute("rows", &shorter, DType::F32, |i| {
+            transformed(points, |y| products.at(&[&[y], &i[1..]].concat()), interpolate, &i[0])
+        });
         let energy = energy(&products, points);
         let centre = self.centre(x, &operands[3], tile, &numbering, &tiles);
         let direct = self.direct(
@@ -184,12 +232,10 @@ impl Operator for Winograd {
         each("winograd", out, |i| {
             let own = [i[0].clone(), i[1].floor_div(tile), i[2].floor_div(tile)];
             let number = Dim::reshape(&own, &tiles, &numbering);
-            let product = |y: i64, x: i64| {
-                products.at(&[&[y.into(), x.into()], &number[..], &i[3..]].concat())
-            };
+            let cell = |x| rows.at(&[&[i[1].modulo(tile), x], &number[..], &i[3..]].concat());
             Expr::guard(
                 &[Dim::lookup(is_even(&energy, &centre, &number), 2) - 1],
-                transformed(points, product, interpolate, [&i[1].modulo(tile), &i[2].modulo(tile)]),
+                transformed(points, cell, interpolate, &i[2].modulo(tile)),
                 direct.at(i),
             )
         })
@@ -205,16 +251,20 @@ impl Operator for Winograd {
         let (points, tile) = (&packed[0], estimate(&packed[0]) - 2);
         let [tile_rows, row] = kernel.split(&out[1], tile)?;
         let [tile_columns, column] = kernel.split(&out[2], tile)?;
-        kernel.reorder([&tile_rows, &tile_columns, &out[3], &row, &column])?;
+        kernel.reorder([&tile_rows, &tile_columns, &row, &out[3], &column])?;
         kernel.vectorize(&out[3])?;
-        kernel.unroll(&row)?;
         kernel.unroll(&column)?;
-        unroll_points(kernel, &values.axes)?;
-        let last = values.axes.len() - 1;
+        let (last, axes) = (values.axes.len() - 1, &values.axes);
+        let [pieces, channel] = kernel.split(&axes[last], piece_of(axes[last].extent()))?;
+        kernel.reorder(axes[2..last].iter().chain([&pieces, &axes[0], &channel, &axes[1]]))?;
+        kernel.vectorize(&channel)?;
+        kernel.unroll(&axes[1])?;
+        let (columns, rows) = (kernel.own_loops("columns")?, kernel.own_loops("rows")?);
+        first_pass(kernel, &columns, &pieces)?;
         let tiling = Tiling {
             result: kernel.own_loops("products")?,
             sum: kernel.own_loops("sum")?,
-            terms: vec![values.axes[last].extent().clone()],
+            terms: packed[3..4].to_vec(),
             panels: (!self.by_rows).then_some(weight),
             row_axis: last - 1,
             batch_axes: vec![0, 1],
@@ -224,6 +274,7 @@ impl Operator for Winograd {
         if self.by_rows {
             kernel.parallel(&out[0])?;
             kernel.parallel(&tile_rows)?;
+            first_pass(kernel, &rows, &tile_columns)?;
             schedule_check(kernel, &tile_columns, tiling.columns)?;
             kernel.compute_at(&tiling.result.stage, &tile_rows)?;
             tiling.serial(kernel, target)?;
@@ -231,6 +282,7 @@ impl Operator for Winograd {
         }
         let tiles = vec![out[0].clone(), tile_rows, tile_columns];
         let tiles = parallelize(kernel, tiles, transform_operations(points, &shape[3]))?;
+        first_pass(kernel, &rows, &tiles[2])?;
         schedule_check(kernel, &tiles[2], tiling.columns)?;
         let operations = transform_operations(points, values.axes[3].extent());
         parallelize(kernel, values.axes[2..3].to_vec(), operations)?;
@@ -238,10 +290,19 @@ impl Operator for Winograd {
     }
 }
 
-/// Writes out the points of a transform, which are its first two `axes`, for a vector of channels.
-fn unroll_points(schedule: &mut Schedule, axes: &[Loop]) -> Result<(), ScheduleError> {
-    let (points, others) = axes.split_at(2);
-    schedule.reorder(others.iter().chain(points))?;
-    schedule.vectorize(&axes[axes.len() - 1])?;
-    points.iter().try_for_each(|point| schedule.unroll(point))
+/// The channels that are transformed together. They stay in the first-level cache between the passes.
+fn piece_of(channels: &Dim) -> i64 {
+    let count = estimate(channels).max(1);
+    let even = (1..=8).rev().map(|lines| 16 * lines).find(|piece| count % piece == 0);
+    if count <= 128 { count } else { even.filter(|&piece| piece >= 32).unwrap_or(64) }
+}
+
+/// Computes the pass down the columns at a loop of the other one. Its axes are the row, the column,
+/// some that number the tiles, and the channel.
+fn first_pass(schedule: &mut Schedule, pass: &StageLoops, at: &Loop) -> Result<(), ScheduleError> {
+    let (axes, last) = (&pass.axes, pass.axes.len() - 1);
+    schedule.compute_at(&pass.stage, at)?;
+    schedule.reorder(axes[2..last].iter().chain([&axes[1], &axes[last], &axes[0]]))?;
+    schedule.vectorize(&axes[last])?;
+    schedule.unroll(&axes[0])
 }

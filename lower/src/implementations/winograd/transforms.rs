@@ -59,24 +59,18 @@ pub(super) fn interpolate(m: &[Expr]) -> Vec<Expr> {
     ]
 }
 
-/// Element `at` of a square of `size` transformed along both axes. Once the loops over `at` are
-/// unrolled the choices are gone, and the elements share their work.
+/// Element `at` of a transformed line of `size`. Once the loop over `at` is unrolled the choice is
+/// gone, and the elements share their work.
 pub(super) fn transformed(
     size: i64,
-    element: impl Fn(i64, i64) -> Expr,
+    element: impl Fn(Dim) -> Expr,
     transform: impl Fn(&[Expr]) -> Vec<Expr>,
-    at: [&Dim; 2],
+    at: &Dim,
 ) -> Expr {
-    let pick = |position: &Dim, choices: Vec<Expr>| {
-        let numbered = choices.into_iter().zip(0..).reduce(|(earlier, _), (choice, number)| {
-            (
-                Expr::select(Expr::index(position).compare(CompareOp::Eq, number), choice, earlier),
-                number,
-            )
+    let line: Vec<Expr> = (0..size).map(Dim::from).map(element).collect();
+    let numbered =
+        transform(&line).into_iter().zip(0..).reduce(|(earlier, _), (choice, number)| {
+            (Expr::select(Expr::index(at).compare(CompareOp::Eq, number), choice, earlier), number)
         });
-        numbered.expect("a transform has results").0
-    };
-    let column =
-        |x: i64| pick(at[0], transform(&(0..size).map(|y| element(y, x)).collect::<Vec<_>>()));
-    pick(at[1], transform(&(0..size).map(column).collect::<Vec<_>>()))
+    numbered.expect("a transform has results").0
 }

@@ -80,7 +80,8 @@ impl Winograd {
         let (shape, terms) = (shape.map(Dim::clone), &weight.shape()[1..4]);
         te::reduce("direct", &shape, DType::F32, Reducer::Sum, terms, |i, r| {
             let [y, z] = [0, 1].map(|axis| &i[axis + 1] + &r[axis] - &self.padding[axis]);
-            padded(x, [&i[0], &y, &z, &r[2]]) * panels::element(weight, &[], r, &i[3])
+            let input = self.first_input(&i[3], weight) + &r[2];
+            padded(x, [&i[0], &y, &z, &input]) * panels::element(weight, &[], r, &i[3])
         })
     }
 }
