@@ -88,7 +88,7 @@ fn products_with_a_matrix_that_few_rows_leave_unpacked() {
         check("kernel.matmul", &parameters, &format!("nn.relu({body})"), LENGTHS);
     }
     let parameters = "%x: Tensor[(2, 3, 70), float32], %y: Tensor[(2, n, 70), float32]";
-    check(" matmul", parameters, "nn.batch_matmul(%x, %y, transpose_b=True)", LENGTHS);
+    check("kernel.thin_matmul", parameters, "nn.batch_matmul(%x, %y, transpose_b=True)", LENGTHS);
 }
 
 #[test]

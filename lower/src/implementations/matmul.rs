@@ -8,6 +8,7 @@ use tenon_relay::ops::prelude::*;
 
 use super::panels::{self, Tiling};
 use super::streamed::StreamedMatmul;
+use super::thin::ThinMatmul;
 use super::words::{Terms, with_other_sign};
 use crate::choice::Planner;
 use crate::selection::Selection;
@@ -20,6 +21,8 @@ const LARGE_MATRIX: i64 = 1 << 14;
 const UNCACHED_MATRIX: i64 = 1 << 18;
 /// The instructions that sum the lanes of a vector and store the total.
 const FOLDING: i64 = 10;
+/// Vectors along a shorter sum would be mostly folding.
+const SHORT_SUM: i64 = 32;
 
 pub(super) fn matmul(op: &Matmul, selection: &mut Selection, operands: &[NodeId]) -> Built {
     let (a, b) = (selection.tensor_type(operands[0]), selection.tensor_type(operands[1]));
@@ -88,9 +91,13 @@ fn is_narrow(columns: &Dim, depth: &Dim, target: &Target) -> bool {
     })
 }
 
-/// The product by its own compute, which goes through `b` once.
+/// A product that goes through `b` once, as it lies.
 fn unpacked<'f>(op: &Matmul, a: Value<'f>, b: Value<'f>) -> Value<'f> {
-    if op.transpose_b { b.matmul_transposed(a).move_axis(-1, -2) } else { a.matmul(b) }
+    match op.transpose_b {
+        false => a.matmul(b),
+        true if estimate(&a.dim(-1)) < SHORT_SUM => b.matmul_transposed(a).move_axis(-1, -2),
+        true => a.apply_with(ThinMatmul {}, &[b]),
+    }
 }
 
 /// The product, for which `b` is packed only in the runs that have enough rows. One of the two parts is

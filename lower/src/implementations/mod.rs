@@ -20,6 +20,7 @@ mod rows;
 mod scatter;
 mod streamed;
 mod streamed_attention;
+mod thin;
 mod transposed;
 mod winograd;
 mod words;
