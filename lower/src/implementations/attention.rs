@@ -5,7 +5,7 @@ use te::{Reducer, ScheduleError, Target};
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{Attention, inverse_permutation, permuted};
 
-use super::panels;
+use super::{panels, tiling};
 use crate::selection::Selection;
 
 /// What the number of keys is taken not to exceed, when it is not known.
@@ -194,7 +194,7 @@ impl Operator for BlockedAttention {
             self.tile_rows * estimate(&(keys.extent() * (&shape[last] + &queries[depth])));
         let block = &parallelize(kernel, blocks, operations)?[last - 1];
         let (sum, dots) = (sum?, dots?);
-        panels::sum_in_registers(kernel, &sum, &tiles, row_axis, last)?;
+        tiling::sum_in_registers(kernel, &sum, &tiles, row_axis, last)?;
 
         for lanes in [&share.axes[last - 1], &total.terms[0], keys, &greatest.terms[0]] {
             kernel.compute_at(lanes.stage(), block)?;
@@ -205,9 +205,9 @@ impl Operator for BlockedAttention {
         kernel.reorder([panel, query])?;
         kernel.unroll(query)?;
         kernel.vectorize(key)?;
-        panels::sum_in_registers(kernel, &dots, panel, last - 1, last + 1)?;
+        tiling::sum_in_registers(kernel, &dots, panel, last - 1, last + 1)?;
         for step in [&sum.terms[0], &dots.terms[0]] {
-            panels::in_pairs(kernel, step, target)?;
+            tiling::in_pairs(kernel, step, target)?;
         }
         kernel.compute_at(&scaled.stage, block)?;
         kernel.vectorize(&scaled.axes[depth])

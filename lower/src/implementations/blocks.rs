@@ -6,7 +6,8 @@ use te::{Reducer, ScheduleError, Target};
 use tenon_relay::ops::BlockMatmul;
 use tenon_relay::ops::prelude::*;
 
-use super::panels::{self, Tiling};
+use super::panels;
+use super::tiling::Tiling;
 use super::words::Terms;
 use crate::selection::Selection;
 

@@ -2,18 +2,17 @@
 
 use te::schedules::estimate;
 use tenon_relay::ops::prelude::*;
-use tenon_relay::ops::{Convolution, Pad, Slice, Window};
+use tenon_relay::ops::{Convolution, Pad, Window};
 
 use super::depthwise::Depthwise;
 use super::rows::RowConv;
 use super::words::Terms;
-use super::{direct, matmul, panels, winograd};
+use super::{direct, matmul, panels, patches, winograd};
 use crate::choice::Planner;
 use crate::selection::Selection;
 
 /// With fewer input channels than this, the input is read as it is instead of being transposed.
 const FEW_CHANNELS: i64 = 8;
-const MANY_OUTPUTS: i64 = 128;
 
 /// A convolution's extents, whatever its layouts.
 #[derive(Clone)]
@@ -32,20 +31,6 @@ pub(super) struct Shapes {
 impl Shapes {
     pub fn cells(&self) -> Dim {
         self.windows.iter().map(|window| &window.size).product()
-    }
-
-    /// Whether the windows are single cells or tile the image. The convolution is then a plain product, whose
-    /// tiles need not end with the image's rows.
-    fn has_disjoint_windows(&self) -> bool {
-        let is_plain = |own: &Window| {
-            let tiles = own.size == own.stride.into() && own.dilation == 1;
-            (own.size == Dim::ONE || tiles) && own.before == Dim::ZERO && own.after == Dim::ZERO
-        };
-        let is_pointwise = self.windows.iter().all(|own| own.stride == 1);
-        // A copy of the patches must be a small part of the work.
-        let repays = estimate(&self.outputs) >= MANY_OUTPUTS
-            && self.places.iter().all(|own| own.as_const().is_some());
-        self.groups == 1 && self.windows.iter().all(is_plain) && (is_pointwise || repays)
     }
 
     /// A copy of the input with its borders.
@@ -123,7 +108,7 @@ pub(super) fn convolution(
                 terms == Terms::Floats
                     && shapes.groups == 1
                     && estimate(&shapes.inputs) < FEW_CHANNELS
-                    && !(shapes.has_disjoint_windows() && shapes.cells() != Dim::ONE)
+                    && !(patches::are_apart(&shapes) && shapes.cells() != Dim::ONE)
             }
         };
     let by_rows = !is_depthwise && terms.dtype().is_float() && RowConv::suits(&shapes, &target);
@@ -176,38 +161,9 @@ fn with_channels_last<'f>(
     may_transform: bool,
     target: &Planner,
 ) -> Value<'f> {
-    if shapes.has_disjoint_windows() {
-        let (rank, inputs) = (x.rank(), x.dim(-1));
-        let mut patches = x;
-        // Each spatial axis becomes the windows along it, and their cells.
-        for (axis, (window, places)) in shapes.windows.iter().zip(&shapes.places).enumerate().rev()
-        {
-            let mut slice = Slice::whole(&patches.ty());
-            slice.size[axis + 1] = places * &window.size;
-            slice.strides[axis + 1] = if window.size == Dim::ONE { window.stride } else { 1 };
-            if slice != Slice::whole(&patches.ty()) {
-                patches = patches.apply(slice);
-            }
-        }
-        let mut weight = weight.move_axis(1, -1).merge_axes(1, rank - 1);
-        if shapes.cells() != Dim::ONE {
-            let cut = shapes
-                .places
-                .iter()
-                .zip(&shapes.windows)
-                .flat_map(|(places, own)| [places.clone(), own.size.clone()]);
-            let cut: Vec<Dim> =
-                [shapes.batch.clone()].into_iter().chain(cut).chain([inputs]).collect();
-            let order: Vec<usize> = [0]
-                .into_iter()
-                .chain((1..cut.len() - 1).step_by(2))
-                .chain((2..cut.len() - 1).step_by(2))
-                .chain([cut.len() - 1])
-                .collect();
-            patches = patches.reshape(&cut).transpose(&order).merge_axes(rank - 1, rank - 1);
-        }
-        weight = weight.transpose(&[1, 0]);
-        return matmul::product(patches, weight, terms, target);
+    if patches::are_apart(shapes) {
+        let matrix = weight.move_axis(1, -1).merge_axes(1, x.rank() - 1).transpose(&[1, 0]);
+        return matmul::product(patches::as_rows(x, shapes), matrix, terms, target);
     }
     let lattices = winograd::lattices(shapes);
     let plain = lattices.as_ref().unwrap_or(shapes);

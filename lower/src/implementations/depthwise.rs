@@ -8,7 +8,7 @@ use tenon_relay::ops::Window;
 use tenon_relay::ops::prelude::*;
 
 use super::convolution::Shapes;
-use super::panels::{passing, sum_in_registers};
+use super::tiling::{passing, sum_in_registers};
 
 /// The largest window that is written out.
 const MOST_CELLS: i64 = 9;

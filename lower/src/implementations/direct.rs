@@ -7,7 +7,8 @@ use tenon_relay::ops::Window;
 use tenon_relay::ops::prelude::*;
 
 use super::convolution::Shapes;
-use super::panels::{self, Tiling};
+use super::panels;
+use super::tiling::Tiling;
 use super::words::{Terms, with_other_sign};
 use crate::choice::Planner;
 

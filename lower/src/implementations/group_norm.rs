@@ -45,9 +45,8 @@ pub(super) fn group_norm(op: &LayerNorm, selection: &mut Selection, operands: &[
                 |part: &Part| if is_place(part.from) { Dim::ONE } else { part.extent.clone() };
             let channels: Vec<Dim> = parts.iter().map(extent).collect();
             let count = builder.dim(&rows.shape[op.axis as usize]).cast(DType::F32);
-            let group_mean = |terms: Value<'_>| {
-                let sums = builder.value(terms.id());
-                let sums = if places.is_empty() { sums } else { sums.sum(&places) };
+            let group_mean = |terms| {
+                let sums = if places.is_empty() { terms } else { Value::sum(terms, &places) };
                 (sums.reshape(&channels).sum(&grouped) / count, sums.shape())
             };
             let (mean, small) = group_mean(x);

@@ -6,9 +6,10 @@ use tenon_relay::limits::MAX_RANK;
 use tenon_relay::ops::Matmul;
 use tenon_relay::ops::prelude::*;
 
-use super::panels::{self, Tiling};
+use super::panels;
 use super::streamed::StreamedMatmul;
 use super::thin::ThinMatmul;
+use super::tiling::Tiling;
 use super::words::{Terms, with_other_sign};
 use crate::choice::Planner;
 use crate::selection::Selection;
@@ -272,7 +273,7 @@ pub(crate) fn rows_to_feed(op: &PackedMatmul, shapes: [&[Dim]; 3], target: &Targ
         [_, width] => (width, None),
         [.., height, width] => (width, Some(height * width)),
     };
-    let blocks = (1..)
+    let blocks = (1..=rows)
         .map(|count| count * width)
         .take_while(|block| block * depth <= cache / 3 && block * FEWEST_BLOCKS <= rows);
     blocks

@@ -7,7 +7,8 @@ use tenon_relay::ops::BlockMatmul;
 use tenon_relay::ops::prelude::*;
 
 use super::blocks::{WORD_BITS, by_rows, has_whole_words, of_block, packed};
-use super::panels::{self, Tiling};
+use super::panels;
+use super::tiling::Tiling;
 use super::words::Terms;
 use crate::selection::Selection;
 

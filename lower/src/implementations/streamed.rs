@@ -4,7 +4,8 @@
 use te::{Reducer, ScheduleError, Target};
 use tenon_relay::ops::prelude::*;
 
-use super::panels::{self, Tiling};
+use super::panels;
+use super::tiling::Tiling;
 use super::words::{Terms, pair_of};
 
 attributes! {

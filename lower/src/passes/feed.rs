@@ -9,7 +9,7 @@
 //! An operand that is larger than the cache would otherwise be written to memory only to be read back.
 
 use rustc_hash::FxHashMap;
-use tenon_relay::{Dataflow, Fusion, NodeId};
+use tenon_relay::{Dataflow, Fusion, Graph, NodeId};
 use tenon_te::Target;
 
 use super::Group;
@@ -30,37 +30,18 @@ pub fn feed_products(flow: &Dataflow, groups: Vec<Group>, target: &Target) -> Ve
     let mut positions: FxHashMap<NodeId, usize> = FxHashMap::default();
     for mut group in groups {
         let feeder = || {
-            let (product, operands) = graph[group.anchor?].as_call()?;
-            let mut views = Vec::new();
-            let mut root = *operands.first()?;
+            let (product, &[left, panels]) = graph[group.anchor?].as_call()? else { return None };
+            let (mut views, mut root) = (Vec::new(), left);
             while let Some((_, &[source])) = graph[root].as_call().filter(|(op, _)| op.is_view()) {
                 views.insert(0, std::mem::replace(&mut root, source));
             }
             let position = *positions.get(&root)?;
-            let own = kept[position].as_ref()?;
-            let suits = own
-                .anchor
-                .is_none_or(|anchor| graph[anchor].as_call().is_some_and(|(op, _)| can_feed(op)));
-            let is_plain = |&member: &NodeId| {
-                graph[member].as_call().is_some_and(|(op, _)| {
-                    op.fusion() != Fusion::Opaque
-                        && op.permutation(graph.tensor_type(member).rank()).is_none()
-                })
-            };
-            let is_private = views
-                .iter()
-                .chain([&root])
-                .all(|id| uses[id.index()] == 1 && !group.members.contains(id));
-            (suits && is_private && own.feeder.is_none() && own.members.iter().all(is_plain))
-                .then_some(())?;
-            let (rows, [left, panels]) =
-                (graph.tensor_type(root), [0, 1].map(|own| operands.get(own)));
-            let shapes =
-                [&rows.shape, &graph.tensor_type(*left?).shape, &graph.tensor_type(*panels?).shape];
-            (graph.tensor_type(own.space) == rows && rows.dtype == graph.tensor_type(*left?).dtype)
-                .then_some(())?;
-            rows_to_feed(product.downcast_ref()?, shapes.map(Vec::as_slice), target)?;
-            Some((position, views, Feeder { root, anchor: own.anchor }))
+            let own = kept[position].as_ref().filter(|own| works_by_rows(graph, own))?;
+            let is_private = |id: &NodeId| uses[id.index()] == 1 && !group.members.contains(id);
+            let types = [root, left, panels].map(|id| graph.tensor_type(id));
+            rows_to_feed(product.downcast_ref()?, types.map(|ty| &ty.shape[..]), target)?;
+            let is_alone = views.iter().chain([&root]).all(is_private);
+            is_alone.then_some((position, views, Feeder { root, anchor: own.anchor }))
         };
         if let Some((position, views, feeder)) = feeder() {
             let earlier = kept[position].take().map(|own| own.members).unwrap_or_default();
@@ -71,4 +52,17 @@ pub fn feed_products(flow: &Dataflow, groups: Vec<Group>, target: &Target) -> Ve
         kept.push(Some(group));
     }
     kept.into_iter().flatten().collect()
+}
+
+/// Whether a few rows of a group's result can be computed as quickly as the whole.
+fn works_by_rows(graph: &Graph, group: &Group) -> bool {
+    let suits = |&member: &NodeId| {
+        let (Some((op, _)), Some(ty)) = (graph[member].as_call(), graph[member].ty.as_tensor())
+        else {
+            return false;
+        };
+        let is_plain = op.fusion() <= Fusion::Injective && op.permutation(ty.rank()).is_none();
+        is_plain || can_feed(op)
+    };
+    group.members.iter().all(suits) && graph[group.space].ty == graph[group.root()].ty
 }

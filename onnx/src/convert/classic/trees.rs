@@ -72,12 +72,7 @@ impl Listed {
     /// The attributes of the votes start with `votes`.
     fn read(n: &Node, votes: &str, targets: usize) -> Result<Self, Fault> {
         let (modes, bounds) = (n.required("nodes_modes", Node::texts)?, floats(n, "nodes_values")?);
-        require!(
-            bounds.len() == modes.len(),
-            "it has {} nodes, but {} thresholds",
-            modes.len(),
-            bounds.len()
-        );
+        one_threshold_each(modes.len(), bounds.len())?;
         let names = [
             "nodes_treeids",
             "nodes_nodeids",
@@ -224,17 +219,17 @@ fn numbered<T: Copy>(
     Ok(chosen.ok_or_else(|| Fault::Here(format!("its attribute {name:?} cannot be {number}")))?.1)
 }
 
+fn one_threshold_each(nodes: usize, thresholds: usize) -> Result<(), Fault> {
+    require!(thresholds == nodes, "it has {nodes} nodes, but {thresholds} thresholds");
+    Ok(())
+}
+
 fn ensemble<'f>(n: &Node<'f>) -> One<'f> {
     let tensor =
         |name: &str| Ok::<_, Fault>(n.tensor(name)?.as_ref().map(numbers).unwrap_or_default());
     let (modes, bounds, weights) =
         (tensor("nodes_modes")?, tensor("nodes_splits")?, tensor("leaf_weights")?);
-    require!(
-        bounds.len() == modes.len(),
-        "it has {} nodes, but {} thresholds",
-        modes.len(),
-        bounds.len()
-    );
+    one_threshold_each(modes.len(), bounds.len())?;
     let names = [
         "nodes_featureids",
         "nodes_truenodeids",
