@@ -8,6 +8,7 @@ use tenon_relay::ops::{Attention, inverse_permutation, permuted};
 use super::{panels, tiling};
 use crate::selection::Selection;
 
+const QUERIES_THAT_REPAY_PACKING: i64 = 64;
 /// What the number of keys is taken not to exceed, when it is not known.
 pub(super) const MOST_KEYS: i64 = 1 << 16;
 
@@ -38,6 +39,14 @@ pub(super) fn attention(op: &Attention, selection: &mut Selection, operands: &[N
         .builder()
         .compose(&operands[1..2], |_, [keys]| panels::pack(keys, panel, keys.rank() - 2))?
         .unwrap_or(operands[1]);
+    // Heads are cut from wider rows, whose lines are too far apart to be fetched ahead.
+    let packs_values = estimate(&last(&queries, 2)) >= QUERIES_THAT_REPAY_PACKING;
+    if packs_values {
+        let pack = selection.builder().compose(&operands[2..3], |_, [values]| {
+            panels::pack(values, tile.columns, values.rank() - 2)
+        });
+        packed[2] = pack?.unwrap_or(operands[2]);
+    }
     let Attention { scale, masked_score, zero_for_nan, .. } = *op;
     let kernel = BlockedAttention {
         scale,
@@ -45,6 +54,7 @@ pub(super) fn attention(op: &Attention, selection: &mut Selection, operands: &[N
         zero_for_nan,
         tile_rows: tile.rows,
         tile_columns: tile.columns,
+        features: packs_values.then(|| last(&values, 1)),
     };
     let held = selection.builder().call(kernel, &packed)?;
     selection.restored(held, &rows_before_heads(selection.tensor_type(held).rank())).map(Some)
@@ -72,6 +82,14 @@ attributes! {
         tile_rows: i64,
         /// The columns of the result in a register tile.
         tile_columns: i64,
+        /// Those of the values, if they are in panels too.
+        features: Option<Dim>,
+    }
+}
+
+impl BlockedAttention {
+    fn is_packed(&self, operand: usize) -> bool {
+        operand == 1 || (operand == 2 && self.features.is_some())
     }
 }
 
@@ -82,13 +100,13 @@ impl Operator for BlockedAttention {
             let shape = &solver.tensor(position)?.shape;
             batch = solver.broadcast(
                 &batch,
-                &shape[..shape.len().saturating_sub(if position == 1 { 3 } else { 2 })],
+                &shape[..shape.len().saturating_sub(if self.is_packed(position) { 3 } else { 2 })],
             )?;
         }
         let (queries, values) = (solver.tensor(0)?, solver.tensor(2)?);
         batch.extend([
             queries.shape[queries.rank() - 2].clone(),
-            values.shape[values.rank() - 1].clone(),
+            self.features.as_ref().unwrap_or(&values.shape[values.rank() - 1]).clone(),
         ]);
         Ok(queries.with_shape(permuted(&batch, &rows_before_heads(batch.len()))).into())
     }
@@ -159,7 +177,10 @@ impl Operator for BlockedAttention {
         let sum = te::reduce("sum", &out.shape, out.dtype, Reducer::Sum, length, |i, r| {
             let i = permuted(i, &back);
             weights.at(&[&i[..last], r].concat())
-                * values.at_broadcast(&[&i[..last - 1], r, &i[last..]].concat())
+                * match self.is_packed(2) {
+                    true => panels::element(values, &i[..last - 1], r, &i[last]),
+                    false => values.at_broadcast(&[&i[..last - 1], r, &i[last..]].concat()),
+                }
         });
         each("attention", out, |i| sum.at(i) * share.at(&permuted(i, &back)[..last]))
     }
@@ -169,7 +190,7 @@ impl Operator for BlockedAttention {
     }
 
     fn access(&self, operand: usize) -> Access {
-        if operand == 1 { Access::Stored } else { Access::Repeated }
+        if self.is_packed(operand) { Access::Stored } else { Access::Repeated }
     }
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {

@@ -1,6 +1,5 @@
 //! Convolution of each channel by itself, a few neighbouring results at a time, which share their
-//! loads. A small window is written out, and its padding is masks. A larger one is a loop over its
-//! rows, on a padded copy.
+//! loads. A small window is written out, and a larger one is a loop over its rows.
 
 use te::schedules::{estimate, parallelize};
 use te::{Reducer, ScheduleError, Target};
@@ -12,7 +11,9 @@ use super::tiling::{passing, sum_in_registers};
 
 /// The largest window that is written out.
 const MOST_CELLS: i64 = 9;
-/// The longest row of a larger window that is.
+/// The longest row of a larger window whose padding is masks. A longer one takes a padded copy.
+const MOST_MASKED_CELLS: i64 = 5;
+/// The longest row of a larger window that is written out.
 const MOST_CELLS_IN_ROW: i64 = 32;
 
 attributes! {
@@ -48,7 +49,9 @@ impl Depthwise {
         dtype: DType,
     ) -> Value<'f> {
         let (strides, dilation, padding) = Window::attributes(&shapes.windows);
-        let (x, padding) = match Self::is_small(&shapes.cells()) {
+        let row = shapes.windows.last().and_then(|window| window.size.as_const());
+        let is_narrow = row.is_some_and(|cells| cells <= MOST_MASKED_CELLS);
+        let (x, padding) = match Self::is_small(&shapes.cells()) || is_narrow {
             true => (x, padding),
             false => (shapes.padded(x, channels_first), Vec::new()),
         };
