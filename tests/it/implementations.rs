@@ -325,6 +325,7 @@ fn winograd_convolutions_in_groups_or_dilated() {
     for (image, weight, attributes) in [
         ("96, 14, 9", "96, 32", "groups=3, padding=[1, 1]"),
         ("48, 9, 30", "128, 24", "groups=2"),
+        ("120, 14, 13", "160, 24", "groups=5, padding=[1, 1]"),
         ("40, 16, 24", "40, 40", "dilation=[2, 3], padding=[2, 3]"),
         ("40, 33, 8", "24, 40", "dilation=[2, 1], padding=[2, 1]"),
     ] {

@@ -33,6 +33,9 @@ const STEPS_PER_ADDED_BYTE: f64 = 0.2;
 /// The steps to transform one vector at one point, with its way through the cache.
 const STEPS_PER_TRANSFORM: f64 = 9.0;
 
+/// This many groups are enough tasks.
+const MANY_GROUPS: i64 = 4;
+
 /// The size of tile with which the transform is fastest, if it beats the direct way.
 pub(super) fn cheapest_tile(shapes: &Shapes, target: &Planner) -> Option<i64> {
     let is_plain =
@@ -83,7 +86,7 @@ pub(super) fn apply<'f>(
     // Weights that stay in the cache can be used for one row of tiles after another, whose
     // transforms then stay there too.
     let outputs = &shapes.outputs * shapes.groups;
-    let bytes = 4 * (tile + 2) * (tile + 2) * estimate(&(&shapes.inputs * &outputs));
+    let bytes = 4 * (tile + 2) * (tile + 2) * estimate(&(&shapes.inputs * &shapes.outputs));
     let by_rows = bytes <= target.l2_bytes * 5 / 8 && estimate(&tiles[2]) >= 6;
     let rows = if by_rows { tiles[2].clone() } else { tiles.iter().product() };
     let fits = |tile: &RegisterTile| {
@@ -167,11 +170,10 @@ attributes! {
 }
 
 impl Winograd {
-    /// The first input channel of the group that an output channel is in.
-    fn first_input(&self, output: &Dim, panels: &te::Tensor) -> Dim {
+    fn group_of(&self, output: &Dim) -> Dim {
         match self.groups {
             1 => Dim::ZERO,
-            groups => output.floor_div(self.outputs.floor_div(groups)) * &panels.shape()[3],
+            groups => output.floor_div(self.outputs.floor_div(groups)),
         }
     }
 }
@@ -214,7 +216,7 @@ impl Operator for Winograd {
         );
         let sum =
             te::reduce("sum", &shape, DType::F32, Reducer::Sum, &weight.shape()[3..4], |i, r| {
-                let input = self.first_input(&i[last], weight) + &r[0];
+                let input = self.group_of(&i[last]) * &weight.shape()[3] + &r[0];
                 values.at(&[&i[..last], &[input]].concat())
                     * panels::element(weight, &i[..2], r, &i[last])
             });
@@ -223,7 +225,7 @@ impl Operator for Winograd {
         let rows = te::compute("rows", &shorter, DType::F32, |i| {
             transformed(points, |y| products.at(&[&[y], &i[1..]].concat()), interpolate, &i[0])
         });
-        let energy = energy(&products, points);
+        let energy = energy(&products, points, self.groups);
         let centre = self.centre(x, &operands[3], tile, &numbering, &tiles);
         let direct = self.direct(
             x,
@@ -235,7 +237,10 @@ impl Operator for Winograd {
             let number = Dim::reshape(&own, &tiles, &numbering);
             let cell = |x| rows.at(&[&[i[1].modulo(tile), x], &number[..], &i[3..]].concat());
             Expr::guard(
-                &[Dim::lookup(is_even(&energy, &centre, &number), 2) - 1],
+                &[Dim::lookup(
+                    is_even(&energy, &centre, &[&number[..], &[self.group_of(&i[3])]].concat()),
+                    2,
+                ) - 1],
                 transformed(points, cell, interpolate, &i[2].modulo(tile)),
                 direct.at(i),
             )
@@ -252,39 +257,52 @@ impl Operator for Winograd {
         let (points, tile) = (&packed[0], estimate(&packed[0]) - 2);
         let [tile_rows, row] = kernel.split(&out[1], tile)?;
         let [tile_columns, column] = kernel.split(&out[2], tile)?;
-        kernel.reorder([&tile_rows, &tile_columns, &row, &out[3], &column])?;
-        kernel.vectorize(&out[3])?;
+        let (mut outer, mut channel) =
+            (vec![out[0].clone(), tile_rows, tile_columns], out[3].clone());
+        if self.groups > 1 {
+            let [group, within] = kernel.split(&channel, estimate(&shape[3]) / self.groups)?;
+            outer.insert(0, group);
+            channel = within;
+        }
+        kernel.reorder(outer.iter().chain([&row, &channel, &column]))?;
+        kernel.vectorize(&channel)?;
         kernel.unroll(&column)?;
         let (last, axes) = (values.axes.len() - 1, &values.axes);
-        let [pieces, channel] = kernel.split(&axes[last], piece_of(axes[last].extent()))?;
+        let [pieces, channel] = kernel.split(&axes[last], piece_of(&packed[3]))?;
         kernel.reorder(axes[2..last].iter().chain([&pieces, &axes[0], &channel, &axes[1]]))?;
         kernel.vectorize(&channel)?;
         kernel.unroll(&axes[1])?;
         let (columns, rows) = (kernel.own_loops("columns")?, kernel.own_loops("rows")?);
         first_pass(kernel, &columns, &pieces)?;
+        let is_whole = !self.by_rows && self.groups < MANY_GROUPS;
         let tiling = Tiling {
             result: kernel.own_loops("products")?,
             sum: kernel.own_loops("sum")?,
             terms: packed[3..4].to_vec(),
-            panels: (!self.by_rows).then_some(weight),
+            panels: is_whole.then_some(weight),
             row_axis: last - 1,
             batch_axes: vec![0, 1],
             rows: self.tile_rows,
             columns: panels::width(&packed),
         };
-        if self.by_rows {
-            kernel.parallel(&out[0])?;
-            kernel.parallel(&tile_rows)?;
-            first_pass(kernel, &rows, &tile_columns)?;
-            schedule_check(kernel, &tile_columns, tiling.columns)?;
-            kernel.compute_at(&tiling.result.stage, &tile_rows)?;
+        let innermost = outer.len() - 1;
+        if !is_whole {
+            // Each task takes its own part of the image through all the stages.
+            let tasks = &outer[..if self.by_rows { innermost } else { 1 }];
+            tasks.iter().try_for_each(|axis| kernel.parallel(axis))?;
+            first_pass(kernel, &rows, &outer[innermost])?;
+            schedule_check(kernel, &outer[innermost], tiling.columns)?;
+            kernel.compute_at(&tiling.result.stage, &tasks[tasks.len() - 1])?;
             tiling.serial(kernel, target)?;
-            return kernel.compute_at(&values.stage, &tile_rows);
+            return kernel.compute_at(&values.stage, &tasks[tasks.len() - 1]);
         }
-        let tiles = vec![out[0].clone(), tile_rows, tile_columns];
-        let tiles = parallelize(kernel, tiles, transform_operations(points, &shape[3]))?;
-        first_pass(kernel, &rows, &tiles[2])?;
-        schedule_check(kernel, &tiles[2], tiling.columns)?;
+        let outer = parallelize(
+            kernel,
+            outer,
+            transform_operations(points, &shape[3].floor_div(self.groups)),
+        )?;
+        first_pass(kernel, &rows, &outer[innermost])?;
+        schedule_check(kernel, &outer[innermost], tiling.columns)?;
         let operations = transform_operations(points, values.axes[3].extent());
         parallelize(kernel, values.axes[2..3].to_vec(), operations)?;
         tiling.parallel(kernel, target)

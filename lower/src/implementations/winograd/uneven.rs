@@ -23,22 +23,33 @@ pub(super) fn padded(x: &te::Tensor, at: [&Dim; 4]) -> Expr {
     Expr::guard(&inside(&at[1..3], &x.shape()[1..3]), x.at(&at), Expr::constant(0f32))
 }
 
-/// For each tile, the squares of its products at 4 by 4 points. Every element reaches one of them.
-pub(super) fn energy(products: &te::Tensor, points: i64) -> te::Tensor {
-    let (tiles, channels) = products.shape()[2..].split_at(products.rank() - 3);
+/// For each tile and group, the squares of its products at 4 by 4 points. Every element reaches one of them.
+pub(super) fn energy(products: &te::Tensor, points: i64, groups: i64) -> te::Tensor {
+    let (last, shape) = (products.rank() - 3, &products.shape()[2..]);
+    let (channels, shape) =
+        (shape[last].floor_div(groups), [&shape[..last], &[groups.into()]].concat());
     let sampled = [0, 1, points - 2, points - 1].map(Dim::from);
-    te::reduce("energy", tiles, DType::F32, Reducer::Sum, channels, |i, r| {
-        // A sum for each row of points, so that no addition waits for the one before.
-        let [a, b, c, d] = sampled.each_ref().map(|y| {
-            let [first, others @ ..] =
-                sampled.each_ref().map(|x| products.at(&[&[y.clone(), x.clone()], i, r].concat()));
-            others.iter().fold(&first * &first, |sum, own| own.mul_add(own, sum))
-        });
-        (a + b) + (c + d)
-    })
+    te::reduce(
+        "energy",
+        &shape,
+        DType::F32,
+        Reducer::Sum,
+        std::slice::from_ref(&channels),
+        |i, r| {
+            let (i, r) = (&i[..last], &[&i[last] * &channels + &r[0]]);
+            // A sum for each row of points, so that no addition waits for the one before.
+            let [a, b, c, d] = sampled.each_ref().map(|y| {
+                let [first, others @ ..] = sampled
+                    .each_ref()
+                    .map(|x| products.at(&[&[y.clone(), x.clone()], i, r].concat()));
+                others.iter().fold(&first * &first, |sum, own| own.mul_add(own, sum))
+            });
+            (a + b) + (c + d)
+        },
+    )
 }
 
-/// Whether the transform can be trusted with the tile of this number.
+/// Whether the transform can be trusted with a tile, given its number and the group.
 pub(super) fn is_even(energy: &te::Tensor, centre: &te::Tensor, number: &[Dim]) -> Expr {
     let pixel = |at: i64| centre.at(&[number, &[(at / 2).into(), (at % 2).into()]].concat());
     let least = (1..4).fold(pixel(0), |least, at| least.minimum(pixel(at)));
@@ -46,7 +57,7 @@ pub(super) fn is_even(energy: &te::Tensor, centre: &te::Tensor, number: &[Dim]) 
 }
 
 impl Winograd {
-    /// For the 2 by 2 pixels in the middle of each tile, the squares that each is expected to
+    /// For the 2 by 2 pixels in the middle of each tile and group, the squares that each is expected to
     /// add to the results. Every window of the tile holds one of them.
     pub(super) fn centre(
         &self,
@@ -56,13 +67,16 @@ impl Winograd {
         numbering: &[Dim],
         tiles: &[Dim],
     ) -> te::Tensor {
-        let (last, shape) = (numbering.len(), [numbering, &[2.into(), 2.into()]].concat());
-        te::reduce("centre", &shape, DType::F32, Reducer::Sum, gains.shape(), |i, r| {
+        let (last, shape) =
+            (numbering.len(), [numbering, &[self.groups, 2, 2].map(Dim::from)].concat());
+        let inputs = [gains.shape()[0].floor_div(self.groups)];
+        te::reduce("centre", &shape, DType::F32, Reducer::Sum, &inputs, |i, r| {
+            let r = &[&i[last] * &inputs[0] + &r[0]];
             let origin = Dim::reshape(&i[..last], numbering, tiles);
             // The nearest pixel stands in for one of the padding.
             let [y, z] = [0, 1].map(|axis| {
                 let at =
-                    &origin[axis + 1] * tile + tile / 2 + &i[last + axis] - &self.padding[axis];
+                    &origin[axis + 1] * tile + tile / 2 + &i[last + 1 + axis] - &self.padding[axis];
                 at.maximum(0).minimum(&x.shape()[axis + 1] - 1)
             });
             let element = padded(x, [&origin[0], &y, &z, &r[0]]);
@@ -80,7 +94,7 @@ impl Winograd {
         let (shape, terms) = (shape.map(Dim::clone), &weight.shape()[1..4]);
         te::reduce("direct", &shape, DType::F32, Reducer::Sum, terms, |i, r| {
             let [y, z] = [0, 1].map(|axis| &i[axis + 1] + &r[axis] - &self.padding[axis]);
-            let input = self.first_input(&i[3], weight) + &r[2];
+            let input = self.group_of(&i[3]) * &weight.shape()[3] + &r[2];
             padded(x, [&i[0], &y, &z, &input]) * panels::element(weight, &[], r, &i[3])
         })
     }
