@@ -40,7 +40,7 @@ impl Operator for ThinMatmul {
         loops.push(pieces);
         kernel.reorder(loops.iter().chain([&rows, &column]))?;
         kernel.vectorize(&column)?;
-        let operations = estimate(&(column.extent() * rows.extent() * sum.terms[0].extent()));
+        let operations = estimate(&(column.extent() * sum.terms[0].extent()));
         let loops = parallelize(kernel, loops, operations)?;
         kernel.compute_at(&sum.stage, &loops[last - 1])?;
         kernel.reorder([&sum.axes[last], &sum.axes[last - 1]])?;
