@@ -22,7 +22,8 @@ use steps::{Line, MASKS, Program, SCALARS, Step};
 
 pub const VECTOR_BYTES: usize = 64;
 const WORD_BYTES: usize = 8;
-const PAGE_BYTES: usize = 4096;
+/// A page, less what aligning the frame may have skipped. Windows grows a stack only through its next page.
+const PROBE_BYTES: usize = 4096 - VECTOR_BYTES;
 /// A function must save those from `CALLEE_SAVED` on.
 const SCALAR_REGISTERS: [Register; 10] = {
     use Register::*;
@@ -117,7 +118,7 @@ impl<'a> Emitter<'a> {
             -(VECTOR_BYTES as i32),
         ))?;
         let frame = self.slot_offset(slots);
-        for done in (0..frame).step_by(PAGE_BYTES) {
+        for done in (0..frame).step_by(PROBE_BYTES) {
             // A large frame is touched a page at a time, so that it cannot skip the stack's guard.
             if done > 0 {
                 self.asm.push(Instruction::with2(
@@ -129,7 +130,7 @@ impl<'a> Emitter<'a> {
             self.asm.push(Instruction::with2(
                 Code::Sub_rm64_imm32,
                 Register::RSP,
-                (frame - done).min(PAGE_BYTES) as i32,
+                (frame - done).min(PROBE_BYTES) as i32,
             ))?;
         }
 
