@@ -35,7 +35,7 @@ impl Builder<'_> {
                 terms.iter().fold(zero, |sum, &[a, b]| self.pure(Op::DotBytesAdd(a, b, sum))),
             );
         }
-        let greatest = terms.iter().map(|&[a, _]| self.greatest_byte(a)).max()?;
+        let greatest = terms.iter().map(|&[a, _]| self.block.greatest_byte(a)).max()?;
         let together = i16::MAX as usize / (2 * 128 * usize::from(greatest.max(1)));
         if together == 0 || self.target.isa == Isa::Portable {
             return None;
@@ -60,11 +60,5 @@ impl Builder<'_> {
             let (pairs, ones) = (self.binary(Binary::DotBytePairs, W16, a, b), self.splat(W16, 1));
             self.binary(Binary::DotPairs, W32, pairs, ones)
         })
-    }
-
-    fn greatest_byte(&self, value: Value) -> u8 {
-        let Op::Binary(Binary::And, _, _, mask) = *self.block.op(value) else { return u8::MAX };
-        let bytes = self.block.constant(mask).map(bytemuck::cast_slice::<u32, u8>);
-        bytes.and_then(|bytes| bytes.iter().copied().max()).unwrap_or(u8::MAX)
     }
 }

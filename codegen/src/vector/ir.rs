@@ -373,6 +373,13 @@ impl Block {
         flags.all(|is_set| !is_set).then_some(count)
     }
 
+    /// A bound on each unsigned byte of a vector.
+    pub fn greatest_byte(&self, value: Value) -> u8 {
+        let Op::Binary(Binary::And, _, _, mask) = *self.op(value) else { return u8::MAX };
+        let bytes = self.constant(mask).map(bytemuck::cast_slice::<u32, u8>);
+        bytes.and_then(|bytes| bytes.iter().copied().max()).unwrap_or(u8::MAX)
+    }
+
     pub fn constant(&self, value: Value) -> Option<&[u32]> {
         match self.op(value) {
             Op::Constant(lanes) => Some(lanes),
