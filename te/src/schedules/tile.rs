@@ -91,7 +91,8 @@ impl RegisterTile {
         if dtype.size() <= 4 {
             return RegisterTile::ranked(target, rows, columns, most_columns);
         }
-        let target = &Target::new(if target.isa == Isa::Avx512 { Isa::Avx2 } else { target.isa });
+        let avx2 = Target::new(Isa::Avx2);
+        let target = if target.isa == Isa::Avx512 { &avx2 } else { target };
         let words =
             RegisterTile::ranked(target, rows, &(columns * 2), most_columns.saturating_mul(2));
         let halved =
