@@ -110,7 +110,7 @@ fn integer_products_with_weights_of_a_few_bits() {
             let options = Options::new().isa(isa);
             let rounds =
                 model.show(Stage::Fused, &options).unwrap().contains("kernel.rounded_block_matmul");
-            assert_eq!(rounds, isa != tenon::Isa::Portable);
+            assert_eq!(rounds, isa != tenon::Isa::Portable || options.target().unwrap().byte_dot);
             let compiled = model.compile(&options).unwrap();
             for rows in [0, 1, 3, 4, 9] {
                 let element = |at: usize| {

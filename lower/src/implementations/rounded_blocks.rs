@@ -23,7 +23,7 @@ pub(super) fn block_matmul(
     operands: &[NodeId],
 ) -> Built {
     let target = selection.target().clone();
-    let has_instructions = target.isa != Isa::Portable && (op.bits < 8 || target.byte_dot);
+    let has_instructions = target.byte_dot || target.isa != Isa::Portable && op.bits < 8;
     let bytes = selection.tensor_type(operands[1]).shape[1].as_const();
     let Some(length) = bytes.map(|bytes| bytes * 8 / op.bits) else { return Ok(None) };
     let is_even = length <= MOST_AT_ONCE || length % MOST_AT_ONCE == 0;
