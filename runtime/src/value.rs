@@ -1,5 +1,6 @@
 //! The values of a running program.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashSet;
@@ -171,23 +172,28 @@ impl<'a> Value<'a> {
 }
 
 impl<'a> Compound<'a> {
-    fn release(&mut self, into: &mut Vec<Value<'a>>) {
-        into.append(&mut self.fields);
-        if let Tag::Ref(cell) = &mut self.tag {
-            into.extend(cell.get_mut().unwrap_or_else(PoisonError::into_inner).take());
+    /// Drops its tensors, and hands over the other values in it.
+    fn release(&mut self, into: &mut VecDeque<Arc<Compound<'a>>>) {
+        let content = match &mut self.tag {
+            Tag::Ref(cell) => cell.get_mut().unwrap_or_else(PoisonError::into_inner).take(),
+            _ => None,
+        };
+        for value in self.fields.drain(..).chain(content) {
+            if let Value::Compound(compound) = value {
+                into.push_back(compound);
+            }
         }
     }
 }
 
-/// A list may be a million cells long, which the default drop would follow by recursion.
+/// A list may be a million cells long, which the default drop would follow by recursion. Going breadth
+/// first, few of its values wait at a time, so it can be freed when memory has run out.
 impl Drop for Compound<'_> {
     fn drop(&mut self) {
-        let mut pending = Vec::new();
+        let mut pending = VecDeque::new();
         self.release(&mut pending);
-        while let Some(value) = pending.pop() {
-            if let Value::Compound(shared) = value
-                && let Some(mut last) = Arc::into_inner(shared)
-            {
+        while let Some(shared) = pending.pop_front() {
+            if let Some(mut last) = Arc::into_inner(shared) {
                 last.release(&mut pending);
             }
         }

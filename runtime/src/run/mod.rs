@@ -2,6 +2,7 @@
 
 mod form;
 mod growing;
+mod headroom;
 mod keys;
 mod launch;
 mod loops;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_tensor::Array;
 
+use super::headroom::Headroom;
 use super::loops::Looping;
 use super::{Program, Run};
 use crate::plan::{Action, Block, Destination, Instruction, Operand, Pattern};
@@ -53,7 +54,7 @@ pub fn call<'a>(
 }
 
 fn execute<'a>(mut frame: Frame<'a>, run: &mut Run) -> Result<Value<'a>, RunError> {
-    let mut callers: Vec<Frame> = Vec::new();
+    let (mut callers, mut headroom) = (Vec::<Frame>::new(), Headroom::default());
     loop {
         run.check_cancel()?;
         let program = frame.program.clone();
@@ -62,10 +63,15 @@ fn execute<'a>(mut frame: Frame<'a>, run: &mut Run) -> Result<Value<'a>, RunErro
             Some(Instruction::Region { region, inputs, outputs }) => {
                 let is_last = frame.is_outermost && frame.is_in_tail_position();
                 frame.run_region(&program, *region, inputs, outputs, is_last, run)?;
+                outputs
+                    .iter()
+                    .flat_map(|own| &frame.variables[own.variable])
+                    .for_each(|own| headroom.count(own));
                 frame.advance();
                 continue;
             }
             Some(Instruction::Act { action, origin, .. }) => {
+                headroom.check().map_err(|fault| fault.at(origin))?;
                 frame.act(&program, action, origin, run)?
             }
             None => {
@@ -91,8 +97,14 @@ fn execute<'a>(mut frame: Frame<'a>, run: &mut Run) -> Result<Value<'a>, RunErro
                 if callers.len() >= MAX_CALL_DEPTH {
                     return Err(Fault::Depth { limit: MAX_CALL_DEPTH }.at(frame.origin()).into());
                 }
-                let caller = std::mem::replace(&mut frame, callee);
-                callers.extend((!caller.is_in_tail_position()).then_some(caller));
+                if !frame.is_in_tail_position() {
+                    let bytes = 2 * size_of_val(&callers[..]);
+                    callers
+                        .try_reserve(1)
+                        .map_err(|_| Fault::Memory { bytes }.at(frame.origin()))?;
+                    callers.push(frame);
+                }
+                frame = callee;
             }
         }
     }
