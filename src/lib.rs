@@ -93,7 +93,7 @@ pub use tenon_gpu::{Adapter, AdapterError};
 pub use tenon_lower::{Backend, Device, OptLevel};
 pub use tenon_onnx::ValueType;
 pub use tenon_relay::{Axes, Dim, Registry, TensorType, Type};
-pub use tenon_runtime::{Cancel, Fault, View};
+pub use tenon_runtime::{Cancel, Fault, Platform, UnknownPlatform, View};
 pub use tenon_te::{Array, ArrayError, DType, Element, Isa, Scalar, bf16, f16};
 pub use tuning::{StaleEntry, Tuning};
 pub use value::{Map, Strings, Value};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tenon_lower::{Backend, Device, OptLevel, Settings, Threads, WeightStore};
 use tenon_relay::optimizer::{CostFunction, Rule};
 use tenon_relay::{Op, TensorType};
-use tenon_runtime::Runs;
+use tenon_runtime::{Platform, Runs};
 use tenon_te::{Isa, Target};
 
 use crate::{Error, Tuning};
@@ -38,6 +38,8 @@ pub struct Options {
     pub(crate) device: Device,
     /// `None` is the widest that the processor has.
     pub(crate) isa: Option<Isa>,
+    /// `None` is this machine's.
+    pub(crate) platform: Option<Platform>,
     /// Set once a model is compiled, so that all that is compiled for it later shares its weights.
     pub(crate) weights: Option<WeightStore>,
     pub(crate) threads: Threads,
@@ -90,6 +92,28 @@ impl Options {
     #[must_use]
     pub fn isa(self, isa: Isa) -> Self {
         Self { isa: Some(isa), ..self }
+    }
+
+    /// Has [`Model::save`](crate::Model::save) and [`Model::show`](crate::Model::show) make code for every
+    /// processor of a platform. The instruction set is portable unless one is [named](Self::isa). Compiling to
+    /// run here is an error if the platform is another than this machine's.
+    ///
+    /// ```
+    /// use tenon::{Model, Options, Stage};
+    ///
+    /// let model = Model::parse("fn (%x: Tensor[(8, 64), float32]) { nn.dense(%x, %x) }")?;
+    /// let options = Options::new().platform("aarch64-unknown-linux-gnu".parse()?);
+    /// assert!(model.show(Stage::Asm, &options)?.contains("fmla"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn platform(self, platform: Platform) -> Self {
+        Self { platform: Some(platform), ..self }
+    }
+
+    /// Whether the code is for another machine, of which a tuning file made here says nothing.
+    pub(crate) fn is_for_elsewhere(&self) -> bool {
+        self.platform.is_some_and(|platform| platform != Platform::HOST)
     }
 
     /// Runs the model on this many threads, instead of on the process's pool. All the models that
@@ -163,10 +187,15 @@ impl Options {
             opened: Arc::default(),
             described_gpu: None,
             isa: self.isa,
+            platform: self.platform,
             is_for_any_machine: false,
             substitute: None,
             threads: self.threads.clone(),
-            tuning: self.tuning.clone(),
+            tuning: if self.is_for_elsewhere() {
+                Arc::new(Tuning::default())
+            } else {
+                self.tuning.clone()
+            },
             rules: self.rules.clone(),
             omits_built_in_rules: self.omits_built_in_rules,
             cost: self.cost.0.clone(),
@@ -175,6 +204,11 @@ impl Options {
             has_state: self.has_state || !self.states.is_empty(),
             was_read: crate::files::release_pages,
         }
+    }
+
+    /// The same for code that is only looked at, and so may be for another platform.
+    pub(crate) fn settings_to_show(&self) -> Settings {
+        Settings { is_for_any_machine: self.platform.is_some(), ..self.settings() }
     }
 
     /// The source of the keys for a model's runs.
@@ -220,6 +254,6 @@ impl Options {
     /// The processor that these options compile for. It is an error if this one lacks the
     /// instruction set.
     pub fn target(&self) -> Result<Target, Error> {
-        Ok(self.settings().target()?)
+        Ok(self.settings_to_show().target()?)
     }
 }

@@ -66,14 +66,14 @@ impl Model {
         let parts = self
             .dataflows()?
             .into_iter()
-            .map(|flow| Ok(pipeline::optimized(flow, &options.settings())?.1));
+            .map(|flow| Ok(pipeline::optimized(flow, &options.settings_to_show())?.1));
         parts.collect::<Result<_, Error>>().map_err(|fault| self.locate(fault))
     }
 }
 
 pub(crate) fn settings_for(stage: Stage, options: &Options) -> Settings {
     let described_gpu = (stage == Stage::Wgsl).then_some(GpuTarget::TYPICAL);
-    Settings { described_gpu, ..options.settings() }
+    Settings { described_gpu, ..options.settings_to_show() }
 }
 
 /// The printer cannot fail, and leaves out a function whose scopes are wrong.

@@ -150,6 +150,9 @@ impl Tuning {
     /// How many entries go unused with these options, because they were measured on another
     /// processor or GPU, or with another instruction set.
     pub fn foreign_entries(&self, options: &crate::Options) -> usize {
+        if options.is_for_elsewhere() {
+            return self.entries.len();
+        }
         let mut own = vec![Machine::Processor(options.isa.unwrap_or_else(processor::best_isa))];
         // An adapter that is missing is reported when compiling.
         own.extend(options.settings().machine());

@@ -1,5 +1,8 @@
 //! Why there is no code.
 
+use tenon_runtime::Platform;
+use tenon_te::Isa;
+
 /// Why a loop program could not be compiled.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
@@ -10,6 +13,12 @@ pub enum CodegenError {
     /// The program's loops are bound to workgroups or threads.
     #[error("this schedule has steps for a GPU, and is being compiled for the processor")]
     ForGpu,
+    /// The instruction set is of another architecture than the platform.
+    #[error("{1} has no {0}")]
+    Foreign(Isa, Platform),
+    /// This build of Cranelift lacks the platform's architecture.
+    #[error("code for {0} can only be made on that architecture")]
+    Unsupported(Platform),
 }
 
 impl CodegenError {

@@ -1,12 +1,14 @@
 //! A loop program as a kernel of the runtime: its code, and what its launcher must check.
 
+use tenon_runtime::Platform;
 use tenon_runtime::kernel::{self as runtime, Kernel, Object, Storage};
 use tenon_runtime::processor::Instructions;
 use tenon_te::{Index, Isa, LoopProgram, Requirement, Target, Tensor};
 
+use crate::backend::Backend;
 use crate::layout::{Layout, Phase};
 use crate::link::{Linked, Linker, Listing};
-use crate::{CodegenError, Symbols, backend};
+use crate::{CodegenError, Symbols};
 
 /// A processor to generate code for.
 #[derive(Clone, Debug)]
@@ -28,10 +30,16 @@ impl Generator {
         Self { instructions: Instructions::on_this_machine(&target), target }
     }
 
-    /// For every processor that has the instruction set.
-    pub fn for_any_machine(isa: Isa) -> Self {
-        let target = Target::new(isa);
-        Self { instructions: Instructions::on_any_machine(&target), target }
+    /// For every processor of a platform that has the instruction set, which must be one of its architecture.
+    pub fn for_any_machine(isa: Isa, platform: Platform) -> Result<Self, CodegenError> {
+        let mut target = Target::new(isa);
+        if isa != Isa::Portable && target.architecture != platform.architecture() {
+            return Err(CodegenError::Foreign(isa, platform));
+        }
+        target.architecture = platform.architecture();
+        let instructions = Instructions::on_any_machine(&target, platform);
+        Backend::with(instructions)?;
+        Ok(Self { instructions, target })
     }
 
     /// What schedules need to know of the processor.
@@ -50,9 +58,9 @@ impl Generator {
         layout: &Layout,
         listing: Option<&mut Listing>,
     ) -> Result<Linked, CodegenError> {
-        let isa = backend::with(self.instructions)?;
-        Linker { isa: &*isa, layout, target: &self.target, listing, code: Linked::default() }
-            .link(phases)
+        let (backend, code) = (Backend::with(self.instructions)?, Linked::default());
+        let (target, level) = (&self.target, self.instructions.level);
+        Linker { backend, level, layout, target, listing, code }.link(phases)
     }
 
     /// The code that [`compile`](Self::compile) would make, as text.
@@ -138,13 +146,4 @@ impl Generated {
         }
         Ok(kernel)
     }
-}
-
-/// The portable code of a program for a target triple, which Cranelift must have been built with. It
-/// shows that the code can be generated, and cannot be run.
-pub fn portable_code(program: &LoopProgram, triple: &str) -> Result<Vec<u8>, CodegenError> {
-    let (isa, layout, target) =
-        (backend::named(triple)?, &Layout::new(program), &Target::new(Isa::Portable));
-    let linker = Linker { isa: &*isa, layout, target, listing: None, code: Linked::default() };
-    Ok(linker.link(&phases(program)?)?.bytes)
 }

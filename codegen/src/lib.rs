@@ -2,7 +2,7 @@
 //!
 //! Cranelift compiles every kernel. The innermost regions that have vectorized loops become blocks
 //! of a small vector IR, which Cranelift also takes, in 128-bit vectors; for AVX2 and AVX-512, which
-//! Cranelift lacks, an emitter encodes them and Cranelift's code calls them.
+//! Cranelift lacks, an emitter encodes them. There and on AArch64, the kernel's code calls them.
 
 mod backend;
 mod codes;
@@ -17,6 +17,6 @@ mod vector;
 mod x86;
 
 pub use error::CodegenError;
-pub use kernel::{Generated, Generator, portable_code};
+pub use kernel::{Generated, Generator};
 pub use link::Listing;
 pub use symbols::Symbols;

@@ -9,8 +9,10 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::{CallConv, TargetIsa};
 use cranelift_codegen::{Context, FinalizedMachReloc, FinalizedRelocTarget};
 use tenon_runtime::kernel::Helper;
-use tenon_te::{Index, Target};
+use tenon_runtime::processor::Level;
+use tenon_te::{Index, Isa, Target};
 
+use crate::backend::Backend;
 use crate::layout::{Layout, Phase};
 use crate::{CodegenError, scalar, vector, x86};
 
@@ -19,7 +21,7 @@ use crate::{CodegenError, scalar, vector, x86};
 pub struct Listing {
     /// Cranelift's IR, as it is given to Cranelift.
     pub clif: String,
-    /// The machine code of every function and wide block.
+    /// The machine code of every function and block.
     pub asm: String,
 }
 
@@ -36,14 +38,15 @@ pub struct Linked {
 }
 
 pub struct Linker<'a> {
-    pub isa: &'a dyn TargetIsa,
+    pub backend: Backend,
+    pub level: Level,
     pub layout: &'a Layout,
     pub target: &'a Target,
     pub listing: Option<&'a mut Listing>,
     pub code: Linked,
 }
 
-/// A wide block is named in this namespace by where it starts.
+/// A block is named in this namespace by where it starts.
 const BLOCKS: u32 = 0;
 
 impl Linker<'_> {
@@ -61,41 +64,50 @@ impl Linker<'_> {
     }
 
     fn phase(&mut self, phase: &Phase) -> Result<(), CodegenError> {
-        let mut unit = Context::new();
-        unit.func.signature = scalar::signature(self.isa.default_call_conv());
+        let (isa, mut unit) = (self.backend.optimizing.clone(), Context::new());
+        unit.func.signature = scalar::signature(isa.default_call_conv());
         let context = scalar::Context {
             target: self.target,
             layout: self.layout,
-            config: self.isa.frontend_config(),
-            has_fma: self.isa.has_native_fma(),
+            config: isa.frontend_config(),
+            has_fma: isa.has_native_fma(),
+            level: self.level,
         };
         let exact = scalar::translate(&mut unit.func, phase, &context, &mut |block, caller| {
-            self.wide_block(block, caller)
+            self.block(block, &context, caller)
         })?;
         self.code.exact.extend(exact);
+        let (entry, text) = self.function(unit, &*isa)?;
+        if let Some(listing) = &mut self.listing {
+            listing.asm += &format!("function {} (Cranelift):\n{text}", self.code.entries.len());
+        }
+        self.code.entries.push(entry);
+        Ok(())
+    }
+
+    /// Compiles and adds a function. It tells where that starts and, for a listing, its instructions.
+    fn function(
+        &mut self,
+        mut unit: Context,
+        isa: &dyn TargetIsa,
+    ) -> Result<(usize, String), CodegenError> {
         if let Some(listing) = &mut self.listing {
             listing.clif += &unit.func.display().to_string();
-            unit.set_disasm(self.isa.name() != "x64");
+            unit.set_disasm(isa.name() != "x64");
         }
-        unit.compile(self.isa, &mut ControlPlane::default())
+        unit.compile(isa, &mut ControlPlane::default())
             .map_err(|error| CodegenError::Backend(format!("{:?}", error.inner)))?;
         let compiled = unit.compiled_code().expect("it has just been compiled");
         let entry = self.append(compiled.code_buffer());
-        self.code.entries.push(entry);
         for relocation in compiled.buffer.relocs() {
             self.relocate(entry, relocation, &unit.func).ok_or_else(|| {
                 CodegenError::Backend(format!("the loader cannot resolve {relocation:?}"))
             })?;
         }
-        if let Some(listing) = &mut self.listing {
-            let text = compiled
-                .vcode
-                .clone()
-                .unwrap_or_else(|| x86::disassemble(compiled.code_buffer(), 0));
-            listing.asm +=
-                &format!("function {} (Cranelift):\n{text}", self.code.entries.len() - 1);
-        }
-        Ok(())
+        let text = self.listing.as_ref().map(|_| {
+            compiled.vcode.clone().unwrap_or_else(|| x86::disassemble(compiled.code_buffer(), 0))
+        });
+        Ok((entry, text.unwrap_or_default()))
     }
 
     fn relocate(
@@ -108,12 +120,11 @@ impl Linker<'_> {
         let at = entry + relocation.offset as usize;
         let helper = match name {
             ExternalName::User(name) => match caller.params.user_named_funcs()[*name] {
-                UserExternalName { namespace: BLOCKS, index }
-                    if relocation.kind == Reloc::X86CallPCRel4 =>
-                {
-                    let distance =
-                        i32::try_from(i64::from(index) + relocation.addend - at as i64).ok()?;
-                    self.code.bytes[at..][..4].copy_from_slice(&distance.to_le_bytes());
+                UserExternalName { namespace: BLOCKS, index } => {
+                    let distance = i64::from(index) + relocation.addend - at as i64;
+                    let word = self.code.bytes[at..].first_chunk_mut()?;
+                    *word =
+                        aimed(relocation.kind, u32::from_le_bytes(*word), distance)?.to_le_bytes();
                     return Some(());
                 }
                 UserExternalName { namespace: scalar::HELPER_NAMESPACE, index } => {
@@ -128,20 +139,33 @@ impl Linker<'_> {
             .then(|| self.code.helpers.push((at, helper)))
     }
 
-    fn wide_block(
+    fn block(
         &mut self,
         block: vector::ir::Block,
+        context: &scalar::Context,
         caller: &mut Function,
     ) -> Result<FuncRef, CodegenError> {
-        let (isa, code) = (block.isa, x86::emit(block)?);
-        let start = u32::try_from(self.append(&code.bytes)).map_err(CodegenError::backend)?;
-        if let Some(listing) = &mut self.listing {
-            let text = x86::disassemble(&code.bytes, code.first_instruction);
-            listing.asm += &format!("block u{BLOCKS}:{start} ({isa}):\n{text}");
-        }
         // Cranelift's code adapts to the callee's convention, so blocks have one on every system.
         let mut signature = Signature::new(CallConv::SystemV);
         signature.params.push(AbiParam::new(types::I64));
+        let isa = block.isa;
+        let (start, text) = if isa == Isa::Portable {
+            let mut unit = Context::new();
+            unit.func.signature = signature.clone();
+            scalar::translate_block(&mut unit.func, &block, context);
+            self.function(unit, &*self.backend.verbatim.clone())?
+        } else {
+            let code = x86::emit(block)?;
+            let text = self
+                .listing
+                .as_ref()
+                .map(|_| x86::disassemble(&code.bytes, code.first_instruction));
+            (self.append(&code.bytes), text.unwrap_or_default())
+        };
+        let start = u32::try_from(start).map_err(CodegenError::backend)?;
+        if let Some(listing) = &mut self.listing {
+            listing.asm += &format!("block u{BLOCKS}:{start} ({isa}):\n{text}");
+        }
         let name = caller.declare_imported_user_function(UserExternalName::new(BLOCKS, start));
         let (name, signature) = (ExternalName::User(name), caller.import_signature(signature));
         Ok(caller.import_function(ExtFuncData {
@@ -150,6 +174,19 @@ impl Linker<'_> {
             colocated: true,
             patchable: false,
         }))
+    }
+}
+
+/// The four bytes at a call's relocation, once they reach `distance` bytes.
+fn aimed(kind: Reloc, word: u32, distance: i64) -> Option<u32> {
+    /// The bits in which `bl` has its distance, as a signed count of instructions.
+    const FIELD: u32 = (1 << 26) - 1;
+    match kind {
+        Reloc::X86CallPCRel4 => Some(i32::try_from(distance).ok()? as u32),
+        Reloc::Arm64Call if distance.abs() < 1 << 27 => {
+            Some(word & !FIELD | (distance / 4) as u32 & FIELD)
+        }
+        _ => None,
     }
 }
 

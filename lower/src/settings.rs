@@ -7,7 +7,7 @@ use tenon_gpu::{AdapterError, Gpu};
 use tenon_relay::Origin;
 use tenon_relay::optimizer::{CostFunction, Rule};
 use tenon_runtime::plan::Routine;
-use tenon_runtime::processor;
+use tenon_runtime::{Platform, processor};
 use tenon_te::{GpuTarget, Isa, Target};
 
 use crate::{Error, Threads, WeightStore};
@@ -91,7 +91,9 @@ pub struct Settings {
     pub described_gpu: Option<GpuTarget>,
     /// `None` is the widest that this processor has.
     pub isa: Option<Isa>,
-    /// Whether a named instruction set stands for every processor that has it, and not for this one.
+    /// `None` is this machine's. With one, the instruction set is portable unless it is named.
+    pub platform: Option<Platform>,
+    /// Whether a named instruction set or platform stands for every processor that has it, and not for this one.
     pub is_for_any_machine: bool,
     /// What runs in place of every straight-line graph.
     pub substitute: Option<Arc<dyn Routine>>,
@@ -118,16 +120,20 @@ pub struct Settings {
 impl Settings {
     /// What generates the code. It is an error if that is for this processor, and cannot run on it.
     pub fn generator(&self) -> Result<Generator, Error> {
-        match self.isa.unwrap_or_else(processor::best_isa) {
-            isa if self.is_for_any_machine && self.isa.is_some() => {
-                Ok(Generator::for_any_machine(isa))
+        let refused = |reason: String| Error::program(reason, &Origin::Unknown);
+        if self.is_for_any_machine && (self.isa.is_some() || self.platform.is_some()) {
+            let isa = self.isa.unwrap_or(Isa::Portable);
+            return Generator::for_any_machine(isa, self.platform.unwrap_or_default())
+                .map_err(|fault| refused(fault.to_string()));
+        }
+        match (self.isa.unwrap_or_else(processor::best_isa), self.platform) {
+            (_, Some(other)) if other != Platform::HOST => {
+                Err(refused(format!("code for {other} can be saved, but cannot run here")))
             }
-            isa if processor::supports(isa) => {
+            (isa, _) if processor::supports(isa) => {
                 Ok(Generator::for_this_machine(processor::target(isa)))
             }
-            isa => {
-                Err(Error::program(format!("this processor does not have {isa}"), &Origin::Unknown))
-            }
+            (isa, _) => Err(refused(format!("this processor does not have {isa}"))),
         }
     }
 

@@ -17,6 +17,7 @@ mod cancel;
 mod fault;
 mod formula;
 mod named;
+mod platform;
 mod run;
 mod slot;
 #[allow(unsafe_code)]
@@ -28,6 +29,7 @@ pub use buffer::{ALIGNMENT, Buffer};
 pub use cancel::Cancel;
 pub use fault::{Failure, Fault, Origin, RunError};
 pub use formula::{Bindings, Formula, Operation, Symbol};
+pub use platform::{Platform, UnknownPlatform};
 pub use run::{
     Event, Keys, Memory, Observer, Program, Room, Run, Runs, Specializer, Unmet, Violation, call,
 };

@@ -7,7 +7,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use super::bench::Timing;
-use crate::{Array, Backend, Device, Error, Isa, OptLevel, Options, Stage, TensorType, Tuning};
+use crate::{
+    Array, Backend, Device, Error, Isa, OptLevel, Options, Platform, Stage, TensorType, Tuning,
+};
 
 /// A tensor compiler for Relay text, ONNX models and Caffe2 nets.
 #[derive(Parser)]
@@ -35,6 +37,8 @@ pub(super) enum Command {
         /// The saved model. With --isa, it is for every processor that has that instruction set
         #[arg(value_name = "OUT.tenon")]
         output: PathBuf,
+        #[command(flatten)]
+        target: Target,
     },
     /// Type-check a model and print it as Relay text
     Check {
@@ -81,6 +85,8 @@ pub(super) enum Command {
         /// List the rules that shaped the result, with the estimated time before and after
         #[arg(long)]
         explain: bool,
+        #[command(flatten)]
+        target: Target,
     },
     /// List a model's inputs, outputs, dimensions, metadata, operators and weights
     Info {
@@ -148,6 +154,23 @@ pub(super) struct Job {
     pub arrays: OnceCell<Vec<(String, Array)>>,
 }
 
+/// The flag of the commands whose code need not run here.
+#[derive(Args)]
+pub(super) struct Target {
+    /// Make code for every processor of this platform. The instruction set is `portable` unless --isa names one
+    #[arg(long, value_name = "TRIPLE", value_parser = PossibleValuesParser::new(Platform::TRIPLES)
+        .try_map(|triple| triple.parse::<Platform>()))]
+    target: Option<Platform>,
+}
+
+impl Target {
+    /// The job, for this platform.
+    pub(super) fn applied_to(self, mut job: Job) -> Job {
+        job.settings.platform = self.target;
+        job
+    }
+}
+
 /// The flags that become [`Options`].
 #[derive(Args, Clone)]
 pub(super) struct Settings {
@@ -179,6 +202,9 @@ pub(super) struct Settings {
     /// Use the schedules that `tenon tune` stored in this file
     #[arg(long, value_name = "FILE")]
     pub tuning: Option<PathBuf>,
+    /// That of `--target`.
+    #[arg(skip)]
+    pub platform: Option<Platform>,
 }
 
 /// Reads `NAME=VALUE`.
@@ -222,6 +248,7 @@ impl Settings {
         let options = if self.bfloat16_products { options.bfloat16_products() } else { options };
         let options = self.seed.into_iter().fold(options, Options::seed);
         let options = Isa::from_name(&self.isa).into_iter().fold(options, Options::isa);
+        let options = self.platform.into_iter().fold(options, Options::platform);
         let options = self.threads.map(usize::from).into_iter().fold(options, Options::threads);
         let Some(path) = &self.tuning else { return Ok(options) };
         let tuning = Tuning::load(path)?;

@@ -72,7 +72,9 @@ pub fn main_with(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 fn execute(command: Command, out: &mut dyn Write) -> Outcome {
     match command {
         Command::Run { job, output } => run::run(&job, output.as_deref(), out),
-        Command::Compile { job, output } => compile::compile(&job, &output),
+        Command::Compile { job, output, target } => {
+            compile::compile(&target.applied_to(job), &output)
+        }
         Command::Convert { job, output, weights, onnx } if crate::onnx::is_onnx(&output) => {
             export::export(&job, &output, weights.is_some(), &onnx)
         }
@@ -90,7 +92,8 @@ fn execute(command: Command, out: &mut dyn Write) -> Outcome {
         Command::Devices => info::devices(out),
         Command::Repl { settings } => repl::repl(settings.options()?, out),
         Command::Check { job } => Ok(write!(out, "{}", job.model()?)?),
-        Command::Show { job, stage, explain } => {
+        Command::Show { job, stage, explain, target } => {
+            let job = target.applied_to(job);
             let (model, options) = (job.model()?, job.options()?);
             if let Some(stage) = stage {
                 write!(out, "{}", model.show(stage, &options)?)?;

@@ -23,8 +23,8 @@ impl Model {
     /// Compiles it to a `.tenon` file, which [`Compiled::load`] runs without generating code. The
     /// file is replaced only once it is complete.
     ///
-    /// The code is for this processor or, if the options name an [instruction set](Options::isa),
-    /// for all that have that. Named dimensions stay open. The file also holds the program, from
+    /// The code is for this processor or, if the options name an [instruction set](Options::isa) or a
+    /// [platform](Options::platform), for all that have that. Named dimensions stay open. The file also holds the program, from
     /// which it is compiled again where its code does not serve. A model that needs its inputs'
     /// values before it can be typed is saved as its program alone, and so is one for a GPU, or that
     /// has more than [tensors](Self::has_only_tensors).

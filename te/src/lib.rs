@@ -34,8 +34,8 @@ pub use schedule::{
 pub use schedules::gpu::GpuTarget;
 pub use stmt::{Assignment, LoopKind, Nest, Stmt};
 pub use tenon_tensor::{
-    Arithmetic, Array, ArrayError, BinaryOp, CompareOp, DType, Element, FloatFormat, Isa, Reducer,
-    Scalar, Specials, Target, UnaryOp, bf16, element_count, f16, with_element,
+    Architecture, Arithmetic, Array, ArrayError, BinaryOp, CompareOp, DType, Element, FloatFormat,
+    Isa, Reducer, Scalar, Specials, Target, UnaryOp, bf16, element_count, f16, with_element,
 };
 pub use tensor::{Definition, Procedure, Tensor, placeholder, procedure};
 pub use threads::{forks, has_thread_pool, note_fork};

@@ -18,4 +18,4 @@ pub use float::{FloatFormat, Specials};
 pub use half::{bf16, f16};
 pub use scalar::Scalar;
 pub use semantics::{Arithmetic, BinaryOp, CompareOp, Reducer, UnaryOp};
-pub use target::{Isa, Target};
+pub use target::{Architecture, Isa, Target};

@@ -39,6 +39,27 @@ impl fmt::Display for Isa {
     }
 }
 
+/// A family of processors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Architecture {
+    /// x86-64.
+    X86_64,
+    /// 64-bit Arm.
+    Aarch64,
+    /// Any other that Cranelift supports.
+    Other,
+}
+
+impl Architecture {
+    /// The one that this program runs on.
+    pub const HOST: Architecture = cfg_select! {
+        target_arch = "x86_64" => { Architecture::X86_64 }
+        target_arch = "aarch64" => { Architecture::Aarch64 }
+        _ => { Architecture::Other }
+    };
+}
+
 const CACHE_LINE_BYTES: i64 = 64;
 
 /// A processor, as plain data. Schedules ask what it can do, and only code generation asks for its
@@ -47,6 +68,8 @@ const CACHE_LINE_BYTES: i64 = 64;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Target {
+    /// The architecture, which decides what [`Isa::Portable`] has.
+    pub architecture: Architecture,
     /// The instruction set.
     pub isa: Isa,
     /// Whether one instruction sums four products of bytes into each lane.
@@ -58,9 +81,11 @@ pub struct Target {
 }
 
 impl Target {
-    /// A typical processor with this instruction set.
+    /// A typical processor with this instruction set. A portable one has this machine's architecture.
     pub fn new(isa: Isa) -> Target {
-        Target { isa, byte_dot: false, l1_bytes: 32 << 10, l2_bytes: 512 << 10 }
+        let architecture =
+            if isa == Isa::Portable { Architecture::HOST } else { Architecture::X86_64 };
+        Target { architecture, isa, byte_dot: false, l1_bytes: 32 << 10, l2_bytes: 512 << 10 }
     }
 
     /// The 32-bit lanes of a vector register.
@@ -74,12 +99,12 @@ impl Target {
 
     /// The number of vector registers.
     pub fn registers(&self) -> i64 {
-        if self.isa == Isa::Avx512 { 32 } else { 16 }
+        if self.isa == Isa::Avx512 || self.architecture == Architecture::Aarch64 { 32 } else { 16 }
     }
 
     /// Whether a multiply-add is sure to be one instruction, with no register for the product.
     pub fn has_fused_multiply_add(&self) -> bool {
-        self.isa != Isa::Portable
+        self.isa != Isa::Portable || self.architecture == Architecture::Aarch64
     }
 
     /// Whether a vector is as wide as a cache line, so that each load of one needs a line of its own.

@@ -16,9 +16,11 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::ir::{StackSlotData, StackSlotKind, Value};
 use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
+pub use portable::translate_block;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_runtime::kernel::status;
-use tenon_te::{Atom, Expr, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
+use tenon_runtime::processor::Level;
+use tenon_te::{Architecture, Atom, Expr, Index, Isa, LoopKind, Stmt, Target, Tensor, Var};
 
 use crate::CodegenError;
 use crate::layout::{Layout, Phase};
@@ -49,7 +51,7 @@ pub fn signature(convention: CallConv) -> Signature {
     signature
 }
 
-/// Installs a wide block, and makes it callable from a function.
+/// Installs a block, and makes it callable from a function.
 pub type Install<'a> = &'a mut dyn FnMut(ir::Block, &mut Function) -> Result<FuncRef, CodegenError>;
 
 pub struct Context<'a> {
@@ -58,6 +60,7 @@ pub struct Context<'a> {
     pub config: TargetFrontendConfig,
     /// Whether the processor multiplies and adds in one instruction.
     pub has_fma: bool,
+    pub level: Level,
 }
 
 /// Fills `function`, which has the kernel [`signature`], with one phase.
@@ -363,8 +366,9 @@ impl Translator<'_, '_> {
                     .map_or(bits, |buffer| self.b.ins().iadd(self.addresses[buffer], bits)),
             );
         }
-        if self.context.target.isa == Isa::Portable {
-            portable::inline(&mut self.b, &block, &arguments, self.context.has_fma);
+        let target = self.context.target;
+        if target.isa == Isa::Portable && target.architecture != Architecture::Aarch64 {
+            portable::inline(&mut self.b, &block, &arguments, self.context);
             return Ok(());
         }
         let slot = self.b.create_sized_stack_slot(StackSlotData::new(

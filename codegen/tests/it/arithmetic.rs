@@ -50,8 +50,10 @@ fn check(dtype: DType, tolerance: f64, expressions: Expressions) {
             expressions(&a.at(i), &b.at(i)).swap_remove(number).0
         });
         let computation = Computation::new(&[a.clone(), b.clone()], &[out]);
-        let wide = automatic(&computation, &Target::new(Isa::Avx512)).lower().unwrap();
-        Generator::for_any_machine(Isa::Avx512).listing(&wide).unwrap();
+        for generator in generators_with_blocks().filter(|own| own.target().isa != Isa::Avx2) {
+            let program = automatic(&computation, generator.target()).lower().unwrap();
+            generator.listing(&program).unwrap();
+        }
         let context = |target: &Target| format!("{}: {computation}", target.isa);
         for target in targets() {
             let kernel = compile(&automatic(&computation, &target), &target);

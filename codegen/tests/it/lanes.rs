@@ -28,18 +28,22 @@ fn every_value(dtype: DType) -> Array {
 }
 
 /// Holds scalar code and the default schedule to the interpreter. Code for the instruction sets that this processor
-/// lacks is still made, and on each that has blocks, every loop that is called vectorized must be one.
+/// lacks is still made, and on each wide one, every loop that is called vectorized must be one.
 fn check(computation: &Computation, runs: &[(Vec<Array>, Bindings)]) {
-    for &isa in Isa::ALL {
+    for generator in generators_with_blocks() {
+        let (target, isa) = (generator.target(), generator.target().isa);
+        let program = automatic(computation, target).lower().unwrap();
+        if program.to_string().contains("vectorized") {
+            let listing = generator.listing(&program).unwrap();
+            assert!(isa == Isa::Portable || listing.asm.contains("block u0"), "{isa}: {program}");
+        }
+    }
+    for &isa in Isa::ALL.iter().filter(|&&isa| processor::supports(isa)) {
         let target = Target::new(isa);
         let schedule = automatic(computation, &target);
         let program = schedule.lower().unwrap();
-        if isa != Isa::Portable && program.to_string().contains("vectorized") {
-            let listing = Generator::for_any_machine(isa).listing(&program).unwrap();
-            assert!(listing.asm.contains("block u0"), "{isa}: {program}");
-        }
         let scalar = (isa == Isa::Portable).then(|| Schedule::new(computation).unwrap());
-        for schedule in scalar.iter().chain([&schedule]).filter(|_| processor::supports(isa)) {
+        for schedule in scalar.iter().chain([&schedule]) {
             let (kernel, context) = (compile(schedule, &target), || format!("{isa}: {program}"));
             for (inputs, bindings) in runs {
                 assert_matches(&kernel, computation, inputs, bindings, 0.0, &context);

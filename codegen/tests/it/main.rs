@@ -131,3 +131,11 @@ fn assert_matches(
         }
     }
 }
+
+/// Those that this build has for instruction sets whose blocks are functions, whether or not they run here.
+fn generators_with_blocks() -> impl Iterator<Item = Generator> {
+    let wide = [Isa::Avx2, Isa::Avx512].map(|isa| (isa, tenon_runtime::Platform::HOST));
+    let wide = wide.into_iter().filter(|_| cfg!(target_arch = "x86_64"));
+    wide.chain([(Isa::Portable, "aarch64-unknown-linux-gnu".parse().unwrap())])
+        .map(|(isa, platform)| Generator::for_any_machine(isa, platform).unwrap())
+}

@@ -18,7 +18,7 @@ use tenon_tensor::{Array, DType};
 
 use crate::plan::{Code, Plan};
 use crate::processor::Instructions;
-use crate::{ALIGNMENT, Program, Team};
+use crate::{ALIGNMENT, Platform, Program, Team};
 
 /// The extension of a saved model's file. No file with another is ever loaded as one.
 pub const EXTENSION: &str = "tenon";
@@ -55,16 +55,15 @@ pub enum SavedError {
 pub enum NoCode {
     #[error("it holds no code, because the values of its inputs decide its shapes")]
     Waits,
-    #[error("its code is for {0:?}, and this is {this:?}", this = build())]
+    #[error("its code is for {0:?}, and this is {this:?}", this = build(Platform::HOST))]
     Build(String),
     #[error("its code needs {0}, which this processor lacks")]
     Processor(&'static str),
 }
 
 /// All that must be the same for a plan to be read and its code to be called.
-fn build() -> String {
-    use std::env::consts::{ARCH, OS};
-    format!("tenon {}/{PLAN_REVISION} on {ARCH} {OS}", env!("CARGO_PKG_VERSION"))
+fn build(platform: Platform) -> String {
+    format!("tenon {}/{PLAN_REVISION} on {platform}", env!("CARGO_PKG_VERSION"))
 }
 
 /// Where a constant is in its section.
@@ -101,8 +100,9 @@ pub fn write(
         });
         stored.push(Stored { dtype: array.dtype(), shape: array.shape().to_vec(), offset, length });
     }
-    let encoded = plan
-        .map(|(plan, instructions)| postcard::to_stdvec(&(build(), instructions, stored, plan)));
+    let encoded = plan.map(|(plan, instructions)| {
+        postcard::to_stdvec(&(build(instructions.platform), instructions, stored, plan))
+    });
     let encoded = encoded.transpose().map_err(io::Error::other)?.unwrap_or_default();
     Header::write(out, [&[&encoded], &pieces, program])
 }
@@ -173,7 +173,7 @@ impl Saved {
             return Err(NoCode::Waits.into());
         }
         let (made_by, rest) = postcard::take_from_bytes::<String>(&bytes).map_err(undecodable)?;
-        if made_by == build() {
+        if made_by == build(Platform::HOST) {
             Ok(bytes.slice_ref(rest))
         } else {
             Err(NoCode::Build(made_by).into())

@@ -1,16 +1,19 @@
 //! Vector blocks in Cranelift's own 128-bit vectors.
 
+mod byte_dots;
+mod memory;
+
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, F64X2, I8X16, I16X8, I32X4, I64};
 use cranelift_codegen::ir::{
-    Endianness, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Type, Value,
+    Endianness, Function, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Type, Value,
 };
-use cranelift_frontend::FunctionBuilder;
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use super::arithmetic::{float_condition, resize};
-use super::{ACCESS, block_arguments};
+use super::{ACCESS, Context, block_arguments};
 use crate::vector::ir::{
-    self, Access, Binary, Block, Carried, Class, Compare, Inst, Logic, Op, Stride, Unary, Width,
+    self, Binary, Block, Carried, Class, Compare, Inst, Logic, Op, Unary, Width,
 };
 
 const BYTES: usize = 16;
@@ -25,24 +28,56 @@ fn floats(width: Width) -> Type {
 }
 
 /// Appends the block to the function being built.
-pub fn inline(b: &mut FunctionBuilder, block: &Block, arguments: &[Value], has_fma: bool) {
+pub fn inline(b: &mut FunctionBuilder, block: &Block, arguments: &[Value], context: &Context) {
+    append(b, block, Arguments::Values(arguments), context);
+}
+
+/// Fills a function that takes the address of the block's arguments. It is to be compiled with no
+/// optimisation, which keeps the block's order.
+pub fn translate_block(function: &mut Function, block: &Block, context: &Context) {
+    let mut frontend = FunctionBuilderContext::new();
+    let mut b = FunctionBuilder::new(function, &mut frontend);
+    let entry = b.create_block();
+    b.append_block_params_for_function_params(entry);
+    b.switch_to_block(entry);
+    let table = b.block_params(entry)[0];
+    append(&mut b, block, Arguments::Table(table), context);
+    b.ins().return_(&[]);
+    b.seal_all_blocks();
+    b.finalize(context.config);
+}
+
+fn append(b: &mut FunctionBuilder, block: &Block, arguments: Arguments, context: &Context) {
     let slot = b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3));
-    let dummy = b.ins().stack_addr(I64, slot, 0);
-    Inliner { b, block, arguments, has_fma, dummy, values: vec![None; block.values.len()] }
-        .insts(&block.body);
+    let (dummy, values) = (b.ins().stack_addr(I64, slot, 0), vec![None; block.values.len()]);
+    Inliner { b, block, arguments, context, dummy, values, halved: None }.insts(&block.body);
+}
+
+#[derive(Clone, Copy)]
+enum Arguments<'a> {
+    Values(&'a [Value]),
+    /// Their address.
+    Table(Value),
 }
 
 struct Inliner<'a, 'f> {
     b: &'a mut FunctionBuilder<'f>,
     block: &'a Block,
-    arguments: &'a [Value],
-    has_fma: bool,
+    arguments: Arguments<'a>,
+    context: &'a Context<'a>,
     /// Where the lanes that are masked off load and store, so that no branch is needed.
     dummy: Value,
     values: Vec<Option<Value>>,
+    /// The unsigned bytes that were last split into signed ones, in this run of instructions.
+    halved: Option<(ir::Value, [Value; 2])>,
 }
 
 impl Inliner<'_, '_> {
+    /// Whether the block is a function of its own, in which Cranelift will move and merge nothing.
+    fn is_verbatim(&self) -> bool {
+        matches!(self.arguments, Arguments::Table(_))
+    }
+
     fn cast(&mut self, value: Value, to: Type) -> Value {
         if self.b.func.dfg.value_type(value) == to {
             return value;
@@ -51,14 +86,12 @@ impl Inliner<'_, '_> {
     }
 
     fn get(&mut self, value: ir::Value, as_type: Type) -> Value {
-        let made = match self.block.constant(value) {
-            Some(lanes) => {
-                let constant =
-                    self.b.func.dfg.constants.insert(bytemuck::cast_slice::<u32, u8>(lanes).into());
-                self.b.ins().vconst(as_type, constant)
-            }
-            None => self.values[value.0 as usize].expect("a value is defined before it is used"),
-        };
+        let made = self.values[value.0 as usize].unwrap_or_else(|| {
+            let lanes = self.block.constant(value).expect("all else is defined before it is used");
+            let constant =
+                self.b.func.dfg.constants.insert(bytemuck::cast_slice::<u32, u8>(lanes).into());
+            self.b.ins().vconst(as_type, constant)
+        });
         self.cast(made, as_type)
     }
 
@@ -70,9 +103,32 @@ impl Inliner<'_, '_> {
                 }
                 Inst::Store(access, value) => self.store(access, *value),
                 Inst::Prefetch(_) => {}
-                Inst::Loop { count, carried, body } => self.counted_loop(*count, carried, body),
+                Inst::Loop { count, carried, body } => {
+                    let constants = self.hoist_constants(body);
+                    self.halved = None;
+                    self.counted_loop(*count, carried, body);
+                    self.halved = None;
+                    constants.into_iter().for_each(|own| self.values[own.0 as usize] = None);
+                }
             }
         }
+    }
+
+    /// Makes the constants of an innermost loop before it. Kept for longer, they would only be spilled.
+    fn hoist_constants(&mut self, body: &[Inst]) -> Vec<ir::Value> {
+        let mut constants = Vec::new();
+        if self.is_verbatim() && !body.iter().any(|inst| matches!(inst, Inst::Loop { .. })) {
+            let block = self.block;
+            for inst in body {
+                block.visit_uses(inst, &mut |value| {
+                    if block.constant(value).is_some() && self.values[value.0 as usize].is_none() {
+                        self.values[value.0 as usize] = Some(self.get(value, F32X4));
+                        constants.push(value);
+                    }
+                });
+            }
+        }
+        constants
     }
 
     fn counted_loop(&mut self, count: ir::Value, carried: &[Carried], body: &[Inst]) {
@@ -104,7 +160,12 @@ impl Inliner<'_, '_> {
 
     fn define(&mut self, op: &Op) -> Value {
         match *op {
-            Op::Argument(position) => self.arguments[position],
+            Op::Argument(position) => match self.arguments {
+                Arguments::Values(values) => values[position],
+                Arguments::Table(table) => {
+                    self.b.ins().load(I64, ACCESS, table, 8 * position as i32)
+                }
+            },
             Op::Integer(value) => self.b.ins().iconst(I64, value),
             Op::Add(a, b) => {
                 let [a, b] = [a, b].map(|x| self.get(x, I64));
@@ -136,7 +197,7 @@ impl Inliner<'_, '_> {
             Op::Binary(op, width, a, b) => self.binary(op, width, a, b),
             Op::MulAdd(width, a, b, c) => {
                 let [a, b, c] = [a, b, c].map(|x| self.get(x, floats(width)));
-                if self.has_fma {
+                if self.context.has_fma {
                     return self.b.ins().fma(a, b, c);
                 }
                 let product = self.b.ins().fmul(a, b);
@@ -160,7 +221,8 @@ impl Inliner<'_, '_> {
                 let [mask, a, b] = [mask, a, b].map(|x| self.get(x, I32X4));
                 self.b.ins().bitselect(mask, a, b)
             }
-            Op::Carried | Op::Constant(_) | Op::Pair(..) | Op::DotBytesAdd(..) => {
+            Op::DotBytesAdd(a, b, total) => self.dot_bytes_add(a, b, total),
+            Op::Carried | Op::Constant(_) | Op::Pair(..) => {
                 unreachable!("no portable block defines {op:?}")
             }
         }
@@ -288,99 +350,6 @@ impl Inliner<'_, '_> {
             FloatScale | ShiftLeft | ShiftRight | ShiftRightSigned => {
                 unreachable!("no portable block has {op:?}")
             }
-        }
-    }
-
-    /// The address of each lane's element, or the dummy's if the lane is masked off.
-    fn lane_addresses(&mut self, access: &Access) -> Vec<Value> {
-        let base = self.get(access.address.base, I64);
-        let mut address = self.b.ins().iadd_imm_s(base, i64::from(access.address.offset));
-        let step = match access.stride {
-            Stride::Zero => self.b.ins().iconst(I64, 0),
-            Stride::Unit => self.b.ins().iconst(I64, access.dtype.size() as i64),
-            Stride::Bytes(step) => self.get(step, I64),
-        };
-        let mask = access.mask.map(|mask| self.get(mask, integers(access.lane)));
-        let lane_address = |lane: u8| {
-            let active = mask.map(|mask| self.b.ins().extractlane(mask, lane));
-            let own =
-                active.map_or(address, |active| self.b.ins().select(active, address, self.dummy));
-            address = self.b.ins().iadd(address, step);
-            own
-        };
-        (0..integers(access.lane).lane_count() as u8).map(lane_address).collect()
-    }
-
-    /// The integer that has the bytes of all the elements of a vector, if they are narrower than its lanes.
-    fn packed_type(access: &Access) -> Option<Type> {
-        let bytes = BYTES / access.lane.bytes() * access.dtype.size();
-        Type::int_with_byte_size(bytes as u16).filter(|_| bytes < BYTES)
-    }
-
-    fn load(&mut self, access: &Access) -> Value {
-        let (base, offset) = (self.get(access.address.base, I64), access.address.offset);
-        let (ty, own) = (integers(access.lane), integers(Width::of(access.dtype)));
-        let is_signed = access.dtype.is_signed();
-        let element = |b: &mut FunctionBuilder, address: Value, offset: i32| {
-            let element = b.ins().load(own.lane_type(), ACCESS, address, offset);
-            resize(b, element, is_signed, ty.lane_type())
-        };
-        match (access.stride, access.mask, Self::packed_type(access)) {
-            (Stride::Unit, None, None) => return self.b.ins().load(F32X4, ACCESS, base, offset),
-            (Stride::Unit, None, Some(packed)) => {
-                let bytes = self.b.ins().load(packed, ACCESS, base, offset);
-                let whole = packed.by(BYTES as u32 / packed.bytes()).expect("it divides a vector");
-                let vector = self.b.ins().scalar_to_vector(whole, bytes);
-                let mut vector = self.cast(vector, own);
-                while self.b.func.dfg.value_type(vector) != ty {
-                    let ins = self.b.ins();
-                    vector =
-                        if is_signed { ins.swiden_low(vector) } else { ins.uwiden_low(vector) };
-                }
-                return vector;
-            }
-            (Stride::Zero, None, None) if access.dtype.is_float() => {
-                let ty = floats(access.lane);
-                let element = self.b.ins().load(ty.lane_type(), ACCESS, base, offset);
-                return self.b.ins().splat(ty, element);
-            }
-            (Stride::Zero, None, _) => {
-                let element = element(self.b, base, offset);
-                return self.b.ins().splat(ty, element);
-            }
-            _ => {}
-        }
-        let zero = self.b.ins().iconst(ty.lane_type(), 0);
-        let mut vector = self.b.ins().splat(ty, zero);
-        for (lane, address) in self.lane_addresses(access).into_iter().enumerate() {
-            let element = element(self.b, address, 0);
-            vector = self.b.ins().insertlane(vector, element, lane as u8);
-        }
-        let mask = access.mask.map(|mask| self.get(mask, ty));
-        mask.map_or(vector, |mask| self.b.ins().band(vector, mask))
-    }
-
-    fn store(&mut self, access: &Access, value: ir::Value) {
-        let (size, lane) = (access.dtype.size() as u8, access.lane.bytes() as u8);
-        if let (Stride::Unit, None) = (access.stride, access.mask) {
-            let (base, mut value) = (self.get(access.address.base, I64), self.get(value, F32X4));
-            if let Some(packed) = Self::packed_type(access) {
-                let source = |byte: u8| (byte / size * lane + byte % size) % BYTES as u8;
-                let bytes = self.shuffle_bytes(value, value, source);
-                let whole = packed.by(BYTES as u32 / packed.bytes()).expect("it divides a vector");
-                let bytes = self.cast(bytes, whole);
-                value = self.b.ins().extractlane(bytes, 0);
-            }
-            self.b.ins().store(ACCESS, value, base, access.address.offset);
-            return;
-        }
-        let vector = self.get(value, integers(access.lane));
-        let lanes = if access.stride == Stride::Zero { 1 } else { BYTES as u8 / lane };
-        for (lane, address) in (0..lanes).zip(self.lane_addresses(access)) {
-            let element = self.b.ins().extractlane(vector, lane);
-            let ty = integers(Width::of(access.dtype)).lane_type();
-            let element = resize(self.b, element, false, ty);
-            self.b.ins().store(ACCESS, element, address, 0);
         }
     }
 }

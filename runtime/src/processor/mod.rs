@@ -1,13 +1,16 @@
 //! The processor that this program runs on, and the one that code was made for.
 
+mod model;
+
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
-use tenon_tensor::{Isa, Target};
+use tenon_tensor::{Architecture, Isa, Target};
 
-/// The levels of x86-64, which decide the instructions outside wide vector blocks. Other
-/// architectures have only the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+use crate::Platform;
+
+/// The extensions of an architecture that Cranelift's code may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Level {
     /// What every processor of the architecture has.
     Base,
@@ -15,11 +18,36 @@ pub enum Level {
     V2,
     /// x86-64-v3: also AVX2, FMA, F16C, BMI and LZCNT.
     V3,
+    /// AArch64 with dot products of signed bytes.
+    DotProd,
+    /// AArch64 with those, and those of unsigned with signed bytes.
+    I8mm,
+}
+
+impl Level {
+    /// Whether it has all the instructions of `other`.
+    pub fn includes(self, other: Level) -> bool {
+        use Level::*;
+        self == other || matches!((self, other), (_, Base) | (V3, V2) | (I8mm, DotProd))
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Level::Base => "nothing",
+            Level::V2 => "x86-64-v2",
+            Level::V3 => "x86-64-v3",
+            Level::DotProd => "dotprod",
+            Level::I8mm => "i8mm",
+        }
+    }
 }
 
 /// The instructions that some code may use.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Instructions {
+    /// Where they run. A file names that before its plan, which no other platform reads.
+    #[serde(skip)]
+    pub platform: Platform,
     /// Those of its vector blocks.
     #[serde(with = "crate::named")]
     pub isa: Isa,
@@ -32,30 +60,29 @@ pub struct Instructions {
 impl Instructions {
     /// Those of code for `target` that stays on this machine.
     pub fn on_this_machine(target: &Target) -> Self {
-        Self { level: level(), ..Self::on_any_machine(target) }
+        Self { level: level(), ..Self::on_any_machine(target, Platform::HOST) }
     }
 
     /// Those of code for every processor that `target` describes.
-    pub fn on_any_machine(target: &Target) -> Self {
-        let level = match target.isa {
-            Isa::Portable if cfg!(target_arch = "x86_64") => Level::V2,
-            Isa::Portable => Level::Base,
+    pub fn on_any_machine(target: &Target, platform: Platform) -> Self {
+        let level = match (target.isa, target.architecture) {
+            (Isa::Portable, Architecture::X86_64) => Level::V2,
+            (Isa::Portable, _) if target.byte_dot => Level::DotProd,
+            (Isa::Portable, _) => Level::Base,
             _ => Level::V3,
         };
-        Self { isa: target.isa, byte_dot: target.byte_dot, level }
+        Self { platform, isa: target.isa, byte_dot: target.byte_dot, level }
     }
 
-    /// What this processor lacks of them, if anything.
+    /// What this machine lacks of them, if anything.
     pub fn missing(&self) -> Option<&'static str> {
         let needs = [
+            (self.platform == Platform::HOST, "another platform"),
             (supports(self.isa), self.isa.name()),
+            (level().includes(self.level), self.level.name()),
             (
                 !self.byte_dot || has_byte_dot(self.isa),
                 if self.isa == Isa::Avx512 { "avx512vnni" } else { "avxvnni" },
-            ),
-            (
-                self.level <= level(),
-                if self.level == Level::V2 { "x86-64-v2" } else { "x86-64-v3" },
             ),
         ];
         needs.into_iter().find_map(|(is_met, name)| (!is_met).then_some(name))
@@ -71,6 +98,13 @@ fn level() -> Level {
             let vectors = has!("avx") && has!("avx2") && has!("fma") && has!("f16c");
             let bits = has!("bmi1") && has!("bmi2") && has!("lzcnt");
             return if vectors && bits { Level::V3 } else { Level::V2 };
+        }
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        use std::arch::is_aarch64_feature_detected as has;
+        if has!("dotprod") {
+            return if has!("i8mm") { Level::I8mm } else { Level::DotProd };
         }
     }
     Level::Base
@@ -108,6 +142,7 @@ fn has_byte_dot(isa: Isa) -> bool {
         Isa::Avx2 => std::arch::is_x86_feature_detected!("avxvnni"),
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512 => std::arch::is_x86_feature_detected!("avx512vnni"),
+        Isa::Portable => level().includes(Level::DotProd),
         _ => false,
     }
 }
@@ -117,45 +152,14 @@ pub fn target(isa: Isa) -> Target {
     let mut target = Target::new(isa);
     target.byte_dot = has_byte_dot(isa);
     // A virtual machine takes many microseconds to answer.
-    static CACHE_BYTES: LazyLock<[Option<i64>; 2]> = LazyLock::new(cache_bytes);
+    static CACHE_BYTES: LazyLock<[Option<i64>; 2]> = LazyLock::new(model::cache_bytes);
     let [l1_bytes, l2_bytes] = *CACHE_BYTES;
     target.l1_bytes = l1_bytes.unwrap_or(target.l1_bytes);
     target.l2_bytes = l2_bytes.unwrap_or(target.l2_bytes);
     target
 }
 
-/// The sizes of a core's first two levels of data cache.
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_mut))]
-fn cache_bytes() -> [Option<i64>; 2] {
-    let mut sizes = [None; 2];
-    #[cfg(target_arch = "x86_64")]
-    for cache in raw_cpuid::CpuId::new().get_cache_parameters().into_iter().flatten() {
-        let lines = cache.associativity() * cache.physical_line_partitions() * cache.sets();
-        let bytes = (lines * cache.coherency_line_size()) as i64;
-        match (cache.level(), cache.cache_type()) {
-            (1, raw_cpuid::CacheType::Data) => sizes[0] = Some(bytes),
-            (2, _) => sizes[1] = Some(bytes),
-            _ => {}
-        }
-    }
-    sizes
-}
-
 /// The processor's name, which tells apart the machines that a measurement may not carry over to.
 pub fn processor_name() -> String {
-    #[cfg(target_arch = "x86_64")]
-    {
-        let cpu = raw_cpuid::CpuId::new();
-        if let (Some(brand), Some(features)) =
-            (cpu.get_processor_brand_string(), cpu.get_feature_info())
-        {
-            return format!(
-                "{} (family {}, model {})",
-                brand.as_str().trim(),
-                features.family_id(),
-                features.model_id()
-            );
-        }
-    }
-    std::env::consts::ARCH.to_owned()
+    model::name().unwrap_or_else(|| std::env::consts::ARCH.to_owned())
 }
