@@ -154,9 +154,10 @@ fn a_write_that_runs_out_of_room_keeps_the_old_result() {
     let old = folder.path().join("results/out0.npy");
     fs::create_dir(folder.path().join("results")).unwrap();
     fs::write(&old, "old").unwrap();
-    let script = r#"ulimit -f 1; "$0" run scale* --random-inputs --dim n=9999 --output results"#;
+    let script = r#"ulimit -f 1; "$@" run scale* --random-inputs --dim n=9999 --output results"#;
     let mut shell = std::process::Command::new("sh");
-    shell.current_dir(folder.path()).args(["-c", script, env!("CARGO_BIN_EXE_tenon")]);
+    shell.current_dir(folder.path()).args(["-c", script, "sh"]);
+    shell.args(crate::process::words_to_start(env!("CARGO_BIN_EXE_tenon")));
     let output = shell.output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write results/out0.npy"));

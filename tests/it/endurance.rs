@@ -39,7 +39,7 @@ mod memory {
     use std::process::Command;
 
     use super::*;
-    use crate::process::alone;
+    use crate::process::{alone, words_to_start};
 
     fn status(field: &str) -> i64 {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
@@ -145,19 +145,39 @@ mod memory {
             "fn () { cumsum(ones(shape=[10000000000], dtype=\"int32\")) }",
             "fn (%x: Tensor[(100000, 1), float32]) { nn.softmax(matmul(%x, transpose(%x)), axis=0) }",
         ];
+        programs.iter().for_each(|program| assert_runs_out(program, 4_000_000, &BACKENDS));
+    }
+
+    #[test]
+    fn that_a_loop_gathers_without_end_is_an_error() {
+        // The interpreter would take long to fill the memory with small tensors.
+        for (length, backends) in [(1000, &BACKENDS[..1]), (100_000, &BACKENDS[..])] {
+            let row = format!("Tensor[({length}), float32]");
+            let main = |body: &str| format!("def @main(%x: {row}) {{ {body} }}");
+            let programs = [
+                format!(
+                    "def @gather(%x: {row}, %all: List[{row}]) -> {row} {{ @gather(%x + 1f, Cons(%x, %all)) }} {}",
+                    main("@gather(%x, Nil)")
+                ),
+                main(&format!(
+                    "for (%t, %h = %x) {{ (%h + 1f, broadcast_to(%h, shape=[64, {length}])) }}"
+                )),
+            ];
+            programs.iter().for_each(|program| assert_runs_out(program, 1_000_000, backends));
+        }
+    }
+
+    const BACKENDS: [&str; 2] = ["jit", "interp"];
+
+    /// With this limit on the address space.
+    fn assert_runs_out(program: &str, kilobytes: usize, backends: &[&str]) {
         let file = tempfile::NamedTempFile::new().unwrap();
-        for (program, backend) in programs.iter().flat_map(|text| [(text, "jit"), (text, "interp")])
-        {
-            std::fs::write(&file, program).unwrap();
+        std::fs::write(&file, program).unwrap();
+        for backend in backends {
             let output = Command::new("sh")
-                .args([
-                    "-c",
-                    "ulimit -v 4000000 && exec \"$@\"",
-                    "sh",
-                    env!("CARGO_BIN_EXE_tenon"),
-                    "run",
-                ])
-                .args(["--random-inputs", "--threads", "2", "--backend", backend])
+                .args(["-c", &format!("ulimit -v {kilobytes} && exec \"$@\""), "sh"])
+                .args(words_to_start(env!("CARGO_BIN_EXE_tenon")))
+                .args(["run", "--random-inputs", "--threads", "2", "--backend", backend])
                 .arg(file.path())
                 .output()
                 .unwrap();

@@ -28,6 +28,7 @@ mod onnx;
 mod operator_properties;
 mod operators;
 mod ordering;
+mod platforms;
 mod process;
 mod random;
 mod random_numbers;

@@ -1,7 +1,7 @@
 //! Files as people save them, through the command.
 
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Output;
 
 use prost::Message;
 use tenon::{Array, DType, files};
@@ -26,7 +26,7 @@ fn negate(folder: &Path, contents: &[u8]) -> Output {
     std::fs::write(folder.join("RÉSEAU 1.ONNX"), negation.encode_to_vec()).unwrap();
     std::fs::write(folder.join("x=1, été.NPY"), contents).unwrap();
     let arguments = ["RÉSEAU 1.ONNX", "--input", "entrée=x=1, été.NPY", "--output", "../à voir"];
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
+    let mut command = crate::process::start(env!("CARGO_BIN_EXE_tenon"));
     command.current_dir(folder).arg("run").args(arguments).output().unwrap()
 }
 

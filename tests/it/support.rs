@@ -67,7 +67,7 @@ pub struct Finished {
 pub fn command(folder: &Path, arguments: &[&str], input: &str) -> Command {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
+    let mut command = crate::process::start(env!("CARGO_BIN_EXE_tenon"));
     command.current_dir(folder).args(arguments).stdin(file);
     command
 }

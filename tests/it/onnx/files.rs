@@ -1,7 +1,7 @@
 //! How files store tensors, what is said of those that cannot be used, and `tenon convert`.
 
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Output;
 
 use prost::Message;
 use tenon::{Array, DType::*, Model, Options};
@@ -180,7 +180,7 @@ fn a_malformed_graph_says_where() {
 }
 
 fn tenon(folder: &Path, arguments: &str) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_tenon"))
+    crate::process::start(env!("CARGO_BIN_EXE_tenon"))
         .current_dir(folder)
         .args(arguments.split(' '))
         .output()

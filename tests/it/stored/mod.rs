@@ -55,3 +55,15 @@ fn an_onnx_model_in_the_first_format_of_saved_models() {
         assert_eq!(results, tensors(&format!("({sum}, [-5f])")));
     }
 }
+
+/// The running sums of rows, the first power of 2 past 100, `1.5 + 3` from narrow floats, and `7 + 1` over a list. The
+/// saved model has code for AArch64 Linux.
+#[test]
+fn loops_narrow_literals_and_lists_as_text_and_saved() {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored/saved-1");
+    let text = Model::load(stored.join("forms.relay")).unwrap().compile(&Options::new());
+    for compiled in [text, load(&stored.join("forms.tenon"))] {
+        let results = compiled.unwrap().run(&tensors("[[1f, 2f], [10f, 20f]]")).unwrap();
+        assert_eq!(results, tensors("([[1f, 2f], [11f, 22f]], 128, 4.5f, 8)"));
+    }
+}
