@@ -9,6 +9,7 @@ use tenon_relay::Substitution;
 use tenon_runtime::kernel::Kernel;
 use tenon_runtime::lock;
 use tenon_runtime::plan::{Code, Launchable};
+use tenon_runtime::processor::Instructions;
 use tenon_te::{Index, Var, schedules};
 
 use super::{Compiler, Refusal, pipeline};
@@ -19,7 +20,8 @@ use crate::passes::FusedCalls;
 pub(super) struct Alike {
     /// What a kernel's first, second and later symbols are replaced by.
     stand_ins: Mutex<Vec<Var>>,
-    made: Mutex<FxHashMap<FusedCalls, Arc<Made>>>,
+    /// Constants are folded with this machine's instructions, whichever the program is for.
+    made: Mutex<FxHashMap<(FusedCalls, Instructions), Arc<Made>>>,
 }
 
 struct Made {
@@ -61,13 +63,13 @@ impl Compiler {
             Some(alike) => {
                 let mut renaming = Substitution::default();
                 pairs.iter().for_each(|(new, old)| renaming.insert(old.clone(), new.into()));
-                let renamed = calls.substitute(&renaming);
-                let known = lock(&alike.made).get(&renamed).cloned();
+                let key = (calls.substitute(&renaming), generator.instructions());
+                let known = lock(&alike.made).get(&key).cloned();
                 // A refusal should speak of the dimensions by their own names.
                 let as_written = |fault| self.made(calls, generator).err().unwrap_or(fault);
-                let made = known.map_or_else(|| self.made(&renamed, generator), Ok);
+                let made = known.map_or_else(|| self.made(&key.0, generator), Ok);
                 let made = made.map_err(as_written)?;
-                lock(&alike.made).insert(renamed, made.clone());
+                lock(&alike.made).insert(key, made.clone());
                 made
             }
         };

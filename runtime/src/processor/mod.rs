@@ -10,7 +10,7 @@ use tenon_tensor::{Architecture, Isa, Target};
 use crate::Platform;
 
 /// The extensions of an architecture that Cranelift's code may use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Level {
     /// What every processor of the architecture has.
     Base,
@@ -43,7 +43,7 @@ impl Level {
 }
 
 /// The instructions that some code may use.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Instructions {
     /// Where they run. A file names that before its plan, which no other platform reads.
     #[serde(skip)]
