@@ -1,7 +1,6 @@
 //! Code for other platforms than the one that compiles it.
 
 use std::path::Path;
-use std::process::Command;
 
 use tenon::{Array, Backend, DType, Isa, Model, Options, Platform, Stage};
 
@@ -140,6 +139,8 @@ const SAMPLE: &[[&str; 3]] = &[
         "mod(cumsum(sort(%x), axis=1) + tan(%w), 100f)",
     ],
     ["(300, 1001), int16", "%w: Tensor[(1001), int16]", "argmax(%x / %w, axis=1)"],
+    // One kernel is needed twice: here, to fold the constant, and there.
+    ["(60000), int32", "%w: Tensor[(60000), int32]", "cumsum(%x) - cumsum(%w)"],
     // The extent comes from data, so the tails have masks.
     ["(23), int32", "%w: Tensor[(23), int32]", "%x + sum(arange(0, max(%x + %w), 1) * 3)"],
 ];
@@ -165,11 +166,14 @@ fn checking_itself(&[ty, weights, body]: &[&str; 3]) -> (Model, Vec<f64>) {
     (with_weights(&parameters, &body).with_weights(&constants).unwrap(), numbers)
 }
 
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"))
+}
+
 /// The first elements of each result, as the example `run_saved` prints them.
 fn run_saved(path: &Path) -> Vec<Vec<f64>> {
-    let words = std::env::var("TENON_RUN_SAVED").expect("it names the program and its emulator");
-    let (program, arguments) = words.split_once(' ').unwrap();
-    let output = Command::new(program).args(arguments.splitn(3, ' ')).arg(path).output().unwrap();
+    let output =
+        crate::process::start(variable("TENON_SAMPLE_RUNTIME")).arg(path).output().unwrap();
     assert!(
         output.status.success(),
         "{}: {}",
@@ -184,16 +188,17 @@ fn run_saved(path: &Path) -> Vec<Vec<f64>> {
 }
 
 #[test]
-#[ignore = "needs QEMU and a runtime for AArch64; `.ci/platforms sample` runs it"]
-fn the_small_runtime_on_aarch64_agrees_with_the_interpreter() {
+#[ignore = "needs an emulator and a runtime for it; `.ci/platforms sample` runs it"]
+fn the_small_runtime_elsewhere_agrees_with_the_interpreter() {
     const TOLERANCE: f64 = 2e-5;
     let folder = tempfile::tempdir().unwrap();
     for case in SAMPLE {
         let (model, expected) = checking_itself(case);
         std::fs::write(folder.path().join("m.relay"), model.to_text()).unwrap();
-        let saved =
-            tenon(folder.path(), &["compile", "m.relay", "m.tenon", "--target", AARCH64], "");
-        assert_eq!((saved.code, &*saved.err), (Some(0), ""), "{case:?}");
+        let line = format!("compile m.relay m.tenon {}", variable("TENON_SAMPLE_FLAGS"));
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_tenon"));
+        let saved = command.current_dir(&folder).args(line.split(' ')).output().unwrap();
+        assert!(saved.status.success() && saved.stderr.is_empty(), "{case:?}: {saved:?}");
         let [first, distance] = &run_saved(&folder.path().join("m.tenon"))[..] else {
             panic!("{case:?}")
         };

@@ -129,7 +129,10 @@ impl Inliner<'_, '_> {
                 }
                 return vector;
             }
-            (Stride::Zero, None, None) if access.dtype.is_float() => {
+            // On AArch64 an integer too is better loaded straight into a vector register.
+            (Stride::Zero, None, None)
+                if access.dtype.is_float() || self.is_verbatim() && access.lane >= Width::W32 =>
+            {
                 let ty = floats(access.lane);
                 let element = self.b.ins().load(ty.lane_type(), ACCESS, base, offset);
                 return self.b.ins().splat(ty, element);
