@@ -9,10 +9,11 @@ use tenon::{DType, named};
 fn layer() -> Computation {
     let x = te::placeholder("x", [named("n"), Index::from(12)], DType::F32);
     let w = te::placeholder("w", [12, 20], DType::F32);
-    let e = te::compute("e", x.shape(), DType::F32, |i| x.at(i).exp());
-    let p = te::reduce("p", [named("n"), Index::from(20)], DType::F32, Reducer::Sum, [12], |i, k| {
-        e.at(&[i[0].clone(), k[0].clone()]) * w.at(&[k[0].clone(), i[1].clone()])
-    });
+    let e = te::compute("e", x.shape(), DType::F32, |i| x.at(i).unary(te::UnaryOp::Exp));
+    let p =
+        te::reduce("p", [named("n"), Index::from(20)], DType::F32, Reducer::Sum, [12], |i, k| {
+            e.at(&[i[0].clone(), k[0].clone()]) * w.at(&[k[0].clone(), i[1].clone()])
+        });
     let y = te::compute("y", p.shape(), DType::F32, |i| p.at(i) + 1.0);
     Computation::new(&[x, w], &[y])
 }

@@ -15,7 +15,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     std::fs::write(&file, text).unwrap();
     match Tuning::load(&file) {
         Ok(tuning) => {
-            let weights = tenon::files::read_weights(format!("{STORED}/layer.safetensors")).unwrap();
+            let weights =
+                tenon::files::read_weights(format!("{STORED}/layer.safetensors")).unwrap();
             let model = Model::load(format!("{STORED}/layer.relay")).unwrap();
             let options = Options::new().isa(Isa::Portable).without_rules().tuning(tuning);
             model.with_weights(&weights).unwrap().show(Stage::Loops, &options).unwrap();
