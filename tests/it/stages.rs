@@ -5,12 +5,13 @@ use tenon::{Isa, OptLevel, Options, Stage};
 use crate::implementations::with_weights;
 use crate::support::parse;
 
-/// The portable instruction set prints the same on every processor.
+/// The portable instruction set prints the same on every processor of an architecture.
 fn portable() -> Options {
     Options::new().isa(Isa::Portable)
 }
 
 #[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "the snapshot has the schedule for x86-64")]
 fn a_dense_layer_at_each_stage() {
     let model = with_weights(
         "%x: Tensor[(10, 1, 6), float32], %w: Tensor[(8, 6), float32], %wb: Tensor[(8), float32]",
