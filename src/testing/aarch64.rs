@@ -13,7 +13,11 @@ fn compile_kernels(example: &Example, symbolic: bool) -> usize {
     let (model, _) = with_literals_as_inputs(&model, &|array| Some(array.clone()), symbolic);
     let platform = "aarch64-unknown-linux-gnu".parse().unwrap();
     let code = model.show(Stage::Asm, &Options::new().platform(platform).opt(OptLevel::None));
-    let code = code.unwrap_or_else(|fault| panic!("{expression}: {fault}"));
+    let code = match code.map_err(|fault| fault.to_string()) {
+        // It has no kernels until it is run with that value.
+        Err(fault) if fault.ends_with("must be known when compiling") => return 0,
+        code => code.unwrap_or_else(|fault| panic!("{expression}: {fault}")),
+    };
     let has_code = |kernel: &&str| kernel.contains("(Cranelift)");
     let kernels: Vec<_> = code.split("// kernel ").filter(has_code).collect();
     assert!(
