@@ -13,9 +13,9 @@ fn compile_kernels(example: &Example, symbolic: bool) -> usize {
     let (model, _) = with_literals_as_inputs(&model, &|array| Some(array.clone()), symbolic);
     let platform = "aarch64-unknown-linux-gnu".parse().unwrap();
     let code = model.show(Stage::Asm, &Options::new().platform(platform).opt(OptLevel::None));
-    let code = match code.map_err(|fault| fault.to_string()) {
-        // It has no kernels until it is run with that value.
-        Err(fault) if fault.ends_with("must be known when compiling") => return 0,
+    let code = match code {
+        // It has no kernels on any processor until a run gives it values or extents.
+        Err(_) if model.show(Stage::Primitives, &Options::new()).is_err() => return 0,
         code => code.unwrap_or_else(|fault| panic!("{expression}: {fault}")),
     };
     let has_code = |kernel: &&str| kernel.contains("(Cranelift)");
