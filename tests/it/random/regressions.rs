@@ -31,6 +31,8 @@ const AGREEING: &[&str] = &[
     "fn (%x: Tensor[(3, 9, 0, 0, 3), float32], %w: Tensor[(9, 9, n, n, n), float32]) { %x + nn.conv3d(%x, %w, padding=1) }",
     // Clips were merged as if casting their bounds to `bool` kept them in order.
     "fn (%x: Tensor[(2), float32]) { clip(clip(%x == 1f, a_min=-2f, a_max=0f), a_min=0f, a_max=inff) }",
+    // Cranelift's vectors repeated a 16-bit float together with its neighbour.
+    "fn (%x: Tensor[(3, 1), float16]) { broadcast_to(%x, shape=[3, 16]) }",
 ];
 
 #[rustfmt::skip]

@@ -131,7 +131,7 @@ impl Inliner<'_, '_> {
             }
             // On AArch64 an integer too is better loaded straight into a vector register.
             (Stride::Zero, None, None)
-                if access.dtype.is_float() || self.is_verbatim() && access.lane >= Width::W32 =>
+                if access.lane >= Width::W32 && (access.dtype.is_float() || self.is_verbatim()) =>
             {
                 let ty = floats(access.lane);
                 let element = self.b.ins().load(ty.lane_type(), ACCESS, base, offset);
