@@ -250,7 +250,8 @@ fn check(seed: u64) -> usize {
 
 #[test]
 fn a_random_compute_is_right_or_refused() {
-    let count = std::env::var("TENON_COMPUTES").map_or(2500, |count| count.parse().unwrap());
-    let right: usize = (0..count).into_par_iter().map(check).sum();
+    let numbers = super::numbers(0..2500);
+    let count = numbers.end - numbers.start;
+    let right: usize = numbers.into_par_iter().map(check).sum();
     assert!(right as u64 > 6 * count, "only {right} runs had values");
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use tenon::Options;
+use tenon::{DType, Options};
 use tenon_relay::{Example, Outcome};
 
 use super::draw::Generator;
-use super::program::REGISTRY;
+use super::program::{REGISTRY, Value};
 use super::{FAMILIES, Motif, Trial, patterns};
 
 /// Draws programs of one motif each until `wanted` is empty, and gives what is left of it. A motif
@@ -39,6 +39,17 @@ fn the_programs_call_every_operator_that_can_be_run() {
         g.program.calls().map(|call| call.operator().to_owned()).collect()
     });
     assert!(missing.is_empty(), "no program calls {missing:?}");
+}
+
+#[test]
+fn the_programs_have_loops_branches_and_every_element_type() {
+    let types = DType::ALL.iter().map(|dtype| dtype.name());
+    let wanted = types.chain(["for ", "if "]).map(str::to_owned);
+    let missing = search(&FAMILIES.concat(), wanted.collect(), |g| {
+        let names = |call: Value| [call.operator().to_owned(), call.dtype().to_string()];
+        g.program.calls().flat_map(names).collect()
+    });
+    assert!(missing.is_empty(), "no program has {missing:?}");
 }
 
 #[test]

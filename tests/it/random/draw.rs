@@ -106,16 +106,31 @@ impl Generator {
         shape
     }
 
+    /// The types to choose from: now and then, the storage formats too.
+    fn dtypes(&mut self) -> &'static [DType] {
+        if self.chance(0.3) { DType::ALL } else { DType::COMMON }
+    }
+
     pub fn dtype(&mut self) -> DType {
-        if self.chance(0.35) { DType::F32 } else { self.pick(DType::COMMON) }
+        let dtypes = self.dtypes();
+        if self.chance(0.35) { DType::F32 } else { self.pick(dtypes) }
+    }
+
+    fn type_that(&mut self, suits: fn(DType) -> bool) -> DType {
+        let dtypes: Vec<DType> = self.dtypes().iter().copied().filter(|&own| suits(own)).collect();
+        self.pick(&dtypes)
     }
 
     pub fn float_type(&mut self) -> DType {
-        if self.chance(0.8) { DType::F32 } else { self.pick(&[DType::F16, DType::F64]) }
+        match self.int(0, 19) {
+            0 => DType::BF16,
+            1..=5 => self.type_that(DType::is_float),
+            _ => DType::F32,
+        }
     }
 
     pub fn int_type(&mut self) -> DType {
-        self.pick(&DType::COMMON.iter().copied().filter(|dtype| dtype.is_int()).collect::<Vec<_>>())
+        self.type_that(DType::is_int)
     }
 
     fn element(&mut self, dtype: DType, special: f64) -> Scalar {
@@ -123,10 +138,7 @@ impl Generator {
         match dtype {
             DType::Bool => self.chance(0.6).into(),
             _ if dtype.is_float() && is_special => {
-                let (least, most) = (
-                    Scalar::from_bits(dtype, 1),
-                    Scalar::from_bits(dtype, Scalar::highest(dtype).bits() - 1),
-                );
+                let (least, most) = (Scalar::from_bits(dtype, 1), Scalar::highest_finite(dtype));
                 let magnitudes =
                     [0.0, 0.5, 1.0, 2.5, 100.0, 3e9, 1e19, least.to_f64(), most.to_f64()];
                 let magnitude = if self.chance(0.4) {

@@ -1,5 +1,5 @@
-//! Random programs: machine code, at every level, instruction set and thread count, against the
-//! interpreter.
+//! Random programs: machine code, at every level, instruction set and thread count, saved and
+//! exported, against the interpreter.
 //!
 //! `TENON_PROGRAMS=0..100000` runs the programs with those numbers. One that fails is shrunk, and
 //! saved under `target/tmp/` with its inputs.
@@ -7,6 +7,7 @@
 mod algebra;
 mod composites;
 mod computes;
+mod control;
 mod coverage;
 mod draw;
 mod layers;
@@ -24,7 +25,8 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, TestCaseError, any};
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 use tenon::testing::{Tolerance, compare, host_isas};
-use tenon::{Array, Error, Model, OptLevel, Options, files};
+use tenon::{Array, Compiled, DType, Error, Export, Model, OptLevel, Options, files};
+use tenon_relay::text::literal;
 
 use draw::Generator;
 use program::{Value, reference};
@@ -32,14 +34,23 @@ use program::{Value, reference};
 /// Adds calls to a program, and gives the last unless one was refused.
 type Motif = fn(&mut Generator) -> Option<Value>;
 
-const FAMILIES: [&[Motif]; 5] =
-    [operators::MOTIFS, shapes::MOTIFS, layers::MOTIFS, patterns::MOTIFS, composites::MOTIFS];
+const FAMILIES: &[&[Motif]] = &[
+    control::MOTIFS,
+    operators::MOTIFS,
+    shapes::MOTIFS,
+    layers::MOTIFS,
+    patterns::MOTIFS,
+    composites::MOTIFS,
+];
+
+/// The families that have no control flow.
+const STRAIGHT: &[&[Motif]] = FAMILIES.split_at(1).1;
 
 fn generate(seeds: &[u64]) -> Generator {
     let mut g = Generator::new(seeds[0]);
     for &seed in seeds {
         g.reseed(seed);
-        let family = g.pick(&FAMILIES);
+        let family = g.pick(FAMILIES);
         if let Some(result) = g.pick(family)(&mut g) {
             g.program.results.push(result);
         }
@@ -86,10 +97,46 @@ impl Trial {
     }
 
     fn check(&self, options: &Options) -> Result<Vec<Array>, String> {
-        let found = self.run(options).map_err(|fault| fault.to_string())?;
+        self.judge(self.run(options))
+    }
+
+    fn judge(&self, found: Result<Vec<Array>, Error>) -> Result<Vec<Array>, String> {
+        let found = found.map_err(|fault| fault.to_string())?;
         assert_eq!(found.len(), self.results.len());
         self.results.iter().zip(&found).try_for_each(|(value, found)| value.admits(found))?;
         Ok(found)
+    }
+
+    fn run_saved(&self, options: &Options) -> Result<Vec<Array>, Error> {
+        let file = tempfile::Builder::new().suffix(".tenon").tempfile().unwrap().into_temp_path();
+        self.model.save(&file, options)?;
+        #[allow(unsafe_code)]
+        // SAFETY: the file was written just now, by this program.
+        let compiled = unsafe { Compiled::load(&file, options) }?;
+        compiled.run_named(self.inputs.clone())
+    }
+
+    /// Checks what its ONNX file gives, unless it has something that the manual says a file cannot hold.
+    fn check_exported(&self, options: &Options) -> Result<(), String> {
+        // A file is one form of the program, and draws other random numbers.
+        let compiled = self.model.compile(&reference()).map_err(|fault| fault.to_string())?;
+        self.judge(compiled.run_named(self.inputs.clone()))?;
+        if compiled.compilations() > 1
+            || ["random.", "float6"].iter().any(|w| self.text.contains(w))
+        {
+            return Ok(());
+        }
+        let file = tempfile::Builder::new().suffix(".onnx").tempfile().unwrap().into_temp_path();
+        let given =
+            |export: Export, (name, value): &(String, Array)| export.input(name, value.clone());
+        let export = self.inputs.iter().fold(Export::new().opset(26), given);
+        let run = |()| {
+            let model = Model::load(&file)?;
+            let (ports, mut inputs) = (model.inputs(), self.inputs.clone());
+            inputs.retain(|(name, _)| ports.iter().any(|port| port.name == *name));
+            model.compile(options)?.run_named(inputs)
+        };
+        self.judge(self.model.export_onnx(&file, &export).and_then(run)).map(drop)
     }
 
     fn report(&self, number: u64, flags: &str, fault: &str) -> String {
@@ -98,7 +145,12 @@ impl Trial {
         std::fs::create_dir_all(&folder).unwrap();
         std::fs::write(folder.join("model.relay"), self.model.to_text()).unwrap();
         for (name, array) in &self.inputs {
-            files::write_npy(folder.join(format!("{name}.npy")), array).unwrap();
+            match DType::COMMON.contains(&array.dtype()) {
+                true => files::write_npy(folder.join(format!("{name}.npy")), array).unwrap(),
+                false => {
+                    std::fs::write(folder.join(format!("{name}.txt")), literal(array)).unwrap()
+                }
+            }
         }
         format!("with {flags}: {fault}\n{}", self.text)
     }
@@ -116,18 +168,30 @@ fn check(number: u64, seeds: &[u64], ways: Ways) -> Result<(), String> {
         if level == OptLevel::Full && g.program.spares_full_level {
             continue;
         }
-        let found = trial.check(&options).map_err(|fault| {
-            let alone = g.program.calls().filter_map(|call| Trial::of(&g, &[call]).ok());
-            let earliest = alone.into_iter().find_map(|trial| {
-                trial.check(&options).err().map(|fault| trial.report(number, &flags, &fault))
-            });
-            earliest.unwrap_or_else(|| trial.report(number, &flags, &fault))
+        // The first call that fails on its own is the better report.
+        let narrowed = |flags: &str, check: &dyn Fn(&Trial) -> Result<(), String>| {
+            check(&trial).map_err(|fault| {
+                let mut alone = g.program.calls().filter_map(|call| Trial::of(&g, &[call]).ok());
+                let earliest = alone.find_map(|trial| {
+                    check(&trial).err().map(|fault| trial.report(number, flags, &fault))
+                });
+                earliest.unwrap_or_else(|| trial.report(number, flags, &fault))
+            })
+        };
+        // Each further check comes to one program in eight at this level.
+        let further = (number + 8 - level as u64) % 8;
+        narrowed(&flags, &|trial| {
+            let found = trial.check(&options)?;
+            let (how, again) = match further {
+                0 => ("on 4 threads", trial.run(&options.clone().threads(4))),
+                3 => ("when saved", trial.run_saved(&options)),
+                _ => return Ok(()),
+            };
+            let again = again.map_err(|fault| format!("{how}: {fault}"))?;
+            compare(&again, &found, Tolerance::Exact).map_err(|fault| format!("{how}: {fault}"))
         })?;
-        if number % 8 == level as u64 {
-            let again = trial.check(&options.clone().threads(4))?;
-            compare(&again, &found, Tolerance::Exact).map_err(|fault| {
-                trial.report(number, &format!("{flags} and 4"), &fault.to_string())
-            })?;
+        if further == 5 {
+            narrowed(&format!("{flags}, exported"), &|trial| trial.check_exported(&options))?;
         }
         if let Some(call) = &g.program.failing_call {
             let trial = Trial::of(&g, std::slice::from_ref(call)).map_err(|e| e.to_string())?;
@@ -154,6 +218,7 @@ fn seeds() -> impl Strategy<Value = Vec<u64>> {
     vec(any::<u64>().no_shrink(), 1..6)
 }
 
+/// The numbers that `TENON_PROGRAMS` names, or else the `quick` ones.
 fn numbers(quick: Range<u64>) -> Range<u64> {
     let Ok(range) = std::env::var("TENON_PROGRAMS") else { return quick };
     let parsed = range.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
@@ -165,7 +230,6 @@ fn machine_code_agrees_with_the_interpreter() {
     check_programs(0..400, on_the_processor);
 }
 
-/// Checks the programs that `TENON_PROGRAMS` names, or else the `quick` ones.
 pub fn check_programs(quick: Range<u64>, ways: Ways) {
     let fails = |&number: &u64| {
         let outcome = runner(number)

@@ -28,13 +28,13 @@ pub fn reference() -> Options {
 pub enum Source {
     Input,
     Weight,
-    Call(String),
+    Call(Rounding, String),
 }
 
 pub struct Node {
-    number: usize,
+    pub number: usize,
     source: Source,
-    operands: Vec<Value>,
+    pub operands: Vec<Value>,
     pub array: Array,
     /// How far each element may be off through rounding. Without it, the bits must be the same.
     pub slack: Option<Vec<f64>>,
@@ -74,9 +74,13 @@ impl Node {
         self.array.dtype()
     }
 
+    pub fn call(&self) -> Option<(Rounding, &str)> {
+        let Source::Call(rounding, text) = &self.source else { return None };
+        Some((*rounding, text))
+    }
+
     pub fn operator(&self) -> &str {
-        let Source::Call(text) = &self.source else { return "" };
-        text.split('(').next().unwrap_or(text)
+        self.call().and_then(|(_, text)| text.split('(').next()).unwrap_or_default()
     }
 
     pub fn admits(&self, found: &Array) -> Result<(), String> {
@@ -119,14 +123,28 @@ impl Program {
         value
     }
 
-    /// Adds one call, written in Relay text, whose result is a tensor.
-    pub fn call(&mut self, rounding: Rounding, text: String) -> Option<Value> {
+    /// The values that an expression reads, and the function of them that it is, if that has a type.
+    fn function(&self, text: &str) -> Option<(Vec<Value>, Model)> {
         let numbers: Vec<usize> = text.split("%v").skip(1).map(leading_number).collect();
         let mut operands = self.values.clone();
         operands.retain(|value| numbers.contains(&value.number));
-        let parameters = declare(&operands, &BTreeSet::new());
-        let model =
-            parse(&format!("fn ({parameters}) {{ {} }}", spell(&text, &BTreeSet::new()))).ok()?;
+        let (parameters, body) =
+            (declare(&operands, &BTreeSet::new()), spell(text, &BTreeSet::new()));
+        Some((operands, parse(&format!("fn ({parameters}) {{ {body} }}")).ok()?))
+    }
+
+    /// Adds an expression that must have the value of `known`.
+    pub fn restate(&mut self, known: &Value, text: String) -> Option<Value> {
+        let (operands, _) = self.function(&text)?;
+        let source = Source::Call(Rounding::Exact, text);
+        let value = self.node(source, operands, known.array.clone(), known.slack.clone());
+        self.values.push(value.clone());
+        Some(value)
+    }
+
+    /// Adds one call, written in Relay text, whose result is a tensor.
+    pub fn call(&mut self, rounding: Rounding, text: String) -> Option<Value> {
+        let (operands, model) = self.function(&text)?;
         let size = model.outputs().first()?.ty.size().as_const();
         if size.is_some_and(|size| size as usize > MOST_ELEMENTS) {
             return None;
@@ -139,7 +157,7 @@ impl Program {
                 if fault.to_string().contains("out of range for an axis") {
                     let unknown = Array::scalar(false);
                     self.failing_call =
-                        Some(self.node(Source::Call(text), operands, unknown, None));
+                        Some(self.node(Source::Call(rounding, text), operands, unknown, None));
                 }
                 return None;
             }
@@ -154,13 +172,13 @@ impl Program {
             ["conv", "zero_for_nan=True"].iter().any(|word| text.contains(word))
                 && arrays.iter().any(rounding::has_special_values);
         self.spares_full_level |= rounding::may_overflow(&arrays, &array);
-        let value = self.node(Source::Call(text), operands, array, slack);
+        let value = self.node(Source::Call(rounding, text), operands, array, slack);
         self.values.push(value.clone());
         Some(value)
     }
 
     pub fn calls(&self) -> impl Iterator<Item = Value> {
-        self.values.iter().filter(|value| matches!(value.source, Source::Call(_))).cloned()
+        self.values.iter().filter(|value| value.call().is_some()).cloned()
     }
 
     /// The last result, and each earlier one that it does not read. Some of the others too, so that
@@ -194,7 +212,7 @@ impl Program {
         parameters.retain(|list| !list.is_empty());
         let mut text = format!("fn ({}) {{\n", parameters.join(", "));
         for value in &values {
-            if let Source::Call(call) = &value.source {
+            if let Some((_, call)) = value.call() {
                 writeln!(text, "  let {value} = {};", spell(call, &named)).unwrap();
             }
         }
@@ -208,7 +226,7 @@ impl Program {
 }
 
 /// `results` and all that they read, in order.
-fn needed(results: &[Value]) -> Vec<Value> {
+pub fn needed(results: &[Value]) -> Vec<Value> {
     let (mut found, mut pending) = (std::collections::BTreeMap::new(), results.to_vec());
     while let Some(value) = pending.pop() {
         if found.insert(value.number, value.clone()).is_none() {
@@ -227,13 +245,28 @@ pub fn extents(shape: &[usize]) -> String {
     shape.iter().map(|extent| format!("<{extent}>")).collect::<Vec<_>>().join(", ")
 }
 
+/// The text with each `prefix` that a number follows, and that number, replaced where `by` gives something.
+fn replace_numbered(text: &str, prefix: &str, by: impl Fn(usize) -> Option<String>) -> String {
+    let mut parts = text.split(prefix);
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |done, part| {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_digit());
+        match part[..part.len() - rest.len()].parse().ok().and_then(&by) {
+            Some(replacement) => done + &replacement + rest,
+            None => done + prefix + part,
+        }
+    })
+}
+
+/// The text with other names for some values.
+pub fn renamed(text: &str, name: impl Fn(usize) -> Option<String>) -> String {
+    replace_numbered(text, "%v", name)
+}
+
 /// The text with a name or a number for each marked extent.
 fn spell(text: &str, named: &BTreeSet<usize>) -> String {
-    let part = |(position, part): (usize, &str)| match position % 2 {
-        1 if named.contains(&leading_number(part)) => format!("n{part}"),
-        _ => part.to_owned(),
-    };
-    text.split(['<', '>']).enumerate().map(part).collect()
+    let extent = |n| Some(if named.contains(&n) { format!("n{n}") } else { n.to_string() });
+    replace_numbered(text, "<", extent).replace('>', "")
 }
 
 fn declare(values: &[Value], named: &BTreeSet<usize>) -> String {

@@ -27,14 +27,16 @@ pub struct IllConditioned;
 fn unit(dtype: DType) -> f64 {
     match dtype {
         DType::F16 => 1e-3,
+        DType::BF16 => 8e-3,
         DType::F32 => 1.2e-7,
-        _ => 2.3e-16,
+        DType::F64 => 2.3e-16,
+        _ => 0.5,
     }
 }
 
-/// The error of `count` roundings. Arithmetic on `float16` is done in `float32`, and rounded once.
+/// The error of `count` roundings. Arithmetic on a narrow float is done in `float32`, and rounded once.
 fn roundings(count: f64, dtype: DType) -> f64 {
-    if dtype == DType::F16 { 2.0 * unit(dtype) } else { count * unit(dtype) }
+    if dtype.size() < 4 { 2.0 * unit(dtype) } else { count * unit(dtype) }
 }
 
 fn floats(array: &Array) -> Vec<f64> {
@@ -85,6 +87,10 @@ pub fn slack(
     let rounding = if dtype.is_float() { rounding } else { Rounding::Exact };
     if rounding == Rounding::Exact && operands.iter().all(|operand| operand.slack.is_none()) {
         return Ok(None);
+    }
+    // In a float of one byte, every rounding is a jump.
+    if dtype.is_float() && dtype.size() == 1 {
+        return Err(IllConditioned);
     }
     // Whether a sum of huge terms ends as an infinity or as NaN depends on its order.
     let arrays: Vec<Array> = operands.iter().map(|operand| operand.array.clone()).collect();
