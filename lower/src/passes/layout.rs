@@ -71,9 +71,8 @@ fn before_regrouping(
     if op.is::<Reshape>() {
         return selection.regrouped(image, &result.shape).map(Some);
     }
-    let is_plain =
-        op.fusion() == Fusion::Elementwise && op.symbols().is_empty() && !op.states_shape();
-    let Some(parts) = parts(&ty.shape, &result.shape).filter(|_| is_plain) else { return Ok(None) };
+    let parts = parts(&ty.shape, &result.shape).filter(|_| op.ignores_shapes());
+    let Some(parts) = parts else { return Ok(None) };
     let mut moved = Vec::new();
     for &operand in operands {
         let own = selection.tensor_type(operand);

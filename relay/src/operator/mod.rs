@@ -318,12 +318,17 @@ impl Op {
         Ok(tensors)
     }
 
+    /// Whether it is element-wise, and so the same operator however its operands' elements are arranged.
+    #[doc(hidden)]
+    pub fn ignores_shapes(&self) -> bool {
+        self.fusion() == Fusion::Elementwise && self.symbols().is_empty() && !self.states_shape()
+    }
+
     /// [`Operator::transposed`] for any call whose result has `order.len()` axes. An element-wise
     /// operator is its own answer, and its operands of a lower rank must be broadcast first.
     #[doc(hidden)]
     pub fn on_transposed(&self, order: &[usize], operands: &[TensorType]) -> Option<Op> {
-        if self.fusion() == Fusion::Elementwise && self.symbols().is_empty() && !self.states_shape()
-        {
+        if self.ignores_shapes() {
             return Some(self.clone());
         }
         let fits = operands.first()?.rank() == order.len()

@@ -29,9 +29,14 @@ pub fn scale(x: &Expr, exponent: &Expr) -> Expr {
 /// `x` as a whole multiple of ln 2 and a rest.
 fn reduced(x: &Expr) -> [Expr; 2] {
     let exponent = x.mul_add(std::f64::consts::LOG2_E, rounder(x)) - rounder(x);
-    let [high, low] = ln_2(x);
-    let rest = exponent.mul_add(-low, exponent.mul_add(-high, x));
+    let rest = rest_after(&exponent, x);
     [exponent, rest]
+}
+
+/// `x - exponent * ln 2`, in two steps of which the first is exact.
+fn rest_after(exponent: &Expr, x: &Expr) -> Expr {
+    let [high, low] = ln_2(x);
+    exponent.mul_add(-low, exponent.mul_add(-high, x))
 }
 
 const NEAR_ONE: [f64; 7] =
@@ -72,8 +77,8 @@ fn multiple_and_power(x: &Expr, shift: i32) -> [Expr; 2] {
 pub(super) fn exp_plus_one(x: &Expr) -> Expr {
     let x = x.maximum(-80.0).minimum(88.9);
     // Half the power is finite wherever the result is.
-    let ([exponent, half], [high, low]) = (multiple_and_power(&x, -1), ln_2(&x));
-    let rest = exponent.mul_add(-low, exponent.mul_add(-high, &x));
+    let [exponent, half] = multiple_and_power(&x, -1);
+    let rest = rest_after(&exponent, &x);
     polynomial(&rest, &NEAR_ONE.map(|coefficient| 2.0 * coefficient)).mul_add(half, 1.0)
 }
 
