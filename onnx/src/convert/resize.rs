@@ -30,6 +30,8 @@ fn resampler(n: &Node) -> Resampler {
             n.choice("nearest_mode", &roundings.map(|rounding| (rounding.keyword(), rounding)))
         },
         rounding_slack: 0.0,
+        // As in ONNX Runtime. Dividing by a rounded scale can miss a half.
+        tie_slack: 1e-6,
         cubic_alpha: n.float_or("cubic_coeff_a", -0.75),
         exclude_outside: n.flag("exclude_outside"),
         antialias: n.flag("antialias"),

@@ -55,6 +55,8 @@ pub struct Resampler {
     pub rounding: Rounding,
     /// How far short of a whole number a position may fall and still round as one.
     pub rounding_slack: f64,
+    /// How far from a half a position may lie and still round as one.
+    pub tie_slack: f64,
     /// The coefficient of the cubic filter.
     pub cubic_alpha: f64,
     /// Whether pixels beyond the border get no weight, instead of repeating the border.
@@ -78,6 +80,19 @@ pub struct ResizedAxis<'f> {
     pub region: [Value<'f>; 2],
 }
 
+impl ResizedAxis<'_> {
+    fn may_be_kept(&self, extent: &Dim) -> bool {
+        (&self.extent - extent).as_const().is_none_or(|difference| difference == 0)
+    }
+}
+
+impl Sampling {
+    /// Whether a scale of 1 samples each pixel at itself.
+    fn keeps_pixels(self) -> bool {
+        !matches!(self, Self::TfHalfPixelForNn | Self::TfCropAndResize)
+    }
+}
+
 impl Resampler {
     /// Resamples one axis of `x`. Positions are computed in `float32`. The last axis is the slowest
     /// to resample, so it is best done first, before the others have grown.
@@ -92,7 +107,14 @@ impl Resampler {
         let resampled = if self.method == Interpolation::Nearest {
             pixels(self.nearest(points))
         } else {
-            let (taps, weights) = self.filter(points, length, scale);
+            let (mut taps, mut weights) = self.filter(points, length, scale);
+            if target.may_be_kept(&x.dim(axis)) && self.sampling.keeps_pixels() {
+                // A neighbour's NaN would get through a weight of 0, so every tap reads the pixel itself.
+                let is_kept = count.eq(length) & scale.eq(1.0);
+                let share = 1.0 / builder.dim(&taps.dim(0)).cast(DType::F32);
+                (taps, weights) =
+                    (is_kept.select(points.round_even(), taps), is_kept.select(share, weights));
+            }
             let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
             let weights = weights.cast(dtype);
             // A few taps are written out, which makes the sum element-wise work in any layout.
@@ -142,9 +164,11 @@ impl Resampler {
     }
 
     fn nearest<'f>(&self, points: Value<'f>) -> Value<'f> {
+        let (below, past_half) = (points.floor(), points - points.floor() - 0.5);
         match self.rounding {
-            Rounding::Round | Rounding::RoundPreferCeil => (points + 0.5).floor(),
-            Rounding::RoundPreferFloor => (points - 0.5).ceil(),
+            Rounding::Round => (points + 0.5).floor(),
+            Rounding::RoundPreferCeil => past_half.ge(-self.tie_slack).select(below + 1.0, below),
+            Rounding::RoundPreferFloor => past_half.gt(self.tie_slack).select(below + 1.0, below),
             Rounding::Floor => (points + self.rounding_slack).floor(),
             Rounding::Ceil => (points - self.rounding_slack).ceil(),
         }
@@ -246,6 +270,7 @@ impl Resize {
             sampling,
             rounding: self.rounding_method.unwrap_or(by_sampling),
             rounding_slack: 1e-5,
+            tie_slack: 0.0,
             cubic_alpha: self.cubic_alpha,
             exclude_outside: self.cubic_exclude && self.method == Interpolation::Cubic,
             antialias: false,

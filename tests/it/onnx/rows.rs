@@ -207,6 +207,8 @@ pub const WINDOWS: &[Row] = &[
     ("Resize", "[[1f, 5f]]; _; [1f, 2f]", "mode=linear", "[[1f, 2f, 4f, 5f]]"),
     ("Resize", "[[[[1f, 4f, -2f, 3f]]]]; _; _; [1i64, 1i64, 1i64, 3i64]", "mode=cubic exclude_outside=1", "[[[[1.49201f, 0.8125f, 2.24388f]]]]"),
     ("Resize", "[[[[1f, 4f, -2f, 3f]]]]; _; _; [1i64, 1i64, 1i64, 2i64]", "mode=linear antialias=1", "[[[[1.75f, 1.25f]]]]"),
+    ("Resize", "[0f, 1f, 2f, 3f, 4f, 5f, 6f]; _; _; [2i64]", "coordinate_transformation_mode=asymmetric nearest_mode=round_prefer_ceil", "[0f, 4f]"),
+    ("Resize", "[[1f, 5f], [nanf, nanf]]; _; _; [2i64, 4i64]", "mode=linear", "[[1f, 2f, 4f, 5f], [nanf, nanf, nanf, nanf]]"),
     ("Resize-10", "[[1f, 2f, 3f, 4f]]; [1f, 0.6f]", "", "[[1f, 3f]]"),
     ("Upsample-9", "[[1f, 2f]]; [1f, 2f]", "", "[[1f, 1f, 2f, 2f]]"),
     ("AffineGrid", "[[[1f, -2f, 3f], [4f, 5f, -6f]]]; [1i64, 1i64, 1i64, 2i64]", "", "[[[[2.5f, -8f], [3.5f, -4f]]]]"),
