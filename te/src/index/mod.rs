@@ -155,9 +155,14 @@ impl Index {
 
     fn extreme(&self, op: IndexOp, other: Index) -> Index {
         let (a, b) = if *self <= other { (self.clone(), other) } else { (other, self.clone()) };
-        let (least, greatest) = if (&b - &a).is_nonnegative() {
+        let is_at_most = |low: &Index, high: &Index| match high - low {
+            // Exporters write "to the end" as the largest integer.
+            gap if gap.has_overflowed() => high.is_nonnegative() && (-low).is_nonnegative(),
+            gap => gap.is_nonnegative(),
+        };
+        let (least, greatest) = if is_at_most(&a, &b) {
             (a, b)
-        } else if (&a - &b).is_nonnegative() {
+        } else if is_at_most(&b, &a) {
             (b, a)
         } else {
             return op.atom(a, b);

@@ -289,3 +289,17 @@ fn convolutions_slide_along_any_number_of_axes() {
     let spaced = spread(&["13f, 24f", "0f, 0f", "35f, 46f", "0f, 0f", "50f, 60f"]);
     assert_computes(&format!("y = ConvTranspose(a b) {stepping}"), &inputs, &spaced);
 }
+
+#[test]
+fn a_slice_backwards_from_the_largest_integer_has_a_plain_extent() {
+    let weights = [
+        ("start", "[9223372036854775807i64]"),
+        ("end", "[-9223372036854775808i64]"),
+        ("axis", "[0i64]"),
+        ("step", "[-1i64]"),
+    ];
+    let body = nodes("longer = Concat(x axis) axis=0; y = Slice(longer start end axis step)");
+    let model = load(&model(vec![input("x", I64, "n")], &weights, body, "y")).unwrap();
+    assert_eq!(model.outputs()[0].ty.to_string(), "Tensor[(n + 1), int64]");
+    assert_gives(&model.compile(&Options::new()).unwrap(), "[1i64, 2i64]", "[0i64, 2i64, 1i64]");
+}
