@@ -163,7 +163,12 @@ fn operand_use(
     let unaligned = Use { aligned: false, ..read };
     match (op.fusion(), op.access(position)) {
         (Fusion::Opaque, _) | (_, Access::Stored) => None,
-        _ if op.is_view() => Some(Use { divided: read.divided || !is_view, ..read }),
+        _ if op.is_view() => Some(Use {
+            // Where two sizes are only assumed to be equal, coordinates cannot be traced from one to the other.
+            aligned: read.aligned && operand.size() == result.size(),
+            divided: read.divided || !is_view,
+            ..read
+        }),
         (_, Access::LookedUp) => Some(Use { repeated: true, looked_up: true, ..unaligned }),
         (Fusion::Contraction, _) | (_, Access::Repeated) => {
             Some(Use { repeated: true, ..unaligned })

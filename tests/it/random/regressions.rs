@@ -33,6 +33,8 @@ const AGREEING: &[&str] = &[
     "fn (%x: Tensor[(2), float32]) { clip(clip(%x == 1f, a_min=-2f, a_max=0f), a_min=0f, a_max=inff) }",
     // Cranelift's vectors repeated a 16-bit float together with its neighbour.
     "fn (%x: Tensor[(3, 1), float16]) { broadcast_to(%x, shape=[3, 16]) }",
+    // A product took as its epilogue a reshape whose sizes are only assumed to be equal.
+    "fn (%x: Tensor[(5, n, 4), float32], %y: Tensor[(5, 3, 1), float32]) { reshape(matmul(%x, [[1f], [2f], [3f], [4f]]), newshape=[5, 3, 1]) * %y }",
 ];
 
 #[rustfmt::skip]
