@@ -29,6 +29,8 @@ class Recipe:
     """Writes the model to the given path, and returns the inputs to feed it."""
     min_cosine: float | None = None
     """For quantised models, where one value that rounds the other way spreads to many."""
+    tolerance: float | None = None
+    """For results that are far from 1 in size: the absolute one, as a share of the largest."""
 
 
 def normal(*shape: int, seed: int = 0) -> Tensor:
@@ -67,6 +69,9 @@ def write(folder: Path, recipe: Recipe) -> None:
     }
     if recipe.min_cosine is not None:
         case["min_cosine"] = recipe.min_cosine
+    if recipe.tolerance is not None:
+        largest = max(float(np.abs(result).max()) for result in results)
+        case.update(rtol=10 * recipe.tolerance, atol=recipe.tolerance * largest)
     (folder / "case.json").write_text(json.dumps(case) + "\n")
 
 

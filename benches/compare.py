@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cases
+import chart
 from engines import PEERS
 
+OWN_FLAGS = {"tenon": ["--json"], "no-rules": ["--json", "--no-rules"]}
 HERE = Path(__file__).parent
 MAXRSS_PER_MB = 1 << (20 if sys.platform == "darwin" else 10)
 
@@ -28,8 +30,8 @@ class Timing:
 
 def measure(engine: str, folder: Path, options: argparse.Namespace) -> Timing | None:
     """One round of one engine in a fresh process, unless it cannot run the model."""
-    if engine == "tenon":
-        command = [options.tenon, "bench", *cases.tenon_arguments(folder), "--json"]
+    if engine in OWN_FLAGS:
+        command = [options.tenon, "bench", *cases.tenon_arguments(folder), *OWN_FLAGS[engine]]
     else:
         command = [sys.executable, str(HERE / "engines.py"), engine, str(folder)]
     flags = [f"--threads={options.threads}", f"--seconds={options.seconds}"]
@@ -66,10 +68,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("folder", type=Path, help="holds a folder for each case")
     parser.add_argument("names", nargs="*", help="default: all")
     parser.add_argument("--tenon", default=str(HERE.parent / "target/release/tenon"))
-    parser.add_argument("--peer", choices=PEERS, action="append", help="default: both")
+    parser.add_argument(
+        "--peer", choices=[*PEERS, "no-rules"], action="append", help="default: the first two"
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0, help="timed seconds in a round")
+    parser.add_argument("--chart", type=Path, help="also draws the speeds in this SVG file")
     return parser.parse_intermixed_args()
 
 
@@ -81,7 +86,7 @@ def main() -> int:
     print(f"Median latency in ms (time until ready, peak memory) on {options.threads} thread(s)\n")
     print("| Case |", " | ".join(engines), "| Speed-up |")
     print("| --- |" + " ---: |" * (len(engines) + 1))
-    speedups = []
+    speedups, latencies = [], {}
     for name in names:
         folder = options.folder / name
         count = options.rounds if is_correct(folder, options) else 0
@@ -93,10 +98,14 @@ def main() -> int:
             cells.append(f"{speedups[-1]:.2f}")
         else:
             cells.append("failed")
+        if ours and all(theirs):
+            latencies[name] = [timing.median_ms for timing in [*theirs, ours] if timing]
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
     if speedups:
         mean = statistics.geometric_mean(speedups)
         print(f"\nSpeed-up: {mean:.2f} (geometric mean), {min(speedups):.2f} (least)")
+    if options.chart:
+        chart.draw(options.chart, engines, latencies, f"Batch size 1, {options.threads} thread(s)")
     return int(len(speedups) < len(names))
 
 

@@ -10,7 +10,7 @@ import torch
 
 import cases
 
-SUITES = ("models", "layers", "zoo", "converted")
+SUITES = ("models", "varied", "layers", "kinds", "zoo", "converted", "rules")
 
 
 def main() -> int:
