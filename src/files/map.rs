@@ -31,6 +31,7 @@ impl AsRef<[u8]> for Shared {
 
 /// If `bytes` are part of a mapped file, gives their pages back. They are read again if they are used.
 #[allow(unsafe_code)]
+#[cfg_attr(not(unix), allow(unused_variables, reason = "only Unix takes the advice"))]
 pub(crate) fn release_pages(bytes: &[u8]) {
     let mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
     for mapping in mappings.iter().filter_map(Weak::upgrade) {

@@ -97,6 +97,7 @@ impl AsRef<[u8]> for Share {
 
 impl Drop for Share {
     #[allow(unsafe_code)]
+    #[cfg_attr(not(unix), allow(unused_variables, reason = "only Unix takes the advice"))]
     fn drop(&mut self) {
         let Block { memory, start, shares } = &*self.block;
         for page in self.pages().filter(|&page| shares[page].fetch_sub(1, Ordering::AcqRel) == 1) {

@@ -31,6 +31,7 @@ pub fn rerun(filter: &str, variable: &str) {
 }
 
 /// Runs the body of the current test with no other beside it.
+#[cfg(target_os = "linux")]
 pub fn alone(body: impl FnOnce()) {
     const MARK: &str = "TENON_TEST_IS_ALONE";
     match std::env::var_os(MARK) {
