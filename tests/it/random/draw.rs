@@ -5,7 +5,7 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use tenon::{Array, DType, Scalar};
 
-use super::program::{Program, Source, Value};
+use super::program::{Naming, Program, Source, Value};
 
 /// Adds a call in Relay text, formatted from the arguments, or ends the motif if it is refused.
 macro_rules! call {
@@ -37,6 +37,7 @@ impl Generator {
         let named = g.pick(&[0.0, 0.0, 0.3, 1.0]);
         g.program.named =
             (0..300).filter(|&n| g.chance(if n == 1 { named / 4.0 } else { named })).collect();
+        g.program.naming = g.pick(&[Naming::Everywhere, Naming::InInputs, Naming::ForEachInput]);
         g
     }
 

@@ -91,12 +91,24 @@ impl Node {
 
 type Named = Vec<(String, Array)>;
 
+/// How much of the equality of named extents is written. The compiler has to assume the rest.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Naming {
+    #[default]
+    Everywhere,
+    /// Attributes have numbers.
+    InInputs,
+    /// Besides that, each input has names of its own.
+    ForEachInput,
+}
+
 #[derive(Default)]
 pub struct Program {
     pub values: Vec<Value>,
     pub results: Vec<Value>,
     /// The extents that are written as names. Such an extent is `<7>` in the text of a call.
     pub named: BTreeSet<usize>,
+    pub naming: Naming,
     /// A call that reads an index out of range.
     pub failing_call: Option<Value>,
     /// It has special values where `--opt 2` is documented to treat them differently.
@@ -208,8 +220,18 @@ impl Program {
         named.retain(|extent| {
             with_names && inputs.iter().any(|input| input.shape().contains(extent))
         });
-        let mut parameters = vec![declare(&inputs, &named), declare(&weights, &BTreeSet::new())];
-        parameters.retain(|list| !list.is_empty());
+        let declared = |input: &Value| {
+            let own = |extent| Some(format!(" n{extent}_{}", input.number));
+            let text = declare(std::slice::from_ref(input), &named).replace('(', "( ");
+            if self.naming == Naming::ForEachInput {
+                replace_numbered(&text, " n", own)
+            } else {
+                text
+            }
+        };
+        let mut parameters: Vec<String> = inputs.iter().map(declared).collect();
+        parameters.extend((!weights.is_empty()).then(|| declare(&weights, &BTreeSet::new())));
+        named.retain(|_| self.naming == Naming::Everywhere);
         let mut text = format!("fn ({}) {{\n", parameters.join(", "));
         for value in &values {
             if let Some((_, call)) = value.call() {
