@@ -374,7 +374,8 @@ fn sines_and_cosines_of_every_magnitude() {
     for isa in testing::host_isas() {
         let compiled = model.compile(&Options::new().isa(isa)).unwrap();
         let results = compiled.run(&[Array::from_vec(&[x.len()], x.clone()).unwrap()]).unwrap();
-        for (result, function) in results.iter().zip([f64::sin, f64::cos]) {
+        // MinGW's own are rough for large numbers.
+        for (result, function) in results.iter().zip([libm::sin, libm::cos]) {
             for (&x, &found) in x.iter().zip(result.elements::<f32>().unwrap().iter()) {
                 let exact = function(x.into()) as f32;
                 let close = found.to_bits().abs_diff(exact.to_bits()) <= 4
