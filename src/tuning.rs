@@ -119,17 +119,23 @@ impl Tuning {
         Self { listener: Some(Arc::new(listener)), ..self }
     }
 
-    /// Starts a file with no entries, unless there is one.
-    pub(crate) fn create(path: &Path) -> Result<(), FileError> {
-        if path.exists() { Ok(()) } else { Self::default().draft(path)?.commit_if_absent() }
+    /// Reads a file for a search to add to, which is started with no entries unless it exists.
+    pub(crate) fn open(path: &Path) -> Result<Self, FileError> {
+        Ok(Self::locked(path)?.1)
+    }
+
+    fn locked(path: &Path) -> Result<(files::Lock, Self), FileError> {
+        let lock = files::Lock::new(path)?;
+        if !path.exists() {
+            Self::default().draft(path)?.commit()?;
+        }
+        Ok((lock, Self::load(path)?))
     }
 
     /// Puts the entries that a search has changed into the file as it is now, which another search
     /// may have added to.
     pub(crate) fn add_changes_to(&self, path: &Path) -> Result<(), FileError> {
-        Self::create(path)?;
-        let _lock = files::lock(path)?;
-        let mut merged = Self::load(path)?;
+        let (_lock, mut merged) = Self::locked(path)?;
         for changed in self.entries.iter().filter(|entry| entry.stored.is_none()) {
             match merged.entries.iter_mut().find(|entry| entry.key() == changed.key()) {
                 Some(entry) => entry.clone_from(changed),
@@ -251,8 +257,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = &folder.path().join("t.json");
         let search = |number: usize| {
-            Tuning::create(path).unwrap();
-            let mut own = Tuning::load(path).unwrap();
+            let mut own = Tuning::open(path).unwrap();
             for round in 0..10 {
                 own.entry_mut(&format!("{number} {round}"), &Machine::Processor(Isa::Portable))
                     .steps = Some(Vec::new());

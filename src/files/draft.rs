@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use same_file::Handle;
 use tempfile::TempPath;
 
 use super::FileError;
@@ -45,32 +44,11 @@ impl Draft {
 
     /// Puts it in its destination's place.
     pub(crate) fn commit(self) -> Result<(), FileError> {
-        let Self { file, destination } = self;
-        let renamed = file.persist(&destination);
-        renamed.map_err(|failure| FileError::Write { path: destination, source: failure.error })
+        let Self { mut file, destination } = self;
+        // On Windows this replaces a file that others have open, which `TempPath::persist` does not.
+        fs::rename(&file, &destination)
+            .map_err(|source| FileError::Write { path: destination, source })?;
+        file.disable_cleanup(true);
+        Ok(())
     }
-
-    /// As [`commit`](Self::commit), but a file that has appeared there meanwhile stays.
-    pub(crate) fn commit_if_absent(self) -> Result<(), FileError> {
-        let Self { file, destination } = self;
-        match file.persist_noclobber(&destination) {
-            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => {
-                Err(FileError::Write { path: destination, source: failure.error })
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-/// Keeps others who lock the file waiting until the result is dropped.
-pub(crate) fn lock(path: &Path) -> Result<Handle, FileError> {
-    let locked = || loop {
-        let handle = Handle::from_file(File::options().read(true).write(true).open(path)?)?;
-        handle.as_file().lock()?;
-        // The last holder may have put another file in its place.
-        if handle == Handle::from_path(path)? {
-            return Ok(handle);
-        }
-    };
-    locked().map_err(|source| FileError::Write { path: path.to_owned(), source })
 }

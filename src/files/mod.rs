@@ -15,6 +15,7 @@
 
 mod contents;
 mod draft;
+mod lock;
 mod map;
 mod npy;
 mod pages;
@@ -30,7 +31,8 @@ use std::path::{Path, PathBuf};
 use tenon_te::Array;
 
 pub(crate) use contents::{Access, Opened, contents};
-pub(crate) use draft::{Draft, lock};
+pub(crate) use draft::Draft;
+pub(crate) use lock::Lock;
 pub(crate) use map::release_pages;
 pub(crate) use pages::apart;
 pub(crate) use safetensors::Notes;
