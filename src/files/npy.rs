@@ -14,8 +14,8 @@ use super::{Entry, Malformed};
 /// NumPy's own reader refuses longer headers too. They would only exercise the literal parser.
 const LONGEST_HEADER: usize = 10_000;
 
-/// A plain array's header nests a tuple in a dictionary, and a record's a few lists more.
-const MOST_BRACKETS: usize = 16;
+/// A plain array's header has a tuple in a dictionary. The literal parser's time doubles with each level.
+const MOST_BRACKETS: usize = 4;
 
 /// NumPy's code for an element type, without the byte order.
 fn type_code(dtype: DType) -> String {
@@ -70,7 +70,7 @@ fn split_header(file: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
 fn parse_header(text: &[u8]) -> Result<Header, Malformed> {
     let brackets = text.iter().filter(|byte| b"([{".contains(byte)).count();
     if text.len() > LONGEST_HEADER || brackets > MOST_BRACKETS {
-        return Err(Malformed::ElementType("(too large a header for an array of numbers)".into()));
+        return Err(Malformed::ElementType("(a record, or too large a header for numbers)".into()));
     }
     // Python 2 wrote an `L` after a long integer.
     let is_suffix =

@@ -43,6 +43,11 @@ fn npy_reads_every_header_version() {
 }
 
 #[test]
+fn npy_refuses_nested_brackets_before_it_parses_them() {
+    assert!(refusal(npy_file(1, "<f4", "{{{{{{{{", "(2,)", &[])).contains("too large a header"));
+}
+
+#[test]
 fn npy_reads_the_headers_of_python_2_and_of_other_writers() {
     let data = [1f32, 2.0].map(f32::to_le_bytes);
     for (description, shape) in
