@@ -267,21 +267,17 @@ impl Repeatable {
                 Ok(Some(given))
             }
             Reason::Assumes(pairs) => {
-                let Some(sides) =
-                    pairs.iter().find(|[a, b]| a.eval(&bindings) != b.eval(&bindings))
-                else {
-                    return Ok(None);
-                };
+                let broken =
+                    || pairs.iter().filter(|[a, b]| a.eval(&bindings) != b.eval(&bindings));
+                let Some(sides) = broken().next() else { return Ok(None) };
                 // Fixing only the side that broadcasts leaves the other free to vary.
                 let unit = sides
                     .iter()
                     .find(|side| side.as_const().is_none() && side.eval(&bindings) == Some(1));
-                given.dimensions.extend(
-                    unit.map_or(&sides[..], std::slice::from_ref)
-                        .iter()
-                        .flat_map(Dim::vars)
-                        .filter_map(named),
-                );
+                // A 0 changes what a reshape means, so the other pairs may be false because of it.
+                let empty = broken().flatten().filter(|side| side.eval(&bindings) == Some(0));
+                let fixed = unit.map_or(&sides[..], std::slice::from_ref).iter().chain(empty);
+                given.dimensions.extend(fixed.flat_map(Dim::vars).filter_map(named));
                 Ok((given != self.import.given).then_some(given))
             }
         }

@@ -227,6 +227,19 @@ fn a_named_extent_that_is_0_copies_in_a_reshape() {
 }
 
 #[test]
+fn what_a_0_in_a_reshape_has_changed_may_meet_another_input() {
+    let body = nodes(
+        "dims = Shape(x); turned = Gather(dims order); shape = Concat(turned rest) axis=0; r = Reshape(x shape);
+         wide = Concat(r r) axis=2; y = Sub(a wide)",
+    );
+    let inputs = vec![input("x", F32, "n m"), input("a", F32, "i j k")];
+    let weights = [("order", "[1i64, 0i64]"), ("rest", "[-1i64]")];
+    let results =
+        compile(&model(inputs, &weights, body, "y")).run(&[ones(&[0, 9]), ones(&[1, 9, 0])]);
+    assert_eq!(results.unwrap(), [ones(&[9, 9, 0])]);
+}
+
+#[test]
 fn a_batch_from_data_may_broadcast_by_being_1() {
     let body = nodes(
         "a = Compress(x p) axis=0; b = Compress(x q) axis=0; c = MatMul(a b); y = Slice(c zero one one)",
