@@ -22,6 +22,7 @@ pub mod prelude;
 mod qnn;
 mod random;
 mod reduce;
+mod resampling;
 mod resize;
 mod search;
 mod sequential;
@@ -30,6 +31,8 @@ mod shorthand;
 mod signal;
 pub(crate) mod value;
 mod vision;
+
+pub use resampling::*;
 
 use crate::Registry;
 
