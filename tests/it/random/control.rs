@@ -86,7 +86,10 @@ fn carried(g: &mut Generator, body: &Body, x: &Value) -> Option<Value> {
         values.push(body.pass(g, x, &values[pass])?);
     }
     let (limit, bindings) = (limit(g, passes), body.text(Some(x)));
-    let text = format!("for (%t < {limit}, %x = {x}) {{ {bindings}(%end, %x) }}");
+    // The extents of a call may come from data, and then the type has to say so.
+    let open = format!(": Tensor[({}), {}]", vec!["?"; x.rank()].join(", "), x.dtype());
+    let ty = if x.call().is_some() { &open[..] } else { "" };
+    let text = format!("for (%t < {limit}, %x{ty} = {x}) {{ {bindings}(%end, %x) }}");
     let last = values.pop()?;
     if passes == 0 || g.chance(0.6) {
         return g.program.restate(&last, format!("{text}.0"));

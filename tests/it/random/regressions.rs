@@ -35,6 +35,8 @@ const AGREEING: &[&str] = &[
     "fn (%x: Tensor[(3, 1), float16]) { broadcast_to(%x, shape=[3, 16]) }",
     // A product took as its epilogue a reshape whose sizes are only assumed to be equal.
     "fn (%x: Tensor[(5, n, 4), float32], %y: Tensor[(5, 3, 1), float32]) { reshape(matmul(%x, [[1f], [2f], [3f], [4f]]), newshape=[5, 3, 1]) * %y }",
+    // Two negations cancelled in a type that has no sign.
+    "fn (%x: Tensor[(2), float8_e8m0fnu]) { negative(negative(%x)) }",
 ];
 
 #[rustfmt::skip]
