@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::Deref;
 
-use tenon_relay::{Op, Origin};
+use tenon_relay::{AttributeValue, Op, Origin};
 use tenon_te::Target;
 
 /// One decision about how to implement a call.
@@ -20,9 +20,12 @@ pub struct Choice {
     pub options: Vec<String>,
 }
 
-/// A call as a tuning file names it.
+/// A call as a tuning file names it. An implementation's attributes that are `None` are left out, so it
+/// can gain one without losing the entries that users have stored.
 pub(crate) fn call_text(op: &Op, operands: impl Iterator<Item = String>) -> String {
-    let attributes = op.attributes().iter().map(|(name, value)| format!("{name}={value}"));
+    let is_named = |value: &_| *value != AttributeValue::None || !op.name().starts_with("kernel.");
+    let attributes = op.attributes().iter().filter(|(_, value)| is_named(value));
+    let attributes = attributes.map(|(name, value)| format!("{name}={value}"));
     format!("{}({})", op.name(), operands.chain(attributes).collect::<Vec<_>>().join(", "))
 }
 

@@ -311,6 +311,38 @@ fn depthwise_convolutions() {
 }
 
 #[test]
+fn depthwise_convolutions_in_blocks_and_in_whole_cache_lines() {
+    for (channels, window, attributes, in_blocks) in [
+        (75, "5, 5", "padding=[2, 2]", true),
+        (75, "7, 7", "strides=[2, 2], padding=[3, 0, 4, 5]", true),
+        (40, "5, 5", "dilation=[2, 2], padding=[4, 4]", true),
+        (512, "3, 3", "padding=[1, 1]", true),
+        (256, "3, 3", "padding=[1, 1]", false),
+        (128, "3, 3", "strides=[2, 2], padding=[1, 1]", false),
+    ] {
+        for (image, sides) in [("1, 17, 59", &[1][..]), ("2, n, n", &[3, 15])] {
+            let parameters = format!(
+                "%x: Tensor[({image}, {channels}), float32], %w: Tensor[({channels}, 1, {window}), float32]"
+            );
+            let body = format!(
+                r#"nn.conv2d(%x, %w, groups={channels}, {attributes}, data_layout="NHWC")"#
+            );
+            check("kernel.depthwise", &parameters, &body, sides);
+            let fused = with_weights(&parameters, &body).show(Stage::Fused, &Options::new());
+            assert_eq!(fused.unwrap().contains("block=None"), !in_blocks, "{body}");
+        }
+    }
+    let signal = "%x: Tensor[(1, 9, n), float16], %w: Tensor[(9, 1, 31), float16]";
+    let body = r#"nn.conv1d(%x, %w, groups=9, padding=[15], out_dtype="float32")"#;
+    check("kernel.depthwise", signal, body, &[1, 900]);
+    let volume = "%x: Tensor[(1, 9, 4, n, 8), float32], %w: Tensor[(9, 1, 3, 3, 7), float32]";
+    check("kernel.depthwise", volume, "nn.conv3d(%x, %w, groups=9, padding=[2, 1, 3])", &[1, 16]);
+    let bytes = "%x: Tensor[(1, 37, n, n), uint8], %w: Tensor[(37, 1, 5, 5), int8]";
+    let body = "qnn.conv2d(%x, %w, 17, 0, 1f, 1f, padding=[2, 2], groups=37)";
+    check("kernel.depthwise", bytes, body, SIDES);
+}
+
+#[test]
 fn winograd_convolutions_with_a_residual() {
     let body = "nn.relu(add(nn.conv2d(%x, %w, padding=[1, 1]), %x))";
     for (shape, extents) in [("(1, 40, n, n)", SIDES), ("(n, 40, 30, 27)", &[1, 2])] {

@@ -6,6 +6,7 @@ use te::{Reducer, ScheduleError, Target};
 use tenon_relay::ops::Window;
 use tenon_relay::ops::prelude::*;
 
+use super::borders::Bordered;
 use super::convolution::Shapes;
 use super::panels;
 use super::tiling::Tiling;
@@ -26,8 +27,13 @@ pub(super) fn apply<'f>(
 ) -> Value<'f> {
     let rank = shapes.windows.len();
     // A copy with its borders costs little beside the product, which then needs no masks.
-    let x =
-        shapes.padded(if terms == Terms::Pairs { x.cast(DType::I16) } else { x }, channels_first);
+    let (strides, dilation, padding) = Window::attributes(&shapes.windows);
+    let x = if terms == Terms::Pairs { x.cast(DType::I16) } else { x };
+    let (x, padding) =
+        match terms == Terms::Floats && !channels_first && pads_by_rows(shapes, target) {
+            true => (x, Some(padding)),
+            false => (shapes.padded(x, channels_first), None),
+        };
     // Signed bytes are made 128 more, borders and all, and each sum then loses what that added.
     let is_shifted = terms.has_bytes() && x.dtype() == DType::I8;
     let excess = is_shifted.then(|| {
@@ -55,10 +61,10 @@ pub(super) fn apply<'f>(
         terms,
         [&outer[row_axis], &shapes.outputs, &(shapes.cells() * weight.dim(-2))],
     );
-    let (strides, dilation, _) = Window::attributes(&shapes.windows);
     let op = DirectConv {
         strides,
         dilation,
+        padding,
         channels_first,
         outputs: shapes.outputs.clone(),
         row_axis: row_axis as i64,
@@ -69,14 +75,36 @@ pub(super) fn apply<'f>(
     excess.map_or(sums, |excess| sums - excess)
 }
 
+/// Whether each row of the result should make its own padded copy of the rows that it reads: those and the
+/// weights stay in the cache, and a copy of the whole image would not.
+fn pads_by_rows(shapes: &Shapes, target: &Target) -> bool {
+    const FEWEST_PLACES: i64 = 12;
+    let numbers = |dims: &[Dim]| dims.iter().map(Dim::as_const).collect::<Option<Vec<_>>>();
+    let ([down, across], Some(&[height, width])) =
+        (&shapes.windows[..], numbers(&shapes.places).as_deref())
+    else {
+        return false;
+    };
+    let row = &shapes.inputs * shapes.groups * width * across.stride;
+    let weights = shapes.cells() * &shapes.inputs * &shapes.outputs * shapes.groups;
+    let sizes = [&row * down.span() + weights, row * height * down.stride];
+    let cache = target.l2_bytes / 4;
+    shapes.windows.iter().any(|window| &window.before + &window.after != Dim::ZERO)
+        && height.min(width) >= FEWEST_PLACES
+        && down.span().as_const() <= Some(4 * down.stride)
+        && numbers(&sizes).is_some_and(|own| own[0] <= cache / 2 && own[1] > cache / 2)
+}
+
 attributes! {
-    /// The convolution without padding of `(batch, place..., group, input)` with the panels
+    /// The convolution of `(batch, place..., group, input)` with the panels
     /// `(group, panel, cell..., input, width)`, as `(batch, place..., group, output)`.
     pub struct DirectConv = "kernel.conv" {
         /// One for each spatial axis.
         strides: Vec<i64>,
         /// One for each spatial axis.
         dilation: Vec<i64>,
+        /// Before each spatial axis, then after each. There is none if the input has its borders.
+        padding: Option<Vec<Dim>>,
         /// Whether the input is `(batch, group, input, place...)` instead.
         channels_first: bool,
         /// The output channels of a group.
@@ -92,7 +120,8 @@ attributes! {
 
 impl DirectConv {
     fn windows(&self, panels: &[Dim]) -> Result<Vec<Window>, TypeError> {
-        Window::for_each_axis(&panels[2..panels.len() - 2], &self.strides, &self.dilation, &[])
+        let padding = self.padding.as_deref().unwrap_or_default();
+        Window::for_each_axis(&panels[2..panels.len() - 2], &self.strides, &self.dilation, padding)
     }
 }
 
@@ -115,6 +144,9 @@ impl Operator for DirectConv {
         let (x, panels, out) = (&operands[0], &operands[1], &results[0]);
         let (windows, rank) = (self.windows(panels.shape())?, self.strides.len());
         let shape = panels::whole_panels(&out.shape, panels::width(panels.shape()));
+        let first = if self.channels_first { 3 } else { 1 };
+        let image = Bordered { image: x, windows: &windows, first };
+        let x = if self.padding.is_none() { x.clone() } else { image.copy(x.dtype()) };
         let sum = te::reduce(
             "sum",
             &shape,
@@ -131,7 +163,7 @@ impl Operator for DirectConv {
                     [&i[..1], &source, &channel]
                 };
                 self.terms.product(
-                    x.at(&at.concat()),
+                    x.at(&image.in_copy(&at.concat())),
                     panels::element(panels, &channel[..1], r, &i[rank + 2]),
                 )
             },
@@ -155,6 +187,13 @@ impl Operator for DirectConv {
             rows: self.tile_rows,
             columns: panels::width(&packed),
         };
-        tiling.parallel(kernel, target)
+        if self.padding.is_none() {
+            return tiling.parallel(kernel, target);
+        }
+        let ((image, _), padded) = (kernel.operand(0), kernel.own_loops("padded")?);
+        let [row, tile] = tiling.by_rows(kernel, target)?;
+        kernel.compute_at(&padded.stage, &row)?;
+        kernel.prefetch(&tile, &image, &row)?;
+        kernel.vectorize(&padded.axes[rank + 2])
     }
 }

@@ -4,6 +4,7 @@
 
 mod attention;
 mod blocks;
+mod borders;
 mod cached_attention;
 mod convolution;
 mod depthwise;

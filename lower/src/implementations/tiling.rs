@@ -120,6 +120,18 @@ impl Tiling {
         schedule.compute_at(stage, &blocks)
     }
 
+    /// Makes a task of each row of an image. Gives the loop over those, and the innermost over tiles.
+    pub fn by_rows(
+        &self,
+        schedule: &mut Schedule,
+        target: &Target,
+    ) -> Result<[Loop; 2], ScheduleError> {
+        let tiles = self.split(schedule, Order::RowsFirst)?;
+        tiles.loops[..self.row_axis].iter().try_for_each(|axis| schedule.parallel(axis))?;
+        self.fill(schedule, &tiles, target)?;
+        Ok([self.row_axis, tiles.loops.len()].map(|end| tiles.loops[end - 1].clone()))
+    }
+
     /// Schedules the tiles of a stage that is computed inside another's loop.
     pub fn serial(&self, schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
         let tiles = self.split(schedule, Order::PanelsFirst { bands: 1 })?;
