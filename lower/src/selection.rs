@@ -154,6 +154,12 @@ impl<'a> Selection<'a> {
         Some((operands[0], order))
     }
 
+    /// Whether `x` comes from a transpose that moves the last axis, as an image made of tokens does.
+    pub fn has_turned_rows(&self, x: NodeId) -> bool {
+        let transpose = self.as_transpose(self.before_reshapes(x));
+        transpose.is_some_and(|(_, order)| order.last() != Some(&(order.len() - 1)))
+    }
+
     /// `x` with its axes in `order`. A transpose of a transpose is one, or none.
     pub fn transposed(&mut self, x: NodeId, order: &[usize]) -> Result<NodeId, Error> {
         if let Some(both) = self.transposed_through_reshape(x, order)? {

@@ -60,3 +60,55 @@ fn a_product_computes_a_large_operand_block_by_block() {
         assert_eq!(kernels(&parameters, &body).len(), 1, "{image}: {left}");
     }
 }
+
+#[test]
+fn a_convolution_of_a_large_image_pads_the_rows_as_it_reads_them() {
+    for (groups, padding) in [(1, "1, 1"), (2, "0, 3, 2, 1")] {
+        let parameters = format!(
+            "%x: Tensor[(2, 701, 25, 32), float32], %w: Tensor[(32, {}, 3, 3), float32]",
+            32 / groups
+        );
+        let body = format!(
+            r#"nn.conv2d(%x, %w, strides=[2, 2], padding=[{padding}], groups={groups}, data_layout="NHWC")"#
+        );
+        check("kernel.conv", &parameters, &body, &[1]);
+        assert_eq!(kernels(&parameters, &body).len(), 1, "{body}");
+    }
+}
+
+#[test]
+fn tokens_are_convolved_as_an_image_where_they_lie() {
+    let parameters = "%x: Tensor[(n, 320, 24), float32], %w: Tensor[(24, 1, 3, 3), float32]";
+    let body = "let %image = reshape(transpose(%x, axes=[0, 2, 1]), newshape=[0, 24, 8, 40]);
+        let %y = nn.relu(nn.conv2d(%image, %w, groups=24, padding=[1, 1]));
+        transpose(reshape(%y, newshape=[0, 24, 320]), axes=[0, 2, 1])";
+    check("kernel.depthwise", parameters, body, &[0, 2]);
+    assert_eq!(transposes(parameters, body), 0);
+}
+
+#[test]
+fn a_range_of_channels_is_read_where_it_lies() {
+    let parameters = "%x: Tensor[(2, n, 9, 56), float32], %w: Tensor[(24, 32, 1, 1), float32],
+        %wd: Tensor[(32, 1, 3, 3), float32], %wb: Tensor[(32, 1, 7, 7), float32]";
+    for (kernel, rest) in [
+        ("kernel.matmul", "%w"),
+        ("kernel.depthwise", "%wd, groups=32, padding=[1, 1]"),
+        ("kernel.depthwise", "%wb, groups=32, padding=[3, 3]"),
+    ] {
+        let part = "strided_slice(%x, begin=[19], end=[51], axes=[3])";
+        let body = format!(r#"nn.conv2d({part}, {rest}, data_layout="NHWC")"#);
+        check(kernel, parameters, &body, &[1, 8]);
+        assert_eq!(kernels(parameters, &body).len(), 1, "{body}");
+    }
+}
+
+#[test]
+fn the_last_transpose_comes_before_an_image_grows() {
+    let parameters = "%x: Tensor[(1, 5, 6, 24), float32], %w: Tensor[(21, 24, 1, 1), float32]";
+    let body = "let %scores = nn.conv2d(transpose(%x, axes=[0, 3, 1, 2]), %w);
+        image.resize2d(%scores, size=[40, 48])";
+    check("kernel.matmul", parameters, body, &[1]);
+    let fused = with_weights(parameters, body).show(Stage::Fused, &Options::new()).unwrap();
+    let transposes: Vec<_> = fused.lines().filter(|line| line.contains("transpose(")).collect();
+    assert!(matches!(transposes[..], [only] if only.contains("(1, 21, 5, 48)")), "{fused}");
+}

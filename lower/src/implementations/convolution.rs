@@ -101,6 +101,7 @@ pub(super) fn convolution(
         && match is_depthwise {
             true => {
                 Depthwise::is_small(&shapes.cells())
+                    && !selection.has_turned_rows(logical)
                     && shapes.windows[rank - 3].stride == 1
                     && estimate(&shapes.places[rank - 3]) >= 2 * target.lanes()
             }

@@ -3,8 +3,8 @@
 use te::schedules::estimate;
 use te::{Reducer, ScheduleError, Target};
 use tenon_relay::limits::MAX_RANK;
-use tenon_relay::ops::Matmul;
 use tenon_relay::ops::prelude::*;
+use tenon_relay::ops::{Matmul, Slice};
 
 use super::panels;
 use super::streamed::StreamedMatmul;
@@ -137,7 +137,7 @@ pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Pla
     }
     if b.rank() == 2 && a.rank() > 2 {
         // All the rows share one matrix, so they are tiled as one.
-        let result = product(a.merge_axes(0, a.rank() - 1), b, terms, target);
+        let result = product(as_matrix(a), b, terms, target);
         return result.split_axis(0, &a.dims_to(a.rank() - 1));
     }
     let sums = |x: Value<'f>, axis: i64| x.cast(DType::I32).sum(&[x.axis(axis)]) * 128.0;
@@ -161,6 +161,25 @@ pub(super) fn product<'f>(a: Value<'f>, b: Value<'f>, terms: Terms, target: &Pla
             target,
         )
     })
+}
+
+/// The rows of `a`. A range of columns is taken last, so that the product reads it where it lies.
+fn as_matrix(a: Value<'_>) -> Value<'_> {
+    let last = a.rank() - 1;
+    let columns = a.builder().with(|b| {
+        let (op, operands) = b.node(a.id()).as_call()?;
+        let (slice, source) = (op.downcast_ref::<Slice>()?, operands[0]);
+        let mut expected = Slice::whole(b.graph().tensor_type(source));
+        let (start, count) = (slice.begin[last].clone(), slice.size[last].clone());
+        (expected.begin[last], expected.size[last]) = (start.clone(), count.clone());
+        (*slice == expected).then(|| (source, &start + count, start))
+    });
+    match columns {
+        Some((source, end, start)) => {
+            a.builder().value(source).merge_axes(0, last).slice(-1, start, end)
+        }
+        None => a.merge_axes(0, last),
+    }
 }
 
 /// `b` may lack its `columns` if `a` has no rows.

@@ -2,13 +2,36 @@
 //!
 //! A channels-last convolution ends in a transpose that restores the order of its axes. Each
 //! operator that can work in any order is moved before that transpose, so it travels on until the
-//! next convolution's own transpose cancels it.
+//! next convolution's own transpose cancels it. Where none will, it is made before the image grows.
 
-use tenon_relay::ops::Reshape;
-use tenon_relay::{Dim, Error, Fusion, NodeId, Op, TensorType, Type};
+use tenon_relay::ops::{ConvTranspose, Convolution, Reshape};
+use tenon_relay::{Dim, Error, Fusion, Graph, NodeId, Op, TensorType, Type};
+use tenon_te::schedules::estimate;
 
 use crate::regrouping::parts;
 use crate::selection::Selection;
+
+/// Whether each node is better computed in its own layout: it repeats whole rows of an image, as the
+/// resize at the end of a network does, and nothing after it would cancel the transpose.
+pub(super) fn in_own_layout(graph: &Graph) -> Vec<bool> {
+    let (mut own, mut meets_transpose) = (vec![false; graph.len()], vec![false; graph.len()]);
+    for (id, node) in graph.iter().rev() {
+        let mut meets = meets_transpose[id.index()];
+        if let Some(((op, operands), result)) = node.as_call().zip(node.ty.as_tensor()) {
+            let operands = || operands.iter().filter_map(|&x| graph[x].ty.as_tensor());
+            let read = operands().map(|x| estimate(&x.size())).fold(0, i64::saturating_add);
+            own[id.index()] = !meets
+                && op.fusion() == Fusion::Injective
+                && operands().next().is_some_and(|x| x.shape.last() == result.shape.last())
+                && estimate(&result.size()) / 3 > read / 2;
+            meets |= op.is::<Convolution>()
+                || op.is::<ConvTranspose>()
+                || op.permutation(result.rank()).is_some();
+        }
+        node.kind.operands().iter().for_each(|x| meets_transpose[x.index()] |= meets);
+    }
+    own
+}
 
 /// Makes a call in the layout that one of its operands is held in, if there is one and it can.
 pub(super) fn in_held_layout(

@@ -3,7 +3,7 @@
 use tenon_relay::{Copies, Dataflow, Error, NodeKind};
 use tenon_te::{GpuTarget, Target};
 
-use super::layout::in_held_layout;
+use super::layout::{in_held_layout, in_own_layout};
 use super::share::share_equal_calls;
 use crate::choice::Chooser;
 use crate::implementations::implement;
@@ -21,12 +21,13 @@ pub fn select(
 ) -> Result<Dataflow, Error> {
     let mut selection =
         Selection::new(flow, target, may_regroup, chooser).for_gpu(gpu).with_state(has_state);
-    let mut copies = Copies::default();
+    let (mut copies, in_own_layout) = (Copies::default(), in_own_layout(&flow.graph));
     for (id, node) in flow.graph.iter() {
         selection.begin(id);
         let kind = copies.kind(node);
         let replacement = match &kind {
             NodeKind::Call(op, operands) => match implement(op, &mut selection, operands)? {
+                None if in_own_layout[id.index()] => None,
                 None => in_held_layout(&mut selection, op, operands, &node.ty)?,
                 implemented => implemented,
             },
