@@ -148,9 +148,16 @@ impl FusedCalls {
                 .flat_map(te::Compute::reads);
             reads.flat_map(|(_, at)| at).any(|at| at.reads_data())
         };
-        let last = self.members.len() - 1;
-        let found = self.members.iter().position(|own| last > 0 && reads_data(own));
-        found.or(self.anchor).unwrap_or(last)
+        let may_look_up = |&position: &usize| {
+            let op = &self.members[position].op;
+            op.fusion() != Fusion::Elementwise && !op.is_view()
+        };
+        let mut candidates = (0..self.members.len()).filter(may_look_up);
+        let fallback = self.anchor.unwrap_or(self.members.len() - 1);
+        if candidates.clone().all(|position| position == fallback) {
+            return fallback;
+        }
+        candidates.find(|&position| reads_data(&self.members[position])).unwrap_or(fallback)
     }
 
     fn operand_types(&self, member: &Member) -> Vec<TensorType> {

@@ -87,8 +87,10 @@ impl Compiler {
         if purpose == Purpose::Folding && generator.instructions().missing().is_some() {
             generator = Generator::for_this_machine(processor::target(processor::best_isa()));
         }
-        let compiled =
-            self.settings.threads.map(&distinct, |kernel| self.kernel(kernel, &generator, purpose));
+        let mut counted: Vec<_> = distinct.iter().map(|calls| (calls, 0)).collect();
+        kernels.iter().for_each(|&kernel| counted[kernel].1 += 1);
+        let compile = |&(calls, count): &_| self.kernel(calls, count, &generator, purpose);
+        let compiled = self.settings.threads.map(&counted, compile);
         for (group, &kernel) in groups.iter().zip(&kernels) {
             let Err(refusal) = &compiled[kernel] else { continue };
             let (operator, origin) = members(group)[distinct[kernel].suspect()];
@@ -122,10 +124,11 @@ impl Compiler {
         Ok((segment, distinct))
     }
 
-    /// The kernel, and the position of the input that it takes as its base instead.
+    /// The kernel for `count` calls, and the position of the input that it takes as its base instead.
     fn kernel(
         &self,
         calls: &FusedCalls,
+        count: u32,
         generator: &Generator,
         purpose: Purpose,
     ) -> Result<(Launchable, Option<usize>), Refusal> {
@@ -151,7 +154,8 @@ impl Compiler {
         {
             (Code::Device(shader.into()), checks)
         } else if purpose == Purpose::Folding
-            && schedules::operation_count(computation) + traffic() < OPERATIONS_WORTH_COMPILING
+            && (schedules::operation_count(computation) + traffic()) * f64::from(count)
+                < OPERATIONS_WORTH_COMPILING
         {
             let ty =
                 |x: &Tensor| tensor_type(&TensorType::new(x.shape(), x.dtype()), &self.symbols);
