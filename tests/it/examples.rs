@@ -26,6 +26,10 @@ examples! {
     train "../../examples/train.rs",
 }
 
+#[path = "../../examples/fused_layers.rs"]
+#[allow(dead_code, reason = "its `main` is a benchmark")]
+mod fused_layers;
+
 #[path = "../../examples/matmul.rs"]
 #[allow(dead_code, reason = "its `main` is a benchmark")]
 mod matmul;
@@ -93,6 +97,21 @@ fn the_streaming_kernels_agree_with_plain_loops() {
             let inputs = [1, 2, 3].map(|seed| sample(&shape, seed).unwrap());
             let found = compile(&attention, &steps, &options).unwrap().run(&inputs).unwrap();
             plain::assert_close(&found[0], &plain::attention(&inputs));
+        }
+    }
+}
+
+#[test]
+fn layers_give_the_same_together_as_with_no_schedule() {
+    for (name, layers) in fused_layers::groups(14) {
+        let inputs = layers.samples().unwrap();
+        let run =
+            |steps: &str| layers.compile(steps, &Options::new()).unwrap().run(&inputs).unwrap();
+        let expected = run("");
+        for steps in [layers.apart(), layers.together(2)] {
+            let same =
+                testing::compare(&run(&steps), &expected, testing::Tolerance::OfLargest(1e-5));
+            same.unwrap_or_else(|failure| panic!("{name}: {failure}"));
         }
     }
 }
