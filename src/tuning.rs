@@ -119,23 +119,19 @@ impl Tuning {
         Self { listener: Some(Arc::new(listener)), ..self }
     }
 
-    /// Reads a file for a search to add to, which is started with no entries unless it exists.
-    pub(crate) fn open(path: &Path) -> Result<Self, FileError> {
-        Ok(Self::locked(path)?.1)
-    }
-
-    fn locked(path: &Path) -> Result<(files::Lock, Self), FileError> {
+    /// Locks a file for a search to add to, which is started with no entries unless it exists.
+    pub(crate) fn lock(path: &Path) -> Result<files::Lock, FileError> {
         let lock = files::Lock::new(path)?;
         if !path.exists() {
             Self::default().draft(path)?.commit()?;
         }
-        Ok((lock, Self::load(path)?))
+        Ok(lock)
     }
 
     /// Puts the entries that a search has changed into the file as it is now, which another search
     /// may have added to.
     pub(crate) fn add_changes_to(&self, path: &Path) -> Result<(), FileError> {
-        let (_lock, mut merged) = Self::locked(path)?;
+        let (_lock, mut merged) = (Self::lock(path)?, Self::load(path)?);
         for changed in self.entries.iter().filter(|entry| entry.stored.is_none()) {
             match merged.entries.iter_mut().find(|entry| entry.key() == changed.key()) {
                 Some(entry) => entry.clone_from(changed),
@@ -257,7 +253,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = &folder.path().join("t.json");
         let search = |number: usize| {
-            let mut own = Tuning::open(path).unwrap();
+            drop(Tuning::lock(path).unwrap());
+            let mut own = Tuning::load(path).unwrap();
             for round in 0..10 {
                 own.entry_mut(&format!("{number} {round}"), &Machine::Processor(Isa::Portable))
                     .steps = Some(Vec::new());

@@ -22,7 +22,8 @@ const IDLE_ROUNDS: usize = 20;
 
 pub(super) fn tune(job: &Job, budget: Duration, path: &Path, out: &mut dyn Write) -> Outcome {
     let start = Instant::now();
-    Tuning::open(path)?;
+    // The options read the file, so it must be there.
+    drop(Tuning::lock(path)?);
     let (options, model) = (job.options()?, job.model()?);
     let inputs = job.input_values(&model.inputs(), true)?;
     let interrupted = Cancel::new().flag().clone();
