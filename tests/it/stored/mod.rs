@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use tenon::{Array, Isa, Model, Options, Stage, Tuning, files};
+use tenon::rules::Rule;
+use tenon::te::{self, Computation, Kernel, Schedule};
+use tenon::{Array, DType, Isa, Model, Options, Registry, Stage, Tuning, files, testing};
 
 use crate::saved_models::load;
 use crate::support::{tenon, tensors};
@@ -65,5 +67,26 @@ fn loops_narrow_literals_and_lists_as_text_and_saved() {
     for compiled in [text, load(&stored.join("forms.tenon"))] {
         let results = compiled.unwrap().run(&tensors("[[1f, 2f], [10f, 20f]]")).unwrap();
         assert_eq!(results, tensors("([[1f, 2f], [11f, 22f]], 128, 4.5f, 8)"));
+    }
+}
+
+/// `y[i] = 2 * x[i] + 2 * x[i + 1]` along the rows, where `x[i, j]` is `3 * i + j`.
+#[test]
+fn the_text_of_a_schedule() {
+    let x = te::placeholder("x", [10, 3], DType::F32);
+    let rows = te::compute("rows", x.shape(), DType::F32, |i| x.at(i) * 2.0);
+    let y = te::compute("y", [9, 3], DType::F32, |i| rows.at(i) + rows.read([&(&i[0] + 1), &i[1]]));
+    let mut schedule = Schedule::new(&Computation::new(&[x], &[y])).unwrap();
+    schedule.apply_text(include_str!("texts-1/schedule.txt")).unwrap();
+    let x = Array::from_vec(&[10, 3], (0..30u8).map(f32::from).collect()).unwrap();
+    let y = Kernel::compile(&schedule, &Options::new()).unwrap().run(&[x]).unwrap();
+    let expected: Vec<_> = (0..27u8).map(|at| f32::from(4 * at + 6)).collect();
+    assert_eq!(y[0].elements::<f32>().unwrap()[..], expected);
+}
+
+#[test]
+fn the_text_of_rules() {
+    for text in include_str!("texts-1/rules.txt").lines() {
+        testing::check_pattern(&Rule::parse("stored", text, &Registry::new()).unwrap()).unwrap();
     }
 }
