@@ -268,6 +268,21 @@ fn a_convolution_too_deep_for_the_cache() {
 }
 
 #[test]
+fn convolutions_whose_windows_are_mostly_padding() {
+    for (image, attributes) in [
+        ("20, 17", "dilation=[12, 12], padding=[12, 12]"),
+        ("20, 17", "dilation=[36, 11], padding=[36, 11]"),
+        ("21, 16", "dilation=[12, 9], padding=[13, 4, 19, 11], strides=[2, 3]"),
+        ("1, 2", "padding=[1, 1]"),
+    ] {
+        let parameters =
+            format!("%x: Tensor[(n, 70, {image}), float32], %w: Tensor[(61, 70, 3, 3), float32]");
+        let body = format!("nn.relu(nn.conv2d(%x, %w, {attributes}))");
+        check("kernel.matmul", &parameters, &body, &[0, 2]);
+    }
+}
+
+#[test]
 fn convolutions_of_narrow_images() {
     for shape in ["(1, 12, n, 1)", "(9, 12, 2, 2)"] {
         let parameters =

@@ -4,6 +4,7 @@ use te::schedules::estimate;
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{Convolution, Pad, Window};
 
+use super::cells::Reach;
 use super::depthwise::Depthwise;
 use super::rows::RowConv;
 use super::words::Terms;
@@ -154,6 +155,11 @@ pub(super) fn convolution(
     selection.builder().try_compose(&[logical], |_, [logical]| geometry.out.to_stored(logical))
 }
 
+/// Whether the product for one cell of the window is long enough to have a kernel of its own.
+fn repays_kernels(shapes: &Shapes) -> bool {
+    estimate(&(&shapes.inputs * &shapes.outputs)) >= 64 * 64
+}
+
 fn with_channels_last<'f>(
     x: Value<'f>,
     weight: Value<'f>,
@@ -168,7 +174,14 @@ fn with_channels_last<'f>(
     }
     let lattices = winograd::lattices(shapes);
     let plain = lattices.as_ref().unwrap_or(shapes);
-    match may_transform.then(|| winograd::cheapest_tile(plain, target)).flatten() {
+    let tile = may_transform.then(|| winograd::cheapest_tile(plain, target)).flatten();
+    // Winograd's saves most of the multiplications too.
+    let paying = f64::EPSILON..if tile.is_some() { 0.3 } else { 0.65 };
+    let reach = Reach::of(x, shapes).filter(|_| may_transform && repays_kernels(shapes));
+    if let Some(reach) = reach.filter(|reach| paying.contains(&reach.share(shapes))) {
+        return reach.convolve(x, weight, shapes, target);
+    }
+    match tile {
         Some(tile) => {
             let convolve = |x: Value<'f>| {
                 winograd::apply(x.cast(DType::F32), weight.cast(DType::F32), plain, tile, target)

@@ -6,6 +6,7 @@ mod attention;
 mod blocks;
 mod borders;
 mod cached_attention;
+mod cells;
 mod convolution;
 mod depthwise;
 mod direct;
