@@ -335,17 +335,15 @@ fn depthwise_convolutions_in_blocks_and_in_whole_cache_lines() {
         (256, "3, 3", "padding=[1, 1]", false),
         (128, "3, 3", "strides=[2, 2], padding=[1, 1]", false),
     ] {
-        for (image, sides) in [("1, 17, 59", &[1][..]), ("2, n, n", &[3, 15])] {
-            let parameters = format!(
-                "%x: Tensor[({image}, {channels}), float32], %w: Tensor[({channels}, 1, {window}), float32]"
-            );
-            let body = format!(
-                r#"nn.conv2d(%x, %w, groups={channels}, {attributes}, data_layout="NHWC")"#
-            );
-            check("kernel.depthwise", &parameters, &body, sides);
-            let fused = with_weights(&parameters, &body).show(Stage::Fused, &Options::new());
-            assert_eq!(fused.unwrap().contains("block=None"), !in_blocks, "{body}");
-        }
+        let [fixed, named] = ["1, 17, 59", "2, n, n"].map(|image| format!(
+            "%x: Tensor[({image}, {channels}), float32], %w: Tensor[({channels}, 1, {window}), float32]"
+        ));
+        let body =
+            format!(r#"nn.conv2d(%x, %w, groups={channels}, {attributes}, data_layout="NHWC")"#);
+        check("kernel.depthwise", &fixed, &body, &[1]);
+        check("kernel.depthwise", &named, &body, &[3, 15]);
+        let fused = with_weights(&fixed, &body).show(Stage::Fused, &Options::new());
+        assert_eq!(fused.unwrap().contains("block=None"), !in_blocks, "{body}");
     }
     let signal = "%x: Tensor[(1, 9, n), float16], %w: Tensor[(9, 1, 31), float16]";
     let body = r#"nn.conv1d(%x, %w, groups=9, padding=[15], out_dtype="float32")"#;

@@ -18,6 +18,8 @@ const ENOUGH_BLOCKS: i64 = 16;
 const MOST_MASKED_CELLS: i64 = 5;
 /// Pixels that lie a multiple of this many bytes apart compete for two of the cache's sets, or one.
 const CLASHING_PITCH: i64 = 2048;
+/// A larger image comes from so far that it is better read in order, if masks allow.
+const NEAR_BYTES: i64 = 2 << 20;
 
 /// The results that a block has along each of the last spatial axes.
 fn sides(spatial_rank: usize) -> Vec<i64> {
@@ -35,11 +37,13 @@ pub(super) fn repay_copying(shapes: &Shapes, dtype: DType) -> bool {
     let reads: f64 =
         shapes.windows.iter().zip(&shapes.places).rev().zip(sides).map(reads_along).product();
     let row = estimate(&shapes.windows[shapes.windows.len() - 1].size);
-    let clashes = shapes.groups.saturating_mul(dtype.size() as i64) % CLASHING_PITCH == 0;
-    match (row > MOST_MASKED_CELLS, clashes) {
-        (true, _) => reads >= 1.0,
-        (_, true) => reads >= 2.5,
-        _ => reads >= 8.0,
+    let pitch = shapes.groups.saturating_mul(dtype.size() as i64);
+    let bytes = estimate(&shapes.places.iter().product()).saturating_mul(pitch);
+    let fewest_reads = if pitch % CLASHING_PITCH == 0 { 2.5 } else { 8.0 };
+    if row > MOST_MASKED_CELLS {
+        reads >= 1.0
+    } else {
+        reads >= fewest_reads && bytes <= NEAR_BYTES
     }
 }
 
