@@ -38,6 +38,14 @@ impl Body {
         self.0.iter().flat_map(|call| &call.operands).filter(|x| !self.holds(x.number))
     }
 
+    /// The annotation of a carried value like `x`. The extents of a call may come from data, and then it has to say so.
+    fn annotation(&self, x: &Value) -> String {
+        match self.operands().any(|operand| operand.call().is_some()) {
+            true => format!(": Tensor[({}), {}]", vec!["?"; x.rank()].join(", "), x.dtype()),
+            false => String::new(),
+        }
+    }
+
     /// Adds the calls again, with one operand replaced.
     fn pass(&self, g: &mut Generator, old: &Value, new: &Value) -> Option<Value> {
         let mut copies = vec![(old.number, new.clone())];
@@ -86,9 +94,7 @@ fn carried(g: &mut Generator, body: &Body, x: &Value) -> Option<Value> {
         values.push(body.pass(g, x, &values[pass])?);
     }
     let (limit, bindings) = (limit(g, passes), body.text(Some(x)));
-    // The extents of a call may come from data, and then the type has to say so.
-    let open = format!(": Tensor[({}), {}]", vec!["?"; x.rank()].join(", "), x.dtype());
-    let ty = if x.call().is_some() { &open[..] } else { "" };
+    let ty = body.annotation(x);
     let text = format!("for (%t < {limit}, %x{ty} = {x}) {{ {bindings}(%end, %x) }}");
     let last = values.pop()?;
     if passes == 0 || g.chance(0.6) {
@@ -122,7 +128,8 @@ fn scanned(g: &mut Generator, body: &Body, x: &Value) -> Option<Value> {
     let total = ends
         .iter()
         .try_fold(first.clone(), |sum, end| Some(call!(g, Exact, "add({sum}, {end})")))?;
-    let text = format!("for (%t < {limit}, %sum = {first}) {{ {bindings}(%sum + %end,) }}.0");
+    let ty = body.annotation(&first);
+    let text = format!("for (%t < {limit}, %sum{ty} = {first}) {{ {bindings}(%sum + %end,) }}.0");
     g.program.restate(&total, text)
 }
 

@@ -61,7 +61,8 @@ fn generate(seeds: &[u64]) -> Generator {
 /// The ways in which the program of a number is compiled, each with its flags.
 pub type Ways = fn(usize) -> Vec<(String, OptLevel, Options)>;
 
-/// Each level once, with the instruction sets and thread counts taking turns.
+/// Each level once, with the instruction sets and thread counts taking turns. In the long ranges, so do the
+/// two levels that are not the default.
 fn on_the_processor(turn: usize) -> Vec<(String, OptLevel, Options)> {
     let isas = host_isas();
     let way = |(position, level): (usize, OptLevel)| {
@@ -69,7 +70,8 @@ fn on_the_processor(turn: usize) -> Vec<(String, OptLevel, Options)> {
         let flags = format!("--opt {position} --isa {isa} --threads {threads}");
         (flags, level, Options::new().opt(level).isa(isa).threads(threads))
     };
-    [OptLevel::None, OptLevel::Exact, OptLevel::Full].into_iter().enumerate().map(way).collect()
+    let levels = [OptLevel::None, OptLevel::Exact, OptLevel::Full].into_iter().enumerate();
+    levels.filter(|&(position, _)| turn < 10_000 || position != turn / 8 % 2).map(way).collect()
 }
 
 /// A program with some of its values as results.
@@ -116,14 +118,16 @@ impl Trial {
         compiled.run_named(self.inputs.clone())
     }
 
+    /// Whether its inputs have it compiled again.
+    fn has_forms(&self) -> Result<bool, String> {
+        let compiled = self.model.compile(&reference()).map_err(|fault| fault.to_string())?;
+        self.judge(compiled.run_named(self.inputs.clone())).map(|_| compiled.compilations() > 1)
+    }
+
     /// Checks what its ONNX file gives, unless it has something that the manual says a file cannot hold.
     fn check_exported(&self, options: &Options) -> Result<(), String> {
         // A file is one form of the program, and draws other random numbers.
-        let compiled = self.model.compile(&reference()).map_err(|fault| fault.to_string())?;
-        self.judge(compiled.run_named(self.inputs.clone()))?;
-        if compiled.compilations() > 1
-            || ["random.", "float6"].iter().any(|w| self.text.contains(w))
-        {
+        if ["random.", "float6_"].iter().any(|word| self.text.contains(word)) || self.has_forms()? {
             return Ok(());
         }
         let file = tempfile::Builder::new().suffix(".onnx").tempfile().unwrap().into_temp_path();

@@ -52,6 +52,10 @@ pub fn has_special_values(array: &Array) -> bool {
     array.dtype().is_float() && array.scalars().any(|x| !(0.0..1e9).contains(&x.to_f64().abs()))
 }
 
+pub fn has_infinity(array: &Array) -> bool {
+    floats(array).iter().any(|value| value.is_infinite())
+}
+
 /// Whether a product of its finite elements could overflow.
 pub fn has_huge_values(array: &Array) -> bool {
     largest(&floats(array)) > 1e15
