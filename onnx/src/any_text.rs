@@ -7,6 +7,16 @@
 
 pub use prost::*;
 
+/// A byte that is not UTF-8 becomes an escape such as `\xe9`, so that names stay distinct.
+pub(crate) fn escaped(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
 pub mod encoding {
     pub use prost::encoding::*;
 
@@ -16,7 +26,6 @@ pub mod encoding {
         pub use prost::encoding::string::*;
         use prost::encoding::{DecodeContext, WireType};
 
-        /// A byte that is not UTF-8 becomes an escape such as `\xe9`, so that names stay distinct.
         pub fn merge(
             wire_type: WireType,
             text: &mut String,
@@ -25,11 +34,7 @@ pub mod encoding {
         ) -> Result<(), DecodeError> {
             let mut bytes = Vec::<u8>::new();
             prost::encoding::bytes::merge(wire_type, &mut bytes, buffer, context)?;
-            text.clear();
-            for chunk in bytes.utf8_chunks() {
-                text.push_str(chunk.valid());
-                text.extend(chunk.invalid().escape_ascii().map(char::from));
-            }
+            *text = crate::any_text::escaped(&bytes);
             Ok(())
         }
 

@@ -49,7 +49,7 @@ pub(crate) fn attach(nodes: &mut [NodeProto]) -> Result<(), ImportError> {
 /// The body, and the names of its further inputs.
 fn body_of(gradient: &NodeProto, nodes: &[NodeProto]) -> (GraphProto, Vec<String>) {
     let named = |name: &'static str| gradient.attribute.iter().filter(move |own| own.name == name);
-    let text = |bytes: &bytes::Bytes| String::from_utf8_lossy(bytes).into_owned();
+    let text = |bytes: &bytes::Bytes| crate::any_text::escaped(bytes);
     let cut: Vec<String> =
         named("xs").chain(named("zs")).flat_map(|own| &own.strings).map(text).collect();
     let results: Vec<String> = named("y").map(|own| text(&own.s)).collect();

@@ -1,7 +1,7 @@
-//! The ONNX importer of tenon: from the bytes of a file to a typed graph.
+//! ONNX for tenon: from the bytes of a file to a typed graph, and [back](Export).
 //!
-//! [`Model::decode`] reads the container. [`Model::import`] first surveys the model, so that all it
-//! cannot support is reported at once, and then turns each node into calls of Relay operators.
+//! [`Model::decode`] reads the container and surveys the model, so that all it cannot support is
+//! reported at once. [`Model::import`] turns each node into calls of Relay operators.
 //! Named dimensions become symbols, and so do extents that are computed from data.
 //!
 //! A few operands decide an axis or a rank, and so must be known when importing. If one depends on
@@ -49,7 +49,7 @@ pub use convert::{NEWEST_OPSET, OWN_DOMAIN, SupportedOperator, supported_operato
 pub use demand::Demand;
 pub use environment::Environment;
 pub use error::{ImportError, TensorError, Unsupported};
-pub use export::{EXPORTED_OPSETS, Export, Optimizer, OutputValues};
+pub use export::{Export, OutputValues};
 pub use import::Imported;
 pub use inference::Inference;
 pub use inputs::{Form, Input};

@@ -195,6 +195,10 @@ impl<'a> Scope<'a> {
 
         let results = if let Some(function) = self.importer.functions.called_by(proto) {
             self.count_conversion()?;
+            let most = function.input.len();
+            if proto.input.iter().skip(most).any(|name| !name.is_empty()) {
+                return Err(Fault::Here(format!("its function takes only {most} input(s)")));
+            }
             attributes.extend(
                 function.attribute_proto.iter().map(|default| (default.name.as_str(), default)),
             );

@@ -70,6 +70,13 @@ fn sum<'g>(c: &Call<'g>) -> Blob<'g> {
     rounded(c, a + b)
 }
 
+fn concat<'g>(c: &Call<'g>) -> Vec<Blob<'g>> {
+    for input in 1..c.inputs.len() {
+        scale_of(c, input);
+    }
+    with_first_rounded(c, shape::concat(c))
+}
+
 fn dequantize<'g>(c: &Call<'g>) -> Blob<'g> {
     scale_of(c, 0);
     Blob { scale: None, ..c.input(0) }
@@ -87,7 +94,7 @@ pub(super) const ROWS: &[Row] = &[
     one("Int8Add Int8AddRelu Int8Sum Int8SumRelu", 2..=2, &[GRID], sum),
     one("Int8AveragePool Int8AveragePoolRelu", 1..=1, &[GRID, window::WINDOW, "global_pooling"], |c| rounded(c, of_images(c, |c| window::average_pool(c, true)))),
     one("Int8ChannelShuffle", 1..=1, &[GRID, "group kernel"], |c| rounded(c, of_images(c, image::channel_shuffle))),
-    many("Int8Concat", 1..=ANY, &[GRID, "axis"], |c| with_first_rounded(c, shape::concat(c))),
+    many("Int8Concat", 1..=ANY, &[GRID, "axis"], concat),
     one("Int8Conv Int8ConvRelu", 3..=3, &[GRID, window::WINDOW, "group"], |c| with_bias(c, of_images(c, window::conv))),
     one("Int8Dequantize", 1..=1, &[], dequantize),
     one("Int8FC", 3..=3, &[GRID], |c| with_bias(c, linear::fully_connected(c, true))),

@@ -3,7 +3,6 @@
 use crate::converter::prelude::*;
 use crate::shared::activations::softmax;
 use crate::shared::arithmetic::biased;
-use crate::shared::axes::rows_at;
 use crate::shared::loops::{Pass, Repetition};
 
 /// (batch, position, heads * features) as heads.
@@ -194,7 +193,7 @@ fn rotary_embedding<'f>(n: &Node<'f>) -> One<'f> {
         .floor_div(2);
     let [cos, sin] = [1, 2].map(|input| {
         n.optional(3)
-            .map_or(n.input(input), |positions| rows_at(n.input(input), positions))
+            .map_or(n.input(input), |positions| n.input(input).rows_at(positions))
             .slice(-1, 0, &pairs)
     });
     let turned = rotate(heads, cos, sin, n.flag("interleaved"));

@@ -32,6 +32,7 @@ fn non_max_suppression<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn roi_align<'f>(n: &Node<'f>) -> One<'f> {
+    const MODE: &str = "coordinate_transformation_mode";
     let (x, regions) = (n.input(0), n.input(1).widen());
     let [batch, ..] = x.dims::<4>();
     let modes = [("half_pixel", true), ("output_half_pixel", false)];
@@ -39,7 +40,7 @@ fn roi_align<'f>(n: &Node<'f>) -> One<'f> {
         bins: ["output_height", "output_width"].map(|name| n.count(name).unwrap_or(1).into()),
         scale: n.float_or("spatial_scale", 1.0),
         samples: n.int("sampling_ratio").unwrap_or(0),
-        is_centred: n.opset >= 16 && n.choice("coordinate_transformation_mode", &modes),
+        is_centred: (n.opset >= 16 || n.text(MODE).is_some()) && n.choice(MODE, &modes),
         takes_maximum: n.choice("mode", &[("avg", false), ("max", true)]),
     };
     Ok(alignment.pool(x, regions, n.below("batch_indices", n.input(2), &batch))?)

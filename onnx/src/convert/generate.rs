@@ -28,6 +28,10 @@ fn constant_of_shape<'f>(n: &Node<'f>) -> One<'f> {
 
 fn one_hot<'f>(n: &Node<'f>) -> One<'f> {
     let [indices, depth, values] = n.inputs();
+    require!(
+        indices.dtype() != DType::Str && depth.dtype() != DType::Str,
+        "its indices and its depth must be numbers"
+    );
     let (depth, indices) = (n.positive_length("depth", depth), indices.cast(DType::I64));
     let indices =
         if n.opset < 11 { indices } else { indices.lt(0).select(indices + &depth, indices) };

@@ -2,7 +2,6 @@
 
 use crate::converter::prelude::*;
 use crate::shared::arithmetic::{biased, scaled, wide_product, with_vectors};
-use crate::shared::axes::rows_at;
 
 /// The result of a `Gemm`, before it is rounded.
 pub(super) fn gemm<'f>(n: &Node<'f>) -> One<'f> {
@@ -17,7 +16,7 @@ pub(super) fn gemm<'f>(n: &Node<'f>) -> One<'f> {
 
 fn grouped_matmul<'f>(n: &Node<'f>) -> One<'f> {
     let [x, weights, groups] = n.inputs();
-    let of_group = |table| rows_at(table, groups);
+    let of_group = |table: Value<'f>| table.rows_at(groups);
     let rows = x.unsqueeze(1).unsqueeze(1);
     let products = wide_product(rows, of_group(weights), [false, n.flag("transB")]);
     Ok(biased(products.squeeze(2), n.optional(3).map(of_group)).cast(x.dtype()))

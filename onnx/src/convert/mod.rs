@@ -14,11 +14,14 @@ mod elementwise;
 mod experimental;
 mod flex_attention;
 mod generate;
+mod gradient;
 mod index;
 mod linear;
+mod loss;
 mod microsoft;
 mod norm;
 mod packing;
+mod pool;
 mod quantize;
 mod recurrent;
 mod reduce;
@@ -43,10 +46,10 @@ use crate::converter::Converter;
 /// The newest opset of the default domain whose meaning the converters know.
 pub const NEWEST_OPSET: i64 = 29;
 
-/// The domain of what the translators of other formats need and the standard lacks. It is not for files.
+/// The domain of what the translators of other formats need and the standard lacks. It is not listed as supported.
 pub const OWN_DOMAIN: &str = "tenon.internal";
 
-const CLASSIC: &str = "ai.onnx.ml";
+pub(crate) const CLASSIC: &str = "ai.onnx.ml";
 const PREVIEW: &str = "ai.onnx.preview";
 const TRAINING: &str = "ai.onnx.preview.training";
 
@@ -74,8 +77,10 @@ static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::ne
         generate::CONVERTERS,
         index::CONVERTERS,
         linear::CONVERTERS,
+        loss::CONVERTERS,
         norm::CONVERTERS,
         packing::CONVERTERS,
+        pool::CONVERTERS,
         quantize::CONVERTERS,
         recurrent::CONVERTERS,
         reduce::CONVERTERS,
@@ -95,7 +100,7 @@ static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::ne
     let others = [
         (CLASSIC, classic::FAMILIES),
         (PREVIEW, &[flex_attention::CONVERTERS]),
-        (TRAINING, &[training::CONVERTERS]),
+        (TRAINING, &[gradient::CONVERTERS, training::CONVERTERS]),
         ("com.microsoft", microsoft::FAMILIES),
         (OWN_DOMAIN, &[checks::CONVERTERS]),
     ];

@@ -1,4 +1,4 @@
-//! Normalisations, softmax and the losses.
+//! Normalisations and softmax.
 
 use ops::{GroupNormKind, SoftmaxKind};
 
@@ -180,25 +180,6 @@ fn mean_variance_normalization<'f>(n: &Node<'f>) -> One<'f> {
         .cast(n.input(0).dtype()))
 }
 
-/// The weighted loss of log-probabilities whose classes are on axis 1.
-fn likelihood_loss<'f>(n: &Node<'f>, log_probabilities: Value<'f>) -> Value<'f> {
-    use ops::LossReduction::{Each, Mean, Sum};
-    let (wide, targets) = (log_probabilities.widen(), n.input(1).cast(DType::I64));
-    let counts = n
-        .int("ignore_index")
-        .map_or(n.builder.full(&targets.shape(), DType::Bool, 1.0), |ignored| targets.ne(ignored));
-    let classes = n.below("the target", counts.select(targets, 0), &wide.dim(1));
-    let reductions = [("mean", Mean), ("sum", Sum), ("none", Each)];
-    let reduction = n.choice("reduction", &reductions);
-    ops::likelihood_loss(wide, classes, counts, n.optional(2), reduction).cast(n.input(0).dtype())
-}
-
-fn softmax_cross_entropy<'f>(n: &Node<'f>) -> Many<'f> {
-    let log_probabilities =
-        n.input(0).widen().apply(ops::Softmax { kind: SoftmaxKind::LogSoftmax, axis: 1 });
-    Ok(vec![likelihood_loss(n, log_probabilities), log_probabilities.cast(n.input(0).dtype())])
-}
-
 /// Statistics are never narrower than `float32`, which is what `stash_type` is there to ask for.
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
@@ -212,11 +193,9 @@ pub(super) const CONVERTERS: &[Converter] = &[
     one("LogSoftmax", 1, "axis", |n| along_rows(n, |x, axis| x.apply(ops::Softmax { kind: SoftmaxKind::LogSoftmax, axis }))),
     one("LpNormalization", 1, "axis p", lp_normalization),
     one("MeanVarianceNormalization", 1, "across_channels axes epsilon normalize_variance", mean_variance_normalization),
-    one("NegativeLogLikelihoodLoss", 12, "ignore_index reduction", |n| Ok(likelihood_loss(n, n.input(0)))),
     many("RMSNormalization", 23, "axis epsilon stash_type", |n| row_normalization(n, false)),
     SIMPLIFIED_LAYER_NORMALIZATION,
     one("Softmax", 1, "axis", |n| along_rows(n, softmax)),
-    many("SoftmaxCrossEntropyLoss", 12, "ignore_index reduction", softmax_cross_entropy),
 ];
 
 /// ONNX Runtime's name for `RMSNormalization`, which files have in either domain.

@@ -162,7 +162,7 @@ fn lstm_step<'f>(
 fn recurrent<'f>(
     n: &Node<'f>,
     step: Transition,
-    state_count: usize,
+    [gates, state_count]: [usize; 2],
     default_activations: &[&str],
     is_quantized: bool,
 ) -> Many<'f> {
@@ -188,6 +188,12 @@ fn recurrent<'f>(
             .all(|all| all.dim(0).as_const().is_none_or(|own| own == backwards.len() as i64)),
         "its weights must be for {} direction(s)",
         backwards.len()
+    );
+    let may_equal = |a: Dim, b: Dim| (a - b).as_const().is_none_or(|difference| difference == 0);
+    require!(
+        matrices.iter().all(|all| may_equal(all.dim(1), &width * gates as i64))
+            && n.optional(3).is_none_or(|biases| may_equal(biases.dim(-1), &gate_rows * 2)),
+        "its weights and biases must be for {gates} gate(s) of hidden_size {width}"
     );
     let activations =
         Activation::list(n, default_activations, default_activations.len() * backwards.len())?;
@@ -256,12 +262,12 @@ fn recurrent<'f>(
 }
 
 pub(super) fn lstm<'f>(n: &Node<'f>, is_quantized: bool) -> Many<'f> {
-    recurrent(n, lstm_step, 2, &["Sigmoid", "Tanh", "Tanh"], is_quantized)
+    recurrent(n, lstm_step, [4, 2], &["Sigmoid", "Tanh", "Tanh"], is_quantized)
 }
 
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
-    many("GRU", 1, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset output_sequence", |n| recurrent(n, gru_step, 1, &["Sigmoid", "Tanh"], false)),
+    many("GRU", 1, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset output_sequence", |n| recurrent(n, gru_step, [3, 1], &["Sigmoid", "Tanh"], false)),
     many("LSTM", 1, "activation_alpha activation_beta activations clip direction hidden_size input_forget layout output_sequence", |n| lstm(n, false)),
-    many("RNN", 1, "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence", |n| recurrent(n, rnn_step, 1, &["Tanh"], false)),
+    many("RNN", 1, "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence", |n| recurrent(n, rnn_step, [1, 1], &["Tanh"], false)),
 ];

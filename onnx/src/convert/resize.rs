@@ -5,6 +5,11 @@ use ops::{Interpolation, Resampler, ResizedAxis, Rounding, Sampling};
 use crate::converter::prelude::*;
 use crate::shared::axes::axes_or_all;
 
+/// Whether it has only scales, and samples as `Upsample` does.
+fn is_first_form(n: &Node) -> bool {
+    n.opset < 11 || n.proto.op_type == "Upsample"
+}
+
 fn resampler(n: &Node) -> Resampler {
     let methods = [
         ("nearest", Interpolation::Nearest),
@@ -16,15 +21,16 @@ fn resampler(n: &Node) -> Resampler {
         Sampling::ALL.iter().map(|&sampling| (sampling.keyword(), sampling)).collect();
     let roundings =
         [Rounding::RoundPreferFloor, Rounding::RoundPreferCeil, Rounding::Floor, Rounding::Ceil];
-    let is_old = n.opset < 11;
+    // What a file states is followed, though its opset may lack the attribute.
+    let is_old = |attribute| is_first_form(n) && n.text(attribute).is_none();
     Resampler {
         method: n.choice("mode", &methods),
-        sampling: if is_old {
+        sampling: if is_old("coordinate_transformation_mode") {
             Sampling::Asymmetric
         } else {
             n.choice("coordinate_transformation_mode", &samplings)
         },
-        rounding: if is_old {
+        rounding: if is_old("nearest_mode") {
             Rounding::Floor
         } else {
             n.choice("nearest_mode", &roundings.map(|rounding| (rounding.keyword(), rounding)))
@@ -57,7 +63,7 @@ fn targets<'f>(n: &Node<'f>, axes: &[usize]) -> Result<Vec<(Dim, Option<Value<'f
         .or(first_opset.map(|(height, width)| vec![1.0, 1.0, height as f32, width as f32]))
         .map(|scales| n.builder.constant(Array::vector(scales)));
     let (scales, sizes) =
-        (listed.or_else(|| present(if n.opset < 11 { 1 } else { 2 })), present(3));
+        (listed.or_else(|| present(if is_first_form(n) { 1 } else { 2 })), present(3));
     require!(sizes.is_none() || scales.is_none(), "it has both scales and sizes");
     if let Some(scales) = scales.and_then(Value::to_array) {
         require!(

@@ -5,10 +5,9 @@ use tenon_relay::{TensorType, TypeError};
 use tenon_te::{Array, DType};
 
 use super::writer::{Attribute, attribute};
+use crate::convert::CLASSIC;
 use crate::proto::*;
 use crate::{Assembly, Numbering, type_code};
-
-const CLASSIC: &str = "ai.onnx.ml";
 
 /// The outputs of a model that gives more than tensors of numbers.
 pub struct OutputValues<'a> {

@@ -49,13 +49,16 @@ struct Level {
     dims: FxHashMap<Dim, usize>,
 }
 
+/// A constant's type and shape, with its bytes or else their address.
+type Identity = (DType, Vec<usize>, Vec<u8>);
+
 #[derive(Default)]
 struct State {
     names: Vec<String>,
     taken: FxHashSet<String>,
     levels: Vec<Level>,
     initializers: Vec<TensorProto>,
-    constants: FxHashMap<(DType, Vec<usize>, Vec<u8>), usize>,
+    constants: FxHashMap<Identity, (usize, Array)>,
     /// That of the call that is being written.
     origin: Origin,
     operator: Option<&'static str>,
@@ -186,9 +189,10 @@ impl Writer {
             bytes.as_ptr().addr().to_le_bytes().into()
         };
         let key = (array.dtype(), array.shape().to_vec(), identity);
-        let number = state.constants.get(&key).copied().unwrap_or_else(|| {
+        let number = state.constants.get(&key).map(|own| own.0).unwrap_or_else(|| {
             let number = state.fresh("constant");
-            state.constants.insert(key, number);
+            // While the array is kept, no other can have its address.
+            state.constants.insert(key, (number, array.clone()));
             let data_type = type_code(written_type(array.dtype()));
             state.initializers.push(TensorProto {
                 data_type,

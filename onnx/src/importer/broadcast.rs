@@ -19,19 +19,12 @@ impl Importer<'_> {
             let met: BTreeSet<&Dim> = met.filter(|&own| *own != Dim::ONE).collect();
             if met.len() > 1
                 && extent.as_const().is_none()
-                && met.iter().any(|own| self.is_from_data(own))
+                && met.iter().any(|own| !self.follows_from_inputs(own))
             {
                 *extent = self.joined(met);
             }
         }
         if shape == result.shape() { result } else { result.reshape(&shape) }
-    }
-
-    fn is_from_data(&self, extent: &Dim) -> bool {
-        self.builder.with(|b| {
-            let is_input = |id| self.parameters.contains(&id);
-            extent.vars().iter().any(|symbol| !b.graph().definition(symbol).is_some_and(is_input))
-        })
     }
 
     /// Extents that have met before give the same one again, so formulas do not grow along a chain.

@@ -41,8 +41,3 @@ pub(crate) fn extents(list: Value) -> Result<Vec<Dim>, TypeError> {
     );
     Ok(array.scalars().map(|extent| extent.to_i64().into()).collect())
 }
-
-/// The rows of `table` at `indices`, none of which may be negative.
-pub(crate) fn rows_at<'f>(table: Value<'f>, indices: Value<'f>) -> Value<'f> {
-    table.rows_at(indices)
-}

@@ -128,6 +128,22 @@ fn text_need_not_be_utf8() {
 }
 
 #[test]
+fn a_gradient_finds_a_name_that_is_not_utf8() {
+    let body = nodes(
+        "t~ = Neg(x); s = Mul(t~ t~); y = ai.onnx.preview.training.Gradient(t~) xs=['t~'] y=s",
+    );
+    let mut bytes = model(vec![input("x", F32, "1")], &[], body, "y").encode_to_vec();
+    while let Some(at) = bytes.windows(2).position(|pair| pair == b"t~") {
+        bytes[at + 1] = 0xe9;
+    }
+    assert_gives(
+        &Model::from_onnx(bytes).unwrap().compile(&Options::new()).unwrap(),
+        "[3f]",
+        "[-6f]",
+    );
+}
+
+#[test]
 fn what_no_output_needs_may_be_unsupported() {
     let mut words = input("words", F32, "1");
     words.r#type.as_mut().unwrap().tensor_type.as_mut().unwrap().elem_type = 14;

@@ -33,6 +33,9 @@ fn the_message_names_the_value() {
         ("DFT", "[[[1f]]]; 0i64", "", "dft_length"),
         ("STFT", "[[[1f], [2f], [3f]]]; 1i64; [1f, 1f]; 3i64", "", "3"),
         ("Conv", "[[[1f, 2f, 3f]]]; [[[1f, 2f]]]", "kernel_shape=[3]", "kernel_shape"),
+        ("GRU", "[[[1f]]]; [[[1f], [1f], [1f], [1f]]]; [[[1f], [1f], [1f], [1f]]]", "", "3 gate(s)"),
+        ("RNN", "[[[1f]]]; [[[1f]]]; [[[1f]]]; [[1f, 2f, 3f]]", "", "1 gate(s)"),
+        ("com.microsoft.CDist", "[[1f], [2f]]; [[1f, 2f, 3f]]", "", "elements"),
         ("Resize", "[1f]; _; [0f]", "", "\"y0\""),
     ];
     for (operator, operands, attributes, words) in table {

@@ -56,6 +56,8 @@ fn squared_distances<'f>(
     count: usize,
     gamma: f64,
 ) -> Value<'f> {
+    // One feature would be broadcast.
+    let x = x.split_axis(1, &[rows.dim(1)]);
     let (builder, width) = (x.builder(), (vectors.len() / count).max(1));
     let mean = |column| {
         vectors.iter().skip(column).step_by(width).map(|&own| f64::from(own)).sum::<f64>()

@@ -28,7 +28,8 @@ fn murmur_hash<'f>(n: &Node<'f>) -> One<'f> {
 
 fn distances<'f>(n: &Node<'f>) -> One<'f> {
     let [a, b] = n.inputs();
-    let differences = a.widen().unsqueeze(1) - b.widen();
+    // Rows of one element would be broadcast.
+    let differences = a.widen().split_axis(1, &[Dim::ONE, b.dim(1)]) - b.widen();
     let squares = (differences * differences).reduce(ops::ReduceKind::Sum, &[2], false);
     let takes_root = n.choice("metric", &[("sqeuclidean", false), ("euclidean", true)]);
     Ok((if takes_root { squares.sqrt() } else { squares }).cast(a.dtype()))

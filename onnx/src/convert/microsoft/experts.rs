@@ -4,7 +4,6 @@ use crate::convert::packing::bit_fields;
 use crate::converter::prelude::*;
 use crate::shared::activations::{relu, softmax, swish};
 use crate::shared::arithmetic::biased;
-use crate::shared::axes::rows_at;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Activation {
@@ -21,8 +20,7 @@ enum Activation {
 type Layer<'a, 'f> = &'a dyn Fn(usize, Value<'f>, Value<'f>) -> Result<Option<Value<'f>>, Fault>;
 
 fn gelu(x: Value<'_>) -> Value<'_> {
-    let inner = (x + x * x * x * 0.044715) * std::f64::consts::FRAC_2_PI.sqrt();
-    x * 0.5 * (inner.tanh() + 1.0)
+    x.unary(ops::UnaryKind::GeluTanh)
 }
 
 /// The activation of the first layer's result, with the third's if there is one.
@@ -104,7 +102,7 @@ fn mixture<'f>(
 }
 
 fn with_bias<'f>(product: Value<'f>, bias: Option<Value<'f>>, experts: Value<'f>) -> Value<'f> {
-    biased(product, bias.map(|bias| rows_at(bias, experts)))
+    biased(product, bias.map(|bias| bias.rows_at(experts)))
 }
 
 fn experts<'f>(n: &Node<'f>) -> One<'f> {

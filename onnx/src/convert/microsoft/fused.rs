@@ -11,7 +11,6 @@ use crate::shared::activations::{
     softplus, softsign, swish, thresholded_relu,
 };
 use crate::shared::arithmetic::{biased, scaled, wide_product, with_vectors};
-use crate::shared::axes::rows_at;
 
 fn last_axis_norm<'f>(n: &Node<'f>, x: Value<'f>, centres: bool) -> RowNorm<'f> {
     RowNorm { x, axis: x.axis(-1), epsilon: n.float_or("epsilon", 1e-12), centres }
@@ -35,7 +34,7 @@ pub(super) fn embed_layer_normalization<'f>(
     real: impl Fn(usize, Value<'f>) -> Value<'f>,
 ) -> Many<'f> {
     let tokens = n.input(0);
-    let rows = |table: usize, ids| real(table, rows_at(n.input(table), ids)).widen();
+    let rows = |table: usize, ids| real(table, n.input(table).rows_at(ids)).widen();
     let positions = positions.unwrap_or_else(|| n.builder.iota(&tokens.dim(1)));
     let segments = n.optional(1).map(|segments| rows(4, segments));
     let sum = biased(rows(2, tokens) + rows(3, positions), segments);

@@ -2,7 +2,7 @@
 
 use crate::convert::attention::{Weighing, add_bias, from_heads, mask_bias, rotate, to_heads};
 use crate::converter::prelude::*;
-use crate::shared::axes::{parts, rows_at};
+use crate::shared::axes::parts;
 
 /// The query, the key and the value, as heads.
 fn heads<'f>(n: &Node<'f>) -> Result<[Value<'f>; 3], Fault> {
@@ -60,7 +60,7 @@ fn group_query_attention<'f>(n: &Node<'f>) -> Many<'f> {
             Some(_) => given,
             None => is_prompt.select(given.flatten().pick(0, 0) + positions, given),
         });
-        let [cos, sin] = [7, 8].map(|table| rows_at(n.input(table), turned_at));
+        let [cos, sin] = [7, 8].map(|table| n.input(table).rows_at(turned_at));
         query = rotate(query.widen(), cos, sin, n.flag("rotary_interleaved"));
         if key.dim(2) != Dim::ZERO {
             key = rotate(key, cos, sin, n.flag("rotary_interleaved"));

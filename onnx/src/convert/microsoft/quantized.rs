@@ -3,13 +3,13 @@
 use super::attention::{rounded, self_attention};
 use super::fused::embed_layer_normalization;
 use crate::convert::packing::bit_fields;
+use crate::convert::pool::{average_pool, over_space};
 use crate::convert::quantize::{dequantize_linear, quantize_linear};
 use crate::convert::recurrent::lstm;
-use crate::convert::window::{average_pool, over_space};
 use crate::converter::prelude::*;
 use crate::shared::activations::{leaky_relu, softmax};
 use crate::shared::arithmetic::{biased, with_vectors};
-use crate::shared::axes::{parts, rows_at};
+use crate::shared::axes::parts;
 use crate::shared::quantized::{
     dequantized, dynamic_product, integer_product, quantized, real_product, requantized,
 };
@@ -59,7 +59,7 @@ fn matmul_n_bits<'f>(n: &Node<'f>) -> One<'f> {
             let codes =
                 bit_fields(packed.merge_axes(1, 2), bits).slice(1, 0, depth).move_axis(0, 1);
             let [zeros, scales] = [zeros.broadcast_to(&scales.shape()), scales]
-                .map(|table| rows_at(table.cast(x.dtype()), groups));
+                .map(|table| table.cast(x.dtype()).rows_at(groups));
             let weights = (codes.cast(x.dtype()) - zeros) * scales;
             with_vectors(x, weights, Value::matmul)
         }

@@ -2,7 +2,6 @@
 
 use crate::convert::attention::{from_heads, rotate, to_heads};
 use crate::converter::prelude::*;
-use crate::shared::axes::rows_at;
 
 /// The base of the angles that `Attention` works out itself.
 const BASE: f64 = 10_000.0;
@@ -34,7 +33,7 @@ fn rotary_embedding<'f>(n: &Node<'f>) -> One<'f> {
             }
             positions => positions,
         };
-        Ok(rows_at(table, positions))
+        Ok(table.rows_at(positions))
     })
 }
 
@@ -61,7 +60,7 @@ fn multimodal_embedding<'f>(n: &Node<'f>) -> One<'f> {
                 .map(|(offset, count)| (pair % 3).eq(offset) & pair.lt(3 * count)),
         };
         let [time, height, width] =
-            [0, 1, 2].map(|stream| rows_at(table, n.input(1).pick(0, stream)).widen());
+            [0, 1, 2].map(|stream| table.rows_at(n.input(1).pick(0, stream)).widen());
         Ok(by_width.select(width, by_height.select(height, time)) * n.float_or("scale", 1.0))
     })
 }
