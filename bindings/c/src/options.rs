@@ -33,9 +33,10 @@ impl TenonOptions {
                 let level = value.parse().ok().filter(|&level| level <= 2);
                 self.opt = Some(level.ok_or_else(|| expected("0, 1 or 2"))?);
             }
+            "isa" if value == "auto" => self.isa = None,
             "isa" => {
                 let isa = Isa::from_name(value);
-                self.isa = Some(isa.ok_or_else(|| expected("avx512, avx2 or portable"))?);
+                self.isa = Some(isa.ok_or_else(|| expected("auto, avx512, avx2 or portable"))?);
             }
             "device" => {
                 self.gpu = match (value, value.strip_prefix("gpu:").map(str::parse)) {

@@ -2,7 +2,7 @@
 
 use prost::Message;
 use pyo3::prelude::*;
-use tenon_onnx::proto::{DimensionValue, StringStringEntryProto, TensorTypeProto};
+use tenon_onnx::proto::{DimensionValue, StringStringEntryProto, TypeProto, ValueInfoProto};
 
 use crate::ports::Extent;
 
@@ -33,72 +33,39 @@ struct Graph {
     #[prost(string, tag = "10")]
     doc_string: String,
     #[prost(message, repeated, tag = "11")]
-    input: Vec<Info>,
+    input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
-    output: Vec<Info>,
+    output: Vec<ValueInfoProto>,
 }
 
-#[derive(Message)]
-#[prost(prost_path = "tenon_onnx::any_text")]
-struct Info {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(message, optional, tag = "2")]
-    ty: Option<Type>,
-}
-
-#[derive(Message)]
-struct Type {
-    #[prost(message, optional, tag = "1")]
-    tensor: Option<TensorTypeProto>,
-    #[prost(message, optional, boxed, tag = "4")]
-    sequence: Option<Box<Wrapper>>,
-    #[prost(message, optional, boxed, tag = "5")]
-    map: Option<Box<Map>>,
-    #[prost(message, optional, boxed, tag = "9")]
-    optional: Option<Box<Wrapper>>,
-}
-
-#[derive(Message)]
-struct Wrapper {
-    #[prost(message, required, tag = "1")]
-    element: Type,
-}
-
-#[derive(Message)]
-struct Map {
-    #[prost(int32, tag = "1")]
-    key: i32,
-    #[prost(message, required, tag = "2")]
-    value: Type,
-}
-
-impl Type {
-    /// Such as `seq(tensor(1))`, with the codes of the element types.
-    fn text(&self) -> String {
-        match self {
-            Self { tensor: Some(own), .. } => format!("tensor({})", own.elem_type),
-            Self { sequence: Some(own), .. } => format!("seq({})", own.element.text()),
-            Self { map: Some(own), .. } => format!("map({},{})", own.key, own.value.text()),
-            Self { optional: Some(own), .. } => format!("optional({})", own.element.text()),
-            _ => String::new(),
+/// Such as `seq(tensor(1))`, with the codes of the element types.
+fn text(ty: &Option<TypeProto>) -> String {
+    match ty {
+        Some(TypeProto { tensor_type: Some(own), .. }) => format!("tensor({})", own.elem_type),
+        Some(TypeProto { sequence_type: Some(own), .. }) => {
+            format!("seq({})", text(&own.elem_type))
         }
-    }
-
-    fn shape(&self) -> Option<Vec<Option<Extent>>> {
-        if let Some(optional) = &self.optional {
-            return optional.element.shape();
+        Some(TypeProto { map_type: Some(own), .. }) => {
+            format!("map({},{})", own.key_type, text(&own.value_type))
         }
-        let extent = |value: &Option<DimensionValue>| match value {
-            Some(DimensionValue::Number(number @ 0..)) => Some(Extent::Number(*number)),
-            Some(DimensionValue::Name(name)) if !name.is_empty() => {
-                Some(Extent::Name(name.clone()))
-            }
-            _ => None,
-        };
-        let shape = self.tensor.as_ref()?.shape.as_ref()?;
-        Some(shape.dim.iter().map(|dim| extent(&dim.value)).collect())
+        Some(TypeProto { optional_type: Some(own), .. }) => {
+            format!("optional({})", text(&own.elem_type))
+        }
+        _ => String::new(),
     }
+}
+
+fn shape(ty: &TypeProto) -> Option<Vec<Option<Extent>>> {
+    if let Some(optional) = &ty.optional_type {
+        return shape(optional.elem_type.as_ref()?);
+    }
+    let extent = |value: &Option<DimensionValue>| match value {
+        Some(DimensionValue::Number(number @ 0..)) => Some(Extent::Number(*number)),
+        Some(DimensionValue::Name(name)) if !name.is_empty() => Some(Extent::Name(name.clone())),
+        _ => None,
+    };
+    let shape = ty.tensor_type.as_ref()?.shape.as_ref()?;
+    Some(shape.dim.iter().map(|dim| extent(&dim.value)).collect())
 }
 
 /// A name, a type, and a shape if there is one.
@@ -124,10 +91,8 @@ impl Declared {
     /// Reads the contents of a file, passing over its nodes and weights.
     pub fn read(contents: &[u8]) -> Result<Self, prost::DecodeError> {
         let file = File::decode(contents)?;
-        let argument = |Info { name, ty }| {
-            let ty = ty.unwrap_or_default();
-            (name, ty.text(), ty.shape())
-        };
+        let argument =
+            |ValueInfoProto { name, r#type: ty }| (name, text(&ty), ty.as_ref().and_then(shape));
         Ok(Self {
             ir_version: file.ir_version,
             producer_name: file.producer_name,

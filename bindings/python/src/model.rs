@@ -25,7 +25,7 @@ pub enum Source {
     Path(PathBuf),
 }
 
-/// It is empty once `into_compiled` has taken the model.
+/// It is empty once `give_up` has taken the model.
 #[pyclass(frozen, module = "tenon._native")]
 pub struct Model(Mutex<Option<tenon::Model>>);
 
