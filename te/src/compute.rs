@@ -4,7 +4,7 @@ use std::array;
 use std::sync::Arc;
 
 use crate::tensor::new_axes;
-use crate::{DType, Definition, Expr, ExprKind, Index, Reducer, Scalar};
+use crate::{BinaryOp, DType, Definition, Expr, ExprKind, Index, Reducer, Scalar};
 use crate::{Tensor, Var, placeholder};
 
 /// The definition of one or more tensors of the same shape, which are computed together.
@@ -205,7 +205,16 @@ pub fn reduce(
         (vec![placeholder(name, shape, dtype.arithmetic())], Form::Reduce(reducer));
     let [total] =
         Compute::reduction(results, form, extents, |i, r| vec![term(i, r)]).into_tensors();
-    if total.dtype() == dtype { total } else { compute(name, shape, dtype, |i| total.at(i)) }
+    if total.dtype() == dtype {
+        return total;
+    }
+    // The extreme of nothing is that of the narrow type, where the wide one's would wrap.
+    compute(name, shape, dtype, |i| match reducer.operation() {
+        Some(op @ (BinaryOp::Min | BinaryOp::Max)) if dtype.is_int() => {
+            total.at(i).binary(op, Expr::constant(reducer.identity(dtype)))
+        }
+        _ => total.at(i),
+    })
 }
 
 /// The tensors whose elements at `i` start as `identity`, and are combined with `terms(i, r)` for

@@ -266,8 +266,8 @@ impl Expr {
         visit(self);
     }
 
-    /// An operand that is not can only be reached through the expression that holds it, so a walk need
-    /// not remember it.
+    /// Whether it has another holder. An operand with none is reached only through its expression, so a
+    /// walk need not remember it.
     pub(crate) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }

@@ -130,7 +130,7 @@ impl fmt::Display for Reducer {
     }
 }
 
-/// The scalar operations on a Rust type. One that the type does not have returns its first operand;
+/// The scalar operations on a Rust type. One that the type does not have returns its first operand.
 /// Checking a computation refuses such expressions.
 pub trait Arithmetic: Element {
     /// Applies `op`.

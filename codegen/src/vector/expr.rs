@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use tenon_te::{BinaryOp, Combiner, DType, Expr, ExprKind, Index, Isa, Reducer, approx};
 
 use super::ir::{Binary, Op, Value, Width};
+use super::items::{Combine, Lanes, Place, Store};
 use super::range::range_of;
-use super::strips::{Combine, Lanes, Place, Store};
 use super::{Vectorizer, byte_dots};
 use crate::codes::Conversion;
 

@@ -104,7 +104,7 @@ pub struct Access {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
-    /// Defined by a loop, as one of its [`Carried`] values.
+    /// Defined by a loop, as one of its [`Carried`] values, or made up by the emitter.
     Carried,
     Argument(usize),
     Integer(i64),
@@ -174,6 +174,7 @@ pub enum Binary {
     FloatLesser,
     /// `if a > b { a } else { b }`
     FloatGreater,
+    /// For AVX-512 only.
     FloatScale,
     Add,
     Sub,

@@ -8,7 +8,7 @@ use tenon_te::{Expr, Index, Tensor, Var};
 
 use super::builder::Builder;
 use super::ir::{Access, Binary, Op, Stride, Unary, Value, Width};
-use super::strips::{Item, Place};
+use super::items::{Item, Place};
 use super::{Vectorizer, registers_for};
 
 pub(super) type Load<'a> = fn(&mut Builder<'a>, Op) -> Value;

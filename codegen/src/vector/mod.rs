@@ -12,6 +12,7 @@ mod duration;
 mod expr;
 mod interleave;
 pub mod ir;
+mod items;
 mod masks;
 mod memory;
 mod prune;
@@ -27,7 +28,7 @@ use crate::codes::{self, Conversion};
 use builder::Builder;
 use expr::Evaluation;
 use ir::{Block, Compare, Inst, Value, Width};
-use strips::{Combine, Item, Place, Store};
+use items::{Combine, Item, Place, Store};
 
 /// The block that does the work of `stmt`, if there is one.
 pub fn vectorize(stmt: &Stmt, target: &Target) -> Option<Block> {

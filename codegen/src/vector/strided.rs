@@ -6,8 +6,8 @@ use tenon_te::{ExprKind, Index};
 use super::Vectorizer;
 use super::ir::Width::W32;
 use super::ir::{Access, Binary, Op, Stride, Value};
+use super::items::{Item, Place};
 use super::memory::Load;
-use super::strips::{Item, Place};
 
 /// How many neighbouring strided loads one transposition serves.
 const QUAD: i64 = 4;

@@ -32,7 +32,7 @@ pub use var::{Bindings, Var};
 /// not fit 64 bits, it has no value, and whatever uses it is refused.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Index {
-    /// Sorted by their factors, which differ. Never empty.
+    /// Sorted by their factors, which differ. A number has `None`, and never an empty list.
     terms: Option<Arc<[Term]>>,
     constant: i64,
 }
@@ -288,6 +288,27 @@ impl Index {
         let mut reads = false;
         self.visit_atoms(&mut |atom| reads |= matches!(atom, Atom::Lookup(_)));
         reads
+    }
+
+    /// Whether it has a value even where nothing is read at it, so that a loop's bounds can be made of it.
+    /// A divisor is known to be positive only where it is used, or where it is a factor of a loop's extent.
+    pub(crate) fn is_always_defined(&self) -> bool {
+        let mut is_defined = true;
+        self.visit_atoms(&mut |atom| {
+            let Atom::Apply(IndexOp::FloorDiv | IndexOp::Mod, args) = atom else { return };
+            let ends_a_loop = |factor: &Atom| {
+                let zero = &mut |atom: &Atom| (atom == factor).then_some(Index::ZERO);
+                let mut is_empty = |var: Var| {
+                    let without = var.extent().and_then(|extent| extent.map_leaves(zero));
+                    without.is_some_and(|extent| (-extent).is_nonnegative())
+                };
+                args.0.vars().into_iter().any(&mut is_empty)
+            };
+            is_defined &= (&args.1 - 1).is_nonnegative()
+                || args.1.is_nonnegative()
+                    && matches!(args.1.terms(), [only] if only.factors.iter().all(ends_a_loop));
+        });
+        is_defined
     }
 
     /// This with `value` in place of `var`.

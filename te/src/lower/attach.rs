@@ -5,6 +5,9 @@ use super::nest::{self, LoopVars, Region};
 use crate::schedule::Stage;
 use crate::{Compute, Expr, ExprKind, Index, Rewriter, Stmt, Tensor, Var, placeholder};
 
+/// An axis of unknown extent is unlikely to be longer than this.
+const LONGEST_FIXED_RANGE: i64 = 1 << 24;
+
 /// Computes `stage` at the start of `body`, which runs only where `facts` are at least 0. It serves
 /// every iteration of the loops over `threads`.
 pub(super) fn insert(
@@ -42,9 +45,12 @@ pub(super) fn needed(
         let range = clamped_range(&coordinates, extent, &inner, facts)
             .or_else(|| range(&coordinates, &inner));
         // A length that is a number can be unrolled, even where a formula is provably no longer.
-        let is_better = |(_, length): &(Index, Index)| {
-            !(length - extent).is_nonnegative()
-                || (length.as_const().is_some() && extent.upper_bound().is_none())
+        let is_better = |(start, length): &(Index, Index)| {
+            let is_shorter = match (length.as_const(), extent.upper_bound()) {
+                (Some(fixed), None) => fixed <= LONGEST_FIXED_RANGE,
+                _ => !(length - extent).is_nonnegative(),
+            };
+            is_shorter && start.is_always_defined() && length.is_always_defined()
         };
         // A scan cannot start in the middle.
         let range = range.filter(|range| Some(axis) != scanned && is_better(range));

@@ -61,7 +61,8 @@ impl Clamps {
             };
             let free = self.unclamped(free, choice);
             let margin = if *op == IndexOp::Min { limit - &free } else { &free - limit };
-            let is_sound = !margin.has_overflowed() && !margin.reads_data();
+            let is_sound =
+                !margin.has_overflowed() && !margin.reads_data() && margin.is_always_defined();
             (is_sound && (choice.accepts)(&margin)).then(|| {
                 self.values.insert(atom.clone(), free.clone());
                 free

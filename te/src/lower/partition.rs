@@ -49,7 +49,7 @@ fn split(mut stmt: Stmt) -> Vec<Stmt> {
 
 /// The [`choice`] of a loop's body, unless data or an inner loop decides it.
 fn outer_choice(body: &[Stmt]) -> Option<Index> {
-    let condition = choice(body).filter(|condition| !condition.reads_data())?;
+    let condition = choice(body).filter(|own| !own.reads_data() && own.is_always_defined())?;
     (!inner_vars(body).iter().any(|inner| condition.mentions(inner))).then_some(condition)
 }
 

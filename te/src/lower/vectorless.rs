@@ -18,6 +18,13 @@ pub(super) fn has_vector_form(body: &[Stmt], lanes: &Var) -> bool {
     let mut has_form = true;
     Stmt::visit_all(body, &mut |stmt| {
         has_form &= !matches!(stmt, Stmt::While { .. } | Stmt::If { .. } | Stmt::Guard { .. });
+        // A total of all the lanes must stay in one place while they are gathered.
+        if let Stmt::For { var, kind: LoopKind::Serial, body, .. } = stmt {
+            Stmt::visit_all(body, &mut |inner| {
+                let offsets = inner.stores().into_iter().map(|(buffer, at, _)| buffer.offset(at));
+                has_form &= { offsets }.all(|own| own.mentions(lanes) || !own.mentions(var));
+            });
+        }
         for (buffer, at, value) in stmt.stores() {
             has_form &= buffer.offset(at).linear_in(lanes).is_some();
             value.visit(&mut |part| has_form = has_form && is_in_lanes(part, lanes));

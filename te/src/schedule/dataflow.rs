@@ -1,11 +1,11 @@
-//! The steps that add, remove and nest stages.
+//! The steps that add and remove stages.
 
 use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 
 use super::loops::check_factor;
-use super::{Relation, Schedule, Stage, Storage, Work};
+use super::{Relation, Schedule, Stage, Work};
 use crate::tensor::new_axes;
 use crate::{
     Atom, CompareOp, Compute, Expr, ExprKind, Index, LoopKind, Rewriter, Tensor, Var, placeholder,
@@ -35,14 +35,6 @@ impl Stage {
         }
     }
 
-    pub(super) fn store(&mut self, storage: Storage) -> Result<(), String> {
-        if self.attachment.is_none() {
-            return Err(format!("`{}` is computed whole; use `compute_at` first", self.name()));
-        }
-        self.storage = Some(storage);
-        Ok(())
-    }
-
     /// The same stage with no steps, if all that they have done is to fuse loops of its reduction.
     fn with_fused_terms_as_axes(&self) -> Stage {
         let mut compute = self.definition();
@@ -63,9 +55,22 @@ impl Stage {
         Stage { work: Work::Compute(compute), relations: Vec::new(), ..self.clone() }
     }
 
+    /// Whether it is a compute whose loops are as they began.
+    pub(crate) fn has_no_steps(&self) -> bool {
+        let is_in_order = |compute: &Compute| {
+            let axes = compute.axes.iter().chain(&compute.reduce_axes);
+            axes.map(Var::name).eq(self.loops.iter().map(|axis| &axis.name))
+        };
+        self.compute().is_some_and(is_in_order)
+            && self.attachment.is_none()
+            && self.loops.iter().all(|axis| axis.kind == LoopKind::Serial)
+            && self.relations.is_empty()
+            && self.specialized.is_none()
+            && self.prefetches.is_empty()
+    }
+
     pub(super) fn require_unscheduled(&self) -> Result<(), String> {
-        let serial = self.loops.iter().all(|axis| axis.kind == LoopKind::Serial);
-        if self.relations.is_empty() && serial && self.attachment.is_none() {
+        if self.has_no_steps() {
             return Ok(());
         }
         Err(format!("it must come before the steps on the loops of `{}`", self.name()))
@@ -120,23 +125,6 @@ impl Schedule {
     /// Whether one of a stage's results is an output.
     pub(crate) fn is_output(&self, position: usize) -> bool {
         self.stages[position].buffers().any(|buffer| self.outputs.contains(buffer))
-    }
-
-    pub(super) fn attach(
-        &mut self,
-        position: usize,
-        consumer: &str,
-        axis: &str,
-    ) -> Result<(), String> {
-        let name = self.stages[position].name();
-        if self.is_output(position) {
-            return Err(format!("`{name}` is an output; use `cache_write` first"));
-        }
-        if self.find(consumer)? <= position {
-            return Err(format!("`{consumer}` does not read `{name}`"));
-        }
-        self.stages[position].attachment = Some((consumer.to_owned(), axis.to_owned()));
-        Ok(())
     }
 
     /// The buffer named `name` that a stage reads.
@@ -237,101 +225,5 @@ impl Schedule {
     /// A buffer with the type of `like`, and a name that follows from its name.
     pub(super) fn new_buffer(&mut self, like: &Tensor, suffix: &str, shape: &[Index]) -> Tensor {
         self.buffer_for(&placeholder(&format!("{}_{suffix}", like.name()), shape, like.dtype()))
-    }
-
-    /// The loops around the innermost statement of a stage, innermost first, as stage and loop numbers.
-    pub(crate) fn enclosing_loops(&self, position: usize) -> Result<Vec<(usize, usize)>, String> {
-        let mut loops = Vec::new();
-        let (mut stage, mut depth) = (position, self.stages[position].loops.len());
-        loop {
-            loops.extend((0..depth).rev().map(|level| (stage, level)));
-            let Some((consumer, axis)) = &self.stages[stage].attachment else { return Ok(loops) };
-            let inner = self.stages[stage].name();
-            let lost = |_| {
-                format!(
-                    "`{inner}` is computed at the loop `{axis}` of `{consumer}`, which must exist"
-                )
-            };
-            stage = self.find(consumer).map_err(lost)?;
-            depth = self.stages[stage].find_loop(axis).map_err(lost)? + 1;
-        }
-    }
-
-    /// The rules that the stages keep after every step.
-    pub(super) fn check_nesting(&self) -> Result<(), String> {
-        for (position, stage) in self.stages.iter().enumerate() {
-            stage.check_loops()?;
-            let around = self.enclosing_loops(position)?;
-            if let Some(&(consumer, level)) = around.get(stage.loops.len()) {
-                self.check_attachment(position, consumer, level)?;
-            }
-            if let Some(storage) = &stage.storage {
-                self.check_storage(stage.name(), storage, &around[stage.loops.len()..])?;
-            }
-        }
-        Ok(())
-    }
-
-    /// `around` are the loops that the stage `name` is computed in, innermost first.
-    fn check_storage(
-        &self,
-        name: &str,
-        storage: &Storage,
-        around: &[(usize, usize)],
-    ) -> Result<(), String> {
-        let level = |&(stage, level): &(usize, usize)| &self.stages[stage].loops[level];
-        let inside = match storage {
-            Storage::Root => around.len(),
-            Storage::At(consumer, axis) => around
-                .iter()
-                .position(|own| self.stages[own.0].name() == consumer && level(own).name == *axis)
-                .ok_or_else(|| {
-                    format!("`{name}` is stored at the loop `{axis}` of `{consumer}`, which must be around it")
-                })?,
-        };
-        match around[..inside].iter().map(level).find(|axis| axis.kind == LoopKind::Parallel) {
-            Some(axis) => Err(format!(
-                "`{name}` would be stored outside the parallel loop `{}`, whose threads would share it",
-                axis.name
-            )),
-            None => Ok(()),
-        }
-    }
-
-    fn check_attachment(
-        &self,
-        position: usize,
-        consumer: usize,
-        level: usize,
-    ) -> Result<(), String> {
-        let (stage, loops) = (&self.stages[position], &self.stages[consumer].loops);
-        let (name, axis) = (stage.name(), &loops[level].name);
-        if loops[..=level].iter().any(|axis| axis.kind == LoopKind::Vectorized) {
-            return Err(format!("`{name}` would be computed inside a vectorized loop"));
-        }
-        if loops[level + 1..].iter().any(|axis| axis.kind == LoopKind::Parallel) {
-            return Err(format!(
-                "`{name}` is computed at `{axis}`, which has a parallel loop inside"
-            ));
-        }
-        let scan = self.stages[consumer].compute().and_then(Compute::as_scan);
-        let mut at_start = scan.iter().flat_map(|scan| &scan.initial).flat_map(Expr::reads);
-        if loops[..=level].iter().any(|axis| axis.carries)
-            && at_start.any(|(source, _)| stage.buffers().any(|buffer| *buffer == source))
-        {
-            let scan = self.stages[consumer].name();
-            return Err(format!("`{scan}` starts from `{name}`, outside the loop `{axis}`"));
-        }
-        for (later, reader) in self.stages.iter().enumerate().skip(position + 1) {
-            if !self.enclosing_loops(later)?.contains(&(consumer, level))
-                && stage.buffers().any(|buffer| reader.reads_from(buffer))
-            {
-                return Err(format!(
-                    "`{}` reads `{name}` outside the loop `{axis}`",
-                    reader.name()
-                ));
-            }
-        }
-        Ok(())
     }
 }

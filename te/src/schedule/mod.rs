@@ -7,6 +7,7 @@ mod destination;
 mod grid;
 mod handle;
 mod loops;
+mod nesting;
 mod product;
 mod step;
 
@@ -327,12 +328,18 @@ impl Schedule {
     /// Applies a step. An illegal one changes nothing.
     #[doc(hidden)]
     pub fn apply(&mut self, step: Step) -> Result<(), ScheduleError> {
-        let before = self.stages.clone();
+        use Action::{AsProduct, CacheRead, CacheWrite, Rfactor};
+        let takes_names = matches!(
+            step.action,
+            AsProduct { .. } | CacheRead { .. } | CacheWrite | Rfactor { .. }
+        );
+        let (before, buffers) = (self.stages.clone(), takes_names.then(|| self.buffers.clone()));
         let applied = (self.change(&step))
             .and_then(|()| self.check_nesting())
             .and_then(|()| self.check_grid());
         if let Err(reason) = applied {
             self.stages = before;
+            buffers.into_iter().for_each(|before| self.buffers = before);
             return Err(ScheduleError::Step { step: step.to_string(), reason });
         }
         self.steps.push(step);

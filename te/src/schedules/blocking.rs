@@ -4,17 +4,16 @@
 //! 1%. Adding up blocks and then their totals keeps every chain of additions short.
 
 use super::access::{Accesses, extent, is_contraction, proper};
-use super::is_untouched;
+use super::untouched;
 use crate::{Action, Compute, Index, Reducer, Schedule, ScheduleError, Step, Target, Var};
 
 /// This many equal `float32` terms in a row drift by less than 1e-4.
-const LONGEST_CHAIN: i64 = 2048;
+pub(super) const LONGEST_CHAIN: i64 = 2048;
 
 pub(super) fn cut_long_sums(schedule: &mut Schedule, target: &Target) -> Result<(), ScheduleError> {
     let mut pending = schedule.stage_names();
     while let Some(name) = pending.pop() {
-        let position = schedule.find(&name).ok().filter(|&stage| is_untouched(schedule, stage));
-        let Some(position) = position else { continue };
+        let Some(position) = untouched(schedule, &name) else { continue };
         let Some(action) = schedule.stages[position].compute().and_then(|sum| cut(sum, target))
         else {
             continue;

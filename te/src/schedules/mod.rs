@@ -17,7 +17,7 @@ mod tasks;
 mod tile;
 
 pub use crate::index::estimate;
-use crate::{Compute, LoopKind, Schedule, ScheduleError, Target, Var};
+use crate::{Loop, Schedule, ScheduleError, Target};
 pub use cost::{is_affine_view, multiply_adds, operation_count};
 use group::Group;
 pub use tasks::parallelize;
@@ -38,8 +38,7 @@ pub fn automatic(schedule: &mut Schedule, target: &Target) -> Result<(), Schedul
     }
     blocking::cut_long_sums(schedule, target)?;
     for name in schedule.stage_names().iter().rev() {
-        let Some(root) = schedule.find(name).ok().filter(|&stage| is_untouched(schedule, stage))
-        else {
+        let Some(root) = untouched(schedule, name) else {
             continue;
         };
         let group = Group::around(schedule, root);
@@ -57,22 +56,26 @@ pub fn automatic(schedule: &mut Schedule, target: &Target) -> Result<(), Schedul
     Ok(())
 }
 
+/// Puts `first` outermost in their stage, in this order.
+fn put_first(schedule: &mut Schedule, first: &[Loop]) -> Result<(), ScheduleError> {
+    let Some(stage) = first.first().map(Loop::stage) else { return Ok(()) };
+    let before = schedule.nest(stage)?;
+    if before.starts_with(first) {
+        return Ok(());
+    }
+    schedule.reorder(first.iter().chain(before.iter().filter(|axis| !first.contains(axis))))
+}
+
+fn untouched(schedule: &Schedule, name: &str) -> Option<usize> {
+    schedule.find(name).ok().filter(|&position| is_untouched(schedule, position))
+}
+
 fn is_untouched(schedule: &Schedule, position: usize) -> bool {
     let stage = &schedule.stages[position];
     let hosts = |other: &crate::schedule::Stage| {
         other.attachment.as_ref().is_some_and(|(host, _)| host == stage.name())
     };
-    let is_in_order = |compute: &Compute| {
-        let axes = compute.axes.iter().chain(&compute.reduce_axes);
-        axes.map(Var::name).eq(stage.loops.iter().map(|axis| &axis.name))
-    };
-    stage.compute().is_some_and(is_in_order)
-        && stage.attachment.is_none()
-        && stage.loops.iter().all(|axis| axis.kind == LoopKind::Serial)
-        && stage.relations.is_empty()
-        && stage.specialized.is_none()
-        && stage.prefetches.is_empty()
-        && !schedule.stages.iter().any(hosts)
+    stage.has_no_steps() && !schedule.stages.iter().any(hosts)
 }
 
 /// A stage with at most this many operations is cheaper to compute again than to store.

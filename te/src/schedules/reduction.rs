@@ -2,7 +2,7 @@
 
 use super::access::{Accesses, cheapest_for_vectors, extent, proper};
 use super::group::{Group, Member};
-use super::{RegisterTile, accumulate_in_registers, estimate, parallelize};
+use super::{RegisterTile, accumulate_in_registers, estimate, parallelize, put_first};
 use crate::{Index, Loop, Schedule, ScheduleError, Target, Var};
 
 /// A window with at most this many terms is unrolled.
@@ -57,10 +57,7 @@ fn nest_in_tasks(
     loops: Vec<Loop>,
     operations: i64,
 ) -> Result<(), ScheduleError> {
-    let before = schedule.nest(&group.members[0].name)?;
-    if !before.starts_with(&loops) {
-        schedule.reorder(loops.iter().chain(before.iter().filter(|axis| !loops.contains(axis))))?;
-    }
+    put_first(schedule, &loops)?;
     let Some(innermost) = parallelize(schedule, loops, operations)?.pop() else { return Ok(()) };
     group.members[1..].iter().try_for_each(|member| schedule.compute_at(&member.name, &innermost))
 }

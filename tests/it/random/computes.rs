@@ -255,3 +255,11 @@ fn a_random_compute_is_right_or_refused() {
     let right: usize = numbers.into_par_iter().map(check).sum();
     assert!(right as u64 > 6 * count, "only {right} runs had values");
 }
+
+/// A loop was cut where a divisor of 0 put an edge, and a clamp at 2^40 made a window that long.
+#[test]
+fn computes_that_once_left_their_buffers_or_never_ended() {
+    for seed in [21_238, 21_783, 139_328] {
+        check(seed);
+    }
+}

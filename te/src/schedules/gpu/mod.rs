@@ -7,8 +7,9 @@ mod rows;
 mod target;
 
 use super::access::{self, extent, proper};
+use super::blocking::LONGEST_CHAIN;
 use super::group::Group;
-use super::{estimate, is_untouched};
+use super::{estimate, is_untouched, put_first, untouched};
 use crate::{Binding, Compute, Index, Loop, Schedule, ScheduleError, Var};
 pub use target::GpuTarget;
 
@@ -75,10 +76,6 @@ pub fn with_sizes(
         }
     }
     Ok(())
-}
-
-fn untouched(schedule: &Schedule, name: &str) -> Option<usize> {
-    schedule.find(name).ok().filter(|&position| is_untouched(schedule, position))
 }
 
 /// Refuses steps that were not written for a GPU, and would leave all the work to one thread.
@@ -154,8 +151,6 @@ fn is_contiguous_along(compute: &Compute, axis: &Var) -> bool {
 
 /// Fewer terms than a subgroup has threads are not worth sharing.
 const FEWEST_SHARED_TERMS: i64 = 32;
-/// This many equal `float32` terms in a row drift by less than 1e-4.
-const LONGEST_CHAIN: i64 = 2048;
 /// A GPU is far from busy with fewer threads than this.
 const FEWEST_THREADS: i64 = 1 << 14;
 
@@ -210,16 +205,6 @@ pub fn stage_tile(
     }
     axes.iter().try_for_each(|axis| schedule.bind(axis, Binding::Threads))?;
     Ok(last)
-}
-
-/// Puts `first` outermost in their stage, in this order.
-fn put_first(schedule: &mut Schedule, first: &[Loop]) -> Result<(), ScheduleError> {
-    let Some(stage) = first.first().map(Loop::stage) else { return Ok(()) };
-    let before = schedule.nest(stage)?;
-    if before.starts_with(first) {
-        return Ok(());
-    }
-    schedule.reorder(first.iter().chain(before.iter().filter(|axis| !first.contains(axis))))
 }
 
 /// Enough for a multiprocessor to hide the wait for memory, and few enough to spread small work.

@@ -6,7 +6,7 @@ use super::{
 use crate::schedules::access::{extent, is_contraction};
 use crate::{Action, Compute, Index, Schedule, ScheduleError, Step};
 
-/// As on the processor, the depth of a product is cut only from here on.
+/// As in the processor's implementation, the depth of a product is cut only from here on.
 const DEEPEST_PRODUCT: i64 = 1 << 15;
 /// A thread with fewer terms spends its time on other things.
 const SHORTEST_CHAIN: i64 = 64;
