@@ -183,9 +183,11 @@ impl Program {
         self.spares_full_level |=
             ["conv", "zero_for_nan=True"].iter().any(|word| text.contains(word))
                 && arrays.iter().any(rounding::has_special_values);
-        // A product of a product may be regrouped.
+        // A product of a product may be regrouped, and an infinite value may meet a weight of 0.
         self.spares_full_level |= ["matmul", "dense"].iter().any(|word| text.contains(word))
             && operands.iter().any(|x| x.call().is_some() && rounding::has_infinity(&x.array));
+        self.spares_full_level |=
+            text.contains("attention") && arrays.iter().any(rounding::has_infinity);
         self.spares_full_level |= rounding::may_overflow(&arrays, &array);
         let value = self.node(Source::Call(rounding, text), operands, array, slack);
         self.values.push(value.clone());
