@@ -12,7 +12,7 @@ use crate::{Array, Compiled, Error, Model, Outputs, Registry, Request, Session, 
 
 /// Refuses the contents of a saved model, with the name of the call that does open one.
 pub fn refuse_saved(path: &Path, contents: &[u8], opener: &str) -> Result<(), Error> {
-    if !tenon_runtime::saved::is_saved(path) && !contents.starts_with(b"\x89tenon\r\n") {
+    if !tenon_runtime::saved::is_saved(path) && !contents.starts_with(tenon_runtime::saved::MAGIC) {
         return Ok(());
     }
     let reason = format!("it is a saved model, which holds machine code; `{opener}` runs that");

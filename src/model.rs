@@ -329,7 +329,8 @@ fn with_constants_apart(graph: &Graph) -> Graph {
 }
 
 impl From<Module> for Model {
-    fn from(module: Module) -> Self {
+    fn from(mut module: Module) -> Self {
+        module.set_entry_apart();
         Self { module: Arc::new(module), source: None, metadata: Vec::new(), deferred: None }
     }
 }

@@ -19,3 +19,8 @@ pub fn nearest_name<'a>(
     let (score, best) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
     (score >= 0.4).then(|| best.to_owned())
 }
+
+/// What a message ends with, if there is a `nearest` name.
+pub(crate) fn suggestion(nearest: Option<String>, sigil: &str) -> String {
+    nearest.map(|name| format!("; did you mean `{sigil}{name}`?")).unwrap_or_default()
+}

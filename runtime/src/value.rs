@@ -88,6 +88,18 @@ impl<'a> Value<'a> {
         tensors
     }
 
+    /// Whether it has more than `most` values in it, where one that is shared counts each time.
+    pub(crate) fn has_more_parts_than(&self, most: usize) -> bool {
+        let (mut pending, mut count) = (vec![self], 0);
+        while let Some(value) = pending.pop().filter(|_| count <= most) {
+            if matches!(value.tag(), Some(Tag::Tuple | Tag::Data(_))) {
+                count += value.fields().len();
+                pending.extend(value.fields().iter().filter(|field| field.tag().is_some()));
+            }
+        }
+        count > most
+    }
+
     /// Whether it is a tensor that only a device has, or a tuple with one.
     pub(crate) fn is_partly_away(&self) -> bool {
         match self {

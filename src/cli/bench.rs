@@ -83,6 +83,9 @@ pub(super) fn bench(job: &Job, timing: &Timing, out: &mut dyn Write) -> Outcome 
     let start = Instant::now();
     let compiled = job.compiled()?;
     let (ready, compilations) = (start.elapsed(), compiled.compilations());
+    if !compiled.has_only_tensors() {
+        return Err(super::Failure::Other("`bench` is only for a model of tensors".to_owned()));
+    }
     let known = port::dimensions(compiled.inputs());
     let inputs = job.input_values(compiled.inputs(), true)?;
     if let Some((name, _)) = timing.vary.iter().find(|(name, _)| !known.contains(name)) {

@@ -192,6 +192,10 @@ impl Job {
                 self.gradients.contains(name) && model.defaults().all(|own| own != name)
             });
         model = model.with_weights(&weights)?;
+        if model.has_only_tensors() && !self.has_json() {
+            // A misspelt name is an error even where no input is needed.
+            self.given_inputs(&model.inputs())?;
+        }
         if resolves && model.waits_for_inputs() && model.has_only_tensors() && !self.has_json() {
             let inputs = self.given_inputs(&model.inputs())?;
             model = model.resolved_for(&inputs)?;

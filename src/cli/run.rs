@@ -59,9 +59,17 @@ fn run_on_values(
 fn keep(results: &[Value], folder: Option<&Path>) -> Outcome {
     if let Some(folder) = folder {
         signals::held_during(|| write(results, folder))?;
-        mention_leftovers(folder, results.len());
+        mention_leftovers(folder, results);
     }
     Ok(())
+}
+
+fn extension(value: &Value) -> &'static str {
+    match value {
+        Value::Tensor(array) if DType::COMMON.contains(&array.dtype()) => "npy",
+        Value::Tensor(_) => "pb",
+        _ => "json",
+    }
 }
 
 /// No result replaces an older one until all have been written.
@@ -69,27 +77,27 @@ fn write(results: &[Value], folder: &Path) -> Result<(), FileError> {
     let unwritable = |source| FileError::Write { path: folder.to_owned(), source };
     std::fs::create_dir_all(folder).map_err(unwritable)?;
     let draft = |(position, value): (usize, &Value)| {
-        let path = |extension: &str| folder.join(format!("out{position}.{extension}"));
-        match value {
-            Value::Tensor(array) if DType::COMMON.contains(&array.dtype()) => {
-                files::draft_npy(&path("npy"), array)
+        let path = folder.join(format!("out{position}.{}", extension(value)));
+        match (value, extension(value)) {
+            (Value::Tensor(array), "npy") => files::draft_npy(&path, array),
+            (Value::Tensor(array), _) => {
+                files::Draft::new(&path, |out| out.write_all(&tenon_onnx::encode_tensor(array)))
             }
-            Value::Tensor(array) => files::Draft::new(&path("pb"), |out| {
-                out.write_all(&tenon_onnx::encode_tensor(array))
-            }),
-            _ => files::Draft::new(&path("json"), |out| writeln!(out, "{}", json::written(value))),
+            _ => files::Draft::new(&path, |out| writeln!(out, "{}", json::written(value))),
         }
     };
     let drafts = results.iter().enumerate().map(draft).collect::<Result<Vec<_>, _>>()?;
     drafts.into_iter().try_for_each(files::Draft::commit)
 }
 
-/// Names the files that look like further results. They may be anyone's, so they stay.
-fn mention_leftovers(folder: &Path, results: usize) {
+/// Names the files that look like results too. They may be anyone's, so they stay.
+fn mention_leftovers(folder: &Path, results: &[Value]) {
     let number = |entry: std::fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
-        let number: usize = name.strip_prefix("out")?.strip_suffix(".npy")?.parse().ok()?;
-        (number >= results).then_some((number, name))
+        let (number, kind) = name.strip_prefix("out")?.split_once('.')?;
+        let number: usize =
+            number.parse().ok().filter(|_| matches!(kind, "npy" | "pb" | "json"))?;
+        (results.get(number).map(extension) != Some(kind)).then_some((number, name))
     };
     let mut leftovers: Vec<_> =
         std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(number).collect();

@@ -9,7 +9,7 @@ use tenon_te::Array;
 
 use super::Outcome;
 use super::arguments::Job;
-use crate::testing::{Tolerance, compare};
+use crate::testing::{Tolerance, difference};
 use crate::{Backend, Error, Model, OptLevel, Options};
 
 const TOLERANCE: f64 = 1e-3;
@@ -17,6 +17,7 @@ const HALF_TOLERANCE: f64 = 2e-2;
 
 pub(super) fn verify(job: &Job, out: &mut dyn Write) -> Outcome {
     let model = job.model()?;
+    model.require_only_tensors("verified")?;
     let comparison = Comparison {
         options: job.options()?.repeating_draws(),
         inputs: job.input_values(&model.inputs(), true)?,
@@ -54,19 +55,13 @@ impl Comparison {
         let reference = self.options.clone().backend(Backend::Interpreter).opt(OptLevel::None);
         let expected = model.compile(&reference)?.run(&self.inputs)?;
         let found = model.compile(&self.options)?.run(&self.inputs)?;
-        let differs = |(found, expected): (&[Array], &[Array])| {
-            let fraction = if expected[0].dtype().float_format().is_some() {
-                HALF_TOLERANCE
-            } else {
-                TOLERANCE
-            };
-            compare(found, expected, Tolerance::OfLargest(fraction)).err()
+        let differs = |(position, (found, expected)): (usize, (&Array, &Array))| {
+            let is_narrow = expected.dtype().float_format().is_some();
+            let fraction = if is_narrow { HALF_TOLERANCE } else { TOLERANCE };
+            let why = difference(found, expected, Tolerance::OfLargest(fraction))?;
+            Some(format!("tensor {position}: {why}"))
         };
-        Ok(found
-            .chunks(1)
-            .zip(expected.chunks(1))
-            .find_map(differs)
-            .map(|failure| failure.to_string()))
+        Ok(found.iter().zip(&expected).enumerate().find_map(differs))
     }
 
     /// A call that differs when it is the program's only result, though none of its operands does.

@@ -30,13 +30,17 @@ impl Draft {
             // A rename is atomic only within one file system.
             let folder = destination.parent().unwrap_or(&destination);
             let mut file = tempfile::Builder::new().make_in(folder, |at| File::create_new(at))?;
-            if let Some(old) = old {
+            if let Some(old) = &old {
                 file.as_file().set_permissions(old.permissions())?;
             }
             let mut buffered = BufWriter::new(file.as_file_mut());
             fill(&mut buffered)?;
             buffered.flush()?;
             drop(buffered);
+            if old.is_some() {
+                // Or a power cut could leave an empty file in place of the old one.
+                file.as_file().sync_all()?;
+            }
             Ok(Self { file: file.into_temp_path(), destination })
         };
         write().map_err(|source| FileError::Write { path: path.to_owned(), source })

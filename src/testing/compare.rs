@@ -44,7 +44,7 @@ pub fn compare(found: &[Array], expected: &[Array], tolerance: Tolerance) -> Res
     Ok(())
 }
 
-fn difference(found: &Array, expected: &Array, tolerance: Tolerance) -> Option<String> {
+pub(crate) fn difference(found: &Array, expected: &Array, tolerance: Tolerance) -> Option<String> {
     let (found_type, expected_type) = (TensorType::of(found), TensorType::of(expected));
     if found_type != expected_type {
         return Some(format!("it has type {found_type}, not {expected_type}"));

@@ -20,6 +20,8 @@ mod layout;
 #[cfg(test)]
 mod wgsl;
 
+#[cfg(feature = "cli")]
+pub(crate) use compare::difference;
 pub use compare::{Tolerance, compare};
 pub use device::check_operator_on;
 pub use examples::check_operator;

@@ -2,7 +2,7 @@
 
 use tenon::{Array, Options};
 
-use crate::support::{assert_gives, assert_refused, parse, tensors};
+use crate::support::{assert_gives, assert_model_gives, assert_refused, parse, tensors};
 
 const LIST: &str = "
     type List[A] { Cons(A, List[A]), Nil, }
@@ -298,4 +298,52 @@ fn a_programs_own_definitions_come_before_the_preludes() {
     assert_refused("type Stack { Nil } def @main() { @length(Nil) }", "()", "Nil is defined twice");
     assert_refused("@hd(@tl(Cons(1, Nil)))", "()", "match");
     assert!(!parse("1").to_string().contains("List"));
+}
+
+#[test]
+fn a_main_that_calls_itself_takes_a_weight_only_from_outside() {
+    let program = "def @main(%n: int32, %s: Tensor[(?), float32]) -> Tensor[(?), float32] {
+        if (%n == 0) { %s } else { @main(%n - 1, %s + 1f) } }";
+    let model = parse(program);
+    assert_model_gives(&model, "(3, [10f])", "[13f]");
+    let weights = [("s".to_owned(), Array::vector(vec![10f32]))];
+    assert_model_gives(&model.with_weights(&weights).unwrap(), "3", "[13f]");
+    assert_model_gives(&parse(&model.to_text()), "(2, [1f, 2f])", "[3f, 4f]");
+}
+
+#[test]
+fn a_function_with_no_parameters_draws_anew_in_each_call() {
+    let program = "def @draw() { random.uniform(random.key(), shape=[8]) }
+        def @main(%x: float32) { all(@draw() == @draw() + %x) }";
+    assert_gives(program, "0f", "False");
+}
+
+#[test]
+fn a_result_that_shares_too_many_parts_is_refused() {
+    let program = "type Tree { Leaf(int32), Node(Tree, Tree) }
+        def @grow(%n: int32, %t: Tree) -> Tree { if (%n == 0) { %t } else { @grow(%n - 1, Node(%t, %t)) } }
+        def @main(%n: int32) { @grow(%n, Leaf(1)) }";
+    assert_refused(program, "40", "past the limit");
+}
+
+#[test]
+fn narrow_and_wide_types_keep_their_values() {
+    let powers = r#"fn (%x: float32) { let %y = cast(%x, dtype="float8_e8m0fnu");
+        cast(power(%y, cast(4f, dtype="float8_e8m0fnu")), dtype="float32") }"#;
+    assert_gives(powers, "2f", "16f");
+    let wide = r#"fn (%x: float32) { qnn.dequantize(qnn.quantize(%x, 1f, 0, out_dtype="uint32"), 1f, 0) }"#;
+    assert_gives(wide, "3e9f", "3e9f");
+    let wraps =
+        r#"fn (%x: Tensor[(n), float32]) { cast(shape_of(%x) * 2000000000, dtype="int64") }"#;
+    assert_gives(wraps, "[0f, 0f, 0f]", "[1705032704i64]");
+    let of_nothing = r#"fn (%x: Tensor[(0), int4]) { stack((min(%x), max(%x)), axis=0) }"#;
+    let empty = [Array::from_fn(tenon::DType::I4, &[0], |_| 0.into()).unwrap()];
+    let extremes = parse(of_nothing).compile(&Options::new()).unwrap().run(&empty).unwrap();
+    assert_eq!(extremes[0].scalars().map(|own| own.to_i64()).collect::<Vec<_>>(), [7, -8]);
+    for call in ["argmax", "argsort"] {
+        let program = format!(
+            r#"fn (%n: int32) {{ {call}(arange(0, %n, 1, dtype="int32"), dtype="int8") }}"#
+        );
+        assert_refused(&program, "129", "int8 cannot hold");
+    }
 }

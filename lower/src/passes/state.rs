@@ -79,7 +79,7 @@ pub fn with_axis_first(axis: usize, rank: usize) -> Vec<usize> {
 /// The operands of `present`, if it is `past` with more along `axis`.
 fn appending(graph: &Graph, [past, present]: [NodeId; 2], axis: usize) -> Option<Vec<NodeId>> {
     let (op, operands) = graph[present].as_call()?;
-    let operands = match &graph[operands[0]].kind {
+    let operands = match &graph[*operands.first()?].kind {
         NodeKind::Tuple(parts) => parts,
         _ => operands,
     };
@@ -110,10 +110,7 @@ pub fn append_in_place(module: &Module, states: &mut [State]) -> Result<Option<M
         }
     }
     let (mut orders, mut appended) = (FxHashMap::default(), FxHashMap::default());
-    let is_recursive = old
-        .iter()
-        .any(|(_, node)| matches!(&node.kind, NodeKind::Global(name) if &**name == "main"));
-    for state in states.iter_mut().filter(|_| are_tensors && !is_recursive) {
+    for state in states.iter_mut().filter(|_| are_tensors) {
         let ends @ [past, present] = [main.parameters[state.input], results[state.output]];
         // Another reader might write over the past, which a run that fails must give back.
         let Some(axis) = state.axis.filter(|_| reads.get(&past) == Some(&1)) else { continue };

@@ -241,10 +241,7 @@ impl<T: AttributeType> AttributeType for [T; 2] {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum AttributeError {
-    #[error("there is no attribute `{key}`{}", match .nearest {
-        Some(nearest) => format!("; did you mean `{nearest}`?"),
-        None => String::new(),
-    })]
+    #[error("there is no attribute `{key}`{}", crate::spelling::suggestion(.nearest.clone(), ""))]
     Unknown { key: String, nearest: Option<String> },
     #[error("attribute `{key}` is required")]
     Missing { key: String },

@@ -110,8 +110,7 @@ impl Type {
 impl crate::FunctionType {
     /// The result of a call on arguments of these types. A symbol that is a parameter's dimension
     /// takes the argument's, and any other becomes a new `?`, since it may differ from call to call.
-    #[doc(hidden)]
-    pub fn result_for(&self, arguments: &[Type]) -> Type {
+    pub(crate) fn result_for(&self, arguments: &[Type]) -> Type {
         let mut actual = Substitution::default();
         for (parameter, argument) in self.parameters.iter().zip(arguments) {
             actual.bind_shapes(parameter, argument);

@@ -47,7 +47,9 @@ impl Element {
         let atoms = crate::types::formula_size(&dim);
         // Dimension arithmetic never wraps, so it stands only for modest numbers.
         let coefficients = dim.terms().iter().map(|term| term.coefficient);
-        let modest = coefficients.chain([dim.constant_term()]).all(|n| i32::try_from(n).is_ok());
+        let most = if dtype == DType::I32 { 1 << 16 } else { 1 << 31 };
+        let modest = { coefficients }.all(|n| n.unsigned_abs() <= most)
+            && i32::try_from(dim.constant_term()).is_ok();
         match dim.as_const() {
             Some(value) => Self::Number(Scalar::from_i64(dtype, value)),
             None if matches!(dtype, DType::I32 | DType::I64) && modest && atoms <= MAX_ATOMS => {
@@ -116,16 +118,6 @@ impl Known {
             other => other.clone(),
         };
         Self { elements: self.elements.iter().map(replaced).collect(), ..self.clone() }
-    }
-
-    /// Whether `array` is as described when the symbols have these values.
-    pub fn describes(&self, array: &Array, bindings: &Bindings) -> bool {
-        let agrees = |(element, actual): (&Element, Scalar)| match element {
-            Element::Number(number) => *number == actual,
-            Element::Symbolic(dim) => dim.eval(bindings) == Some(actual.to_i64()),
-            Element::Unknown => true,
-        };
-        array.shape() == self.shape && self.elements.iter().zip(array.scalars()).all(agrees)
     }
 }
 

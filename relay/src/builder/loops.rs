@@ -80,10 +80,8 @@ pub(crate) fn loop_type<'a>(
     let mut fields = Vec::new();
     for ((variable, first), next) in variables.iter().zip(initial).zip(&given) {
         let fits = |x: &TensorType| {
-            let may_be_equal =
-                |(a, b): (&Dim, &Dim)| a == b || a.as_const().zip(b.as_const()).is_none();
             (x.dtype, x.rank()) == (variable.dtype, variable.rank())
-                && x.shape.iter().zip(&variable.shape).all(may_be_equal)
+                && x.shape.iter().zip(&variable.shape).all(crate::types::may_be_equal)
         };
         require!(fits(first), "{variable} cannot start as {first}");
         require!(fits(next), "its body turns {variable} into {next}");

@@ -453,8 +453,7 @@ impl Builder {
     }
 
     /// Every node that was built.
-    #[doc(hidden)]
-    pub fn into_graph(self) -> Graph {
+    pub(crate) fn into_graph(self) -> Graph {
         self.graph
     }
 }

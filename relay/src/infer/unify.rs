@@ -1,7 +1,7 @@
 //! Unknown types and their solutions.
 
 use crate::limits::{MAX_NESTING, MAX_TYPE_SIZE};
-use crate::{Dim, Type, TypeError};
+use crate::{Type, TypeError};
 
 #[derive(Clone, Default)]
 struct Unknown {
@@ -103,12 +103,9 @@ impl Unknowns {
                 return self.solve(*number, other);
             }
             (Type::Tensor(a), Type::Tensor(b)) => {
-                let may_be_equal = |(a, b): (&Dim, &Dim)| {
-                    a == b || a.as_const().is_none() || b.as_const().is_none()
-                };
                 a.dtype == b.dtype
                     && a.rank() == b.rank()
-                    && a.shape.iter().zip(&b.shape).all(may_be_equal)
+                    && a.shape.iter().zip(&b.shape).all(crate::types::may_be_equal)
             }
             (Type::Function(f), Type::Function(g)) if f.type_parameters != g.type_parameters => {
                 // A polymorphic function stands for any instance of itself.

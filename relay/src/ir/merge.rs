@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Copies, Module, Origin};
+use crate::{Copies, Module, Origin, TypeError};
 
 /// Marks the name of a function that a later one has taken the place of.
 const SHADOWED: char = '\'';
@@ -26,7 +26,12 @@ impl Module {
 
     /// Adds the functions and data types of `other`, shadowing functions of the same names.
     #[doc(hidden)]
-    pub fn absorb(&mut self, other: &Module) {
+    pub fn absorb(&mut self, other: &Module) -> Result<(), TypeError> {
+        for (name, data_type) in &other.data_types {
+            if self.data_types.get(name).is_some_and(|own| own != data_type) {
+                return Err(TypeError::invalid(format!("the type {name} is already another one")));
+            }
+        }
         other.functions.keys().for_each(|name| self.shadow(name, self.graph.len()));
         let mut copies = Copies::default();
         for (id, node) in other.graph.iter() {
@@ -39,5 +44,6 @@ impl Module {
         }
         self.functions.extend(other.functions.iter().map(|(name, id)| (name.clone(), copies[*id])));
         self.data_types.extend(other.data_types.clone());
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use crate::{Function, Graph, NodeId, NodeKind, Type};
 
 /// One way to make a value of a data type.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Constructor {
     /// Its name, which is unique in the module.
@@ -18,7 +18,7 @@ pub struct Constructor {
 }
 
 /// A declared data type.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct DataType {
     /// Its type parameters.
@@ -52,9 +52,37 @@ impl Module {
         self.function("main")
     }
 
-    /// The functions that `roots` can reach, each after those it names unless they name it back.
+    /// If `@main` is called, gives it another name and makes a new one that only calls it. The parameters
+    /// and the result of `@main` can then be changed without a thought for callers.
     #[doc(hidden)]
-    pub fn callees_first<'a>(&self, roots: impl IntoIterator<Item = &'a str>) -> Vec<Arc<str>> {
+    pub fn set_entry_apart(&mut self) {
+        let is_main = |kind: &NodeKind| matches!(kind, NodeKind::Global(name) if &**name == "main");
+        let Some((call, _)) = self.graph.iter().find(|(_, node)| is_main(&node.kind)) else {
+            return;
+        };
+        let Some(old) = self.main().cloned() else { return };
+        let mut names = (1..).map(|number| Arc::<str>::from(format!("main_{number}")));
+        let name = names.find(|name| !self.functions.contains_key(name)).expect("it has no end");
+        let (graph, root) = (&mut self.graph, self.functions["main"]);
+        graph.rename_global("main", &name, graph.len());
+        let (ty, origin) = (graph[root].ty.clone(), graph[call].origin.clone());
+        let callee = graph.push(NodeKind::Global(name.clone()), ty, origin);
+        let mut like = |model: NodeId, kind: Option<NodeKind>| {
+            let node = graph[model].clone();
+            graph.push(kind.unwrap_or(node.kind), node.ty, node.origin)
+        };
+        let parameters: Vec<_> = old.parameters.iter().map(|&own| like(own, None)).collect();
+        let body = like(old.body, Some(NodeKind::Apply(callee, parameters.clone())));
+        let entry =
+            like(root, Some(NodeKind::Function(Box::new(Function { parameters, body, ..old }))));
+        self.functions.extend([(name, root), ("main".into(), entry)]);
+    }
+
+    /// The functions that `roots` can reach, each after those it names unless they name it back.
+    pub(crate) fn callees_first<'a>(
+        &self,
+        roots: impl IntoIterator<Item = &'a str>,
+    ) -> Vec<Arc<str>> {
         let (mut order, mut entered) = (Vec::new(), FxHashSet::default());
         let mut stack: Vec<(Arc<str>, bool)> =
             roots.into_iter().map(|name| (name.into(), false)).collect();

@@ -20,8 +20,8 @@ pub use solver::{Assumption, Condition, Solver};
 use tenon_te::{self as te, Computation, Var};
 
 use crate::{
-    AttributeError, AttributeValue, Attributes, Builder, Dim, Error, NodeId, Substitution,
-    TensorType, Type, TypeError, require,
+    AttributeError, AttributeValue, Attributes, Builder, Error, NodeId, Substitution, TensorType,
+    Type, TypeError, require,
 };
 
 /// How a primitive reads its operands, which decides what it can be fused with. The member of a
@@ -206,9 +206,9 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
 pub(crate) fn check_kept(method: &str, expected: &Type, found: &Type) -> Result<(), TypeError> {
     let tensors = expected.tensors().into_iter().zip(found.tensors());
     let mut extents = tensors.flat_map(|(expected, found)| expected.shape.iter().zip(&found.shape));
-    let may_be_equal = |(a, b): (&Dim, &Dim)| a == b || a.as_const().zip(b.as_const()).is_none();
     require!(
-        expected == found || (expected.join(found).is_some() && extents.all(may_be_equal)),
+        expected == found
+            || (expected.join(found).is_some() && extents.all(crate::types::may_be_equal)),
         "{method} must give {expected}, but gives {found}"
     );
     Ok(())
@@ -359,7 +359,9 @@ impl Deref for Op {
 impl PartialEq for Op {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-            || (self.name() == other.name() && self.attributes() == other.attributes())
+            || (self.name() == other.name()
+                && self.is_built_in() == other.is_built_in()
+                && self.attributes() == other.attributes())
     }
 }
 

@@ -227,6 +227,31 @@ impl<'a> Solver<'a> {
         Ok(kept.clone())
     }
 
+    /// Requires an element type that holds each position below `count`. One of 32 bits or more is taken to.
+    pub(crate) fn require_positions(
+        &mut self,
+        dtype: tenon_te::DType,
+        count: &Dim,
+    ) -> Result<(), TypeError> {
+        require!(dtype != tenon_te::DType::Bool, "positions cannot have type bool");
+        if dtype.is_float() || dtype.size() >= 4 {
+            return Ok(());
+        }
+        let room = Dim::from(tenon_te::Scalar::highest(dtype).to_i64() + 1) - count;
+        self.require_non_negative(&room, &format!("{dtype} cannot hold {count} positions"))
+    }
+
+    /// Requires `extent` to be a multiple of `divisor`, or else gives the `fault`.
+    pub(crate) fn require_multiple(
+        &mut self,
+        extent: &Dim,
+        divisor: impl Into<Dim>,
+        fault: std::fmt::Arguments,
+    ) -> Result<(), TypeError> {
+        let unified = self.unify(&extent.modulo(divisor.into()), &Dim::ZERO, "");
+        unified.map(drop).map_err(|_| TypeError::invalid(fault.to_string()))
+    }
+
     /// Requires two shapes to be equal. `what` names them in the plural.
     pub fn unify_shapes(
         &mut self,

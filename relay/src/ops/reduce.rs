@@ -259,6 +259,7 @@ impl Operator for ArgReduce {
         require!(self.dtype.is_int(), "positions cannot be {}", self.dtype);
         let reduced = Reduced::new(&self.axis, self.exclude, self.keepdims, x.rank())?;
         let count: Dim = reduced.extents(&x.shape).iter().product();
+        solver.require_positions(self.dtype, &count)?;
         solver.require_non_negative(&(count - 1), "an empty axis has no extreme element")?;
         Ok(reduced.result(x).with_dtype(self.dtype).into())
     }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Inlining, Rebuild};
 use crate::limits::MAX_NODES;
-use crate::ops::ReadDimension;
+use crate::ops::{RandomKey, ReadDimension};
 use crate::{Copies, NodeId, NodeKind, Substitution, Type};
 
 /// Inlining stops here, so that functions which each call the last one twice stay small.
@@ -20,6 +20,13 @@ impl Rebuild<'_> {
         let function = self.b.node(callee).as_function()?.clone();
         if self.inlined > MAX_INLINED_NODES
             || arguments.iter().any(|id| self.has_effects.contains(id))
+        {
+            return None;
+        }
+        // With no parameters, all of the body is shared, and each call would have the same key.
+        let draws = |id| self.b.node(id).as_call().is_some_and(|(op, _)| op.is::<RandomKey>());
+        if function.parameters.is_empty()
+            && self.b.graph().reachable(&[function.body]).into_iter().any(draws)
         {
             return None;
         }

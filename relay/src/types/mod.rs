@@ -227,8 +227,7 @@ impl Type {
     }
 
     /// This type with `change` applied to each type directly inside it.
-    #[doc(hidden)]
-    pub fn map_parts(&self, change: &mut dyn FnMut(&Type) -> Type) -> Type {
+    pub(crate) fn map_parts(&self, change: &mut dyn FnMut(&Type) -> Type) -> Type {
         match self {
             Self::Tuple(fields) => Self::Tuple(fields.iter().map(change).collect()),
             Self::Data(name, arguments) => {
@@ -245,8 +244,7 @@ impl Type {
     }
 
     /// This type with `change` applied to every dimension.
-    #[doc(hidden)]
-    pub fn map_dims(&self, change: &mut dyn FnMut(&Dim) -> Dim) -> Type {
+    pub(crate) fn map_dims(&self, change: &mut dyn FnMut(&Dim) -> Dim) -> Type {
         match self {
             Self::Tensor(tensor) => {
                 tensor.with_shape(tensor.shape.iter().map(change).collect()).into()
@@ -342,4 +340,9 @@ impl fmt::Display for Type {
             Self::Unknown(_) => f.write_str("_"),
         }
     }
+}
+
+/// Whether two dimensions are anything but different numbers.
+pub(crate) fn may_be_equal((a, b): (&Dim, &Dim)) -> bool {
+    a == b || a.as_const().zip(b.as_const()).is_none()
 }

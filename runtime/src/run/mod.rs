@@ -119,6 +119,9 @@ impl<'a> Run<'a> {
     }
 }
 
+/// A tree that shares its branches can be far larger than the memory that it takes.
+const MOST_RESULT_PARTS: usize = 1 << 24;
+
 impl Program {
     /// The plan's function of this name.
     pub fn global<'a>(self: &Arc<Self>, name: &str) -> Option<Value<'a>> {
@@ -153,7 +156,12 @@ impl Program {
         let mut tensors = inputs.map(placed);
         let parameters = &self.plan.functions[self.plan.globals["main"]].parameters;
         let arguments = parameters.iter().map(|(_, ty)| Value::assemble(ty, &mut tensors));
-        call(&main, arguments.collect(), run)
+        let result = call(&main, arguments.collect(), run)?;
+        if result.tag().is_some() && result.has_more_parts_than(MOST_RESULT_PARTS) {
+            let message = format!("the result is past the limit of {MOST_RESULT_PARTS} parts");
+            return Err(crate::Fault::Invalid(message).at(&Origin::Unknown).into());
+        }
+        Ok(result)
     }
 
     fn accept(&self, inputs: &[View]) -> Result<(), RunError> {

@@ -7,7 +7,8 @@ use super::reading::Origin;
 use crate::Team;
 
 /// Its line ends and its high byte show a transfer as text.
-const MAGIC: &[u8; 8] = b"\x89tenon\r\n";
+/// What every file starts with.
+pub const MAGIC: &[u8; 8] = b"\x89tenon\r\n";
 const FORMAT: u32 = 1;
 /// The header takes this much, and each section is padded to a multiple, which aligns the constants.
 const BLOCK: usize = 64;

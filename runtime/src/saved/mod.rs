@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use header::MAGIC;
 use header::{CONSTANTS, Header, PLAN, PROGRAM};
 use reading::Origin;
 use serde::{Deserialize, Serialize};
@@ -53,8 +54,10 @@ pub enum SavedError {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum NoCode {
-    #[error("it holds no code, because the values of its inputs decide its shapes")]
-    Waits,
+    #[error(
+        "it holds no code, because it is for a GPU, has more than tensors, or the values of its inputs decide its shapes"
+    )]
+    ProgramOnly,
     #[error("its code is for {0:?}, and this is {this:?}", this = build(Platform::HOST))]
     Build(String),
     #[error("its code needs {0}, which this processor lacks")]
@@ -170,7 +173,7 @@ impl Saved {
     fn plan_of_this_build(&self, team: &mut Team) -> Result<Bytes, SavedError> {
         let bytes = self.section(PLAN, team)?;
         if bytes.is_empty() {
-            return Err(NoCode::Waits.into());
+            return Err(NoCode::ProgramOnly.into());
         }
         let (made_by, rest) = postcard::take_from_bytes::<String>(&bytes).map_err(undecodable)?;
         if made_by == build(Platform::HOST) {

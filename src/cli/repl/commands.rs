@@ -294,7 +294,7 @@ fn load(session: &mut Session, arguments: &str, out: &mut dyn Write) -> Outcome 
     let inputs: Vec<_> = model.inputs().into_iter().map(typing).collect();
     let model = model.resolved_for(&inputs)?;
     let mut definitions = session.definitions.clone();
-    definitions.absorb(model.module());
+    definitions.absorb(model.module()).map_err(|fault| refusal(fault.to_string()))?;
     session.replace_definitions(definitions, out)
 }
 

@@ -22,9 +22,10 @@ const IDLE_ROUNDS: usize = 20;
 
 pub(super) fn tune(job: &Job, budget: Duration, path: &Path, out: &mut dyn Write) -> Outcome {
     let start = Instant::now();
+    let model = job.model()?;
     // The options read the file, so it must be there.
     drop(Tuning::lock(path)?);
-    let (options, model) = (job.options()?, job.model()?);
+    let options = job.options()?;
     let inputs = job.input_values(&model.inputs(), true)?;
     let interrupted = Cancel::new().flag().clone();
     signal_hook::flag::register(signal_hook::consts::SIGINT, interrupted.clone())

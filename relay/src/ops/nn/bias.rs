@@ -73,7 +73,7 @@ pub(super) fn register(registry: &mut Registry) {
             .fails("nn.bias_add([[1f, 2f]], [1f], axis=-1)", "operand 1"),
     );
     registry.add(
-        Definition::new::<Dropout>("nn.dropout(x, key?)")
+        Definition::new::<Dropout>("nn.dropout(x[, key])")
             .gives("nn.dropout([3f, 4f])", "([3f, 4f], [1f, 1f])")
             // The key 0 draws 0.88 and 0.43, as `random.uniform` shows.
             .gives("nn.dropout([3f, 4f], 0i64)", "([6f, 0f], [2f, 0f])")

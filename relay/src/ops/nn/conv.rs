@@ -132,12 +132,11 @@ impl Convolution {
                 self.groups
             );
             solver.unify(&data_shape[1], &(&kernel_shape[1] * self.groups), &what)?;
-            solver.unify(&channels.modulo(self.groups), &Dim::ZERO, "").map_err(|_| {
-                TypeError::invalid(format!(
-                    "{channels} output channels do not form {} groups",
-                    self.groups
-                ))
-            })?;
+            solver.require_multiple(
+                &channels,
+                self.groups,
+                format_args!("{channels} output channels do not form {} groups", self.groups),
+            )?;
         }
         if let Some(stated) = &self.channels {
             channels =

@@ -110,12 +110,11 @@ impl Operator for ConvTranspose {
             &kernel_shape[0],
             &format!("the input channels of {x} and {weight}"),
         )?;
-        solver.unify(&inputs.modulo(self.groups), &Dim::ZERO, "").map_err(|_| {
-            TypeError::invalid(format!(
-                "{inputs} input channels do not form {} groups",
-                self.groups
-            ))
-        })?;
+        solver.require_multiple(
+            &inputs,
+            self.groups,
+            format_args!("{inputs} input channels do not form {} groups", self.groups),
+        )?;
         let mut channels = &kernel_shape[1] * self.groups;
         if let Some(stated) = &self.channels {
             channels =

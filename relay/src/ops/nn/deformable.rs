@@ -132,10 +132,8 @@ impl Operator for DeformableConv {
         require!((1..=MAX_ELEMENTS).contains(&groups), "deformable_groups must be positive");
         let result =
             Op::from(self.regular()).result_type(&[x.clone().into(), weight.clone().into()])?;
-        let channels = data.logical_shape(&x.shape)[1].modulo(groups);
-        solver.unify(&channels, &Dim::ZERO, "").map_err(|_| {
-            TypeError::invalid(format!("the channels of {x} do not form {groups} groups"))
-        })?;
+        let fault = format_args!("the channels of {x} do not form {groups} groups");
+        solver.require_multiple(&data.logical_shape(&x.shape)[1], groups, fault)?;
         let kernel = self.regular().geometry(&x.shape, &weight.shape)?.kernel_shape;
         let mut offsets = data.logical_shape(&result.tensors()[0].shape);
         offsets[1] = &kernel[2] * &kernel[3] * (2 * groups);

@@ -111,7 +111,7 @@ impl Layout {
     }
 
     /// Logical extents, rounded up to whole blocks.
-    pub fn whole_blocks(&self, logical: &[Dim]) -> Vec<Dim> {
+    pub(crate) fn whole_blocks(&self, logical: &[Dim]) -> Vec<Dim> {
         let whole =
             |(axis, extent): (usize, &Dim)| extent.ceil_div(self.block(axis)) * self.block(axis);
         logical.iter().enumerate().map(whole).collect()
@@ -164,11 +164,16 @@ impl Layout {
 
     /// Rearranges a tensor with the logical axes to this layout.
     pub fn to_stored<'f>(&self, logical: Value<'f>) -> Result<Value<'f>, TypeError> {
+        // After a fault, a value may have any rank.
+        require!(
+            logical.rank() == self.logical_rank,
+            "{} has other axes than {}",
+            logical.ty(),
+            self.text
+        );
         let (stored, order) = (self.stored_shape(&logical.shape())?, self.logical_order());
         let split: Vec<Dim> = order.iter().map(|&position| stored[position].clone()).collect();
-        let mut inverse: Vec<usize> = (0..order.len()).collect();
-        inverse.sort_by_key(|&axis| order[axis]);
-        Ok(logical.reshape(&split).transpose(&inverse))
+        Ok(logical.reshape(&split).transpose(&crate::ops::inverse_permutation(&order)))
     }
 
     /// The stored positions of the spatial axes of data, none of which may be blocked.

@@ -11,7 +11,7 @@ attributes! {
         transpose_a: bool = false,
         /// Whether `b` is stored as (N, K) instead of (K, N).
         transpose_b: bool = false,
-        /// The type that the operands are cast to before they are multiplied. Unset, that of `a`.
+        /// The type that the operands are cast to before they are multiplied. Unset, they must have one type.
         out_dtype: Option<DType> = None,
     }
 }

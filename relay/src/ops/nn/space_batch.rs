@@ -18,9 +18,8 @@ fn cell_count(x: &TensorType, blocks: &[i64], margins: &[[Dim; 2]]) -> Result<i6
 }
 
 fn whole_quotient(solver: &mut Solver, extent: &Dim, divisor: i64) -> Result<Dim, TypeError> {
-    let fault =
-        |_| TypeError::invalid(format!("an extent of {extent} is no multiple of {divisor}"));
-    solver.unify(&extent.modulo(divisor), &Dim::ZERO, "").map_err(fault)?;
+    let fault = format_args!("an extent of {extent} is no multiple of {divisor}");
+    solver.require_multiple(extent, divisor, fault)?;
     Ok(extent.floor_div(divisor))
 }
 

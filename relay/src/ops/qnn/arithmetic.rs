@@ -41,9 +41,11 @@ pub fn saturate(whole: Value<'_>, dtype: DType) -> Value<'_> {
         .cast(dtype)
 }
 
-/// `q - zero_point` in `int32`.
+/// `q - zero_point` in `int32`, or in `int64` if that cannot hold `q`.
 fn steps<'f>(q: Value<'f>, zero_point: Value<'f>, axis: i64) -> Value<'f> {
-    q.cast(DType::I32) - per_channel(zero_point, q, axis)
+    let is_wide = q.dtype() == DType::U32 || q.dtype().size() == 8;
+    let dtype = if is_wide { DType::I64 } else { DType::I32 };
+    q.cast(dtype) - per_channel(zero_point, q, axis).cast(dtype)
 }
 
 /// `steps * from / to` in `int64`, rounded as TVM does: the ratio is first rounded to 31 bits.

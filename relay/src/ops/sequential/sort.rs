@@ -53,7 +53,10 @@ impl Sort {
 impl Operator for Sort {
     fn relation(&self, solver: &mut Solver) -> Related {
         let x = solver.tensor(0)?;
-        resolve_axis(self.axis, x.rank())?;
+        let axis = resolve_axis(self.axis, x.rank())?;
+        if let (SortKind::Positions, Some(dtype)) = (self.kind, self.dtype) {
+            solver.require_positions(dtype, &x.shape[axis])?;
+        }
         Ok(match self.kind {
             SortKind::Values => x.clone().into(),
             SortKind::Positions => x.with_dtype(self.dtype.unwrap_or(DType::I32)).into(),
@@ -132,7 +135,7 @@ impl Operator for TopK {
         let x = solver.tensor(0)?;
         let axis = resolve_axis(self.axis, x.rank())?;
         let count = self.count(&x.shape[axis]);
-        require!(self.dtype != Some(DType::Bool), "positions cannot have type bool");
+        solver.require_positions(self.dtype.unwrap_or(DType::I32), &x.shape[axis])?;
         solver.require_non_negative(
             &(&x.shape[axis] - &count),
             &format!("axis {axis} of {x} has fewer than {count} elements"),

@@ -45,8 +45,7 @@ impl Operator for Measure {
 
 impl Solver<'_> {
     /// The elements of an operand that is a short list of integers, as far as they are known.
-    #[doc(hidden)]
-    pub fn integer_list(&mut self, operand: usize) -> Result<Vec<Option<Dim>>, TypeError> {
+    pub(crate) fn integer_list(&mut self, operand: usize) -> Result<Vec<Option<Dim>>, TypeError> {
         let length = self.integer_tensor(operand)?.size().as_const();
         let length = length.filter(|&length| length <= 2 * MAX_RANK as i64);
         let length =
@@ -67,8 +66,7 @@ impl Solver<'_> {
 
 impl Builder {
     /// The elements of a short tensor of integers, each as by [`read_dimension`](Self::read_dimension).
-    #[doc(hidden)]
-    pub fn read_shape(&mut self, extents: NodeId) -> Result<Vec<Dim>, Error> {
+    pub(crate) fn read_shape(&mut self, extents: NodeId) -> Result<Vec<Dim>, Error> {
         let length = self.tensor(extents)?.size();
         let count =
             length.as_const().ok_or(TypeError::invalid("a shape's length must be known"))?;

@@ -75,8 +75,7 @@ impl Builder {
     }
 
     /// Builds a gradient rule from the call's `N` operands, its result and the result's gradient.
-    #[doc(hidden)]
-    pub fn compose_gradient<const N: usize>(
+    pub(crate) fn compose_gradient<const N: usize>(
         &mut self,
         call: Backward,
         write: impl for<'f> FnOnce([Value<'f>; N], Value<'f>, Value<'f>) -> Result<Value<'f>, TypeError>,

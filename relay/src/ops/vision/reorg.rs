@@ -23,9 +23,8 @@ impl Operator for YoloReorg {
         let (x, s) = (solver.tensor_of_rank(0, 4)?, self.stride);
         require!((1..1 << 20).contains(&s), "stride cannot be {s}");
         for (axis, divisor) in [(1, s * s), (2, s), (3, s)] {
-            let fault =
-                |_| TypeError::invalid(format!("axis {axis} of {x} is no multiple of {divisor}"));
-            solver.unify(&x.shape[axis].modulo(divisor), &Dim::ZERO, "").map_err(fault)?;
+            let fault = format_args!("axis {axis} of {x} is no multiple of {divisor}");
+            solver.require_multiple(&x.shape[axis], divisor, fault)?;
         }
         Ok(x.with_shape(self.shape(&x.shape)).into())
     }

@@ -154,7 +154,10 @@ struct Binding<'a, 'g> {
 
 /// `number` as an element of a type, unless that has nothing near it.
 pub(super) fn element(dtype: tenon_te::DType, number: f64) -> Option<Scalar> {
-    Some(Scalar::from_f64(dtype, number)).filter(|own| dtype.is_float() || own.to_f64() == number)
+    let own = Scalar::from_f64(dtype, number);
+    let (found, rounding) = (own.to_f64(), if dtype.is_float() { 1.0 / 128.0 } else { 0.0 });
+    let is_near = number.is_finite() && (found - number).abs() <= number.abs() * rounding;
+    (is_near || found == number || found.is_nan() && number.is_nan()).then_some(own)
 }
 
 /// Whether two values mean the same to an attribute, for which one item is a list and 1 is `1f`.

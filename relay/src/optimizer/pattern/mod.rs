@@ -1,7 +1,8 @@
 //! The pattern language: Relay's expressions, with variables for tensors, operators and attributes.
 //!
 //! ```text
-//! ?f@product(%x, %w) * %s  =>  ?f(%x, %w * per_output(%s, ?f))  if  is_constant(%w), is_moderate(%s)
+//! ?g@multiply|divide(?f@product(%x, %w), %s)  =>  ?f(%x, ?g(%w, per_output(%s, ?f)))
+//!     if is_constant(%w), is_scale(%s, ?g)
 //! ```
 //!
 //! egg's matcher finds the classes that have a pattern's shape. Attributes, numbers and conditions

@@ -75,7 +75,7 @@ pub(super) fn parse(
 }
 
 fn suggestion(nearest: Option<String>) -> String {
-    nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+    crate::spelling::suggestion(nearest, "")
 }
 
 impl Kind {

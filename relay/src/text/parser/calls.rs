@@ -91,7 +91,8 @@ impl<'a> Parser<'a> {
 
     /// An operator that is named without being called is the function that calls it.
     fn operator_as_function(&mut self, definition: &Definition, span: Span) -> Parse<NodeId> {
-        let names = definition.operands.split(", ").filter(|name| !name.is_empty());
+        let required = definition.operands.split('[').next().unwrap_or_default();
+        let names = required.split(", ").filter(|name| !name.is_empty());
         let parameters: Vec<_> =
             names.map(|name| self.push(NodeKind::Variable(name.into()), span.start)).collect();
         let arguments = Arguments { operands: parameters.clone(), ..Arguments::default() };
@@ -151,6 +152,10 @@ impl<'a> Parser<'a> {
                     .into_iter()
                     .filter(|(key, _)| definition.fields.iter().any(|field| field.name == key)),
             );
+        }
+        let strings = AttributeValue::Text(tenon_te::DType::Str.to_string());
+        if attributes.iter().any(|(key, value)| key.ends_with("dtype") && *value == strings) {
+            return Err(blame("Relay text has no tensors of strings".to_owned()));
         }
         legacy::update_attributes(name, &mut attributes, hint.as_ref());
         let instantiate = |attributes: &Pairs| {

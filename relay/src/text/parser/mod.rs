@@ -18,6 +18,7 @@ use super::metadata::Metadata;
 use super::{Surroundings, VERSION};
 use crate::infer::Untyped;
 use crate::limits::{MAX_NESTING, MAX_NODES};
+use crate::spelling::suggestion;
 use crate::{
     Constructor, DataType, Error, Function, NodeId, NodeKind, Op, Origin, Registry, Span, Type,
     TypeError, nearest_name,
@@ -116,10 +117,6 @@ pub(super) fn parse(
 
 fn fault(message: impl Into<String>, span: Span) -> Error {
     Error::new(TypeError::Syntax(message.into()), Origin::Text(span))
-}
-
-fn suggestion(nearest: Option<String>, sigil: &str) -> String {
-    nearest.map(|name| format!("; did you mean `{sigil}{name}`?")).unwrap_or_default()
 }
 
 /// The program, and the metadata section that takes the rest of the file.
