@@ -6,6 +6,7 @@ use tenon_onnx::{Assembly, Form, Numbering, RunStrings};
 use tenon_relay::Origin;
 
 use crate::carriers::{Carriers, form_of};
+use crate::port::check_count;
 use crate::{Array, Cancel, Compiled, Error, InputError, Model, Port, Value, ValueType, View};
 
 /// An input or an output of any kind.
@@ -156,7 +157,7 @@ impl Compiled {
         let Some(boundary) = &self.boundary else { return self.carry_tensors(inputs, run) };
         let (ports, strings) =
             (&boundary.declared.inputs, boundary.strings.clone().map(RunStrings::new));
-        check_count(ports.len(), inputs)?;
+        check_count(ports, inputs.len())?;
         let form = |(value, port): (&Value, &ValuePort)| {
             form_of(value, &port.ty).ok_or_else(|| wrong_kind(&port.name, &port.ty, value))
         };
@@ -187,7 +188,7 @@ impl Compiled {
     }
 
     fn carry_tensors(&self, inputs: &[Value], run: Run) -> Result<Vec<Value>, Error> {
-        check_count(self.inputs().len(), inputs)?;
+        check_count(self.inputs(), inputs.len())?;
         let tensor = |(value, port): (&Value, &Port)| match value {
             Value::Tensor(array) => Ok(array.clone()),
             _ => Err(wrong_kind(&port.name, &port.ty.clone().into(), value)),
@@ -215,11 +216,6 @@ impl Compiled {
 
 /// Runs a compiled program on tensors.
 type Run<'a> = &'a dyn Fn(&Compiled, &[Array]) -> Result<Vec<Array>, Error>;
-
-fn check_count(expected: usize, inputs: &[Value]) -> Result<(), InputError> {
-    let found = inputs.len();
-    if found == expected { Ok(()) } else { Err(InputError::Count { expected, found }) }
-}
 
 fn wrong_kind(name: &str, expected: &ValueType, found: &Value) -> InputError {
     InputError::Kind { name: name.to_owned(), expected: expected.to_string(), found: found.kind() }

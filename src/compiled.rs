@@ -12,7 +12,7 @@ use tenon_te::{Array, Bindings};
 
 use crate::boundary::Boundary;
 use crate::deferred::DemandCache;
-use crate::port::{all_given, by_position};
+use crate::port::{all_given, by_position, check_count};
 use crate::saved::StoredProgram;
 use crate::session::positions;
 use crate::spare::Spare;
@@ -249,7 +249,7 @@ impl Compiled {
 
     /// Runs it on inputs in the order of [`inputs`](Self::inputs).
     pub fn run(&self, inputs: &[Array]) -> Result<Vec<Array>, Error> {
-        self.check_count(inputs.len())?;
+        check_count(self.inputs(), inputs.len())?;
         Ok(self.evaluate(inputs, None)?.0.arrays())
     }
 
@@ -268,7 +268,7 @@ impl Compiled {
 
     /// As [`run`](Self::run), but ends with [`Error::Cancelled`] soon after `cancel` is switched on.
     pub fn run_cancellable(&self, inputs: &[Array], cancel: &Cancel) -> Result<Vec<Array>, Error> {
-        self.check_count(inputs.len())?;
+        check_count(self.inputs(), inputs.len())?;
         self.run_request(Request::in_order(inputs).cancel(cancel))
     }
 
@@ -292,7 +292,7 @@ impl Compiled {
         inputs: &[Array],
         buffers: &mut [&mut dyn Buffer],
     ) -> Result<Vec<Vec<usize>>, Error> {
-        self.check_count(inputs.len())?;
+        check_count(self.inputs(), inputs.len())?;
         let (mut inputs, keys) = (Request::in_order(inputs).in_order, self.shared.runs.next_keys());
         let mut rooms: Vec<Room> = buffers.iter_mut().map(|buffer| buffer.room()).collect();
         let (value, _) = self.shared.memory.lend(|memory| {
@@ -317,11 +317,6 @@ impl Compiled {
                 None => Ok(buffer.receive(&result).map(|()| result.shape().to_vec())?),
             };
         filled.into_iter().zip(buffers).zip(results).map(shape).collect()
-    }
-
-    fn check_count(&self, found: usize) -> Result<(), InputError> {
-        let expected = self.inputs().len();
-        if found == expected { Ok(()) } else { Err(InputError::Count { expected, found }) }
     }
 
     pub(crate) fn serve(
@@ -372,7 +367,7 @@ impl Compiled {
         let chosen = steering.outputs.map(|names| positions(&shared.outputs, names)).transpose()?;
         let kept = positions(&shared.outputs, steering.kept)?;
         if let Backing::Stateful(stateful) = &shared.backing {
-            self.check_count(inputs.len())?;
+            check_count(self.inputs(), inputs.len())?;
             let mut afresh = Held::default();
             let held = steering.held.take().unwrap_or(&mut afresh);
             return Ok((
@@ -427,7 +422,7 @@ impl Compiled {
 
     /// What is wrong with inputs that the plan has refused, in the terms of the model's types.
     fn mismatch(&self, inputs: &[View]) -> Result<(), Error> {
-        self.check_count(inputs.len())?;
+        check_count(self.inputs(), inputs.len())?;
         let mut bindings = Bindings::new();
         self.inputs()
             .iter()

@@ -118,3 +118,8 @@ pub(crate) fn all_given<T>(ports: &[Port], values: Vec<Option<T>>) -> Result<Vec
         Err(InputError::Missing { names }.into())
     }
 }
+
+pub(crate) fn check_count<P>(ports: &[P], found: usize) -> Result<(), InputError> {
+    let expected = ports.len();
+    if found == expected { Ok(()) } else { Err(InputError::Count { expected, found }) }
+}

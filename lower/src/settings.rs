@@ -25,6 +25,11 @@ pub enum OptLevel {
     Full,
 }
 
+impl OptLevel {
+    /// The levels, in the order of the numbers that `--opt` takes.
+    pub const ALL: &[Self] = &[Self::None, Self::Exact, Self::Full];
+}
+
 /// What evaluates the operators.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -48,6 +53,17 @@ pub enum Device {
     Gpu,
     /// Likewise on the adapter with this position among them.
     Adapter(usize),
+}
+
+impl Device {
+    /// The device that `cpu`, `gpu` or `gpu:N` names.
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name {
+            "cpu" => Some(Self::Cpu),
+            "gpu" => Some(Self::Gpu),
+            _ => name.strip_prefix("gpu:")?.parse().ok().map(Self::Adapter),
+        }
+    }
 }
 
 /// What a search has measured on.

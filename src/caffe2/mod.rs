@@ -19,7 +19,7 @@ use tenon_te::Var;
 
 use crate::deferred::Deferred;
 use crate::error::in_net;
-use crate::files::{self, Access};
+use crate::files::{self, Access, has_extension};
 use crate::{Array, DType, Error, InputError, Model, TensorType, View, onnx};
 
 /// A net in its binary form.
@@ -44,10 +44,6 @@ pub(crate) struct Untyped {
 }
 
 const EXTENSIONS: [&str; 2] = ["pb", "pbtxt"];
-
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
-}
 
 /// Whether a path names a net.
 pub(crate) fn is_net(path: &Path) -> bool {

@@ -215,13 +215,8 @@ pub(super) fn named<T: std::str::FromStr<Err: ToString>>(
     Ok((name.to_owned(), value.parse().map_err(|fault: T::Err| fault.to_string())?))
 }
 
-fn device(text: &str) -> Result<Device, String> {
-    match (text, text.strip_prefix("gpu:").map(str::parse)) {
-        ("cpu", _) => Ok(Device::Cpu),
-        ("gpu", _) => Ok(Device::Gpu),
-        (_, Some(Ok(number))) => Ok(Device::Adapter(number)),
-        _ => Err("expected cpu, gpu or gpu:N".to_owned()),
-    }
+fn device(text: &str) -> Result<Device, &'static str> {
+    Device::from_name(text).ok_or("expected cpu, gpu or gpu:N")
 }
 
 fn named_type(text: &str) -> Result<(String, TensorType), String> {
@@ -235,8 +230,7 @@ fn named_type(text: &str) -> Result<(String, TensorType), String> {
 
 impl Settings {
     pub(super) fn options(&self) -> Result<Options, Error> {
-        let level =
-            [OptLevel::None, OptLevel::Exact, OptLevel::Full][usize::from(self.opt.unwrap_or(2))];
+        let level = self.opt.map_or_else(OptLevel::default, |opt| OptLevel::ALL[usize::from(opt)]);
         let options = Options::new().opt(level).backend(self.backend).device(self.device);
         if self.backend == Backend::Interpreter && self.device != Device::Cpu {
             let message =

@@ -11,7 +11,7 @@ use crate::files::{self, Access, FileError};
 use crate::{Array, DType, Map, Scalar, Strings, Value, ValueType};
 
 pub(super) fn is_json(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    files::has_extension(path, "json")
 }
 
 /// The value of this type that a file holds.

@@ -1,9 +1,10 @@
 //! The compiled forms of a deferred model, one for each answer to its demand.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tenon_lower::Recent;
 use tenon_onnx::Form;
+use tenon_runtime::lock;
 
 use super::{Answer, Deferred};
 use crate::{Compiled, Error, Options, View};
@@ -23,10 +24,6 @@ struct State {
 impl DemandCache {
     pub fn new(deferred: Arc<Deferred>, options: &Options) -> Self {
         Self { deferred, options: options.clone(), state: Mutex::default() }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The form for these inputs, unless the model's own body serves them. It may itself be
@@ -51,12 +48,12 @@ impl DemandCache {
     }
 
     fn compiled_for(&self, given: Answer) -> Result<Compiled, Error> {
-        if let Some(form) = self.state().forms.get(&given) {
+        if let Some(form) = lock(&self.state).forms.get(&given) {
             return Ok(form.clone());
         }
         // Compiling runs on the thread pool, so the lock is not held meanwhile.
         let form = self.deferred.resume(given.clone())?.compile(&self.options)?;
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.evicted_compilations +=
             state.forms.insert(given, form.clone()).map_or(0, |left| left.compilations());
         Ok(form)
@@ -64,7 +61,7 @@ impl DemandCache {
 
     /// How many compilations all its forms have needed.
     pub fn compilations(&self) -> usize {
-        let state = self.state();
+        let state = lock(&self.state);
         state.evicted_compilations + state.forms.values().map(Compiled::compilations).sum::<usize>()
     }
 }

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
+use tenon_runtime::lock;
 
 #[allow(unsafe_code)]
 pub(super) fn mapped(file: &File, offset: u64, length: usize) -> io::Result<Bytes> {
@@ -13,7 +14,7 @@ pub(super) fn mapped(file: &File, offset: u64, length: usize) -> io::Result<Byte
     // while nobody modifies the file in place. tenon never does (it replaces files by renaming),
     // and whoever chose `Access::Map` has undertaken that nobody else will.
     let mapping = Arc::new(unsafe { MmapOptions::new().offset(offset).len(length).map(file) }?);
-    let mut mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut mappings = lock(&MAPPINGS);
     mappings.retain(|mapping| mapping.strong_count() > 0);
     mappings.push(Arc::downgrade(&mapping));
     Ok(Bytes::from_owner(Shared(mapping)))
@@ -33,7 +34,7 @@ impl AsRef<[u8]> for Shared {
 #[allow(unsafe_code)]
 #[cfg_attr(not(unix), allow(unused_variables, reason = "only Unix takes the advice"))]
 pub(crate) fn release_pages(bytes: &[u8]) {
-    let mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mappings = lock(&MAPPINGS);
     for mapping in mappings.iter().filter_map(Weak::upgrade) {
         #[cfg(unix)]
         if !bytes.is_empty() && mapping.as_ptr_range().contains(&bytes.as_ptr()) {

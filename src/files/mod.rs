@@ -131,7 +131,7 @@ pub fn read_npy(path: impl AsRef<Path>) -> Result<Array, FileError> {
 /// Reads a `.pb` file that holds one ONNX tensor, or a `.npy` file under any other name.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<Array, FileError> {
     let path = path.as_ref();
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pb")) {
+    if !has_extension(path, "pb") {
         return read_npy(path);
     }
     let decoded =
@@ -175,4 +175,9 @@ impl tenon_onnx::Environment for Alone {
     fn evaluate(&self, _: tenon_relay::Module) -> Result<Array, String> {
         Err("a tensor's file holds no graph".to_owned())
     }
+}
+
+/// In any mix of cases.
+pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }

@@ -7,10 +7,11 @@
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
 use memmap2::{MmapMut, MmapRaw};
+use tenon_runtime::lock;
 
 const PAGE_BYTES: usize = 2 << 20;
 
@@ -47,7 +48,7 @@ pub(super) fn filled(
     let shares = (0..pages).map(|_| AtomicUsize::new(0)).collect();
     let block = Arc::new(Block { memory: memory.into(), start, shares });
     let whole = Share::of(block.clone(), 0..length);
-    let mut blocks = BLOCKS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut blocks = lock(&BLOCKS);
     blocks.retain(|block| block.strong_count() > 0);
     blocks.push(Arc::downgrade(&block));
     Ok(whole)
@@ -55,7 +56,7 @@ pub(super) fn filled(
 
 /// If `bytes` are part of a block, the same bytes in a form that does not hold the rest of it.
 pub(crate) fn apart(bytes: &Bytes) -> Option<Bytes> {
-    let blocks = BLOCKS.lock().unwrap_or_else(PoisonError::into_inner);
+    let blocks = lock(&BLOCKS);
     blocks.iter().filter_map(Weak::upgrade).find_map(|block| {
         let offset =
             bytes.as_ptr().addr().checked_sub(block.memory.as_ptr().addr() + block.start)?;

@@ -77,7 +77,7 @@ enum Reason {
 
 /// Whether a path names an ONNX file.
 pub(crate) fn is_onnx(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+    files::has_extension(path, "onnx")
 }
 
 pub(crate) fn load(path: &Path, registry: &Registry, access: Access) -> Result<Model, Error> {

@@ -14,8 +14,6 @@ use crate::files::FileError;
 use crate::onnx::StoredImport;
 use crate::{Array, DType, Error, Model, OptLevel, Options, Registry, Source};
 
-const LEVELS: [OptLevel; 3] = [OptLevel::None, OptLevel::Exact, OptLevel::Full];
-
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     opt: usize,
@@ -122,7 +120,8 @@ pub(super) fn encode(model: &Model, options: &Options) -> Vec<Bytes> {
             }
         }
     };
-    let opt = LEVELS.iter().position(|&own| own == options.level).expect("the list is complete");
+    let opt =
+        OptLevel::ALL.iter().position(|&own| own == options.level).expect("the list is complete");
     let manifest = serde_json::to_vec(&Manifest {
         opt,
         bfloat16_products: options.narrows_products,
@@ -148,7 +147,7 @@ fn split(section: &Bytes) -> Option<(Numerics, Program, Bytes)> {
         serde_json::from_slice(rest.get(..length)?).ok()?;
     let pieces = section.get((size_of::<u64>() + length).next_multiple_of(ALIGNMENT)..)?;
     Some((
-        Numerics { level: *LEVELS.get(opt)?, narrows_products: bfloat16_products, states },
+        Numerics { level: *OptLevel::ALL.get(opt)?, narrows_products: bfloat16_products, states },
         program,
         section.slice_ref(pieces),
     ))

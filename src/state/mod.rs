@@ -15,9 +15,14 @@ use tenon_te::{Bindings, interp};
 use crate::compiled::Steering;
 use crate::{Array, Compiled, Error, InputError, Port, Scalar, Session, TensorType, View};
 
-/// The value of each state as the plan holds it. One that has none starts afresh.
+/// A session's states.
 #[derive(Clone, Default)]
-pub(crate) struct Held(Vec<Option<View<'static>>>);
+pub(crate) struct Held {
+    /// Each as the plan holds it. One that has no value starts afresh.
+    values: Vec<Option<View<'static>>>,
+    /// A run has the values. One that panics never gives them back.
+    is_lent: bool,
+}
 
 /// A compiled model whose ports include those of its states.
 pub(crate) struct Stateful {
@@ -93,24 +98,31 @@ impl Stateful {
         held: &mut Held,
         steering: Steering,
     ) -> Result<Value<'a>, Error> {
-        held.0.resize(self.states.len(), None);
+        held.values.resize(self.states.len(), None);
         let mut initial = Vec::new();
-        if held.0.iter().any(Option::is_none) {
+        if let Some(missing) = held.values.iter().position(Option::is_none) {
+            if held.is_lent {
+                let reason = "was lost in a run that panicked; reset the session, or set the state";
+                return Err(refused(self.port(&self.states[missing]), reason));
+            }
             let mut bindings = Bindings::new();
             ports
                 .iter()
                 .zip(inputs)
                 .try_for_each(|(port, own)| port.accept(own.clone(), &mut bindings))?;
             for (number, state) in
-                self.states.iter().enumerate().filter(|(own, _)| held.0[*own].is_none())
+                self.states.iter().enumerate().filter(|(own, _)| held.values[*own].is_none())
             {
                 initial.push((number, self.initial(state, &bindings)?));
             }
         }
         let fresh: Vec<usize> = initial.iter().map(|(number, _)| *number).collect();
-        initial.into_iter().for_each(|(number, value)| held.0[number] = Some(value));
+        initial.into_iter().for_each(|(number, value)| held.values[number] = Some(value));
         let mut all: Vec<Option<View<'a>>> = vec![None; self.whole.inputs().len()];
-        self.states.iter().zip(&mut held.0).for_each(|(state, own)| all[state.input] = own.take());
+        self.states
+            .iter()
+            .zip(&mut held.values)
+            .for_each(|(state, own)| all[state.input] = own.take());
         let mut given = inputs.iter().cloned();
         let mut all: Vec<View<'a>> =
             all.into_iter().filter_map(|own| own.or_else(|| given.next())).collect();
@@ -120,10 +132,13 @@ impl Stateful {
         let growing: Vec<usize> =
             self.states.iter().filter(|own| own.is_appended).map(|own| own.input).collect();
         let steering = Steering { kept: &kept, growing: &growing, rooms: &mut [], ..steering };
-        match self.whole.steered(&mut all, steering) {
+        held.is_lent = true;
+        let outcome = self.whole.steered(&mut all, steering);
+        held.is_lent = false;
+        match outcome {
             Ok((value, _)) => {
                 let mut results: Vec<_> = value.views().into_iter().map(Some).collect();
-                for (state, own) in self.states.iter().zip(&mut held.0) {
+                for (state, own) in self.states.iter().zip(&mut held.values) {
                     *own = results[state.output].take().map(View::into_owned);
                 }
                 Ok(Value::compound(
@@ -135,7 +150,7 @@ impl Stateful {
                 for (number, state) in
                     self.states.iter().enumerate().filter(|(own, _)| !fresh.contains(own))
                 {
-                    held.0[number] = Some(all[state.input].clone().into_owned());
+                    held.values[number] = Some(all[state.input].clone().into_owned());
                 }
                 Err(fault)
             }
@@ -174,7 +189,7 @@ impl Session {
     /// A copy of a state, unless it has been neither set nor run since the start or a [`reset`](Self::reset).
     pub fn state(&self, name: &str) -> Result<Option<Array>, Error> {
         let (stateful, number) = self.compiled.state_named(name)?;
-        let Some(Some(value)) = self.held.0.get(number) else { return Ok(None) };
+        let Some(Some(value)) = self.held.values.get(number) else { return Ok(None) };
         value.fetch()?;
         let order = inverse_permutation(&stateful.order(&stateful.states[number]));
         transposed(&value.clone().into_array(), &order).map(Some)
@@ -184,8 +199,8 @@ impl Session {
     pub fn set_state(&mut self, name: &str, value: &Array) -> Result<(), Error> {
         let (stateful, number) = self.compiled.state_named(name)?;
         self.compiled.states()[number].accept(value, &mut Bindings::new())?;
-        self.held.0.resize(stateful.states.len(), None);
-        self.held.0[number] =
+        self.held.values.resize(stateful.states.len(), None);
+        self.held.values[number] =
             Some(transposed(value, &stateful.order(&stateful.states[number]))?.into());
         Ok(())
     }
@@ -194,8 +209,8 @@ impl Session {
     /// and changes nothing, if one has fewer or does not grow.
     pub fn truncate(&mut self, length: usize) -> Result<(), Error> {
         let Some(stateful) = self.compiled.stateful() else { return Ok(()) };
-        self.held.0.resize(stateful.states.len(), None);
-        for (state, value) in stateful.states.iter().zip(&self.held.0) {
+        self.held.values.resize(stateful.states.len(), None);
+        for (state, value) in stateful.states.iter().zip(&self.held.values) {
             let port = stateful.port(state);
             let axis = Stateful::held_axis(state)
                 .ok_or_else(|| refused(port, "does not grow, so it cannot be cut back"))?;
@@ -207,7 +222,7 @@ impl Session {
                 ));
             }
         }
-        for (state, value) in stateful.states.iter().zip(&mut self.held.0) {
+        for (state, value) in stateful.states.iter().zip(&mut self.held.values) {
             let (Some(value), Some(axis)) = (value, Stateful::held_axis(state)) else { continue };
             if axis == 0 {
                 value.truncate(length)?;

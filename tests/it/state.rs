@@ -1,6 +1,12 @@
 //! Outputs that a session hands to the inputs of its next run.
 
-use tenon::{Array, Backend, Compiled, Error, OptLevel, Options, Request, Session};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tenon::ir::{Definition, Operator, Solver, TypeError, attributes};
+use tenon::{
+    Array, Backend, Compiled, Error, Model, OptLevel, Options, Registry, Request, Session,
+    TensorType, Type, te,
+};
 
 use crate::onnx::build::{self, input, nodes};
 use crate::support::{parse, tensors};
@@ -207,4 +213,42 @@ fn a_model_that_is_imported_again_for_an_empty_state_runs() {
     for before in ["[0]", "[5]", "[10]"] {
         assert_eq!(session.run(Request::new().input("x", one("[5]"))).unwrap()["y"], one(before));
     }
+}
+
+attributes! {
+    /// A copy that is compiled for each length, and panics at a length of 2.
+    pub struct Fragile = "my.fragile" {}
+}
+
+impl Operator for Fragile {
+    fn relation(&self, solver: &mut Solver) -> Result<Type, TypeError> {
+        Ok(solver.tensor(0)?.clone().into())
+    }
+
+    fn compute(&self, x: &[te::Tensor], out: &[TensorType]) -> Result<Vec<te::Tensor>, TypeError> {
+        let shape = out[0].static_shape().ok_or(TypeError::ValueNeeded { operand: 0 })?;
+        assert_ne!(shape, [2]);
+        Ok(vec![te::compute("copy", x[0].shape(), x[0].dtype(), |i| x[0].at(i))])
+    }
+}
+
+#[test]
+fn a_state_that_a_panic_has_lost_does_not_start_afresh_unnoticed() {
+    let mut registry = Registry::new();
+    registry.add(Definition::new::<Fragile>("my.fragile(x)"));
+    let text = "fn (%total: int32, %x: Tensor[(n), int32]) {
+        let %next = %total + sum(my.fragile(%x));
+        (%next * 10, %next)
+    }";
+    let model = Model::parse_with(text, &registry).unwrap();
+    let mut session = model.compile(&Options::new().state("out1", "total")).unwrap().session();
+    let add = |session: &mut Session, x: &str| {
+        session.run(Request::new().input("x", one(x))).map(|own| own.into_vec().remove(0))
+    };
+    assert_eq!(add(&mut session, "[3]").unwrap(), one("30"));
+    assert!(catch_unwind(AssertUnwindSafe(|| add(&mut session, "[1, 1]"))).is_err());
+    let message = add(&mut session, "[4]").unwrap_err().to_string();
+    assert!(message.contains("\"total\" was lost in a run that panicked"), "{message}");
+    session.set_state("total", &one("3")).unwrap();
+    assert_eq!(add(&mut session, "[4]").unwrap(), one("70"));
 }

@@ -36,18 +36,10 @@ impl Options {
         bfloat16_products: bool,
         state: Option<Bound<PyMapping>>,
     ) -> PyResult<Self> {
-        let level = match opt {
-            0 => OptLevel::None,
-            1 => OptLevel::Exact,
-            2 => OptLevel::Full,
-            _ => return Err(refused("opt", "0, 1 or 2", opt)),
-        };
-        let device = match (device, device.strip_prefix("gpu:").map(str::parse)) {
-            ("cpu", _) => Device::Cpu,
-            ("gpu", _) => Device::Gpu,
-            (_, Some(Ok(number))) => Device::Adapter(number),
-            _ => return Err(refused("device", "cpu, gpu or gpu:N", device)),
-        };
+        let level = usize::try_from(opt).ok().and_then(|number| OptLevel::ALL.get(number));
+        let level = *level.ok_or_else(|| refused("opt", "0, 1 or 2", opt))?;
+        let device = Device::from_name(device)
+            .ok_or_else(|| refused("device", "cpu, gpu or gpu:N", device))?;
         let mut options = tenon::Options::new().opt(level).device(device);
         match threads {
             Some(count @ 1..=MOST_THREADS) => options = options.threads(count as usize),

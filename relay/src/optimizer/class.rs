@@ -84,6 +84,10 @@ impl<'g> Class<'g> {
         self.ty
     }
 
+    pub(super) fn is_single(self) -> bool {
+        self.ty.size() == Dim::ONE
+    }
+
     /// Its shape.
     pub fn shape(self) -> &'g [Dim] {
         &self.ty.shape

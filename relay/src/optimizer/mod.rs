@@ -15,6 +15,7 @@ mod soundness;
 mod term;
 #[cfg(test)]
 mod tests;
+mod trial_values;
 
 use std::collections::BTreeMap;
 use std::fmt;

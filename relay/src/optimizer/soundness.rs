@@ -4,6 +4,7 @@ use tenon_te::{self as te, Array, Bindings, DType, Scalar};
 
 use super::graph::Insertion;
 use super::pattern::Pattern;
+use super::trial_values::{shortened, values};
 use super::{Call, Rule, Saturation, Term, extract};
 use crate::{
     Builder, Copies, Dataflow, Fusion, Node, NodeId, NodeKind, Op, Origin, Registry, TensorType,
@@ -116,8 +117,8 @@ fn compare(
     let rarities = TRIALS.into_iter().flat_map(|(count, rarity)| vec![rarity; count]);
     for (trial, rarity) in (0..).zip(rarities).step_by(step) {
         let input = |(number, &id): (u64, &NodeId)| {
-            let array = values(before.graph.tensor_type(id), trial * 64 + number, rarity)?;
-            if shortens { shortened(array) } else { Ok(array) }
+            let array = values(before.graph.tensor_type(id), trial * 64 + number, rarity);
+            if shortens { array.and_then(shortened) } else { array }.map_err(program_fault)
         };
         let inputs = (0..).zip(&before.parameters).map(input).collect::<Result<Vec<_>, _>>()?;
         let (expected, found) = (evaluate(before, &inputs)?, evaluate(after, &inputs)?);
@@ -137,15 +138,6 @@ fn compare(
         }
     }
     Ok(())
-}
-
-/// The order of a sum is free, so for an exact rule its terms are made short enough to add up exactly.
-pub(super) fn shortened(array: Array) -> Result<Array, RuleFault> {
-    let element = |at| ((array.get(at).to_f64() * 16.0).round() / 16.0).into();
-    if !array.dtype().is_float() {
-        return Ok(array);
-    }
-    Array::from_fn(array.dtype(), array.shape(), element).map_err(program_fault)
 }
 
 /// Whether a regrouped sum that meets an infinity ends as one or as NaN depends on the grouping.
@@ -178,7 +170,8 @@ pub(super) fn read(program: &str, registry: &Registry) -> Result<Dataflow, RuleF
             .map(&mut |operand| copies.get(&operand).copied().unwrap_or(operand))
         {
             NodeKind::Variable(name) if name.starts_with("const") => {
-                builder.constant(values(module.graph.tensor_type(id), id.index() as u64, None)?)
+                let drawn = values(module.graph.tensor_type(id), id.index() as u64, None);
+                builder.constant(drawn.map_err(program_fault)?)
             }
             NodeKind::Variable(name) => {
                 parameters.push(builder.variable(&name, node.ty.clone()));
@@ -211,30 +204,6 @@ fn rewritten(rule: &Rule, flow: &Dataflow) -> Vec<Dataflow> {
         })
     };
     terms.iter().flatten().filter_map(program).collect()
-}
-
-/// 32 bits that look random, for each number.
-pub(super) fn mixed(number: u64) -> u64 {
-    let spread = number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (spread ^ spread >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32
-}
-
-/// Seeded values. About one in `rarity` is at an edge of its type.
-pub(super) fn values(ty: &TensorType, seed: u64, rarity: Option<u64>) -> Result<Array, RuleFault> {
-    const SPECIAL: [f64; 6] = [0.0, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1.0];
-    let shape = ty.static_shape().ok_or_else(|| program_fault("its shapes must be fixed"))?;
-    let element = |position: usize| {
-        let bits = mixed(seed << 32 | position as u64);
-        match ty.dtype {
-            _ if rarity.is_some_and(|rarity| bits.is_multiple_of(rarity)) => {
-                Scalar::from(SPECIAL[(bits >> 3) as usize % SPECIAL.len()])
-            }
-            DType::Bool => Scalar::from(bits & 8 == 0),
-            dtype if dtype.is_float() => Scalar::from(bits as f64 / f64::from(1 << 30) - 2.0),
-            _ => Scalar::from((bits % 200) as i64 - 100),
-        }
-    };
-    Array::from_fn(ty.dtype, &shape, element).map_err(program_fault)
 }
 
 /// The first result. A composite that a rule has made is evaluated through its expansion.

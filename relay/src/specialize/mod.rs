@@ -6,6 +6,7 @@
 //! stretch's inputs against them, and compiles again for the actual shapes if they differ.
 
 mod inline;
+mod seeding;
 mod stacks;
 mod tail_calls;
 

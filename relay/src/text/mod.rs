@@ -16,6 +16,7 @@ pub use items::{ItemKind, expects_more, items};
 pub(crate) use lexer::{Lexer, Token};
 pub(crate) use literal::Number;
 pub use literal::{abridged, literal};
+pub(crate) use parser::INFIX;
 pub use print::{call_text, with_constants, with_metadata};
 
 use tenon_te::Array;

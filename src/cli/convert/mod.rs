@@ -19,7 +19,7 @@ pub(super) fn convert(model: &Model, text_path: &Path, named_weights: Option<&Pa
     model.require_only_tensors("written as Relay text")?;
     let beside = text_path.with_extension("safetensors");
     let weights_path = named_weights.unwrap_or(&beside);
-    if is_safetensors(text_path)
+    if files::has_extension(text_path, "safetensors")
         || crate::caffe2::is_net(text_path)
         || tenon_runtime::saved::is_saved(text_path)
     {
@@ -28,7 +28,7 @@ pub(super) fn convert(model: &Model, text_path: &Path, named_weights: Option<&Pa
             text_path.display()
         )));
     }
-    if !is_safetensors(weights_path) {
+    if !files::has_extension(weights_path, "safetensors") {
         return Err(Failure::Other(format!(
             "{} does not end in .safetensors",
             weights_path.display()
@@ -46,10 +46,6 @@ pub(super) fn convert(model: &Model, text_path: &Path, named_weights: Option<&Pa
         }
         Ok(draft.commit()?)
     })
-}
-
-fn is_safetensors(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"))
 }
 
 /// The name of the text that some weights belong to, and their checksum.

@@ -70,7 +70,7 @@ fn on_the_processor(turn: usize) -> Vec<(String, OptLevel, Options)> {
         let flags = format!("--opt {position} --isa {isa} --threads {threads}");
         (flags, level, Options::new().opt(level).isa(isa).threads(threads))
     };
-    let levels = [OptLevel::None, OptLevel::Exact, OptLevel::Full].into_iter().enumerate();
+    let levels = OptLevel::ALL.iter().copied().enumerate();
     levels.filter(|&(position, _)| turn < 10_000 || position != turn / 8 % 2).map(way).collect()
 }
 

@@ -28,11 +28,7 @@ impl From<Error> for Failure {
 }
 
 fn converted(TenonOptions { threads, seed, opt, isa, gpu, states }: TenonOptions) -> Options {
-    let level = match opt {
-        Some(0) => OptLevel::None,
-        Some(1) => OptLevel::Exact,
-        _ => OptLevel::Full,
-    };
+    let level = opt.map_or_else(OptLevel::default, |number| OptLevel::ALL[usize::from(number)]);
     let options = Options::new().opt(level).device(gpu.map_or(Device::Cpu, Device::Adapter));
     let options = threads.into_iter().fold(options, Options::threads);
     let options = seed.into_iter().fold(options, Options::seed);

@@ -34,7 +34,7 @@ pub(super) const ALL: &[Helper] = &[
     condition!("can_negate(%x)", "it is not of `float8_e8m0fnu`, which has no sign", |a| a.tensor(0).dtype() != DType::F8E8M0),
     condition!("is_bool(%x)", "its elements are `bool`", |a| a.tensor(0).dtype() == DType::Bool),
     condition!("is_wide_float(%x)", "its elements are `float32` or `float64`", |a| is_wide_float(a.tensor(0).dtype())),
-    condition!("is_single(%x)", "it has one element", |a| is_single(a.tensor(0))),
+    condition!("is_single(%x)", "it has one element", |a| a.tensor(0).is_single()),
     condition!("is_zero(%x)", "its elements are all 0, or all -0", |a| a.tensor(0).number()? == 0.0),
     condition!("is_positive(%x)", "its elements are known, and above 0", |a| all(a.tensor(0), |x| x > 0.0)),
     condition!("is_small(%x)", "its elements are known, and within 16 of 0", |a| all(a.tensor(0), |x| x.abs() <= 16.0)),
@@ -66,12 +66,8 @@ fn is_wide_float(dtype: DType) -> bool {
     dtype.is_float() && dtype.size() > 2
 }
 
-fn is_single(x: Class) -> bool {
-    x.ty().size() == Dim::ONE
-}
-
 fn grows_neither(a: Class, b: Class) -> bool {
-    is_single(a) || is_single(b) || a.shape() == b.shape()
+    a.is_single() || b.is_single() || a.shape() == b.shape()
 }
 
 fn size(x: Class) -> i64 {

@@ -4,20 +4,12 @@ use super::{
     CallForm, Condition, FAMILIES, Form, Helper, Kind, Pattern, PatternError, Reading, Variable,
     composites, conditions, functions,
 };
-use crate::text::{Lexer, Number, Token};
+use crate::text::{INFIX, Lexer, Number, Token};
 use crate::{AttributeError, AttributeValue, Definition, Field, Registry, Span, nearest_name};
 
 /// Bounds on a text, which keep its recursion shallow and the orders of its operands few.
 const MOST_PARTS: usize = 128;
 const MOST_COMMUTING_CALLS: usize = 8;
-
-/// The infix operators, loosest first.
-const INFIX: [&[(&str, &str)]; 4] = [
-    &[("==", "equal"), ("!=", "not_equal")],
-    &[("<", "less"), ("<=", "less_equal"), (">", "greater"), (">=", "greater_equal")],
-    &[("+", "add"), ("-", "subtract")],
-    &[("*", "multiply"), ("/", "divide")],
-];
 
 type Parse<T> = Result<T, PatternError>;
 
@@ -184,10 +176,10 @@ impl Parser<'_> {
         loop {
             let find =
                 |level: usize| Some((level, INFIX[level].iter().find(|own| self.at(own.0))?.1));
-            let Some((level, name)) = (loosest..INFIX.len()).find_map(find) else {
+            let Some((level, kind)) = (loosest..INFIX.len()).find_map(find) else {
                 return Ok(left);
             };
-            let definitions = self.definitions(name, self.lexer.span)?;
+            let definitions = self.definitions(kind.keyword(), self.lexer.span)?;
             self.lexer.advance();
             let operands = vec![left, self.expression(level + 1)?];
             left =

@@ -6,7 +6,7 @@ use super::matching::element;
 use super::{CallForm, Form, Pattern, Variable};
 use crate::ops::Matmul;
 use crate::optimizer::rules::REGISTRY;
-use crate::optimizer::soundness::{mixed, shortened, values};
+use crate::optimizer::trial_values::{mixed, shortened, values};
 use crate::{
     AttributeType, AttributeValue, Builder, Dataflow, Definition, Dim, Field, NodeId, Op,
     TensorType,

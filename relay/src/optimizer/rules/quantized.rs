@@ -56,17 +56,13 @@ fn dequantized(x: Class<'_>) -> Option<(Centred<'_>, Class<'_>)> {
         })
 }
 
-fn is_single(parameter: Class) -> bool {
-    parameter.ty().size() == Dim::ONE
-}
-
 fn integer_contraction(call: &Call) -> Option<Term> {
     let (channel, row) = output_channels(call).filter(|_| call.result.dtype() == DType::F32)?;
     let (x, x_scale) = dequantized(call.operands[0])?;
     let (weight, weight_scale) = dequantized(call.operands[1])?;
     let (rank, weight_rank) = (call.result.rank(), weight.bytes.rank());
     let terms = weight.bytes.ty().without_axes(&[row]).size().as_const()?;
-    if !is_single(x_scale) || terms > MOST_TERMS || (call.op.is::<Matmul>() && weight_rank != 2) {
+    if !x_scale.is_single() || terms > MOST_TERMS || (call.op.is::<Matmul>() && weight_rank != 2) {
         return None;
     }
     let scale = Term::binary(
@@ -92,7 +88,7 @@ fn zero_point_moves_out(call: &Call) -> Option<Term> {
 
 /// The `int32` result of `call` on `x` and `weight`: that of the bytes, less the zero point's share.
 fn on_bytes(call: &Call, x: Centred, weight: Term) -> Option<Term> {
-    let (channel, row) = output_channels(call).filter(|_| x.zero.is_none_or(is_single))?;
+    let (channel, row) = output_channels(call).filter(|_| x.zero.is_none_or(Class::is_single))?;
     let weight_shape = call.operands[1].shape();
     let (mut data, zero) = (Term::from(x.bytes), x.zero.map(|zero| Term::from(zero).reshape(&[])));
     let op = match call.of::<Convolution>() {

@@ -11,7 +11,7 @@ use crate::text::metadata::CONSTANTS;
 use crate::{Arm, Function, NodeId, NodeKind, Pattern};
 
 /// The infix operators, loosest first.
-const INFIX: [&[(&str, BinaryKind)]; 4] = {
+pub(crate) const INFIX: [&[(&str, BinaryKind)]; 4] = {
     use BinaryKind::*;
     [
         &[("==", Equal), ("!=", NotEqual)],

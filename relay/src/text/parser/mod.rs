@@ -11,6 +11,7 @@ mod variables;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+pub(crate) use expressions::INFIX;
 use rustc_hash::FxHashMap;
 
 use super::lexer::{Lexer, Token};

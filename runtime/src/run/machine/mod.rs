@@ -2,7 +2,7 @@
 
 mod repeat;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tenon_tensor::Array;
 
@@ -10,7 +10,7 @@ use super::headroom::Headroom;
 use super::loops::Looping;
 use super::{Program, Run};
 use crate::plan::{Action, Block, Destination, Instruction, Operand, Pattern};
-use crate::{Bindings, Fault, Origin, RunError, Tag, Value, View};
+use crate::{Bindings, Fault, Origin, RunError, Tag, Value, View, lock};
 
 /// The most calls that may be unfinished at once.
 const MAX_CALL_DEPTH: usize = 1 << 21;
@@ -254,7 +254,7 @@ impl<'a> Frame<'a> {
         let with_cell =
             |cell: Value<'a>, act: &mut dyn FnMut(&mut Option<Value<'a>>) -> Option<Value<'a>>| {
                 let Some(Tag::Ref(content)) = cell.tag() else { return Err(ill_typed(origin)) };
-                let result = act(&mut content.lock().unwrap_or_else(PoisonError::into_inner));
+                let result = act(&mut lock(content));
                 result.ok_or_else(|| ill_typed(origin))
             };
         let value = match action {
