@@ -20,7 +20,7 @@ fn single_integer(solver: &mut Solver, operand: usize) -> Result<Option<Dim>, Ty
 
 attributes! {
     /// `expand_dims` with its axis in a tensor.
-    pub struct DynExpandDims = "dyn.expand_dims" {
+    pub(crate) struct DynExpandDims = "dyn.expand_dims" {
         /// How many axes are inserted.
         num_newaxis: usize = 1,
     }
@@ -46,7 +46,7 @@ impl Operator for DynExpandDims {
 
 attributes! {
     /// `tile` with its repetitions in a tensor.
-    pub struct DynTile = "dyn.tile" {
+    pub(crate) struct DynTile = "dyn.tile" {
         /// Has no effect.
         reps: AttributeValue = AttributeValue::None,
     }
@@ -71,7 +71,7 @@ impl Operator for DynTile {
 
 attributes! {
     /// `one_hot` with its depth in a tensor.
-    pub struct DynOneHot = "dyn.one_hot" {
+    pub(crate) struct DynOneHot = "dyn.one_hot" {
         /// Has no effect.
         depth: AttributeValue = AttributeValue::None,
         /// Where the new axis goes. -1 puts it last.
@@ -95,7 +95,7 @@ impl Operator for DynOneHot {
 
 attributes! {
     /// `sparse_to_dense` with its shape in a tensor.
-    pub struct DynSparseToDense = "dyn.sparse_to_dense" {}
+    pub(crate) struct DynSparseToDense = "dyn.sparse_to_dense" {}
 }
 
 impl Operator for DynSparseToDense {
@@ -111,7 +111,7 @@ impl Operator for DynSparseToDense {
 
 attributes! {
     /// `topk` with k in a tensor. If it is below 1, the whole axis is kept.
-    pub struct DynTopK = "dyn.topk" {
+    pub(crate) struct DynTopK = "dyn.topk" {
         /// Has no effect.
         k: AttributeValue = AttributeValue::None,
         /// As for `topk`.
@@ -154,7 +154,7 @@ impl Operator for DynTopK {
 
 attributes! {
     /// `image.resize2d` with its size and its region in tensors.
-    pub struct DynResize = "dyn.image.resize2d" {
+    pub(crate) struct DynResize = "dyn.image.resize2d" {
         /// Has no effect.
         size: AttributeValue = AttributeValue::None,
         /// Has no effect.
@@ -236,7 +236,7 @@ fn scaled(b: &mut Builder, resize: Resize, operands: &[NodeId]) -> Built {
 
 attributes! {
     /// `nn.upsampling` with its scales in tensors.
-    pub struct DynUpsampling = "dyn.nn.upsampling" {
+    pub(crate) struct DynUpsampling = "dyn.nn.upsampling" {
         /// Has no effect.
         scale_h: AttributeValue = AttributeValue::None,
         /// Has no effect.
@@ -269,7 +269,7 @@ impl Operator for DynUpsampling {
 
 attributes! {
     /// `nn.upsampling3d` with its scales in tensors.
-    pub struct DynUpsampling3d = "dyn.nn.upsampling3d" {
+    pub(crate) struct DynUpsampling3d = "dyn.nn.upsampling3d" {
         /// Has no effect.
         scale_d: AttributeValue = AttributeValue::None,
         /// Has no effect.

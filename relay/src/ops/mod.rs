@@ -4,7 +4,10 @@
 /// Exports what each of these modules defines, and registers its operators.
 macro_rules! operators {
     ($($module:ident,)*) => {
-        $(pub use $module::*;)*
+        $(
+            #[allow(unused_imports, reason = "no other crate may need what a module has")]
+            pub use $module::*;
+        )*
 
         pub(crate) fn register(registry: &mut crate::Registry) {
             $($module::register(registry);)*

@@ -309,7 +309,7 @@ impl Operator for ArgReduce {
 
 attributes! {
     /// The mean of `(x - mean)^2`, where `mean` has the rank of x.
-    pub struct Variance = "variance" {
+    pub(crate) struct Variance = "variance" {
         /// The axes to reduce. `None` and `[]` mean all of them.
         axis: Axes = Axes::All,
         /// Whether each reduced axis stays, with extent 1.

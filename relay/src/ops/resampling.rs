@@ -208,7 +208,7 @@ impl Resampler {
 }
 
 /// Keys' cubic convolution kernel: the weight of a pixel at `distance` from the point.
-pub fn cubic_weight(distance: Value<'_>, alpha: f64) -> Value<'_> {
+pub(crate) fn cubic_weight(distance: Value<'_>, alpha: f64) -> Value<'_> {
     let near = (distance * (alpha + 2.0) - (alpha + 3.0)) * distance * distance + 1.0;
     let far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * alpha;
     distance.le(1.0).select(near, distance.lt(2.0).select(far, distance.like(0.0)))

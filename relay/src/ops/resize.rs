@@ -102,7 +102,7 @@ impl Operator for Resize {
 
 attributes! {
     /// Resizes an image by factors. The new extents are rounded to the nearest whole number.
-    pub struct Upsampling = "nn.upsampling" {
+    pub(crate) struct Upsampling = "nn.upsampling" {
         /// The factor for the height.
         scale_h: f64 = 1.0,
         /// The factor for the width.
@@ -188,7 +188,7 @@ impl Operator for Upsampling {
 
 attributes! {
     /// Resizes a volume by factors. The new extents are rounded to the nearest whole number, or the even one.
-    pub struct Upsampling3d = "nn.upsampling3d" {
+    pub(crate) struct Upsampling3d = "nn.upsampling3d" {
         /// The factor for the depth.
         scale_d: f64 = 1.0,
         /// The factor for the height.

@@ -22,7 +22,7 @@ use crate::processor::Instructions;
 use crate::{ALIGNMENT, Platform, Program, Team};
 
 /// The extension of a saved model's file. No file with another is ever loaded as one.
-pub const EXTENSION: &str = "tenon";
+const EXTENSION: &str = "tenon";
 
 /// Changes whenever a plan's types, or what kernels and their launcher agree on, do.
 const PLAN_REVISION: u32 = 3;

@@ -4,7 +4,7 @@ use crate::ops::prelude::*;
 
 keywords! {
     /// The operators that change nothing.
-    pub enum AnnotationKind {
+    pub(crate) enum AnnotationKind {
         /// x itself.
         Copy = "copy",
         /// x itself. TVM's quantiser marks a cast with it.
@@ -22,7 +22,7 @@ keywords! {
 
 attributes! {
     /// Gives its operand back, whatever its type.
-    pub struct Annotation = kind: AnnotationKind {
+    pub(crate) struct Annotation = kind: AnnotationKind {
         /// Has no effect.
         dtype: AttributeValue = AttributeValue::None,
         /// Has no effect.

@@ -8,7 +8,7 @@ use crate::ops::prelude::*;
 
 keywords! {
     /// What an adaptive pool takes from each cell, and over how many axes.
-    pub enum AdaptivePoolKind {
+    pub(crate) enum AdaptivePoolKind {
         Max1d = "nn.adaptive_max_pool1d",
         Max2d = "nn.adaptive_max_pool2d",
         Max3d = "nn.adaptive_max_pool3d",
@@ -23,7 +23,7 @@ keywords! {
 attributes! {
     /// Divides each spatial axis of extent n into m cells, and takes the maximum or the average of
     /// each. Cell i covers `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
-    pub struct AdaptivePool = kind: AdaptivePoolKind {
+    pub(crate) struct AdaptivePool = kind: AdaptivePoolKind {
         /// m for each axis, or one for all. Empty, the size stays; for a global pool it is 1.
         output_size: Option<Vec<Dim>> = None,
         /// The layout of `x` and of the result. Unset, `NCW`, `NCHW` or `NCDHW`.

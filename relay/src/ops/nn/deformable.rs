@@ -76,7 +76,7 @@ attributes! {
     /// `nn.conv2d` in which each cell is a bilinear sample at an offset. The channels of `offsets` are
     /// (group, cell, y or x), in the layout of x. A sample before the first pixel is 0, and those
     /// after the last fade to 0.
-    pub struct DeformableConv = "nn.deformable_conv2d" {
+    pub(crate) struct DeformableConv = "nn.deformable_conv2d" {
         /// As for `nn.conv2d`.
         strides: Vec<i64> = Vec::new(),
         /// As for `nn.conv2d`.

@@ -5,7 +5,7 @@ use crate::ops::prelude::*;
 
 attributes! {
     /// Spreads the elements of x out, with a constant between them.
-    pub struct Dilate = "nn.dilate" {
+    pub(crate) struct Dilate = "nn.dilate" {
         /// Their new distance along each axis.
         strides: Vec<i64> = vec![1, 1],
         /// The constant.

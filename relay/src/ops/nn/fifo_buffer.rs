@@ -4,7 +4,7 @@ use crate::ops::prelude::*;
 
 attributes! {
     /// `buffer` with x appended, and as much dropped from its start.
-    pub struct FifoBuffer = "nn.fifo_buffer" {
+    pub(crate) struct FifoBuffer = "nn.fifo_buffer" {
         /// The axis.
         axis: i64 = 0,
     }

@@ -18,7 +18,7 @@ pub struct Layout {
 }
 
 /// The letters of `rank` spatial axes.
-pub fn spatial_letters(rank: usize) -> &'static str {
+pub(crate) fn spatial_letters(rank: usize) -> &'static str {
     &"DHW"[3usize.saturating_sub(rank)..]
 }
 

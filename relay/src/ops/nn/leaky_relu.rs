@@ -27,7 +27,7 @@ impl Operator for LeakyRelu {
 
 attributes! {
     /// x where it is positive, and `alpha * x` elsewhere, with a slope for each position on an axis.
-    pub struct Prelu = "nn.prelu" {
+    pub(crate) struct Prelu = "nn.prelu" {
         /// The axis that the vector of slopes runs along.
         axis: i64 = 1,
     }

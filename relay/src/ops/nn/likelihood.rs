@@ -37,7 +37,7 @@ pub fn likelihood_loss<'f>(
 attributes! {
     /// `-predictions[n, t] * weights[t]` for the target t of each sample. The classes are on axis 1 of
     /// the predictions, or on their only axis.
-    pub struct NllLoss = "nn.nll_loss" {
+    pub(crate) struct NllLoss = "nn.nll_loss" {
         /// `"mean"`, which divides by the samples' weights, `"sum"` or `"none"`.
         reduction: LossReduction = LossReduction::Mean,
         /// A target whose samples are ignored. Any other that is no class is an error.

@@ -146,7 +146,7 @@ pub(super) fn explicit_dtype(asked: Option<DType>, a: DType, b: DType) -> Option
 
 attributes! {
     /// The product of (M, K) and (K, N), after the transposes.
-    pub struct NnMatmul = "nn.matmul" {
+    pub(crate) struct NnMatmul = "nn.matmul" {
         /// N. With it, `b` needs no type of its own.
         units: Option<Dim> = None,
         /// The type that the operands are cast to before they are multiplied. Unset, that of `a`.
@@ -190,7 +190,7 @@ impl Operator for NnMatmul {
 
 attributes! {
     /// The products of (B, M, K) and (B, K, N), after the transposes. Either B may be 1.
-    pub struct BatchMatmul = "nn.batch_matmul" {
+    pub(crate) struct BatchMatmul = "nn.batch_matmul" {
         /// The type that the operands are cast to before they are multiplied. Unset, that of `a`.
         out_dtype: Option<DType> = None,
         /// Whether `a` is stored as (B, K, M).

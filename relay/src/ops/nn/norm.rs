@@ -355,7 +355,7 @@ impl Operator for Lrn {
 
 attributes! {
     /// `x / sqrt(max(sum of x², eps))`.
-    pub struct L2Normalize = "nn.l2_normalize" {
+    pub(crate) struct L2Normalize = "nn.l2_normalize" {
         /// The least sum that is divided by.
         eps: f64,
         /// The axes that are summed over.

@@ -6,7 +6,7 @@ use crate::ops::prelude::*;
 
 attributes! {
     /// Reorders, splits and merges axes from one layout to another, as from `NCHW` to `NCHW4c`.
-    pub struct LayoutTransform = "layout_transform" {
+    pub(crate) struct LayoutTransform = "layout_transform" {
         /// The layout of x.
         src_layout: String,
         /// The layout of the result. A last block that is not full is padded with zeros.

@@ -127,7 +127,7 @@ impl Operator for Softmax {
 
 keywords! {
     /// What the predictions of a cross entropy are.
-    pub enum CrossEntropyKind {
+    pub(crate) enum CrossEntropyKind {
         /// The scalar `-sum(log(x) * y) / N` of two matrices of N rows.
         Probabilities = "nn.cross_entropy",
         /// The scalar `-sum(x * y) / N` of two matrices of N rows.
@@ -137,7 +137,7 @@ keywords! {
 
 attributes! {
     /// The mean cross entropy of predictions against targets.
-    pub struct CrossEntropy = kind: CrossEntropyKind {}
+    pub(crate) struct CrossEntropy = kind: CrossEntropyKind {}
 }
 
 impl Operator for CrossEntropy {

@@ -25,7 +25,7 @@ fn whole_quotient(solver: &mut Solver, extent: &Dim, divisor: i64) -> Result<Dim
 
 attributes! {
     /// Pads the axes after the first, cuts them into blocks, and makes a batch of each cell of a block.
-    pub struct SpaceToBatch = "nn.space_to_batch_nd" {
+    pub(crate) struct SpaceToBatch = "nn.space_to_batch_nd" {
         /// The extents of a block.
         block_shape: Vec<i64> = vec![1, 1],
         /// What is added before and after each of those axes.
@@ -62,7 +62,7 @@ impl Operator for SpaceToBatch {
 
 attributes! {
     /// The inverse of `nn.space_to_batch_nd`: interleaves the parts of the batch, and crops.
-    pub struct BatchToSpace = "nn.batch_to_space_nd" {
+    pub(crate) struct BatchToSpace = "nn.batch_to_space_nd" {
         /// The extents of a block.
         block_shape: Vec<i64> = vec![1, 1],
         /// What is then removed at the start and at the end of each of those axes.

@@ -30,7 +30,7 @@ const ADD: ScatterNd = ScatterNd { mode: ScatterMode::Add };
 attributes! {
     /// `nn.dense` whose weight is sparse. Row i has the entries from `starts[i]` up to `starts[i + 1]`.
     /// They are numbers, or blocks of shape (rows, columns) that `columns` and `starts` count in.
-    pub struct SparseDense = "nn.sparse_dense" {
+    pub(crate) struct SparseDense = "nn.sparse_dense" {
         /// Whether the sparse matrix is the data and x the weight, which transposes the result.
         sparse_lhs: bool = false,
     }
@@ -62,7 +62,7 @@ impl Operator for SparseDense {
 
 attributes! {
     /// A matrix plus a sparse one, whose row i has the entries from `starts[i]` up to `starts[i + 1]`.
-    pub struct SparseAdd = "nn.sparse_add" {}
+    pub(crate) struct SparseAdd = "nn.sparse_add" {}
 }
 
 impl Operator for SparseAdd {

@@ -92,7 +92,7 @@ pub fn centred<'f>(x: Value<'f>, zero_point: Value<'f>) -> Value<'f> {
 
 attributes! {
     /// `round(x / scale) + zero_point`, clamped to `out_dtype`. Halves round away from zero.
-    pub struct Quantize = "qnn.quantize" {
+    pub(crate) struct Quantize = "qnn.quantize" {
         /// The result's integer type.
         out_dtype: DType,
         /// The axis that a vector of scales or zero points runs along.
@@ -118,7 +118,7 @@ impl Operator for Quantize {
 
 attributes! {
     /// `(q - zero_point) * scale`.
-    pub struct Dequantize = "qnn.dequantize" {
+    pub(crate) struct Dequantize = "qnn.dequantize" {
         /// The result's type. Unset, `float32`.
         out_dtype: Option<DType> = None,
         /// The axis that a vector of scales or zero points runs along.
@@ -144,12 +144,12 @@ impl Operator for Dequantize {
 
 keywords! {
     /// Where halves go when requantising.
-    pub enum HalfRounding { Upward = "UPWARD" | "None", AwayFromZero = "TONEAREST" }
+    pub(crate) enum HalfRounding { Upward = "UPWARD" | "None", AwayFromZero = "TONEAREST" }
 }
 
 attributes! {
     /// The same real numbers under another scale and zero point, rounded and clamped.
-    pub struct Requantize = "qnn.requantize" {
+    pub(crate) struct Requantize = "qnn.requantize" {
         /// The axis that a vector of scales or zero points runs along.
         axis: i64 = -1,
         /// Where halves go.
@@ -221,7 +221,7 @@ pub(super) fn require_product_parameters(
 
 attributes! {
     /// `nn.dense` of `x - x_zero` and `weight - weight_zero`. The scales do not enter the value.
-    pub struct QuantizedDense = "qnn.dense" {
+    pub(crate) struct QuantizedDense = "qnn.dense" {
         /// The number of rows of `weight`.
         units: Option<Dim> = None,
         /// The result's type.
@@ -251,7 +251,7 @@ impl Operator for QuantizedDense {
 
 attributes! {
     /// `nn.conv2d` of `x - x_zero` and `weight - weight_zero`. The scales do not enter the value.
-    pub struct QuantizedConv = "qnn.conv2d" {
+    pub(crate) struct QuantizedConv = "qnn.conv2d" {
         /// As for `nn.conv2d`.
         strides: Vec<i64> = Vec::new(),
         /// As for `nn.conv2d`.
@@ -338,14 +338,14 @@ impl Operator for QuantizedConv {
 
 keywords! {
     /// The quantised operations on two tensors.
-    pub enum QuantizedBinaryKind { Add = "qnn.add", Subtract = "qnn.subtract", Multiply = "qnn.mul" }
+    pub(crate) enum QuantizedBinaryKind { Add = "qnn.add", Subtract = "qnn.subtract", Multiply = "qnn.mul" }
 }
 
 attributes! {
     /// The operation on the real numbers that `a` and `b` stand for, which broadcast, quantised
     /// again to the type of `a`. It rounds as `qnn.requantize` does by default: a product once, and
     /// each term of a sum or a difference by itself.
-    pub struct QuantizedBinary = kind: QuantizedBinaryKind {
+    pub(crate) struct QuantizedBinary = kind: QuantizedBinaryKind {
         /// The axis of `a` that a vector of scales or zero points runs along.
         lhs_axis: i64 = -1,
         /// The same for `b`.

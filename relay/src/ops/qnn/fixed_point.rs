@@ -19,7 +19,7 @@ fn require_words<'a>(solver: &mut Solver<'a>, operand: usize) -> Result<&'a Tens
 
 attributes! {
     /// `x * multiplier * 2^(shift - 31)` for `int32`. Halves round up.
-    pub struct FixedPointMultiply = "fixed_point_multiply" {
+    pub(crate) struct FixedPointMultiply = "fixed_point_multiply" {
         /// The fraction, times 2^31.
         multiplier: i64,
         /// The exponent, from -32 to 31.
@@ -57,7 +57,7 @@ impl Operator for FixedPointMultiply {
 
 attributes! {
     /// `fixed_point_multiply` with a multiplier and two shifts for each position along some axes.
-    pub struct FixedPointMultiplyPerAxis = "fixed_point_multiply_per_axis" {
+    pub(crate) struct FixedPointMultiplyPerAxis = "fixed_point_multiply_per_axis" {
         /// Whether the left shifts apply.
         is_lshift_required: bool = false,
         /// Has no effect: the right shifts always apply.

@@ -21,7 +21,7 @@ pub(super) fn requantize_to(dtype: DType) -> Requantize {
 
 keywords! {
     /// The functions that are looked up in a table.
-    pub enum QuantizedUnaryKind {
+    pub(crate) enum QuantizedUnaryKind {
         Abs = "qnn.abs",
         Erf = "qnn.erf",
         Exp = "qnn.exp",
@@ -36,7 +36,7 @@ keywords! {
 
 attributes! {
     /// The function of the real numbers that the bytes q stand for, quantised again to their type.
-    pub struct QuantizedUnary = kind: QuantizedUnaryKind {}
+    pub(crate) struct QuantizedUnary = kind: QuantizedUnaryKind {}
 }
 
 impl Operator for QuantizedUnary {
@@ -70,7 +70,7 @@ impl Operator for QuantizedUnary {
 
 attributes! {
     /// `nn.leaky_relu` on bytes. They are requantised first, and the slope is rounded to 31 bits.
-    pub struct QuantizedLeakyRelu = "qnn.leaky_relu" {
+    pub(crate) struct QuantizedLeakyRelu = "qnn.leaky_relu" {
         /// The slope below zero.
         alpha: f64 = 0.25,
     }
@@ -96,7 +96,7 @@ impl Operator for QuantizedLeakyRelu {
 attributes! {
     /// TVM's softmax of `int8` in shifts and `int32` sums (I-ViT's Shiftmax). It is coarse: a
     /// probability has seven bits, and a long or steep row overflows. A scale above 2 is an error.
-    pub struct QuantizedSoftmax = "qnn.softmax" {
+    pub(crate) struct QuantizedSoftmax = "qnn.softmax" {
         /// The axis.
         axis: i64 = -1,
     }

@@ -10,7 +10,7 @@ use crate::ops::{
 
 attributes! {
     /// Joins a tuple of tensors, each requantised from its own scale and zero point, which are tuples too.
-    pub struct QuantizedConcatenate = "qnn.concatenate" {
+    pub(crate) struct QuantizedConcatenate = "qnn.concatenate" {
         /// The axis.
         axis: i64 = 0,
     }
@@ -50,7 +50,7 @@ impl Operator for QuantizedConcatenate {
 attributes! {
     /// The products of `a - a_zero`, which is (B, M, K), and the transposes of `b - b_zero`, which is
     /// (B, N, K). The scales do not enter the value.
-    pub struct QuantizedBatchMatmul = "qnn.batch_matmul" {
+    pub(crate) struct QuantizedBatchMatmul = "qnn.batch_matmul" {
         /// The result's type.
         out_dtype: DType = DType::I32,
         /// It must be `False`.
@@ -82,7 +82,7 @@ impl Operator for QuantizedBatchMatmul {
 
 attributes! {
     /// `nn.conv2d_transpose` of `x - x_zero` and `weight - weight_zero`. The scales do not enter the value.
-    pub struct QuantizedConvTranspose = "qnn.conv2d_transpose" {
+    pub(crate) struct QuantizedConvTranspose = "qnn.conv2d_transpose" {
         /// As for `nn.conv2d_transpose`.
         channels: Option<Dim> = None,
         /// As for `nn.conv2d_transpose`.
@@ -153,7 +153,7 @@ impl Operator for QuantizedConvTranspose {
 attributes! {
     /// `nn.avg_pool2d` of bytes that are first requantised. As in TVM, the mean is truncated, and
     /// padding that is counted is the integer 0.
-    pub struct QuantizedAveragePool = "qnn.avg_pool2d" {
+    pub(crate) struct QuantizedAveragePool = "qnn.avg_pool2d" {
         /// As for `nn.avg_pool2d`.
         pool_size: Vec<Dim>,
         /// As for `nn.avg_pool2d`.

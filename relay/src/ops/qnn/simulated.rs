@@ -9,7 +9,7 @@ const CODED: [DType; 3] = [DType::I8, DType::U8, DType::I32];
 
 keywords! {
     /// The two directions.
-    pub enum SimulationKind {
+    pub(crate) enum SimulationKind {
         /// `round(x / scale) + zero_point`, clamped to the type that `code` names and kept as floats:
         /// 1 is `int8`, 2 is `uint8` and 3 is `int32`. With any other code it gives x.
         Quantize = "qnn.simulated_quantize",
@@ -20,7 +20,7 @@ keywords! {
 
 attributes! {
     /// A conversion between real numbers and whole ones, both held as floats.
-    pub struct SimulatedQuantization = kind: SimulationKind {
+    pub(crate) struct SimulatedQuantization = kind: SimulationKind {
         /// Has no effect.
         out_dtype: AttributeValue = AttributeValue::None,
         /// The axis that a vector of scales or zero points runs along.

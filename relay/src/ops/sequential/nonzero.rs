@@ -52,7 +52,7 @@ impl Operator for TruePositions {
 
 attributes! {
     /// The `int32` coordinates of the elements that are not zero, one row for each, in row-major order.
-    pub struct Argwhere = "argwhere" {}
+    pub(crate) struct Argwhere = "argwhere" {}
 }
 
 impl Operator for Argwhere {

@@ -64,7 +64,7 @@ impl Operator for BroadcastTo {
 
 attributes! {
     /// Broadcasts x to the shape of y.
-    pub struct BroadcastToLike = "broadcast_to_like" {}
+    pub(crate) struct BroadcastToLike = "broadcast_to_like" {}
 }
 
 impl Operator for BroadcastToLike {
@@ -79,7 +79,7 @@ impl Operator for BroadcastToLike {
 
 attributes! {
     /// `broadcast_to` with its shape in a tensor.
-    pub struct DynBroadcastTo = "dyn.broadcast_to" {
+    pub(crate) struct DynBroadcastTo = "dyn.broadcast_to" {
         /// Has no effect.
         shape: AttributeValue = AttributeValue::None,
         /// Has no effect.
@@ -108,7 +108,7 @@ fn collapse(b: &mut Builder, x: NodeId, shape: &[Dim]) -> Built {
 
 attributes! {
     /// Sums away the axes that broadcasting y to the shape of x would fill.
-    pub struct CollapseSumLike = "collapse_sum_like" {}
+    pub(crate) struct CollapseSumLike = "collapse_sum_like" {}
 }
 
 impl Operator for CollapseSumLike {
@@ -126,7 +126,7 @@ impl Operator for CollapseSumLike {
 attributes! {
     /// Sums away the axes that broadcasting from `shape` would fill. The second operand repeats
     /// the attribute, and may be left out.
-    pub struct CollapseSumTo = "collapse_sum_to" {
+    pub(crate) struct CollapseSumTo = "collapse_sum_to" {
         /// The shape of the result.
         shape: Vec<Dim>,
         /// Has no effect.

@@ -14,7 +14,7 @@ fn coordinates<'a>(solver: &mut Solver<'a>, shape: usize) -> Result<&'a TensorTy
 
 attributes! {
     /// The coordinates that a reshape moves these to, and the new shape with any -1 in it resolved.
-    pub struct SparseReshape = "sparse_reshape" {}
+    pub(crate) struct SparseReshape = "sparse_reshape" {}
 }
 
 impl Operator for SparseReshape {
@@ -42,7 +42,7 @@ impl Operator for SparseReshape {
 attributes! {
     /// Gives each row that has no value the value `default` at its start. The result is the
     /// coordinates and the values in order of their rows, and for each row 1 if it was empty.
-    pub struct SparseFillEmptyRows = "sparse_fill_empty_rows" {}
+    pub(crate) struct SparseFillEmptyRows = "sparse_fill_empty_rows" {}
 }
 
 impl Operator for SparseFillEmptyRows {

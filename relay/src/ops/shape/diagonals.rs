@@ -44,7 +44,7 @@ impl Operator for Trilu {
 attributes! {
     /// Replaces the diagonals from `k1` to `k2` of each matrix. `diagonals` has a row for each, from
     /// the highest down, as long as the longest. For a single one, it lacks that axis.
-    pub struct MatrixSetDiag = "matrix_set_diag" {
+    pub(crate) struct MatrixSetDiag = "matrix_set_diag" {
         /// The lowest diagonal. 0 is the main one, and positive ones lie above it.
         k1: i64 = 0,
         /// The highest.

@@ -74,7 +74,7 @@ impl Operator for Fill {
 
 keywords! {
     /// The value to fill a tensor's likeness with.
-    pub enum FillLikeKind {
+    pub(crate) enum FillLikeKind {
         /// Zeros with the type of x.
         Zeros = "zeros_like",
         /// Ones with the type of x.
@@ -86,7 +86,7 @@ keywords! {
 
 attributes! {
     /// A tensor of another's type with one value throughout.
-    pub struct FillLike = kind: FillLikeKind {}
+    pub(crate) struct FillLike = kind: FillLikeKind {}
 }
 
 impl Operator for FillLike {

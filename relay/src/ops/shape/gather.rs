@@ -291,7 +291,7 @@ impl Operator for GatherNd {
 attributes! {
     /// NumPy's `x[i1, ..., ik]`, from the tuple `(x, i1, ..., ik)`. The indices are broadcast.
     /// As in TVM, and unlike NumPy, a `bool` index is the number 0 or 1 and not a mask.
-    pub struct AdvIndex = "adv_index" {}
+    pub(crate) struct AdvIndex = "adv_index" {}
 }
 
 fn index_shape(solver: &mut Solver, indices: &[&TensorType]) -> Result<Vec<Dim>, TypeError> {

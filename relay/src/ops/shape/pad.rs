@@ -171,7 +171,7 @@ impl Operator for Pad {
 
 attributes! {
     /// Adds a border that mirrors x.
-    pub struct MirrorPad = "nn.mirror_pad" {
+    pub(crate) struct MirrorPad = "nn.mirror_pad" {
         /// `"SYMMETRIC"` repeats the edge, and `"REFLECT"` does not.
         mode: PadMode = PadMode::Symmetric,
         /// `[before, after]` for each axis.
@@ -198,7 +198,7 @@ impl Operator for MirrorPad {
 
 attributes! {
     /// `nn.pad` with its widths in a tensor that has a row for each axis.
-    pub struct DynPad = "dyn.nn.pad" {
+    pub(crate) struct DynPad = "dyn.nn.pad" {
         /// Has no effect.
         pad_width: AttributeValue = AttributeValue::None,
         /// As for `nn.pad`.

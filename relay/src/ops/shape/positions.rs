@@ -5,7 +5,7 @@ use crate::ops::{Scan, ScanKind, ScatterElements};
 
 attributes! {
     /// The coordinates of row-major positions in a tensor of this shape, along a new first axis.
-    pub struct UnravelIndex = "unravel_index" {}
+    pub(crate) struct UnravelIndex = "unravel_index" {}
 }
 
 impl Operator for UnravelIndex {
@@ -28,7 +28,7 @@ impl Operator for UnravelIndex {
 
 attributes! {
     /// The permutation that undoes x: element `x[i]` of the result is i.
-    pub struct InvertPermutation = "invert_permutation" {}
+    pub(crate) struct InvertPermutation = "invert_permutation" {}
 }
 
 impl Operator for InvertPermutation {
@@ -49,7 +49,7 @@ impl Operator for InvertPermutation {
 attributes! {
     /// A tensor that has `values` at `indices`, and `default` elsewhere. The indices are a row of
     /// coordinates for each value, or for a vector just positions. One out of range is an error.
-    pub struct SparseToDense = "sparse_to_dense" {
+    pub(crate) struct SparseToDense = "sparse_to_dense" {
         /// The shape of the result.
         output_shape: Vec<Dim>,
     }

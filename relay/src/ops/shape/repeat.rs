@@ -88,7 +88,7 @@ keywords! {
 
 attributes! {
     /// From k vectors, a tuple of k grids: each repeats its vector along the other vectors' axes.
-    pub struct Meshgrid = "meshgrid" {
+    pub(crate) struct Meshgrid = "meshgrid" {
         /// `"ij"`, or `"xy"` to swap the first two axes.
         indexing: Indexing = Indexing::Matrix,
     }

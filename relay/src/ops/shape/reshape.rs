@@ -137,7 +137,7 @@ impl Builder {
 
 attributes! {
     /// `reshape` with `newshape` and the axes of x both read from the right.
-    pub struct ReverseReshape = "contrib_reverse_reshape" {
+    pub(crate) struct ReverseReshape = "contrib_reverse_reshape" {
         /// The extents and codes.
         newshape: Vec<Dim>,
         /// Whether 0 is an extent, instead of a copy.
@@ -165,7 +165,7 @@ impl Operator for ReverseReshape {
 
 attributes! {
     /// Replaces a range of the extents of x by a range of those of y.
-    pub struct ReshapeLike = "reshape_like" {
+    pub(crate) struct ReshapeLike = "reshape_like" {
         /// The first axis of x to replace.
         lhs_begin: i64 = 0,
         /// One past the last, or `None` for the rank.

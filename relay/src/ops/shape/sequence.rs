@@ -49,7 +49,7 @@ impl Operator for ReverseSequence {
 
 attributes! {
     /// Replaces the steps of each sequence from its length on.
-    pub struct SequenceMask = "sequence_mask" {
+    pub(crate) struct SequenceMask = "sequence_mask" {
         /// What they become.
         mask_value: f64 = 0.0,
         /// The axis of the steps, 0 or 1. The other is that of the sequences.

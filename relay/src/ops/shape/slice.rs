@@ -348,7 +348,7 @@ impl Operator for DynStridedSlice {
 
 attributes! {
     /// Cuts axes of x to the extents that y has, from position 0.
-    pub struct SliceLike = "slice_like" {
+    pub(crate) struct SliceLike = "slice_like" {
         /// The axes to cut, or `None` for all that both have.
         axes: Axes = Axes::All,
     }

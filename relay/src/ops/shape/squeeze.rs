@@ -42,7 +42,7 @@ impl Operator for Squeeze {
 
 attributes! {
     /// `squeeze` with its axes in a tensor.
-    pub struct DynSqueeze = "dyn.squeeze" {
+    pub(crate) struct DynSqueeze = "dyn.squeeze" {
         /// Has no effect.
         axis: AttributeValue = AttributeValue::None,
     }

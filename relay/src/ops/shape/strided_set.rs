@@ -6,7 +6,7 @@ use crate::ops::prelude::*;
 attributes! {
     /// x after NumPy's `x[begin:end:strides] = values`, where the three are vectors for the leading
     /// axes. `values` has the rank of x. It is an error if it is too short, or if a stride is 0.
-    pub struct StridedSet = "strided_set" {}
+    pub(crate) struct StridedSet = "strided_set" {}
 }
 
 /// For each position along an axis, its place in the slice counted from 1, or 0 if it has none.

@@ -6,7 +6,7 @@ use crate::ops::prelude::*;
 
 attributes! {
     /// The discrete Fourier transform along the last axis, as a pair of its real and imaginary parts.
-    pub struct Dft = "dft" {
+    pub(crate) struct Dft = "dft" {
         /// Whether it is the inverse transform, which divides by the length.
         inverse: bool = false,
     }
@@ -34,7 +34,7 @@ impl Operator for Dft {
 attributes! {
     /// The Fourier transforms of the frames of signals of shape (batch, points), each multiplied by
     /// `window`. The signals are not padded. The result is (batch, bin, frame, part).
-    pub struct Stft = "stft" {
+    pub(crate) struct Stft = "stft" {
         /// The length of a frame.
         n_fft: i64,
         /// The distance between frames.

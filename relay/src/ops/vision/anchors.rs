@@ -23,7 +23,7 @@ attributes! {
     /// SSD's anchors for the cells of (N, C, H, W), as `float32` rows (x1, y1, x2, y2) of shape
     /// (1, boxes, 4). A cell has a square for each size, and a box of the first size for each ratio
     /// after the first.
-    pub struct MultiboxPrior = "vision.multibox_prior" {
+    pub(crate) struct MultiboxPrior = "vision.multibox_prior" {
         /// The heights, as fractions of the image's.
         sizes: Vec<f64> = vec![1.0],
         /// The widths over the heights.
@@ -69,7 +69,7 @@ attributes! {
     /// Decodes SSD's predictions: probabilities (B, classes, N), changes (B, 4 * N) and anchors
     /// (1, N, 4). It gives rows (class, score, x1, y1, x2, y2) for the anchors whose best class is not
     /// the background, padded with -1, and how many there are.
-    pub struct MultiboxTransform = "vision.multibox_transform_loc" {
+    pub(crate) struct MultiboxTransform = "vision.multibox_transform_loc" {
         /// Whether the corners are limited to the range from 0 to 1.
         clip: bool = true,
         /// An anchor whose best score is lower is background.
@@ -127,7 +127,7 @@ attributes! {
     /// Faster R-CNN's proposals, from probabilities (B, 2 * A, H, W), changes (B, 4 * A, H, W) to the A
     /// anchors of each cell, and a row (height, width, scale) for each image. It gives rows
     /// (image, x1, y1, x2, y2), in which the boxes that survive repeat until there are enough.
-    pub struct Proposal = "vision.proposal" {
+    pub(crate) struct Proposal = "vision.proposal" {
         /// The sides of the anchors, in cells.
         scales: Vec<f64> = vec![4.0, 8.0, 16.0, 32.0],
         /// Their heights over their widths.

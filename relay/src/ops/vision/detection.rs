@@ -96,7 +96,7 @@ fn require_numbers(solver: &mut Solver, operands: std::ops::Range<usize>) -> Res
 attributes! {
     /// Moves the boxes (B, N, K) that score above `threshold` and whose class is not negative to the
     /// front. It gives how many each list has, those boxes, and where they were. The rest is -1.
-    pub struct GetValidCounts = "vision.get_valid_counts" {
+    pub(crate) struct GetValidCounts = "vision.get_valid_counts" {
         /// The threshold of old dumps, which have no operand for it.
         score_threshold: Option<f64> = None,
         /// Where a box's class is among its K values, or -1 if it has none.
@@ -262,7 +262,7 @@ impl Operator for NonMaxSuppression {
 
 keywords! {
     /// The form in which the boxes of all classes are listed.
-    pub enum DetectionFormat { Onnx = "onnx", TensorFlow = "tensorflow" }
+    pub(crate) enum DetectionFormat { Onnx = "onnx", TensorFlow = "tensorflow" }
 }
 
 attributes! {
@@ -270,7 +270,7 @@ attributes! {
     /// `least_score` from the best down. It keeps up to `limit`, if that is positive, and drops each
     /// whose intersection over union with one that is kept reaches `threshold`. As in TVM, a box whose
     /// score is not positive is kept if that is above -1, and a threshold that is not keeps nothing.
-    pub struct AllClassSuppression = "vision.all_class_non_max_suppression" {
+    pub(crate) struct AllClassSuppression = "vision.all_class_non_max_suppression" {
         /// `"onnx"` gives rows (batch, class, box) and their number. `"tensorflow"` gives, for each
         /// batch, rows (class, box), their scores and their number. Lists are padded with zeros.
         output_format: DetectionFormat = DetectionFormat::Onnx,
@@ -340,7 +340,7 @@ attributes! {
     /// TensorFlow Lite's suppression of boxes (B, N, 4) with scores (B, N, columns): within each class,
     /// and then the best of all. It gives their corners, classes and scores, padded with zeros, and
     /// how many there are.
-    pub struct RegularSuppression = "vision.regular_non_max_suppression" {
+    pub(crate) struct RegularSuppression = "vision.regular_non_max_suppression" {
         /// The most boxes of one class.
         max_detections_per_class: usize,
         /// The most of all.

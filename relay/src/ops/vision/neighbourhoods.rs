@@ -21,7 +21,7 @@ fn slid<'f>(
 attributes! {
     /// Grey-scale dilation: in each channel, the maximum over a window of x plus the weight. As in
     /// TVM, the padding is zeros.
-    pub struct Dilation2d = "image.dilation2d" {
+    pub(crate) struct Dilation2d = "image.dilation2d" {
         /// As for `nn.conv2d`.
         strides: Vec<i64> = Vec::new(),
         /// As for `nn.conv2d`.
@@ -87,7 +87,7 @@ impl Operator for Dilation2d {
 attributes! {
     /// FlowNet's comparison of patches of two images. The result has a channel for each displacement
     /// of the second patch, which holds the mean over the patch and the channels.
-    pub struct Correlation = "nn.correlation" {
+    pub(crate) struct Correlation = "nn.correlation" {
         /// The side of a patch, which is odd.
         kernel_size: i64 = 1,
         /// The largest displacement along an axis.

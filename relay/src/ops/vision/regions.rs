@@ -189,7 +189,7 @@ impl Operator for RoiAlign {
 attributes! {
     /// Rounds each region (image, x1, y1, x2, y2) to whole pixels, cuts it into bins, and takes the
     /// maximum of each. A bin outside the image is 0.
-    pub struct RoiPool = "vision.roi_pool" {
+    pub(crate) struct RoiPool = "vision.roi_pool" {
         /// The number of bins down and across.
         pooled_size: Vec<Dim>,
         /// What the corners are multiplied by.
@@ -218,7 +218,7 @@ impl Operator for RoiPool {
 attributes! {
     /// Resizes boxes (y1, x1, y2, x2) of the images that `owners` names. A coordinate runs from 0 at
     /// the first pixel to 1 at the last.
-    pub struct CropAndResize = "image.crop_and_resize" {
+    pub(crate) struct CropAndResize = "image.crop_and_resize" {
         /// The height and the width of each result.
         crop_size: Vec<Dim>,
         /// The layout of `x` and of the result. Unset, `NCHW`.

@@ -5,7 +5,7 @@ use crate::ops::prelude::*;
 attributes! {
     /// Darknet's reorganisation of (N, C, H, W) to (N, C * s * s, H / s, W / s). It reads x as if
     /// that were (N, C / (s * s), H * s, W * s), so it is not `nn.space_to_depth`.
-    pub struct YoloReorg = "vision.yolo_reorg" {
+    pub(crate) struct YoloReorg = "vision.yolo_reorg" {
         /// s.
         stride: i64 = 1,
     }
