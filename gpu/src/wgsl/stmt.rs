@@ -75,7 +75,8 @@ impl Emitter<'_> {
     }
 
     fn repeat(&mut self, var: &Var, extent: &Index, kind: LoopKind, body: &[Stmt]) -> Emitted<()> {
-        let most = extent.upper_bound().or_else(|| var.extent()?.upper_bound());
+        let most =
+            [Some(extent), var.extent()].into_iter().flatten().flat_map(Index::upper_bound).min();
         if let Some(most) = most.filter(|&most| kind == LoopKind::Unrolled || most <= 1) {
             let runs = Stmt::Guard { conditions: vec![extent - 1 - var], body: body.to_vec() };
             return self.stmts(&unroll(var, most, &[runs]));

@@ -48,7 +48,8 @@ pub(super) fn needed(
         let is_better = |(start, length): &(Index, Index)| {
             let is_shorter = match (length.as_const(), extent.upper_bound()) {
                 (Some(fixed), None) => fixed <= LONGEST_FIXED_RANGE,
-                _ => !(length - extent).is_nonnegative(),
+                (Some(fixed), Some(most)) => fixed < most,
+                (None, _) => !(length - extent).is_nonnegative(),
             };
             is_shorter && start.is_always_defined() && length.is_always_defined()
         };

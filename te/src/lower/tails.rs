@@ -40,10 +40,11 @@ pub(super) fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), Schedu
             });
             ScheduleError::Step { step: format!("unroll {stage} {var}"), reason }
         };
-        let most =
-            extent.upper_bound().or_else(|| var.extent()?.upper_bound()).ok_or_else(|| {
-                illegal(format!("its extent {extent} is known only at run time; split it first"))
-            })?;
+        let bounds =
+            [Some(extent), var.extent()].into_iter().flatten().flat_map(Index::upper_bound);
+        let most = bounds.min().ok_or_else(|| {
+            illegal(format!("its extent {extent} is known only at run time; split it first"))
+        })?;
         copies = copies.saturating_mul(most.max(1));
         if copies > MAX_UNROLL {
             return Err(illegal(format!(
@@ -52,6 +53,14 @@ pub(super) fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), Schedu
         }
     }
     stmt.children().try_for_each(|child| check_unrolling(child, copies))
+}
+
+/// A loop's variable extent.
+struct Tail {
+    extent: Index,
+    /// A number that it never exceeds.
+    most: i64,
+    is_unrolled: bool,
 }
 
 struct Specializer {
@@ -76,8 +85,8 @@ impl Specializer {
                 _ => {}
             }
         }
-        if let Some((extent, unrolled)) = self.tail_to_fix(&stmt) {
-            return self.versions_of(stmt, &extent, unrolled);
+        if let Some(tail) = self.tail_to_fix(&stmt) {
+            return self.versions_of(stmt, tail);
         }
         let depth = self.scope.len();
         if let Stmt::For { var, extent, kind, .. } = &mut stmt {
@@ -95,8 +104,8 @@ impl Specializer {
         if idle { Vec::new() } else { vec![stmt] }
     }
 
-    /// A variable extent inside `stmt` that is known before it, and whether it is unrolled.
-    fn tail_to_fix(&self, stmt: &Stmt) -> Option<(Index, bool)> {
+    /// A variable extent inside `stmt` that is known before it.
+    fn tail_to_fix(&self, stmt: &Stmt) -> Option<Tail> {
         let is_tile = match stmt {
             Stmt::For { kind, .. } => *kind != LoopKind::Parallel,
             Stmt::Allocate { buffer, body } => {
@@ -110,19 +119,19 @@ impl Specializer {
         }
         let mut found = None;
         visit_outside_branches(stmt, &mut |inner| {
-            let Stmt::For { extent, kind, .. } = inner else { return };
-            let wanted = match kind {
-                _ if found.is_some() || extent.as_const().is_some() => false,
-                LoopKind::Unrolled => {
-                    extent.upper_bound().is_some()
-                        && self.versions * values(extent).len() <= MAX_VERSIONS
-                }
-                LoopKind::Vectorized => {
-                    extent.upper_bound().is_some_and(|most| most <= MAX_TILE_WIDTH)
-                        && !self.settled.contains(extent)
-                        && self.versions * 2 <= MAX_VERSIONS
-                }
-                _ => false,
+            let Stmt::For { var, extent, kind, .. } = inner else { return };
+            let is_unrolled = *kind == LoopKind::Unrolled;
+            let is_in_tile = is_unrolled || *kind == LoopKind::Vectorized;
+            if found.is_some() || !is_in_tile || extent.as_const().is_some() {
+                return;
+            }
+            let Some(most) = most_passes(var, extent) else { return };
+            let wanted = if is_unrolled {
+                self.versions * values(extent, most).len() <= MAX_VERSIONS
+            } else {
+                most <= MAX_TILE_WIDTH
+                    && !self.settled.contains(extent)
+                    && self.versions * 2 <= MAX_VERSIONS
             };
             if wanted
                 && extent
@@ -130,16 +139,17 @@ impl Specializer {
                     .iter()
                     .all(|var| var.extent().is_none() || self.scope.contains(var))
             {
-                found = Some((extent.clone(), *kind == LoopKind::Unrolled));
+                found = Some(Tail { extent: extent.clone(), most, is_unrolled });
             }
         });
         found
     }
 
-    fn versions_of(&mut self, stmt: Stmt, extent: &Index, unrolled: bool) -> Vec<Stmt> {
+    fn versions_of(&mut self, stmt: Stmt, tail: Tail) -> Vec<Stmt> {
+        let extent = &tail.extent;
         let exactly = |value: i64| (vec![extent - value, -extent + value], Index::from(value));
-        let values = values(extent);
-        let mut cases: Vec<_> = if unrolled || values.len() <= 2 {
+        let values = values(extent, tail.most);
+        let mut cases: Vec<_> = if tail.is_unrolled || values.len() <= 2 {
             values.into_iter().map(exactly).collect()
         } else {
             // Masks serve all the shorter extents at once. They need to know of one active lane.
@@ -185,8 +195,16 @@ fn set_extent(stmt: &mut Stmt, old: &Index, new: &Index) {
     stmt.body_mut().into_iter().flatten().for_each(|child| set_extent(child, old, new));
 }
 
-/// The positive values that a bounded extent may take, largest first.
-fn values(extent: &Index) -> Vec<i64> {
+/// A bound on a loop's extent. That of a formula such as `n - max(0, n - 2)` is far too high, and its
+/// variable may have a better one.
+fn most_passes(var: &Var, extent: &Index) -> Option<i64> {
+    let most = extent.upper_bound()?;
+    let own = var.extent().and_then(Index::upper_bound);
+    Some(own.filter(|&own| own < most && (-extent + own).is_nonnegative()).unwrap_or(most))
+}
+
+/// The positive values that an extent may take, from `most` down.
+fn values(extent: &Index, most: i64) -> Vec<i64> {
     fn may_equal(index: &Index, value: i64) -> bool {
         if let Some(Atom::Apply(IndexOp::Min, args)) = index.as_atom() {
             return may_equal(&args.0, value) || may_equal(&args.1, value);
@@ -196,8 +214,5 @@ fn values(extent: &Index) -> Vec<i64> {
             step => (index.constant_term() - value) % step == 0,
         }
     }
-    (1..=extent.upper_bound().unwrap_or(0))
-        .rev()
-        .filter(|&value| may_equal(extent, value))
-        .collect()
+    (1..=most).rev().filter(|&value| may_equal(extent, value)).collect()
 }
