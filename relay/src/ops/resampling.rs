@@ -93,13 +93,15 @@ impl Sampling {
 }
 
 impl Resampler {
-    /// Resamples one axis of `x`. Positions are computed in `float32`. The last axis is the slowest
-    /// to resample, so it is best done first, before the others have grown.
+    /// Resamples one axis of `x`. Positions are computed in `float32`, unless `float64` is interpolated.
+    /// The last axis is the slowest to resample, so it is best done first, before the others have grown.
     pub fn resample<'f>(&self, x: Value<'f>, target: &ResizedAxis<'f>) -> Value<'f> {
         let (builder, axis) = (x.builder(), target.axis);
-        let length = builder.dim(&x.dim(axis)).cast(DType::F32);
-        let count = builder.dim(&target.extent).cast(DType::F32);
-        let scale = target.scale.unwrap_or(count / length);
+        let is_wide = x.dtype() == DType::F64 && self.method != Interpolation::Nearest;
+        let dtype = if is_wide { DType::F64 } else { DType::F32 };
+        let length = builder.dim(&x.dim(axis)).cast(dtype);
+        let count = builder.dim(&target.extent).cast(dtype);
+        let scale = target.scale.map_or(count / length, |scale| scale.cast(dtype));
         let points = self.points(target, length, count, scale);
         let pixels =
             |at: Value<'f>| x.take(at.maximum(0.0).minimum(length - 1.0).cast(DType::I64), axis);
@@ -110,12 +112,10 @@ impl Resampler {
             if target.may_be_kept(&x.dim(axis)) && self.sampling.keeps_pixels() {
                 // A neighbour's NaN would get through a weight of 0, so every tap reads the pixel itself.
                 let is_kept = count.eq(length) & scale.eq(1.0);
-                let share = 1.0 / builder.dim(&taps.dim(0)).cast(DType::F32);
+                let share = 1.0 / builder.dim(&taps.dim(0)).cast(dtype);
                 (taps, weights) =
                     (is_kept.select(points.round_even(), taps), is_kept.select(share, weights));
             }
-            let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-            let weights = weights.cast(dtype);
             // A few taps are written out, which makes the sum element-wise work in any layout.
             let term = |tap: i64| {
                 pixels(taps.pick(0, tap)).cast(dtype) * weights.pick(0, tap).along(axis, x.rank())
@@ -142,9 +142,9 @@ impl Resampler {
         count: Value<'f>,
         scale: Value<'f>,
     ) -> Value<'f> {
-        let pixels = length.builder().iota(&target.extent).cast(DType::F32);
+        let pixels = length.builder().iota(&target.extent).cast(length.dtype());
         let (centres, is_single) = ((pixels + 0.5) / scale - 0.5, count.le(1.0));
-        let [start, end] = target.region;
+        let [start, end] = target.region.map(|own| own.cast(length.dtype()));
         match self.sampling {
             Sampling::HalfPixel => centres,
             Sampling::HalfPixelSymmetric => centres + (length - count / scale) * 0.5,
@@ -186,7 +186,7 @@ impl Resampler {
             true => (scale.like(radius as f64) / narrowing).ceil().cast(DType::I64).to_dim(),
             false => radius.into(),
         };
-        let offsets = (points.builder().iota(&(&reach * 2)) - &(reach - 1)).cast(DType::F32);
+        let offsets = (points.builder().iota(&(&reach * 2)) - &(reach - 1)).cast(length.dtype());
         let taps = points.floor() + offsets.unsqueeze(1);
         let distance = (taps - points).abs() * narrowing;
         let mut weights = match self.method {
