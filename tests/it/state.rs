@@ -216,7 +216,7 @@ fn a_model_that_is_imported_again_for_an_empty_state_runs() {
 }
 
 attributes! {
-    /// A copy that is compiled for each length, and panics at a length of 2.
+    /// A copy that is compiled for each length, and panics at a length of 5.
     pub struct Fragile = "my.fragile" {}
 }
 
@@ -227,7 +227,7 @@ impl Operator for Fragile {
 
     fn compute(&self, x: &[te::Tensor], out: &[TensorType]) -> Result<Vec<te::Tensor>, TypeError> {
         let shape = out[0].static_shape().ok_or(TypeError::ValueNeeded { operand: 0 })?;
-        assert_ne!(shape, [2]);
+        assert_ne!(shape, [5]);
         Ok(vec![te::compute("copy", x[0].shape(), x[0].dtype(), |i| x[0].at(i))])
     }
 }
@@ -246,9 +246,10 @@ fn a_state_that_a_panic_has_lost_does_not_start_afresh_unnoticed() {
         session.run(Request::new().input("x", one(x))).map(|own| own.into_vec().remove(0))
     };
     assert_eq!(add(&mut session, "[3]").unwrap(), one("30"));
-    assert!(catch_unwind(AssertUnwindSafe(|| add(&mut session, "[1, 1]"))).is_err());
+    assert!(catch_unwind(AssertUnwindSafe(|| add(&mut session, "[1, 1, 1, 1, 1]"))).is_err());
     let message = add(&mut session, "[4]").unwrap_err().to_string();
     assert!(message.contains("\"total\" was lost in a run that panicked"), "{message}");
     session.set_state("total", &one("3")).unwrap();
     assert_eq!(add(&mut session, "[4]").unwrap(), one("70"));
+    assert_eq!(session.state("total").unwrap(), Some(one("7")));
 }

@@ -73,7 +73,9 @@ impl Operator for Append {
 
 /// The order of axes that has `axis` first.
 pub fn with_axis_first(axis: usize, rank: usize) -> Vec<usize> {
-    [axis].into_iter().chain((0..rank).filter(|&own| own != axis)).collect()
+    let mut order: Vec<usize> = (0..rank).collect();
+    order.sort_by_key(|&own| own != axis);
+    order
 }
 
 /// The operands of `present`, if it is `past` with more along `axis`.
