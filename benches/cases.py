@@ -38,14 +38,18 @@ def normal(*shape: int, seed: int = 0) -> Tensor:
     return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
 
 
-def reference(model: Path, feeds: Feeds) -> list[Tensor]:
-    """ONNX Runtime's outputs, on one thread."""
+def peer_session(model: Path | bytes, threads: int) -> Any:
+    """ONNX Runtime's session on the processor."""
     import onnxruntime  # Not at the top: the processes that are timed load only their own engine.
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return list(session.run(None, feeds))
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def reference(model: Path, feeds: Feeds) -> list[Tensor]:
+    """ONNX Runtime's outputs, on one thread."""
+    return list(peer_session(model, 1).run(None, feeds))
 
 
 def write(folder: Path, recipe: Recipe) -> None:

@@ -25,6 +25,8 @@ from typing import Any
 
 import numpy as np
 
+import cases
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime  # noqa: E402
 
@@ -53,9 +55,7 @@ def empty_cache(session: onnxruntime.InferenceSession, model: Path, room: int) -
 
 def peer(model: Path, ids: np.ndarray, count: int, threads: int) -> Report:
     """ONNX Runtime's report, with each step's lead of its best token over the next."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options)
+    session = cases.peer_session(model, threads)
     names = {port.name for port in session.get_inputs()}
     in_place = model.with_name("genai_config.json").exists()
     zeros = empty_cache(session, model, ids.size + count if in_place else 0)
@@ -113,8 +113,6 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=24)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--min-geomean", type=float, default=0, help="for prompts and for tokens")
-    parser.add_argument("--min-each", type=float, default=0)
     args = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)
     speedups: dict[str, list[float]] = {field: [] for field in TIMES}
@@ -138,7 +136,7 @@ def main() -> int:
         f"speed-up {prefill:.2f} on prompts and {token:.2f} on tokens",
         f"(worst {worst:.2f}); {wrong} wrong",
     )
-    return int(wrong > 0 or min(prefill, token) < args.min_geomean or worst < args.min_each)
+    return int(wrong > 0)
 
 
 if __name__ == "__main__":

@@ -8,18 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cases
+import timing
 
 Loader = Callable[[Path, cases.Feeds], Callable[[], object]]
 """Opens a model, and gives a function that runs it on these inputs."""
 
 
 def onnxruntime_loader(threads: int) -> Loader:
-    import onnxruntime
+    import onnxruntime  # noqa: F401 (importing is no part of the time until it is ready)
 
     def load(model: Path, feeds: cases.Feeds) -> Callable[[], object]:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        session = cases.peer_session(model, threads)
         return lambda: session.run(None, feeds)
 
     return load
@@ -57,12 +56,7 @@ def main() -> None:
     ready = time.perf_counter() - start
     run()
     run()
-    samples: list[float] = []
-    end = time.perf_counter() + arguments.seconds
-    while len(samples) < 5 or time.perf_counter() < end:
-        start = time.perf_counter()
-        run()
-        samples.append(time.perf_counter() - start)
+    samples = timing.samples(run, arguments.seconds)
     print(json.dumps({"ready_ms": ready * 1e3, "median_ms": statistics.median(samples) * 1e3}))
 
 

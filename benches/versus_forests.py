@@ -19,11 +19,13 @@ from typing import Any
 import lightgbm
 import numpy as np
 import onnxmltools
-import onnxruntime
 import tenon
 import xgboost
 from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn.datasets import make_friedman1
+
+import cases
+import timing
 
 FEATURES, FITTED_ROWS = 30, 5000
 INPUTS = [("X", FloatTensorType([None, FEATURES]))]
@@ -53,13 +55,7 @@ FORESTS = {
 
 
 def median_us(run: Callable[[], object], seconds: float) -> float:
-    samples: list[float] = []
-    end = time.thread_time() + seconds
-    while len(samples) < 3 or time.thread_time() < end:
-        start = time.thread_time()
-        run()
-        samples.append(time.thread_time() - start)
-    return 1e6 * statistics.median(samples)
+    return 1e6 * statistics.median(timing.samples(run, seconds, time.thread_time))
 
 
 def engines(fitted: Fitted) -> list[Callable[[np.ndarray], np.ndarray]]:
@@ -69,9 +65,7 @@ def engines(fitted: Fitted) -> list[Callable[[np.ndarray], np.ndarray]]:
         file = Path(folder) / "forest.onnx"
         file.write_bytes(exported.SerializeToString())
         compiled = tenon.load(file).compile(threads=1)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    peer = onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    peer = cases.peer_session(exported.SerializeToString(), 1)
     return [
         lambda rows: compiled.run({"X": rows})["variable"],
         lambda rows: peer.run(None, {"X": rows})[0],

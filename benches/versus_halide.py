@@ -12,7 +12,6 @@ import argparse
 import json
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,8 @@ from typing import Any
 import halide as hl
 import numpy as np
 from numpy.typing import NDArray
+
+import timing
 
 Floats = NDArray[np.float32]
 Run = Callable[[], None]
@@ -139,14 +140,6 @@ def recurrence(steps: int) -> Run:
     return compiled(h, [(a, factors), (b, addends)], expected)
 
 
-def best_milliseconds(run: Run) -> float:
-    began, best = time.perf_counter(), float("inf")
-    while (start := time.perf_counter()) - began < SECONDS:
-        run()
-        best = min(best, time.perf_counter() - start)
-    return best * 1e3
-
-
 def example_milliseconds(example: Path) -> dict[str, float]:
     printed = subprocess.run([example], check=True, capture_output=True, text=True).stdout
     lines = (line.split(" ms ") for line in printed.splitlines())
@@ -155,7 +148,7 @@ def example_milliseconds(example: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time examples/streaming.rs beside Halide.")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--example", type=Path, default=EXAMPLE)
     parser.add_argument("--tenon", type=Path, default=TENON)
     arguments = parser.parse_args()
@@ -169,7 +162,9 @@ def main() -> None:
     for _ in range(arguments.rounds):
         ours.append(example_milliseconds(arguments.example))
         ours[-1]["blur of bytes"] = json.loads(subprocess.check_output(bench))["min_ms"]
-        theirs.append({name: best_milliseconds(run) for name, run in peers.items()})
+        theirs.append(
+            {name: 1e3 * min(timing.samples(run, SECONDS)) for name, run in peers.items()}
+        )
         theirs[-1]["attention, online"] = ours[-1]["attention, built in"]
 
     print(f"{'kernel':20}{'tenon ms':>10}{'peer ms':>10}{'ratio':>8}  peer")

@@ -11,7 +11,6 @@ import json
 import statistics
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ import torch
 import torchvision
 import transformers
 
+import timing
 from exporting import Calling, randomize
 
 TENON = Path(__file__).parents[1] / "target/release/tenon"
@@ -61,16 +61,6 @@ MODELS: dict[str, Callable[[int], Example]] = {
 }
 
 
-def median_ms(run: Callable[[], object], seconds: float) -> float:
-    samples: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(samples) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        run()
-        samples.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(samples)
-
-
 def compare(name: str, batch: int, dtype: str, folder: Path, flags: argparse.Namespace) -> str:
     """One row of the table."""
     torch.manual_seed(0)
@@ -96,7 +86,7 @@ def compare(name: str, batch: int, dtype: str, folder: Path, flags: argparse.Nam
         raise SystemExit(f"{name} at batch {batch} in {dtype} differs by {error:.1e}")
     theirs, reports = [], []
     for _ in range(flags.rounds):
-        theirs.append(median_ms(eager, flags.seconds))
+        theirs.append(1e3 * statistics.median(timing.samples(eager, flags.seconds)))
         reports.append(json.loads(tenon("bench", "--json", "--seconds", str(flags.seconds))))
     ours, peer = min(report["median_ms"] for report in reports), min(theirs)
     kernels = f"{reports[0]['device_kernels']}/{reports[0]['kernels']}"

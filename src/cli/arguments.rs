@@ -248,7 +248,7 @@ impl Settings {
         let tuning = Tuning::load(path)?;
         if let count @ 1.. = tuning.foreign_entries(&options) {
             super::report::note(&format!(
-                "{} has {count} entries for another processor, GPU or instruction set, which are ignored",
+                "{} has entries for another processor, GPU or instruction set, which are ignored ({count} in all)",
                 path.display()
             ));
         }

@@ -22,6 +22,8 @@ pub(super) struct Row {
     min_ms: f64,
     /// Of the time that all the runs spent in kernels.
     share: f64,
+    /// The multiplications and additions of its products in one run, as the model defines them.
+    operations: f64,
     gflops: f64,
     /// What makes it slower than it might be.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -94,8 +96,10 @@ impl<'a> Profile<'a> {
         let finished = |(row, runs): Measured| {
             let mut times: Vec<Duration> = runs.iter().map(|run| run.0).collect();
             let [ms, min_ms] = [0.5, 0.0].map(|fraction| quantile(&mut times, fraction));
-            let gflops = per(runs.iter().map(|run| run.1).sum::<f64>() / 1e9, seconds(&runs));
-            Row { ms, min_ms, share: per(seconds(&runs), total), gflops, ..row }
+            let work: f64 = runs.iter().map(|run| run.1).sum();
+            let (operations, gflops) =
+                (per(work, runs.len() as f64), per(work / 1e9, seconds(&runs)));
+            Row { ms, min_ms, share: per(seconds(&runs), total), operations, gflops, ..row }
         };
         self.calls.into_iter().map(finished).collect()
     }
