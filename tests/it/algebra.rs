@@ -5,16 +5,12 @@ use tenon::rules::Rule;
 use tenon::testing::{Tolerance, compare};
 use tenon::{Array, Backend, Isa, Model, OptLevel, Options, Registry, Stage};
 
-use crate::implementations::{inputs, with_weights};
+use crate::samples::{inputs, parameters, with_weights};
 use crate::support::{assert_gives, parse};
 
 /// A program over tensors such as `x: 8, 4; w: 4, 2`. Those whose names start with `w` are weights.
 fn program(tensors: &str, body: &str) -> Model {
-    let declared = |tensor: &str| {
-        let (name, shape) = tensor.split_once(':').unwrap();
-        format!("%{}: Tensor[({shape}), float32]", name.trim())
-    };
-    with_weights(&tensors.split(';').map(declared).collect::<Vec<_>>().join(", "), body)
+    with_weights(&parameters(tensors, "float32"), body)
 }
 
 /// The name and the result's shape of each call that a run makes, but for reshapes.

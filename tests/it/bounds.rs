@@ -3,19 +3,13 @@
 use tenon::te::{self, Computation, Expr, Index, Kernel, Reducer, Schedule};
 use tenon::{Array, Backend, DType, Error, Options, named};
 
-use crate::support::{assert_refused, parse, tensors};
+use crate::support::{assert_fails, assert_refused, parse, tensors};
 
 fn run(x: &te::Tensor, y: te::Tensor, n: usize) -> Result<Vec<Array>, Error> {
     let mut schedule = Schedule::new(&Computation::new(std::slice::from_ref(x), &[y]))?;
     te::automatic(&mut schedule, &Options::new().target()?)?;
     let input = Array::vector((0..10).collect::<Vec<i32>>());
     Kernel::compile(&schedule, &Options::new())?.run_with(&[input], &[("n", n)])
-}
-
-#[track_caller]
-fn assert_fails(outcome: Result<Vec<Array>, Error>, words: &str) {
-    let message = outcome.unwrap_err().to_string();
-    assert!(message.contains(words), "{message:?} lacks {words:?}");
 }
 
 #[test]

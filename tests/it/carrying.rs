@@ -3,7 +3,7 @@
 use tenon::te::{self, CompareOp, Computation, Expr, Index, Kernel, Schedule, UnaryOp};
 use tenon::{Array, Backend, DType, Options, named, testing};
 
-use crate::support::{parse, tensors};
+use crate::support::{assert_fails, parse, tensors};
 
 fn compile(computation: &Computation, steps: &str) -> Result<Kernel, tenon::Error> {
     let mut schedule = Schedule::new(computation)?;
@@ -13,8 +13,7 @@ fn compile(computation: &Computation, steps: &str) -> Result<Kernel, tenon::Erro
 
 #[track_caller]
 fn assert_refused(computation: &Computation, steps: &str, words: &str) {
-    let message = compile(computation, steps).unwrap_err().to_string();
-    assert!(message.contains(words), "{message:?} lacks {words:?}");
+    assert_fails(compile(computation, steps), words);
 }
 
 /// Whether the kernel has vector blocks, where this processor can have any.

@@ -5,7 +5,7 @@ use std::fs;
 use tempfile::TempDir;
 use tenon::files;
 
-use crate::support::{command, tenon, tensors};
+use crate::support::{attempt, command, tenon, tensors};
 
 const SCALE: &str =
     "def @main(%x: Tensor[(n), float32], %v0.w: float32) {\n  (%x * %v0.w, argmax(%x))\n}\n";
@@ -170,7 +170,7 @@ fn names_stay_text_in_dot_json_and_info() {
     let folder = TempDir::new().unwrap();
     let program = r#"fn (%"a\"]; b\\\n\u001b[2J": Tensor[(?"\u001b"), float32]) { exp(%"a\"]; b\\\n\u001b[2J") }"#;
     fs::write(folder.path().join("m.relay"), program).unwrap();
-    let printed = |line: &str| tenon(folder.path(), &line.split(' ').collect::<Vec<_>>(), "").out;
+    let printed = |line: &str| attempt(&folder, line).out;
     let dot = printed("show m.relay --stage dot");
     assert!(dot.contains(r#"[label="%a\"]; b\\"#), "{dot}");
     for line in [

@@ -3,7 +3,7 @@
 use tenon::testing::{self, Tolerance, compare};
 use tenon::{Array, Backend, DType, Model, OptLevel, Options, Request, Scalar, Stage};
 
-use crate::implementations::{check, inputs, with_weights};
+use crate::samples::{check, inputs, with_weights};
 use crate::support::parse;
 
 const ATTENTION: &str = "kernel.cached_attention";

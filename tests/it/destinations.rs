@@ -2,9 +2,10 @@
 //! caller's memory.
 
 use tenon::testing::{Tolerance, compare};
-use tenon::{Array, Backend, DType, Options, Stage};
+use tenon::{Array, Backend, Options, Stage};
 
-use crate::support::{assert_gives, parse, tensors};
+use crate::samples::wave;
+use crate::support::{assert_fails, assert_gives, parse, tensors};
 
 #[test]
 fn an_operand_that_is_still_needed_is_not_written_over() {
@@ -54,10 +55,6 @@ fn a_pass_does_not_copy_what_it_updates_or_appends_to() {
         let compiled = parse(&format!("max({repeat}.0, axis=1)")).compile(&Options::new()).unwrap();
         assert_eq!(compiled.run(&[]).unwrap(), [Array::vector((0..PASSES as i32).collect())]);
     }
-}
-
-fn wave(shape: &[usize]) -> Array {
-    Array::from_fn(DType::F32, shape, |at| (at as f32 * 0.7).sin().into()).unwrap()
 }
 
 #[test]
@@ -110,4 +107,15 @@ fn results_of_every_origin_reach_the_callers_buffers() {
     let [a, b, c, d, e, f] = &mut untouched;
     assert!(compiled.run_into(&tensors("[5, 4]"), &mut [a, b, c, d, e, f, &mut [true]]).is_err());
     assert_eq!(untouched, [[-1; 3]; 6]);
+}
+
+#[test]
+fn a_buffer_that_does_not_fit_leaves_all_unwritten() {
+    let compiled = parse("([1, 2], [3f, 4f])").compile(&Options::new()).unwrap();
+    let (mut first, mut second) = ([0; 2], [0f32; 1]);
+    assert_fails(
+        compiled.run_into(&[], &mut [&mut first, &mut second]),
+        "does not fit a buffer of 1 float32",
+    );
+    assert_eq!(first, [0, 0]);
 }

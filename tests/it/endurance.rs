@@ -2,16 +2,14 @@
 
 use tenon::{Array, Compiled, DType, Model, Options};
 
+use crate::samples::wave;
+
 const NETWORK: &str =
     "fn (%x: Tensor[(batch, length, 32), float32], %w: Tensor[(32, 32), float32]) {
     let %h = nn.gelu(matmul(%x, %w));
     let %weights = nn.softmax(matmul(%h, %x, transpose_b=True));
     sum(matmul(%weights, %h), axis=1)
 }";
-
-fn wave(shape: &[usize]) -> Array {
-    Array::from_fn(DType::F32, shape, |i| (i as f64 * 0.7).sin().into()).unwrap()
-}
 
 fn compile(text: &str, weight: &[usize], options: &Options) -> Compiled {
     let model = Model::parse(text).unwrap().with_weights(&[("w".to_owned(), wave(weight))]);

@@ -1,4 +1,4 @@
-//! Runs the programs in `examples/`, each of which checks its own results.
+//! Runs the examples that need no download, and checks the kernels of those that are benchmarks.
 
 use tenon::te::{Kernel, Schedule};
 use tenon::{Array, DType, Options, testing};

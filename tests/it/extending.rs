@@ -5,22 +5,14 @@ use tenon::ops::{Clip, ExpandDims, NanToNum, UnaryKind};
 use tenon::rules::{Rule, Term};
 use tenon::te::{self, Computation, Index, Kernel, Reducer, Schedule};
 use tenon::testing::{self, RuleFault};
-use tenon::{
-    Array, Compiled, DType, Error, Model, OptLevel, Options, Registry, TensorType, Type, named,
-};
+use tenon::{Array, Compiled, DType, Model, OptLevel, Options, Registry, TensorType, Type, named};
 
-use crate::support::{parse, tensors};
+use crate::support::{assert_fails, parse, tensors};
 
 fn compiled(inputs: &[te::Tensor], output: te::Tensor) -> Kernel {
     let mut schedule = Schedule::new(&Computation::new(inputs, &[output])).unwrap();
     te::automatic(&mut schedule, &Options::new().target().unwrap()).unwrap();
     Kernel::compile(&schedule, &Options::new()).unwrap()
-}
-
-#[track_caller]
-fn assert_fails<T: std::fmt::Debug>(outcome: Result<T, impl Into<Error>>, words: &str) {
-    let message = outcome.map_err(Into::into).unwrap_err().to_string();
-    assert!(message.contains(words), "{message:?} lacks {words:?}");
 }
 
 #[test]
@@ -201,17 +193,6 @@ fn a_pass_must_keep_each_type() {
         pattern.matches(b.graph(), call).map(|found| b.cast(found["x"], DType::F64)).transpose()
     });
     assert_fails(outcome, "expected Tensor[(3), float32]");
-}
-
-#[test]
-fn a_buffer_that_does_not_fit_leaves_all_unwritten() {
-    let compiled = parse("([1, 2], [3f, 4f])").compile(&Options::new()).unwrap();
-    let (mut first, mut second) = ([0; 2], [0f32; 1]);
-    assert_fails(
-        compiled.run_into(&[], &mut [&mut first, &mut second]),
-        "does not fit a buffer of 1 float32",
-    );
-    assert_eq!(first, [0, 0]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! No kernel touches a byte outside its buffers. `codegen/src/guard.rs` describes the mode.
+//! No kernel touches a byte outside its buffers. `runtime/src/kernel/guard.rs` describes the mode.
 
 use crate::process::rerun;
 

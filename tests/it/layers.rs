@@ -2,7 +2,8 @@
 
 use tenon::{Options, Stage};
 
-use crate::implementations::{check, with_weights};
+use crate::samples::{check, with_weights};
+use crate::support::parse;
 
 fn kernels(parameters: &str, body: &str) -> Vec<String> {
     let loops = with_weights(parameters, body).show(Stage::Loops, &Options::new()).unwrap();
@@ -111,4 +112,42 @@ fn the_last_transpose_comes_before_an_image_grows() {
     let fused = with_weights(parameters, body).show(Stage::Fused, &Options::new()).unwrap();
     let transposes: Vec<_> = fused.lines().filter(|line| line.contains("transpose(")).collect();
     assert!(matches!(transposes[..], [only] if only.contains("(1, 21, 5, 48)")), "{fused}");
+}
+
+/// The bound that intervals give such an extent is the cap, though it is never above 2.
+#[test]
+fn the_last_rows_of_a_capped_axis_make_small_tiles() {
+    let parameters = "%x: Tensor[(2, n, 8, n), float32], %w: Tensor[(9, 8), float32],
+        %wd: Tensor[(8, 1, 3, 3), float32]";
+    for (cap, rows) in [
+        (64, "begin=[-2], end=[9999]"),
+        (2048, "begin=[-2], end=[9999]"),
+        (2048, "begin=[-3], end=[-1]"),
+    ] {
+        let last = |axis| {
+            let capped = format!("strided_slice(%x, begin=[0], end=[{cap}], axes=[{axis}])");
+            format!("strided_slice({capped}, {rows}, axes=[{axis}])")
+        };
+        let turned = format!("transpose({}, axes=[0, 1, 3, 2])", last(3));
+        let image = format!("transpose({}, axes=[0, 2, 1, 3])", last(1));
+        for (kernel, body) in [
+            ("transpose", turned),
+            ("kernel.matmul", format!("nn.dense(sum({}, axis=3), %w)", last(1))),
+            ("kernel.depthwise", format!("nn.conv2d({image}, %wd, groups=8, padding=[2, 2])")),
+        ] {
+            check(kernel, parameters, &body, &[1, 2, 3, 70]);
+            let loops = with_weights(parameters, &body).show(Stage::Loops, &Options::new());
+            assert!(loops.unwrap().lines().count() < 1000, "{body}");
+        }
+    }
+}
+
+#[test]
+fn float64_is_interpolated_at_its_own_precision() {
+    let text =
+        r#"image.resize1d([[[0f64, 1f64]]], size=6, coordinate_transformation_mode="asymmetric")"#;
+    let found = parse(text).compile(&Options::new()).unwrap().run(&[]).unwrap();
+    for (at, found) in found[0].elements::<f64>().unwrap().iter().enumerate() {
+        assert!((found - (at as f64 / 3.0).min(1.0)).abs() < 1e-15, "{found} at {at}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use tenon::{Array, Backend, Model, OptLevel, Options, Stage, testing};
 
-use crate::implementations::{inputs, with_weights};
+use crate::samples::{inputs, with_weights};
 use crate::support::{assert_gives, parse};
 
 fn floats(array: &Array) -> Vec<f32> {

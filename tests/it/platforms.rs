@@ -4,10 +4,10 @@ use std::path::Path;
 
 use tenon::{Array, Backend, DType, Isa, Model, Options, Platform, Stage};
 
-use crate::implementations::{inputs, with_weights};
 use crate::onnx::build::assert_says;
+use crate::samples::{inputs, with_weights};
 use crate::saved_models::load;
-use crate::support::{parse, tenon, tensors};
+use crate::support::{attempt, parse, tensors};
 
 const AARCH64: &str = "aarch64-unknown-linux-gnu";
 
@@ -89,7 +89,7 @@ fn the_command_takes_a_target() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("m.relay"), "fn (%x: Tensor[(8), float32]) { negative(%x) }")
         .unwrap();
-    let command = |line: &str| tenon(folder.path(), &line.split(' ').collect::<Vec<_>>(), "");
+    let command = |line: &str| attempt(&folder, line);
     assert_eq!(command("compile m.relay m.tenon --target aarch64-apple-darwin").code, Some(0));
     let is_here = Platform::HOST.triple() == Some("aarch64-apple-darwin");
     assert!(command("info m.tenon").out.contains(if is_here {

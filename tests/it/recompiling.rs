@@ -4,7 +4,7 @@ use tenon::ir::{Definition, Fusion, Operator, Solver, TypeError, attributes};
 use tenon::testing::{Tolerance, compare};
 use tenon::{Array, Backend, Model, Options, Registry, Stage, TensorType, Type, te};
 
-use crate::implementations::{inputs, with_weights};
+use crate::samples::{inputs, with_weights};
 use crate::support::{parse, tenon, tensors};
 
 #[test]

@@ -10,7 +10,7 @@ use tenon_runtime::saved::Saved;
 use tenon_runtime::{Memory, Run, RunError, Runs, Team, View};
 
 use crate::onnx::build::{self, input, nodes};
-use crate::support::{parse, tenon, tensors};
+use crate::support::{attempt, parse, succeeds, tenon, tensors};
 
 const LAYER: &str = "fn (%x: Tensor[(n, 2), float32]) {
     (nn.dense(%x, [[1f, 2f], [3f, 4f]]), tan(zeros_like(%x)), concatenate((%x, %x)))
@@ -224,11 +224,7 @@ fn the_command_compiles_runs_times_and_describes_a_file() {
     let folder = tempfile::tempdir().unwrap();
     let text = "fn (%x: Tensor[(n, k), float32]) { %x + random.uniform(random.key(), shape=[2]) }";
     fs::write(folder.path().join("m.relay"), text).unwrap();
-    let command = |line: &str| {
-        let finished = tenon(folder.path(), &line.split(' ').collect::<Vec<_>>(), "");
-        assert_eq!(finished.code, Some(0), "{line}: {}", finished.err);
-        finished
-    };
+    let command = |line: &str| succeeds(&folder, line);
     command("compile m.relay m.tenon --dim k=2");
     let direct = command("run m.relay --dim k=2 --random-inputs --seed 5");
     let loaded = command("run m.tenon --random-inputs --seed 5");
@@ -272,7 +268,7 @@ fn the_command_keeps_a_saved_model_and_its_level_and_says_what_is_left_to_compil
     let text =
         "fn (%x: Tensor[(2), float32], %w: Tensor[(1, 2), int64]) { dyn.nn.pad(exp(%x), %w, 0f) }";
     let (folder, _) = saved(&parse(text), &Options::new().opt(tenon::OptLevel::None));
-    let command = |line: &str| tenon(folder.path(), &line.split(' ').collect::<Vec<_>>(), "");
+    let command = |line: &str| attempt(&folder, line);
     assert!(command("convert model.tenon model.tenon").err.contains("not a name for Relay text"));
     assert!(command("compile model.tenon model.tenon").err.contains("will compile when run"));
     assert!(command("info model.tenon").out.contains("will compile when run"));

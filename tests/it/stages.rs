@@ -2,7 +2,7 @@
 
 use tenon::{Isa, OptLevel, Options, Stage};
 
-use crate::implementations::with_weights;
+use crate::samples::with_weights;
 use crate::support::parse;
 
 /// The portable instruction set prints the same on every processor of an architecture.

@@ -51,6 +51,13 @@ pub fn refusal(program: &str, inputs: &str) -> String {
 }
 
 #[track_caller]
+pub fn assert_fails<T>(outcome: Result<T, impl Into<Error>>, words: &str) {
+    let Err(error) = outcome else { panic!("no error, for {words:?}") };
+    let message = error.into().to_string();
+    assert!(message.contains(words), "{message:?} lacks {words:?}");
+}
+
+#[track_caller]
 pub fn assert_refused(program: &str, inputs: &str, words: &str) {
     let message = refusal(program, inputs);
     assert!(message.contains(words), "{message:?} lacks {words:?}");
@@ -76,6 +83,18 @@ pub fn tenon(folder: &Path, arguments: &[&str], input: &str) -> Finished {
     let output = command(folder, arguments, input).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+/// The command with the words of a line as its arguments.
+pub fn attempt(folder: impl AsRef<Path>, line: &str) -> Finished {
+    tenon(folder.as_ref(), &line.split(' ').collect::<Vec<_>>(), "")
+}
+
+#[track_caller]
+pub fn succeeds(folder: impl AsRef<Path>, line: &str) -> Finished {
+    let finished = attempt(folder, line);
+    assert_eq!(finished.code, Some(0), "{line}: {}", finished.err);
+    finished
 }
 
 /// The command's results and messages, in the order that a terminal would show them.

@@ -11,18 +11,7 @@ use tenon::{Array, Model, Options, Registry, files};
 use tenon_onnx::proto::{ModelProto, StringStringEntryProto};
 
 use crate::onnx::build::{graph_of, input, model, nodes, tensor};
-use crate::support::{Finished, tenon, tensors};
-
-fn line(folder: &TempDir, line: &str) -> Finished {
-    tenon(folder.path(), &line.split(' ').collect::<Vec<_>>(), "")
-}
-
-#[track_caller]
-fn succeeds(folder: &TempDir, arguments: &str) -> Finished {
-    let finished = line(folder, arguments);
-    assert_eq!(finished.code, Some(0), "{arguments}: {}", finished.err);
-    finished
-}
+use crate::support::{Finished, attempt, succeeds, tensors};
 
 fn filled(value: f32, length: usize) -> Array {
     Array::vector(vec![value; length])
@@ -62,7 +51,7 @@ fn convert_replaces_no_weights_but_its_own() {
     let beside = folder.path().join("m.safetensors");
     let assert_spared = |arguments: &str| {
         let before = fs::read(&beside).unwrap();
-        let Finished { code, err, .. } = line(&folder, arguments);
+        let Finished { code, err, .. } = attempt(&folder, arguments);
         assert!(
             code == Some(1) && err.contains("m.safetensors") && err.contains("--weights"),
             "{err}"
@@ -133,7 +122,7 @@ fn two_values_for_one_weight_are_refused() {
     write_weights(&folder, "other.safetensors", &[("v0", two.clone()), ("b", two.clone())]);
     let run = succeeds(&folder, "run m.relay --params a.safetensors --params same.safetensors");
     assert_eq!(run.out, "out0: int32 = 3\n");
-    let run = line(&folder, "run m.relay --params a.safetensors --params other.safetensors");
+    let run = attempt(&folder, "run m.relay --params a.safetensors --params other.safetensors");
     assert_eq!(run.code, Some(1));
     assert!(
         run.err.contains(r#"a.safetensors and other.safetensors give different values for "v0""#)
@@ -199,7 +188,7 @@ fn an_input_may_be_an_onnx_tensor() {
         .unwrap();
     assert_eq!(succeeds(&folder, "run m.onnx --input x=x.PB").out, "y: float32 = 20f\n");
     fs::write(folder.path().join("x.PB"), "text").unwrap();
-    assert!(line(&folder, "run m.onnx --input x=x.PB").err.contains("x.PB as an ONNX tensor"));
+    assert!(attempt(&folder, "run m.onnx --input x=x.PB").err.contains("x.PB as an ONNX tensor"));
 }
 
 /// Enough elements to be read into pages, or to be mapped.

@@ -81,8 +81,8 @@ impl Files {
     }
 }
 
-#[track_caller]
-pub fn assert_fails<T>(outcome: Result<T, Error>, words: &str) {
-    let message = outcome.err().unwrap_or_else(|| panic!("no error, for {words:?}")).to_string();
-    assert!(message.contains(words), "{message:?} lacks {words:?}");
+impl AsRef<std::path::Path> for Files {
+    fn as_ref(&self) -> &std::path::Path {
+        self.0.path()
+    }
 }

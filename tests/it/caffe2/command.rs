@@ -5,7 +5,7 @@ use tenon::files::{read_npy, write_npy, write_safetensors};
 use super::build::Files;
 use super::nets::layer;
 use crate::onnx::build::array;
-use crate::support::{Finished, tenon};
+use crate::support::{Finished, attempt, succeeds, tenon};
 
 const BATCHES: &str = "x=Tensor[(batch,2),float32]";
 
@@ -16,20 +16,9 @@ fn with_input() -> Files {
     files
 }
 
-fn attempt(files: &Files, line: &str) -> Finished {
-    tenon(files.0.path(), &line.split(' ').collect::<Vec<_>>(), "")
-}
-
-#[track_caller]
-fn succeed(files: &Files, line: &str) -> Finished {
-    let done = attempt(files, line);
-    assert_eq!(done.code, Some(0), "{line}: {}", done.err);
-    done
-}
-
 #[track_caller]
 fn assert_runs(files: &Files, flags: &str, expected: &str) -> Finished {
-    let done = succeed(files, &format!("run {flags} --output out"));
+    let done = succeeds(files, &format!("run {flags} --output out"));
     assert_eq!(read_npy(files.path("out/out0.npy")).unwrap(), array(expected));
     done
 }
@@ -45,25 +34,25 @@ fn every_command_takes_types_from_inputs_or_from_a_flag() {
     ] {
         for command in ["check", "info", "show --stage optimized"] {
             assert!(
-                succeed(&files, &format!("{command} predict_net.pbtxt {flags}")).out.contains(ty)
+                succeeds(&files, &format!("{command} predict_net.pbtxt {flags}")).out.contains(ty)
             );
         }
         assert!(
-            succeed(&files, &format!("verify predict_net.pbtxt {flags}")).out.contains("agrees")
+            succeeds(&files, &format!("verify predict_net.pbtxt {flags}")).out.contains("agrees")
         );
     }
-    assert!(succeed(&files, "info predict_net.pbtxt").out.contains("x: no type yet"));
-    assert!(succeed(&files, "ops --caffe2").out.contains("\nSpatialBN\n"));
+    assert!(succeeds(&files, "info predict_net.pbtxt").out.contains("x: no type yet"));
+    assert!(succeeds(&files, "ops --caffe2").out.contains("\nSpatialBN\n"));
 }
 
 #[test]
 fn a_net_converts_to_text_and_compiles_to_a_file() {
     let files = with_input();
-    succeed(&files, "convert predict_net.pbtxt net.relay --input x=x.npy");
-    succeed(&files, "compile predict_net.pbtxt one.tenon --input x=x.npy");
-    succeed(&files, &format!("compile predict_net.pbtxt any.tenon --type {BATCHES}"));
+    succeeds(&files, "convert predict_net.pbtxt net.relay --input x=x.npy");
+    succeeds(&files, "compile predict_net.pbtxt one.tenon --input x=x.npy");
+    succeeds(&files, &format!("compile predict_net.pbtxt any.tenon --type {BATCHES}"));
     assert!(
-        succeed(&files, "compile predict_net.pbtxt open.tenon")
+        succeeds(&files, "compile predict_net.pbtxt open.tenon")
             .err
             .contains("will compile when run")
     );
@@ -117,7 +106,7 @@ fn what_is_lacking_or_out_of_place_is_named() {
 #[test]
 fn the_repl_types_a_net_by_its_bindings() {
     let files = with_input();
-    succeed(&files, "run predict_net.pbtxt --input x=x.npy --output expected");
+    succeeds(&files, "run predict_net.pbtxt --input x=x.npy --output expected");
     let lines = ":load %x x.npy\n:load predict_net.pbtxt\nlet %y = @main(%x);\n:save %y y.npy\n";
     let done = tenon(files.0.path(), &["repl"], lines);
     assert_eq!(done.err, "");

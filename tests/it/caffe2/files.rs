@@ -4,9 +4,10 @@ use std::fs;
 
 use tenon::{Array, Error, Model};
 
-use super::build::{Files, assert_fails, binary, net};
+use super::build::{Files, binary, net};
 use super::nets::{WEIGHTS, layer};
 use crate::onnx::build::{arrays, interpreter};
+use crate::support::assert_fails;
 
 fn run(model: Result<Model, Error>) -> Result<Vec<Array>, Error> {
     model?.compile(&interpreter())?.run(&arrays("[[1f, 1f]]"))

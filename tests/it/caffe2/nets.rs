@@ -2,9 +2,9 @@
 
 use tenon::{Compiled, DType, Model, Options, Port, TensorType, named};
 
-use super::build::{Files, assert_fails, net};
+use super::build::{Files, net};
 use crate::onnx::build::{array, arrays};
-use crate::support::assert_model_gives;
+use crate::support::{assert_fails, assert_model_gives};
 
 pub const WEIGHTS: &str = "w = GivenTensorFill() shape=[2,2] values=[1.0,2.0,3.0,-4.0]; \
     b = ConstantFill() shape=[2] value=0.5";

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use tenon::testing::{Tolerance, compare};
 use tenon::{Array, DType, Dim, Options, TensorType, named};
 
-use super::build::{Files, assert_fails, net};
+use super::build::{Files, net};
 use crate::onnx::build::{array, interpreter};
+use crate::support::assert_fails;
 
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 

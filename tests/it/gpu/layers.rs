@@ -5,6 +5,7 @@ use tenon::testing::{Tolerance, compare};
 use tenon::{Array, Backend, Model, Options, Stage};
 
 use super::{inputs_for, on_gpu};
+use crate::samples::parameters;
 use crate::support::parse;
 
 /// Checks that the whole model runs on the device, with one compilation, and gives its loops.
@@ -23,14 +24,7 @@ fn agrees(model: &Model, inputs: &[Vec<Array>]) -> String {
 
 /// A layer from its operands' shapes, as `x: 2, n; y: 3`, and its body.
 fn layer(operands: &str, dtype: &str, body: &str) -> Model {
-    let parameter = |operand: &str| {
-        let (name, shape) = operand.split_once(':').unwrap();
-        format!("%{}: Tensor[({shape}), {dtype}]", name.trim())
-    };
-    parse(&format!(
-        "fn ({}) {{ {body} }}",
-        operands.split(';').map(parameter).collect::<Vec<_>>().join(", ")
-    ))
+    parse(&format!("fn ({}) {{ {body} }}", parameters(operands, dtype)))
 }
 
 /// Each layer must have `mark` in its loops.

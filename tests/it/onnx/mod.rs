@@ -2,6 +2,7 @@
 
 pub mod build;
 mod classic;
+mod command;
 mod control;
 mod converters;
 mod damage;

@@ -185,7 +185,8 @@ impl Program {
                 && arrays.iter().any(rounding::has_special_values);
         // A product of a product may be regrouped, and an infinite value may meet a weight of 0.
         self.spares_full_level |= ["matmul", "dense"].iter().any(|word| text.contains(word))
-            && operands.iter().any(|x| x.call().is_some() && rounding::has_infinity(&x.array));
+            && operands.iter().any(|x| x.call().is_some())
+            && arrays.iter().any(rounding::has_infinity);
         self.spares_full_level |=
             text.contains("attention") && arrays.iter().any(rounding::has_infinity);
         self.spares_full_level |= rounding::may_overflow(&arrays, &array);

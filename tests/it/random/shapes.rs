@@ -188,7 +188,8 @@ fn gather(g: &mut Generator, x: Value) -> Option<Value> {
             Exact,
             "take({x}, {}, axis={axis}, mode=\"{}\")",
             g.indices(&picked, extent),
-            g.word("clip wrap fast signed")
+            // An exported file checks even the indices that an empty result does not use.
+            g.word(if shape.contains(&0) { "clip wrap signed" } else { "clip wrap fast signed" })
         ),
     })
 }
