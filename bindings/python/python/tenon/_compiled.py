@@ -29,6 +29,8 @@ class KernelTime:
     min_ms: float
     share: float
     """Of the time that the runs spent in kernels."""
+    operations: float
+    """The multiplications and additions of its products in one run."""
     gflops: float
     notes: Sequence[str] = ()
     """What makes it slower than it might be."""
