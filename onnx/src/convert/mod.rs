@@ -21,6 +21,7 @@ mod loss;
 mod microsoft;
 mod norm;
 mod packing;
+mod pad;
 mod pool;
 mod quantize;
 mod recurrent;
@@ -80,6 +81,7 @@ static TABLE: LazyLock<BTreeMap<&str, BTreeMap<&str, Converter>>> = LazyLock::ne
         loss::CONVERTERS,
         norm::CONVERTERS,
         packing::CONVERTERS,
+        pad::CONVERTERS,
         pool::CONVERTERS,
         quantize::CONVERTERS,
         recurrent::CONVERTERS,

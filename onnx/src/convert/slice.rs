@@ -1,9 +1,7 @@
-//! Operators that cut a tensor or pad it.
-
-use ops::PadMode;
+//! Operators that cut a tensor.
 
 use crate::converter::prelude::*;
-use crate::shared::axes::{axes_or_all, extents, parts};
+use crate::shared::axes::{extents, parts};
 
 fn split<'f>(n: &Node<'f>) -> Many<'f> {
     let x = n.input(0);
@@ -49,6 +47,54 @@ fn at_an_end<'f>(
         _ => return None,
     };
     n.scope.importer.follows_from_inputs(&extent).then(|| x.slice(axis, &first, &first + 1))
+}
+
+/// An equal bound whose sign is certain: from the start for a step forwards, and else from the end.
+fn with_certain_sign(bound: &Dim, extent: &Dim, step: i64) -> Dim {
+    let position = bound + extent * (-bound).maximum(0).minimum(1);
+    if step > 0 { position.maximum(0) } else { (position - extent).minimum(-1) }
+}
+
+/// Whether to guess the sign of a bound, which keeps formulas short. A guess that the inputs' shapes
+/// refute has the model imported again, so it must be a good one if the exact formula is short too.
+fn is_worth_guessing(n: &Node, bound: &Dim, extent: &Dim) -> bool {
+    let symbols = bound.vars();
+    let with_none_empty =
+        symbols.iter().fold(bound.clone(), |own, x| own.with(x, &(Dim::from(x) + 1)));
+    let is_short = symbols.iter().all(|own| *own == symbols[0])
+        && (extent.as_var().is_some() || extent.as_const().is_some());
+    n.scope.importer.follows_from_inputs(bound)
+        && (!is_short || ops::Slice::guessed_sign(&with_none_empty).is_none())
+}
+
+/// `x` and the lists of its bounds, so that no sign is guessed unchecked. Later nodes copy the slice's
+/// extents, and would keep those of a wrong guess.
+fn with_checked_signs<'f>(
+    n: &Node<'f>,
+    x: Value<'f>,
+    (axes, steps): (&[i64], &[i64]),
+    lists: [Value<'f>; 2],
+) -> (Value<'f>, [Value<'f>; 2]) {
+    let [Some(starts), Some(ends)] = lists.map(Value::known) else { return (x, lists) };
+    let (mut check, mut changes) =
+        (ops::Assume::new(), [0; 2].map(|_| vec![Dim::ZERO; axes.len()]));
+    for (nth, (start, end)) in starts.elements().iter().zip(ends.elements()).enumerate() {
+        let (Some(start), Some(end), extent) = (start.dim(), end.dim(), x.dim(axes[nth])) else {
+            continue;
+        };
+        for (bound, changes) in [start, end].iter().zip(&mut changes) {
+            match ops::Slice::guessed_sign(bound) {
+                Some(sign) if is_worth_guessing(n, bound, &extent) => check.non_negative.push(sign),
+                Some(_) => changes[nth] = with_certain_sign(bound, &extent, steps[nth]) - bound,
+                None => {}
+            }
+        }
+    }
+    let changed = |side: usize| match changes[side].iter().all(|own| *own == Dim::ZERO) {
+        true => lists[side],
+        false => lists[side].cast(DType::I64) + n.builder.dims(&changes[side]),
+    };
+    (if check.non_negative.is_empty() { x } else { x.apply(check) }, [0, 1].map(changed))
 }
 
 /// A slice whose step changes from one pass of a loop to the next, so that it looks its elements up.
@@ -108,82 +154,14 @@ fn slice<'f>(n: &Node<'f>) -> One<'f> {
         let least: Vec<Dim> = axes.iter().map(|&axis| -x.dim(axis).maximum(1)).collect();
         starts = starts.cast(DType::I64).maximum(n.builder.dims(&least));
     }
+    let (x, [starts, ends]) = with_checked_signs(n, x, (&axes, &steps), [starts, ends]);
     let slice = ops::DynStridedSlice { axes: axes.into(), ..ops::DynStridedSlice::new() };
     Ok(x.apply_with(slice, &[starts, ends, n.builder.constant(Array::vector(steps))]))
 }
 
-/// The widths of the border of an axis of this extent, from their values. For those that are read
-/// from data the new extent is a single symbol, since a tensor's size multiplies the extents out.
-fn border(extent: &Dim, [before, after]: [Value; 2]) -> [Dim; 2] {
-    let known = |width: Value| width.known()?.dims()?.pop();
-    // Symbols are never negative, so a width that may be is the difference of two.
-    let first =
-        known(before).unwrap_or_else(|| before.maximum(0).to_dim() - (-before).maximum(0).to_dim());
-    let last = known(before).and(known(after));
-    let last = last.unwrap_or_else(|| (before + after + extent).to_dim() - extent - &first);
-    [first, last]
-}
-
-fn pad<'f>(n: &Node<'f>) -> One<'f> {
-    let x = n.input(0);
-    let listed = n.list(if n.opset < 2 { "paddings" } else { "pads" }, 1);
-    let widths = n.with_known_length(listed.unwrap_or_else(|| n.input(1)))?;
-    let value = n.optional(2).filter(|value| value.size() != Dim::ZERO);
-    let value = value.unwrap_or_else(|| x.like(n.float_or("value", 0.0)));
-    let axes = axes_or_all(x, n.optional(3).map(|axes| n.demand_integers(axes)).transpose()?)?;
-    require!(
-        widths.size() == (2 * axes.len()).into(),
-        "{} axes need {} pads, but there are {}",
-        axes.len(),
-        2 * axes.len(),
-        widths.size()
-    );
-    let widths = widths.flatten().cast(DType::I64);
-    let padded = |x: Value<'f>, widths: Value<'f>, pad_mode| {
-        let mut pad_width = vec![[Dim::ZERO; 2]; x.rank()];
-        for (nth, &axis) in axes.iter().enumerate() {
-            let ends = [nth, axes.len() + nth].map(|end| widths.pick(0, end));
-            pad_width[axis] = border(&x.dim(axis), ends);
-        }
-        x.apply_with(ops::Pad { pad_mode, ..ops::Pad::new(pad_width) }, &[value])
-    };
-    let modes = [
-        ("constant", PadMode::Constant),
-        ("reflect", PadMode::Reflect),
-        ("edge", PadMode::Edge),
-        ("wrap", PadMode::Wrap),
-    ];
-    let pad_mode = n.choice("mode", &modes);
-    let known = widths.known().and_then(|known| known.dims());
-    if pad_mode == PadMode::Constant || known.is_some_and(|all| all.iter().all(Dim::is_nonnegative))
-    {
-        return Ok(padded(x, widths, pad_mode));
-    }
-    // A border repeats what is left after cropping.
-    Ok(padded(padded(x, widths.minimum(0), PadMode::Constant), widths.maximum(0), pad_mode))
-}
-
-fn center_crop_pad<'f>(n: &Node<'f>) -> One<'f> {
-    let (x, extents) = (n.input(0), n.shape_in(1)?);
-    let axes = axes_or_all(x, n.ints("axes"))?;
-    require!(
-        axes.len() == extents.len(),
-        "it has {} axes, but {} extents",
-        axes.len(),
-        extents.len()
-    );
-    Ok(axes.into_iter().zip(extents).fold(x, |x, (axis, extent)| {
-        let growth = extent - x.dim(axis);
-        let before = growth.maximum(0).floor_div(2) - (-&growth).maximum(0).floor_div(2);
-        x.pad(axis, &before, growth - &before, 0.0)
-    }))
-}
-
 #[rustfmt::skip]
 pub(super) const CONVERTERS: &[Converter] = &[
-    one("CenterCropPad", 18, "axes", center_crop_pad),
     one("DynamicSlice", 1, "", slice),
-    one("Pad", 1, "mode paddings pads value", pad),
     one("Slice", 1, "starts ends axes", slice),
     many("Split", 1, "axis split num_outputs", split),
 ];

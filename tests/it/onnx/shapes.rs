@@ -316,3 +316,56 @@ fn a_slice_backwards_from_the_largest_integer_has_a_plain_extent() {
     assert_eq!(model.outputs()[0].ty.to_string(), "Tensor[(n + 1), int64]");
     assert_gives(&model.compile(&Options::new()).unwrap(), "[1i64, 2i64]", "[0i64, 2i64, 1i64]");
 }
+
+/// `Split` takes its extents from the slice's type, which must not rest on a guess of the bound's sign.
+#[test]
+fn a_computed_bound_of_a_slice_may_have_either_sign() {
+    type Bound = fn(i64, i64) -> i64;
+    // Each with whether one form serves all lengths.
+    let bounds: [(&str, Bound, bool); 5] = [
+        ("b = Sub(t four)", |t, _| t - 4, true),
+        ("d = Sub(t four); a = Abs(d); b = Neg(a)", |t, _| -(t - 4).abs(), true),
+        ("p = NonZero(y); k = Shape(p) start=1; b = Sub(k four)", |_, u| u - 4, true),
+        ("b = Sub(t u)", |t, u| t - u, false),
+        ("b = Neg(u)", |_, u| -u, false),
+    ];
+    let slices = [("b far", "one", 1), ("zero b", "one", 1), ("last b", "last", -1)];
+    let weights = [
+        ("zero", "[0i64]"),
+        ("one", "[1i64]"),
+        ("four", "[4i64]"),
+        ("last", "[-1i64]"),
+        ("far", "[9223372036854775807i64]"),
+    ];
+    for ((lines, bound, is_exact), (ends, step, sign)) in
+        bounds.into_iter().flat_map(|bound| slices.map(|slice| (bound, slice)))
+    {
+        let body = nodes(&format!(
+            "t = Shape(x); u = Shape(y); {lines}; part = Slice(x {ends} zero {step});
+             twice = Concat(part part) axis=0; first second = Split(twice) num_outputs=2"
+        ));
+        let inputs = vec![input("x", I64, "t"), input("y", F32, "u")];
+        let imported = load(&model(inputs, &weights, body, "second")).unwrap();
+        let converted = tenon::Model::parse(&imported.to_text()).unwrap();
+        let [direct, converted] =
+            [imported, converted].map(|own| own.compile(&Options::new()).unwrap());
+        let at_first = direct.compilations();
+        for (t, u) in [(7, 2), (3, 5), (3, 3), (4, 0), (1, 6), (6, 4)] {
+            let at = if bound(t, u) < 0 { bound(t, u) + t } else { bound(t, u) };
+            let expected: Vec<i64> = match (ends, sign) {
+                (_, -1) => (0..t).rev().filter(|&own| own > at).collect(),
+                ("b far", _) => (0..t).filter(|&own| own >= at).collect(),
+                _ => (0..t).filter(|&own| own < at).collect(),
+            };
+            let (expected, place) =
+                ([Array::vector(expected)], format!("{lines}; {ends}; {t} and {u}"));
+            let inputs = [Array::vector((0..t).collect()), ones(&[u as usize])];
+            assert_eq!(direct.run(&inputs).unwrap(), expected, "{place}");
+            match converted.run(&inputs) {
+                Ok(found) => assert_eq!(found, expected, "{place}"),
+                Err(fault) => assert!(!is_exact, "{place}: {fault}"),
+            }
+        }
+        assert!(!is_exact || direct.compilations() == at_first, "{lines}; {ends}");
+    }
+}

@@ -19,11 +19,22 @@ attributes! {
     }
 }
 
+fn counts_from_end(bound: &Dim) -> bool {
+    *bound != Dim::ZERO && (-bound).is_nonnegative()
+}
+
 impl Slice {
     /// The slice that keeps all of `x`.
     #[doc(hidden)]
     pub fn whole(x: &TensorType) -> Self {
         Self { begin: vec![Dim::ZERO; x.rank()], size: x.shape.clone(), strides: vec![1; x.rank()] }
+    }
+
+    /// What [`cut`](Self::cut) takes to be at least 0 for this bound, unless its sign is certain.
+    #[doc(hidden)]
+    pub fn guessed_sign(bound: &Dim) -> Option<Dim> {
+        let sign = if counts_from_end(bound) { -bound - 1 } else { bound.clone() };
+        (bound.as_const().is_none() && !sign.is_nonnegative()).then_some(sign)
     }
 
     /// Cuts one axis of a [`whole`](Self::whole) slice as Python's `begin:end:stride` does: a negative
@@ -47,15 +58,13 @@ impl Slice {
         let mut position = |bound: &Dim| {
             // Exporters write "to the end" as the largest integer of 32 or 64 bits.
             let far = if extent.as_const().is_some() { MAX_ELEMENTS } else { i32::MAX.into() };
-            let from_end = *bound != Dim::ZERO && (-bound).is_nonnegative();
-            let sign = if from_end { -bound - 1 } else { bound.clone() };
+            conditions.extend(Self::guessed_sign(bound).map(Condition::NonNegative));
             match bound.as_const() {
-                Some(bound) if bound >= far => return highest.clone(),
-                Some(bound) if bound <= -far => return lowest.clone(),
-                _ if !sign.is_nonnegative() => conditions.push(Condition::NonNegative(sign)),
-                _ => {}
+                Some(bound) if bound >= far => highest.clone(),
+                Some(bound) if bound <= -far => lowest.clone(),
+                _ if counts_from_end(bound) => (&extent + bound).maximum(&lowest),
+                _ => bound.minimum(&highest),
             }
-            if from_end { (&extent + bound).maximum(&lowest) } else { bound.minimum(&highest) }
         };
         let (first, stop) = (position(begin), position(end));
         self.size[axis] = ((&stop - &first) * stride.signum()).maximum(0).ceil_div(stride.abs());
