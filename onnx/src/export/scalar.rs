@@ -69,6 +69,16 @@ impl<'w> Wire<'w> {
         is_high.select(self.writer.scalar(most), is_low.select(self.writer.scalar(least), inside))
     }
 
+    /// A `float32` for ONNX's cast to `float8_e8m0fnu`, which ignores the sign and gives NaN just past
+    /// either end, where tenon's rounds.
+    pub fn within_powers_of_two(self) -> Self {
+        let greatest = 2f64.powi(127);
+        let is_number =
+            self.is(CompareOp::Gt, 0.0).op("And", &[self.is(CompareOp::Lt, 1.5 * greatest)]);
+        let inside = self.op("Max", &[self.like(1.0 / greatest)]).op("Min", &[self.like(greatest)]);
+        is_number.select(inside, self.like(f64::NAN))
+    }
+
     pub fn reinterpreted(self, dtype: DType) -> Self {
         let dtype = written_type(dtype);
         if self.dtype == dtype || self.dtype.is_int() && dtype.is_int() {

@@ -338,10 +338,12 @@ impl<'w> Wire<'w> {
         if dtype.is_float() && dtype.bits() == 8 {
             attributes.push(("saturate", Attribute::Int(0)));
         }
+        let mut source = self;
         if dtype == DType::F8E8M0 {
             attributes.push(("round_mode", Attribute::Text("nearest")));
+            source = self.cast(DType::F32).within_powers_of_two();
         }
-        let cast = self.to(dtype, "Cast", &[], attributes);
+        let cast = source.to(dtype, "Cast", &[], attributes);
         Self { known: self.known.map(|own| own.cast(dtype)), ..cast }
     }
 

@@ -125,3 +125,15 @@ fn a_gradient_refuses_the_broadcast_that_it_did_not_expect() {
     assert_model_gives(&again, "([1f, 2f], [10f, 20f])", "([22f, 11f], [1f, 1f])");
     assert!(again.compile(&Options::new()).unwrap().run(&tensors("([1f], [10f, 20f])")).is_err());
 }
+
+#[test]
+fn a_cast_to_powers_of_two_keeps_its_meaning_at_the_ends() {
+    let model = parse(
+        r#"fn (%x: Tensor[(7), float32]) { cast(cast(%x, dtype="float8_e8m0fnu"), dtype="float32") * 0.5f }"#,
+    );
+    let inputs = "[-4f, 0f, 5f, 7f, 1e-44f, 2e38f, 3e38f]";
+    let expected = "[nanf, nanf, 2f, 4f, 2.938736e-39f, 8.507059e37f, nanf]";
+    for model in [&model, &exported(&model, &Export::new().opset(24)).unwrap()] {
+        assert_model_gives(model, inputs, expected);
+    }
+}
