@@ -240,3 +240,19 @@ fn batch_normalisation_trains() {
     let expected = "([[6f], [28f]], [0.5f], [2.5f], [[0f], [0f]], [1f])";
     assert_model_gives(&gradient(program, &["x", "g"]), "([[1f], [3f]], [4f])", expected);
 }
+
+#[test]
+fn the_gradient_of_a_growing_loop_that_reads_a_dimension_prints_as_text() {
+    // The result is [a, b, a * a, a * a, b * b].
+    let program = "fn (%x: Tensor[(2), float32]) {
+        for (%i < 2i64, %all: Tensor[(?), float32] = %x) {
+            let %k = read_dimension(%i + 1i64, dimension=k);
+            let %first = slice(%all, begin=[0], size=[k], strides=[1]);
+            (concatenate((%all, %first * %first), axis=0),)
+        }.0
+    }";
+    let model = gradient(program, &["x"]);
+    for model in [&model, &parse(&model.to_text())] {
+        assert_model_gives(model, "[3f, 5f]", "([3f, 5f, 9f, 9f, 25f], [13f, 11f])");
+    }
+}

@@ -38,7 +38,7 @@ pub(super) struct BackwardSweep<'a> {
     pub graph: &'a Graph,
     pub scopes: Scopes<'a>,
     /// The nodes of each scope, operands first.
-    members: Vec<Vec<NodeId>>,
+    pub members: Vec<Vec<NodeId>>,
     pub active: FxHashSet<NodeId>,
     pub histories: FxHashMap<NodeId, History>,
 }

@@ -7,7 +7,7 @@
 use tenon_te::DType;
 
 use super::backward::{Adjoint, Adjoints, BackwardSweep, Values};
-use crate::ops::{BinaryKind, IndexMode, Measure, MeasureKind, Take};
+use crate::ops::{BinaryKind, IndexMode, Measure, MeasureKind, ReadDimension, Take};
 use crate::{Error, Loop, NodeId, Pass};
 
 impl BackwardSweep<'_> {
@@ -128,6 +128,15 @@ impl BackwardSweep<'_> {
                 .b
                 .variable("carried", self.graph[*variable].ty.substitute(&outside.dimensions));
             again.nodes.insert(*variable, copy);
+        }
+        // This loop stands inside one that reads the same dimensions, so it needs names of its own.
+        for &id in &self.members[scope] {
+            let read =
+                self.graph[id].as_call().and_then(|(op, _)| op.downcast_ref::<ReadDimension>());
+            if let Some(symbol) = read.and_then(|own| own.dimension.as_var()) {
+                let stem = format!("extent_of_{}", id.index());
+                again.dimensions.insert(symbol.clone(), self.b.unused_symbol(&stem).into());
+            }
         }
         let again = self.recompute(scope, again)?;
         let all = |ids: &[NodeId]| ids.iter().map(|&id| again.of(id)).collect();

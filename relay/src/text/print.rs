@@ -9,6 +9,7 @@ use super::legacy::LostAttributes;
 use super::literal::literal;
 use super::metadata::{CONSTANTS, Metadata};
 use super::names::{UniqueNames, spelled};
+use crate::types::may_be_equal;
 use crate::{Graph, Loop, Module, NodeId, NodeKind, Op, Pattern, Scopes, Type};
 
 /// Constants up to these sizes are printed in place. Integers may be shapes, which decide types.
@@ -245,11 +246,9 @@ impl<'a> Printer<'a> {
             NodeKind::If { condition, .. } => {
                 let open = Task::Open(format!("{head}if ({}) {{", self.mention(*condition)));
                 let between = [Task::Close(String::new()), Task::Open("} else {".into())];
-                return [open, result(owned[0])]
-                    .into_iter()
-                    .chain(between)
-                    .chain([result(owned[1]), close("}")])
-                    .collect();
+                let [then, otherwise] = [0, 1].map(|nth| self.arm(id, scopes, owned[nth]));
+                let arms = then.into_iter().chain(between).chain(otherwise);
+                return [open].into_iter().chain(arms).chain([close("}")]).collect();
             }
             NodeKind::Match { subject, arms, complete } => {
                 let keyword = if *complete { "match" } else { "match?" };
@@ -257,7 +256,9 @@ impl<'a> Printer<'a> {
                     vec![Task::Open(format!("{head}{keyword} ({}) {{", self.mention(*subject)))];
                 for (arm, &scope) in arms.iter().zip(owned) {
                     let open = Task::Open(format!("{} => {{", self.pattern(&arm.pattern)));
-                    tasks.extend([open, result(scope), Task::Close("},".into())]);
+                    tasks.push(open);
+                    tasks.extend(self.arm(id, scopes, scope));
+                    tasks.push(Task::Close("},".into()));
                 }
                 tasks.push(close("}"));
                 return tasks;
@@ -266,6 +267,25 @@ impl<'a> Printer<'a> {
         };
         self.line(&format!("{head}{text}{end}"));
         Vec::new()
+    }
+
+    /// One arm of `choice`. Text whose arms have different numbers for an extent is refused, so those
+    /// are hidden behind a `?`.
+    fn arm(&mut self, choice: NodeId, scopes: &Scopes, scope: usize) -> Vec<Task> {
+        let (graph, result) = (self.graph, |scope: usize| scopes.scopes[scope].result);
+        let extents = |scope| graph[result(scope)].ty.tensors().into_iter().flat_map(|x| &x.shape);
+        let clashes = |&other: &usize| !extents(scope).zip(extents(other)).all(may_be_equal);
+        let block = Task::Result(result(scope), scope);
+        if !scopes.owned[&choice].iter().any(clashes) {
+            return vec![block];
+        }
+        let ty = graph[choice].ty.reopened(|dim| !dim.vars().iter().all(Var::is_named));
+        let name = self.unique.take("arm");
+        vec![
+            Task::Open(format!("let %{name}: {ty} = (")),
+            block,
+            Task::Close(format!("); %{name}")),
+        ]
     }
 
     /// A node that has no blocks.

@@ -4,6 +4,7 @@ use tenon::{Array, DType::*, Options};
 use tenon_onnx::proto::{FunctionProto, ModelProto, NodeProto};
 
 use super::build::*;
+use crate::support::{assert_model_gives, parse};
 
 #[test]
 fn only_the_chosen_branch_runs() {
@@ -282,4 +283,19 @@ fn a_carried_value_may_change_its_rank_a_few_times() {
     assert_gives(&compiled, "2i64; 5", "[7, 9]");
     assert_gives(&compiled, "0i64; 5", "5");
     assert_says(with("next = Unsqueeze(v zero)"), &["limit"]);
+}
+
+#[test]
+fn branches_with_different_fixed_extents_print_as_text() {
+    let branches = [
+        ("then_branch", graph("", nodes("a = Concat(x x) axis=0"), "a")),
+        ("else_branch", graph("", nodes("b = Neg(x)"), "b")),
+    ];
+    let inputs = vec![input("c", Bool, ""), input("x", I32, "1 n")];
+    let imported = load(&model(inputs, &[], vec![node_with("y = If(c)", branches)], "y")).unwrap();
+    let once = parse(&imported.to_text());
+    for model in [&imported, &once, &parse(&once.to_text())] {
+        assert_model_gives(model, "(True, [[1, 2]])", "[[1, 2], [1, 2]]");
+        assert_model_gives(model, "(False, [[1, 2]])", "[[-1, -2]]");
+    }
 }
