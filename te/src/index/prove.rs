@@ -135,8 +135,12 @@ impl<'a> Search<'a> {
         let holds_at = |this: &mut Search, bound: &Index| {
             this.product(&multiplier, bound).is_some_and(|part| this.proves(&(part + &rest)))
         };
-        let holds_below =
-            |this: &mut Search, extent: &Index| holds_at(this, &(when_positive(extent) - 1));
+        let holds_below = |this: &mut Search, extent: &Index| {
+            // Where the goal has the extent as it is written, that cancels with no search.
+            let cancels = || (&multiplier * (extent - 1) + &rest).range().0 >= Some(0);
+            let positive = when_positive(extent);
+            (positive != extent && cancels()) || holds_at(this, &(positive - 1))
+        };
         match atom {
             Atom::Overflow => false,
             Atom::Var(_) | Atom::Lookup(_) | Atom::Apply(IndexOp::Mod, _) if rising => {

@@ -188,3 +188,11 @@ fn extents_that_are_differences_are_positive_where_they_are_used() {
     let row = &at[0] * &shape[1];
     assert!(!row.is_nonnegative() && row.is_nonnegative_within(&shape));
 }
+
+#[test]
+fn a_remainder_lies_below_a_divisor_with_many_extremes() {
+    let t = symbol("t");
+    let longer = &t + (&t - 17).maximum(-&t + 17).minimum(&t).maximum(0);
+    let rows = (&longer - (&longer - 2).maximum(0)).maximum(0);
+    assert!((&rows - 1 - axis("at", &rows * 4).modulo(&rows)).is_nonnegative());
+}

@@ -211,7 +211,7 @@ fn values(extent: &Index, most: i64) -> Vec<i64> {
         }
         match index.terms().iter().fold(0, |step, term| gcd(step, term.coefficient)) {
             0 => index.constant_term() == value,
-            step => (index.constant_term() - value) % step == 0,
+            step => index.constant_term().rem_euclid(step) == value.rem_euclid(step),
         }
     }
     (1..=most).rev().filter(|&value| may_equal(extent, value)).collect()
