@@ -347,3 +347,21 @@ fn narrow_and_wide_types_keep_their_values() {
         assert_refused(&program, "129", "int8 cannot hold");
     }
 }
+
+#[test]
+fn a_name_may_stand_for_another() {
+    for (body, expected) in [
+        ("let %a = %x + 1; let %b = %a; let %c = %b; %c * %a", "16"),
+        ("let %a = %x; let %a = %a; %a", "3"),
+        ("let %r = ref(%x); let %s = %r; let %u = ref_write(%s, 9); ref_read(%r)", "9"),
+        ("let %f = fn (%v: int32) { %v + %x }; let %g = %f; %g(%g(1))", "7"),
+        ("for (%i < 2i64, %s = %x) { let %a = %s * 2; let %b = %a; (%b,) }.0", "12"),
+        (
+            "let %f = fn (%n: int32) -> int32 { let %g = %f; if (%n == 0) { 1 } else { %n * %g(%n - 1) } };
+             let %h = %f; %h(%x)",
+            "6",
+        ),
+    ] {
+        assert_gives(&format!("fn (%x: int32) {{ {body} }}"), "3", expected);
+    }
+}

@@ -133,6 +133,14 @@ impl Rebuild<'_> {
         let mut copies: FxHashMap<NodeId, NodeId> = FxHashMap::default();
         let mut still_named = FxHashSet::default();
         let names: FxHashMap<_, _> = values.iter().map(|(&name, &value)| (value, name)).collect();
+        // A name for a name stands for its value. The `let` of the first is around that of the second.
+        for &id in ids.iter().rev() {
+            if let NodeKind::Let { variable, value, .. } = old[id].kind
+                && let Some(&named) = values.get(&value)
+            {
+                values.insert(variable, named);
+            }
+        }
         let uses = tail_calls::Uses::of(old, &ids);
         for id in ids {
             let node = &old[id];
@@ -141,12 +149,16 @@ impl Rebuild<'_> {
             if let NodeKind::Function(function) = &mut kind {
                 function.parameters.retain(|parameter| !constants.contains_key(parameter));
             }
+            // A function has no copy yet where it names itself.
+            let mut seen_through = |operand: NodeId| {
+                let value = values.get(&operand).and_then(|value| copies.get(value));
+                *value.unwrap_or_else(|| {
+                    still_named.insert(operand);
+                    &copies[&operand]
+                })
+            };
             if let NodeKind::Let { variable, value, body } = kind {
-                let body =
-                    values.get(&body).and_then(|value| copies.get(value)).or(copies.get(&body));
-                let value =
-                    values.get(&value).and_then(|value| copies.get(value)).or(copies.get(&value));
-                let (&value, &body) = value.zip(body).expect("operands come before their users");
+                let [value, body] = [value, body].map(seen_through);
                 // Without its `let`, a value used only inside a closure would be computed in every call.
                 let pins = !closures.is_empty()
                     && matches!(
@@ -162,13 +174,7 @@ impl Rebuild<'_> {
                 self.note_effects(copy);
                 copies.insert(id, copy);
             } else {
-                let kind = kind.map(&mut |operand| {
-                    let value = values.get(&operand).and_then(|value| copies.get(value));
-                    *value.unwrap_or_else(|| {
-                        still_named.insert(operand);
-                        &copies[&operand]
-                    })
-                });
+                let kind = kind.map(&mut seen_through);
                 let mut copy = match constants.get(&id) {
                     Some(array) => self.b.constant(array.clone()),
                     None => self.node(kind, &node.ty, &mut dimensions),
