@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tenon_te::DType;
+
 use super::graph::{Name, Spelling};
 use super::pattern::{Pattern, PatternError, Reading};
 use super::{Call, Term};
@@ -113,6 +115,10 @@ impl Rule {
 
     /// The terms that equal a call.
     pub(super) fn terms(&self, call: &Call) -> Vec<Term> {
+        // The laws that they rest on need a 0 and a sign.
+        if self.is_built_in && call.result.dtype() == DType::F8E8M0 {
+            return Vec::new();
+        }
         // An exact rule simplifies, so its match on the most basic operands says it all.
         let most = if self.keeps_rounding { 1 } else { 8 };
         let terms = match &self.body {

@@ -37,6 +37,8 @@ const AGREEING: &[&str] = &[
     "fn (%x: Tensor[(5, n, 4), float32], %y: Tensor[(5, 3, 1), float32]) { reshape(matmul(%x, [[1f], [2f], [3f], [4f]]), newshape=[5, 3, 1]) * %y }",
     // Two negations cancelled in a type that has no sign.
     "fn (%x: Tensor[(2), float8_e8m0fnu]) { negative(negative(%x)) }",
+    // Clips merged there, though a bound of 0 makes NaN.
+    "fn (%x: Tensor[(9), float8_e8m0fnu]) { maximum(clip(clip(%x, a_min=0f, a_max=1f), a_min=-1000f, a_max=-0f), 1f8e8m0fnu) }",
 ];
 
 #[rustfmt::skip]

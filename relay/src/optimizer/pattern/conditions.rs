@@ -31,7 +31,6 @@ pub(super) const ALL: &[Helper] = &[
     IS_LITERAL,
     condition!("is_float(%x)", "its elements are floats", |a| a.tensor(0).dtype().is_float()),
     condition!("is_integer(%x)", "its elements are integers", |a| a.tensor(0).dtype().is_int()),
-    condition!("can_negate(%x)", "it is not of `float8_e8m0fnu`, which has no sign", |a| a.tensor(0).dtype() != DType::F8E8M0),
     condition!("is_bool(%x)", "its elements are `bool`", |a| a.tensor(0).dtype() == DType::Bool),
     condition!("is_wide_float(%x)", "its elements are `float32` or `float64`", |a| is_wide_float(a.tensor(0).dtype())),
     condition!("is_single(%x)", "it has one element", |a| a.tensor(0).is_single()),
