@@ -110,6 +110,11 @@ impl Stateful {
                 .iter()
                 .zip(inputs)
                 .try_for_each(|(port, own)| port.accept(own.clone(), &mut bindings))?;
+            for (state, value) in self.states.iter().zip(&held.values) {
+                value
+                    .iter()
+                    .try_for_each(|own| self.port(state).accept(own.clone(), &mut bindings))?;
+            }
             for (number, state) in
                 self.states.iter().enumerate().filter(|(own, _)| held.values[*own].is_none())
             {

@@ -253,3 +253,17 @@ fn a_state_that_a_panic_has_lost_does_not_start_afresh_unnoticed() {
     assert_eq!(add(&mut session, "[4]").unwrap(), one("70"));
     assert_eq!(session.state("total").unwrap(), Some(one("7")));
 }
+
+#[test]
+fn a_state_that_was_set_tells_the_shape_of_another() {
+    let model = parse(
+        "fn (%h: Tensor[(b), int32], %k: Tensor[(b, p), int32]) {
+            (sum(%k, axis=1), %h + 1, concatenate((%k, expand_dims(%h, axis=1)), axis=1)) }",
+    );
+    let options = Options::new().state("out1", "h").state("out2", "k");
+    let mut session = model.compile(&options).unwrap().session();
+    session.set_state("h", &one("[1, 2]")).unwrap();
+    for expected in ["[0, 0]", "[1, 2]", "[3, 5]"] {
+        assert_eq!(session.run(Request::new()).unwrap().into_vec(), [one(expected)]);
+    }
+}

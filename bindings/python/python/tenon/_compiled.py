@@ -110,7 +110,8 @@ class Session:
     """One caller's runs, with their working memory and their state.
 
     A state goes by the name of its input. It starts as zeros, or empty along the axis that grows.
-    A run that fails or is cancelled leaves it as it was. Copies and pickles have the same state.
+    A run that fails or is cancelled leaves it as it was, except from a position that it was told to
+    overwrite on. Copies and pickles have the same state.
     """
 
     def __init__(self, compiled: Compiled, native: _native.Session) -> None:
