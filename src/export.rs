@@ -88,6 +88,7 @@ impl Model {
         }
         let given = by_position(&self.inputs(), export.inputs.iter().cloned())?;
         let (model, decided) = self.clone().imported_for(&given)?;
+        let model = model.self_contained()?;
         model.check_entry()?;
         let boundary = model.boundary();
         // No operator that could be exported reads the key of a run's strings.

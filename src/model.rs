@@ -203,8 +203,8 @@ impl Model {
         if let Some(&name) = names.iter().find(|&name| !known.iter().any(|other| other == name)) {
             return Err(InputError::Unknown { kind: "input", name: name.to_owned(), known }.into());
         }
-        let module =
-            tenon_relay::gradient(&self.module, &names).map_err(|fault| self.locate(fault))?;
+        let module = tenon_relay::gradient(&self.self_contained()?.module, &names)
+            .map_err(|fault| self.locate(fault))?;
         Ok(Self { module: Arc::new(module), deferred: None, ..self.clone() })
     }
 
@@ -301,15 +301,22 @@ impl Model {
         self.require_only_tensors("rewritten")?;
         self.clone().resolved_for(&[])?;
         let _span = tracing::info_span!("rewrite").entered();
-        let module =
-            tenon_relay::rewrite(&self.module, replace).map_err(|fault| self.locate(fault))?;
+        let module = tenon_relay::rewrite(&self.self_contained()?.module, replace)
+            .map_err(|fault| self.locate(fault))?;
         Ok(Self { module: Arc::new(module), deferred: None, ..self.clone() })
     }
 
     /// Relay text with a metadata section for the large constants, which [`parse`](Self::parse) reads
     /// back to a model that runs.
     pub fn to_text(&self) -> String {
-        text::with_metadata(&self.module)
+        match self.self_contained() {
+            Ok(model) => text::with_metadata(&model.module),
+            Err(fault) => format!(
+                "// What this assumes of its dimensions is not checked: {:?}\n{}",
+                fault.to_string(),
+                text::with_metadata(&self.module)
+            ),
+        }
     }
 }
 

@@ -140,7 +140,9 @@ impl<'a> Scope<'a> {
                 self.define_weight(name, tensor::decode_sparse(sparse, environment))?;
             }
         }
-        self.body(&graph.node, graph.output.iter().map(|output| &output.name))
+        let earlier = self.importer.note_guesses();
+        let outputs = self.body(&graph.node, graph.output.iter().map(|output| &output.name))?;
+        Ok(self.importer.checking_guesses(earlier, outputs, self.depth == 0))
     }
 
     pub fn define_weight(
@@ -173,6 +175,7 @@ impl<'a> Scope<'a> {
                 },
             })?;
             self.names.extend(node.output.iter().map(String::as_str).zip(results));
+            self.importer.note_guesses();
         }
         let undefined = |name| ImportError::Graph(format!("nothing defines the output {name:?}"));
         outputs.map(|name| self.lookup(name).ok_or_else(|| undefined(name))).collect()

@@ -20,6 +20,8 @@ pub struct Specialization {
     pub dimensions: BTreeMap<String, i64>,
     /// The form of each declared input, or of none.
     pub forms: Vec<Form>,
+    /// Whether the module checks what it assumes of the dimensions, as one must that is not imported again.
+    pub checks_guesses: bool,
     /// The named dimensions whose axes need not be equally long.
     separate: BTreeSet<Dim>,
 }

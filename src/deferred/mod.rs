@@ -99,6 +99,14 @@ impl Model {
         self.deferred.as_ref()?.onnx()?.boundary.clone()
     }
 
+    /// The same model for a use in which it cannot be imported again: where that would be needed, it fails.
+    pub(crate) fn self_contained(&self) -> Result<Self, Error> {
+        let again =
+            self.deferred.as_ref().and_then(|own| own.onnx()?.checking_guesses(&self.module));
+        let Some(again) = again else { return Ok(self.clone()) };
+        Ok(Self { module: again?.resolved_for(&[])?.module, ..self.clone() })
+    }
+
     /// Whether it has no body until some of its inputs are known.
     pub(crate) fn waits_for_inputs(&self) -> bool {
         self.deferred.as_ref().is_some_and(|own| own.onnx().is_none_or(Repeatable::waits))

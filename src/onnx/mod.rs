@@ -9,7 +9,7 @@ mod folder;
 mod stored;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use folder::Folder;
@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 pub(crate) use stored::StoredImport;
 use tenon_onnx::proto::ModelProto;
 use tenon_onnx::{Assembly, Demand, ImportError, Imported, Input, Specialization};
-use tenon_relay::{Builder, Dim, Registry, TensorType};
+use tenon_relay::{Builder, Dim, Module, Registry, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
 use crate::boundary::Boundary;
@@ -60,6 +60,8 @@ enum Edit {
 /// An import that may have to be repeated, once the model's inputs are known or for other weights.
 #[derive(Debug)]
 pub(crate) struct Repeatable {
+    /// What the import gave.
+    module: Weak<Module>,
     import: Import,
     reason: Reason,
     /// The extents of each input, unless its rank is open.
@@ -148,8 +150,8 @@ impl Import {
         };
         let deferred = reason.map(|reason| {
             let shapes = self.inputs().map(|input| self.given.shape_of(input)).collect();
-            let boundary = boundary.map(Arc::new);
-            Arc::new(Deferred::Onnx(Repeatable { import: self, reason, shapes, boundary }))
+            let (module, boundary) = (Arc::downgrade(&imported.module), boundary.map(Arc::new));
+            Arc::new(Deferred::Onnx(Repeatable { import: self, module, reason, shapes, boundary }))
         });
         Ok(Model { metadata, deferred, ..imported })
     }
@@ -310,6 +312,15 @@ impl Repeatable {
     /// The inputs that need no value, because they have an initializer.
     pub(crate) fn defaults(&self) -> impl Iterator<Item = &str> {
         self.import.file.model.defaults().iter().map(|input| &*input.name)
+    }
+
+    /// The import again with checks of what it assumes, if it assumes anything and `module` is its own.
+    pub(crate) fn checking_guesses(&self, module: &Arc<Module>) -> Option<Result<Model, Error>> {
+        let is_needed =
+            !self.assumed_equal().is_empty() && self.module.ptr_eq(&Arc::downgrade(module));
+        let mut given = self.import.given.clone();
+        given.checks_guesses = true;
+        is_needed.then(|| self.resume(given))
     }
 
     pub(crate) fn resume(&self, given: Specialization) -> Result<Model, Error> {

@@ -21,7 +21,7 @@ fn prelu<'f>(n: &Node<'f>) -> One<'f> {
     let [x, slope] = n.inputs();
     // Before opset 7, a vector has a slope for each channel.
     let slope = if n.opset < 7 && slope.rank() == 1 { slope.along(1, x.rank()) } else { slope };
-    Ok(x.lt(0).select(x * slope, x))
+    Ok(n.scope.importer.broadcast(x.lt(0).select(x * slope, x), &[x.shape(), slope.shape()]))
 }
 
 fn shrink<'f>(n: &Node<'f>) -> One<'f> {

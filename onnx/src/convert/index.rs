@@ -81,7 +81,10 @@ fn along_axis_or_flat<'f>(n: &Node<'f>) -> (Value<'f>, usize) {
 
 fn compress<'f>(n: &Node<'f>) -> One<'f> {
     let (x, axis) = along_axis_or_flat(n);
-    Ok(x.take(TruePositions::of(n.input(1)), axis))
+    // ONNX Runtime ignores the part of a condition that is past the axis.
+    let is_kept = n.input(1).flatten();
+    let is_kept = is_kept.slice(0, 0, is_kept.dim(0).minimum(x.dim(axis)));
+    Ok(x.take(TruePositions::of(is_kept), axis))
 }
 
 fn top_k<'f>(n: &Node<'f>) -> Many<'f> {

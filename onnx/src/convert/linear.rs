@@ -24,8 +24,7 @@ fn grouped_matmul<'f>(n: &Node<'f>) -> One<'f> {
 
 fn matmul<'f>(n: &Node<'f>) -> One<'f> {
     let [a, b] = n.inputs();
-    let batch = |x: Value| [x.dims_to(x.rank().saturating_sub(2)), vec![Dim::ONE; 2]].concat();
-    Ok(n.scope.importer.broadcast(with_vectors(a, b, Value::matmul), &[batch(a), batch(b)]))
+    Ok(n.scope.importer.batched(with_vectors(a, b, Value::matmul), [a, b]))
 }
 
 #[rustfmt::skip]

@@ -55,15 +55,16 @@ pub(super) fn dequantize_linear<'f>(n: &Node<'f>) -> One<'f> {
 }
 
 fn matmul_integer<'f>(n: &Node<'f>) -> One<'f> {
-    Ok(with_vectors(n.input(0), n.input(1), |a, b| {
-        integer_product(a, n.optional(2), b, n.optional(3))
-    }))
+    let (a, b) = (n.input(0), n.input(1));
+    let product = with_vectors(a, b, |a, b| integer_product(a, n.optional(2), b, n.optional(3)));
+    Ok(n.scope.importer.batched(product, [a, b]))
 }
 
 fn qlinear_matmul<'f>(n: &Node<'f>) -> One<'f> {
     let [a, a_scale, a_zero, b, b_scale, b_zero, out_scale, out_zero] = n.inputs();
+    let batched = |product| n.scope.importer.batched(product, [a, b]);
     if a.dtype().is_float() || b.dtype().is_float() || out_zero.dtype().is_float() {
-        return Ok(with_vectors(a, b, |a, b| {
+        return Ok(batched(with_vectors(a, b, |a, b| {
             let a = dequantized(a, per_row(a_scale), Some(per_row(a_zero)));
             let product = a.matmul(dequantized(b, b_scale, Some(b_zero)));
             let (scale, zero) = (per_row(out_scale).widen(), per_row(out_zero));
@@ -71,9 +72,9 @@ fn qlinear_matmul<'f>(n: &Node<'f>) -> One<'f> {
                 true => saturated_float(product / scale + zero.widen(), zero.dtype()),
                 false => quantized(product, scale, zero),
             }
-        }));
+        })));
     }
-    Ok(with_vectors(a, b, |a, b| {
+    Ok(batched(with_vectors(a, b, |a, b| {
         let sums = integer_product(a, Some(a_zero), b, Some(b_zero));
         requantized(
             sums,
@@ -81,7 +82,7 @@ fn qlinear_matmul<'f>(n: &Node<'f>) -> One<'f> {
             per_row(out_scale),
             per_row(out_zero),
         )
-    }))
+    })))
 }
 
 fn integer_convolution<'f>(

@@ -1,6 +1,7 @@
 //! Operators that measure or rearrange a tensor.
 
 use ops::MeasureKind;
+use tenon_relay::Known;
 use tenon_relay::limits::MAX_ELEMENTS;
 
 use crate::converter::prelude::*;
@@ -24,16 +25,57 @@ fn shape<'f>(n: &Node<'f>) -> One<'f> {
     Ok(measure(x, MeasureKind::Shape).slice(0, start, end.max(start)))
 }
 
+/// The codes of a reshape, with no guess about one that data decides. A formula is taken for an extent,
+/// but a 0 may copy one and -1 stands for the rest.
+fn with_sure_codes<'f>(
+    n: &Node<'f>,
+    x: Value<'f>,
+    (mut codes, known): (Value<'f>, &Known),
+    allowzero: bool,
+) -> Value<'f> {
+    let (mut changes, mut is_hidden) = (Vec::new(), Vec::new());
+    for (axis, code) in known.elements().iter().enumerate() {
+        let old = x.shape().get(axis).cloned().filter(|_| !allowzero).unwrap_or_default();
+        let is_of_inputs = |own: &Dim| n.scope.importer.follows_from_inputs(own);
+        let code = code
+            .dim()
+            .filter(|own| own.as_const().is_none() && !(is_of_inputs(own) && is_of_inputs(&old)));
+        let is_extent = |own: &Dim| own.is_nonnegative() || x.shape().contains(own);
+        is_hidden.push(code.as_ref().is_some_and(|own| !is_extent(own)));
+        let may_copy = |own: &Dim| {
+            is_extent(own)
+                && old.exact_div(own).is_none()
+                && !(own - old.minimum(1)).is_nonnegative()
+        };
+        changes.push(code.filter(may_copy).map_or(Dim::ZERO, |own| &old * (-own.minimum(1) + 1)));
+    }
+    if changes.iter().any(|own| *own != Dim::ZERO) {
+        codes = codes.cast(DType::I64).flatten() + n.builder.dims(&changes);
+    }
+    if is_hidden.contains(&true) {
+        let is_hidden = n.builder.constant(Array::vector(is_hidden));
+        codes =
+            is_hidden.select(unknown_codes(n, codes).flatten(), codes.cast(DType::I64).flatten());
+    }
+    codes
+}
+
+/// The same codes, which are read when the model runs. Relay gives meanings to -2 and below, which the
+/// standard does not have.
+fn unknown_codes<'f>(n: &Node<'f>, codes: Value<'f>) -> Value<'f> {
+    let (wide, is_open) = (codes.cast(DType::I64), codes.eq(-1));
+    let extents = is_open.select(wide.like(0.0), wide);
+    is_open.select(wide, n.below("the shape", extents, &(MAX_ELEMENTS + 1).into()))
+}
+
 fn reshape<'f>(n: &Node<'f>) -> One<'f> {
     let (x, allowzero) = (n.input(0), n.flag("allowzero"));
-    let mut codes = n.with_known_length(n.list("shape", 1).unwrap_or_else(|| n.input(1)))?;
-    // Relay gives meanings to -2 and below, which the standard does not have.
+    let codes = n.with_known_length(n.list("shape", 1).unwrap_or_else(|| n.input(1)))?;
     let Some(newshape) = codes.to_array() else {
-        if codes.known().is_none() {
-            let (wide, is_open) = (codes.cast(DType::I64), codes.eq(-1));
-            let extents = is_open.select(wide.like(0.0), wide);
-            codes = is_open.select(wide, n.below("the shape", extents, &(MAX_ELEMENTS + 1).into()));
-        }
+        let codes = match codes.known() {
+            Some(known) => with_sure_codes(n, x, (codes, &known), allowzero),
+            None => unknown_codes(n, codes),
+        };
         return Ok(x.apply_with(ops::DynReshape { allowzero, ..ops::DynReshape::new() }, &[codes]));
     };
     require!(

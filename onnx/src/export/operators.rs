@@ -110,8 +110,12 @@ fn assume<'w>(op: &Assume, c: &Call<'_, 'w>) -> Written<'w> {
     let differences = op.equal.iter().flat_map(|[a, b]| [a - b, b - a]);
     let non_negative: Vec<Dim> = op.non_negative.iter().cloned().chain(differences).collect();
     let zeros = c.writer.dims(&non_negative).is(CompareOp::Lt, 0.0).must_not_hold();
-    let x = c.operands[0];
-    Some(x.reshaped_as(x.shape().op("Add", &[zeros.reduced(Reducer::Sum, &[0], false)])))
+    let (x, zero) = (c.operands[0], zeros.reduced(Reducer::Sum, &[0], false));
+    // The shape of a scalar has no element that could depend on the check.
+    Some(match c.result.rank() {
+        0 => x.reshaped_as(c.writer.ints([1]).op("Add", &[zero])).reshaped(&[]),
+        _ => x.reshaped_as(x.shape().op("Add", &[zero])),
+    })
 }
 
 fn random_key<'w>(op: &RandomKey, c: &Call<'_, 'w>) -> Written<'w> {
@@ -127,7 +131,7 @@ fn clip<'w>(op: &Clip, c: &Call<'_, 'w>) -> Written<'w> {
     let x = Some(c.operands[0]).filter(|x| x.dtype == DType::F32 && op.a_min <= op.a_max)?;
     // A bound that is left out is not infinite, so both are given.
     Some(match (op.a_min, op.a_max) {
-        (0.0, f64::INFINITY) => x.op("Relu", &[]),
+        (least @ 0.0, f64::INFINITY) if least.is_sign_positive() => x.op("Relu", &[]),
         (least, most) => x.op("Clip", &[x.like(least), x.like(most)]),
     })
 }

@@ -10,6 +10,11 @@ use tenon_relay::{Dim, Value};
 
 use super::Importer;
 
+/// The greater of the two, unless the other is 0.
+pub(super) fn joined_formula(a: &Dim, b: &Dim) -> Dim {
+    a.maximum(b).minimum(a * b)
+}
+
 impl Importer<'_> {
     /// `result`, which is a broadcast of these shapes, with extents that hold whichever of them is 1.
     pub fn broadcast<'f>(&self, result: Value<'f>, shapes: &[Vec<Dim>]) -> Value<'f> {
@@ -27,6 +32,12 @@ impl Importer<'_> {
         if shape == result.shape() { result } else { result.reshape(&shape) }
     }
 
+    /// The same for the batches of a `product` of these two.
+    pub fn batched<'f>(&self, product: Value<'f>, operands: [Value<'f>; 2]) -> Value<'f> {
+        let batch = |x: Value| [x.dims_to(x.rank().saturating_sub(2)), vec![Dim::ONE; 2]].concat();
+        self.broadcast(product, &operands.map(batch))
+    }
+
     /// Extents that have met before give the same one again, so formulas do not grow along a chain.
     fn joined(&self, met: BTreeSet<&Dim>) -> Dim {
         let mut known = self.broadcasts.borrow_mut();
@@ -36,8 +47,7 @@ impl Importer<'_> {
         };
         let all: BTreeSet<Dim> = met.iter().copied().flat_map(sources).collect();
         let join = || {
-            // The greater of the two, unless the other is 0.
-            let joined = met.into_iter().cloned().reduce(|a, b| a.maximum(&b).minimum(&a * &b));
+            let joined = met.into_iter().cloned().reduce(|a, b| joined_formula(&a, &b));
             self.builder.dim(&joined.unwrap_or(Dim::ONE)).to_dim()
         };
         known.entry(all).or_insert_with(join).clone()

@@ -2,11 +2,13 @@
 
 mod broadcast;
 mod cases;
+mod guesses;
 mod sources;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
+use guesses::Guesses;
 use rustc_hash::FxHashMap;
 use tenon_relay::{Dim, NodeId, Origin, SharedBuilder, Value};
 use tenon_te::{Array, Var};
@@ -36,6 +38,8 @@ pub(crate) struct Importer<'a> {
     pub strings: Option<(&'a Numbering, NodeId)>,
     /// What each set of extents from data has broadcast to.
     broadcasts: RefCell<BTreeMap<BTreeSet<Dim>, Dim>>,
+    /// Those of the graphs that are open, if the module is to check them.
+    guesses: Option<RefCell<Guesses>>,
     /// How many nodes have been converted.
     pub converted: Cell<usize>,
 }
@@ -59,6 +63,7 @@ impl<'a> Importer<'a> {
                 .filter_map(|(input, &id)| Some((id, given.values.get(&input.name)?.clone())))
                 .collect(),
             functions: Functions::of(model),
+            guesses: given.checks_guesses.then(RefCell::default),
             weights: RefCell::default(),
             initializers: RefCell::default(),
             strings: None,
@@ -77,6 +82,7 @@ impl<'a> Importer<'a> {
             parameters: &[],
             given: FxHashMap::default(),
             functions: self.functions.clone(),
+            guesses: None,
             weights: RefCell::default(),
             initializers: RefCell::default(),
             strings: None,

@@ -34,7 +34,7 @@ pub(super) fn convert(model: &Model, text_path: &Path, named_weights: Option<&Pa
             weights_path.display()
         )));
     }
-    let (module, weights) = weights::with_weights_as_parameters(model.module());
+    let (module, weights) = weights::with_weights_as_parameters(model.self_contained()?.module());
     let text = text::with_metadata(&module);
     let weights =
         to_be_written(weights, model, [text_path, weights_path], named_weights.is_some())?;

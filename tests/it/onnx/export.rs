@@ -137,3 +137,9 @@ fn a_cast_to_powers_of_two_keeps_its_meaning_at_the_ends() {
         assert_model_gives(model, inputs, expected);
     }
 }
+
+#[test]
+fn a_clip_at_minus_zero_is_no_relu() {
+    let model = parse("fn (%x: float32) { 1f / clip(%x, a_min=-0f, a_max=inff) }");
+    assert_model_gives(&exported(&model, &Export::new()).unwrap(), "-2f", "-inff");
+}

@@ -10,6 +10,7 @@ mod export;
 mod files;
 mod fourier;
 mod gradients;
+mod guesses;
 mod interface;
 mod invalid;
 mod narrow;
