@@ -331,6 +331,8 @@ fn narrow_and_wide_types_keep_their_values() {
     let powers = r#"fn (%x: float32) { let %y = cast(%x, dtype="float8_e8m0fnu");
         cast(power(%y, cast(4f, dtype="float8_e8m0fnu")), dtype="float32") }"#;
     assert_gives(powers, "2f", "16f");
+    let totals = r#"fn (%x: Tensor[(2), float32]) { cast(cumsum(cast(%x, dtype="float8_e8m0fnu")), dtype="float32") }"#;
+    assert_gives(totals, "[0.5f, 0.5f]", "[0.5f, 1f]");
     let wide = r#"fn (%x: float32) { qnn.dequantize(qnn.quantize(%x, 1f, 0, out_dtype="uint32"), 1f, 0) }"#;
     assert_gives(wide, "3e9f", "3e9f");
     let wraps =

@@ -85,7 +85,9 @@ impl Operator for Scan {
     fn compute(&self, operands: &[te::Tensor], _: &[TensorType]) -> Computed {
         let x = &operands[0];
         let axis = resolve_axis(self.axis.unwrap_or(0), x.rank())?;
-        let identity = Expr::constant(Scalar::from_f64(x.dtype(), self.kind.identity()));
+        // A narrow float may have no 0 or no infinity.
+        let dtype = if x.dtype().is_float() { x.dtype().arithmetic() } else { x.dtype() };
+        let identity = Expr::constant(Scalar::from_f64(dtype, self.kind.identity()));
         let step = |i: &[Dim], [total]: [Expr; 1]| {
             let mut at = i.to_vec();
             at[axis] = &i[axis] - i64::from(self.exclusive);
