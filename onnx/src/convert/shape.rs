@@ -37,16 +37,14 @@ fn with_sure_codes<'f>(
     for (axis, code) in known.elements().iter().enumerate() {
         let old = x.shape().get(axis).cloned().filter(|_| !allowzero).unwrap_or_default();
         let is_of_inputs = |own: &Dim| n.scope.importer.follows_from_inputs(own);
-        let code = code
-            .dim()
-            .filter(|own| own.as_const().is_none() && !(is_of_inputs(own) && is_of_inputs(&old)));
-        let is_extent = |own: &Dim| own.is_nonnegative() || x.shape().contains(own);
-        is_hidden.push(code.as_ref().is_some_and(|own| !is_extent(own)));
-        let may_copy = |own: &Dim| {
-            is_extent(own)
-                && old.exact_div(own).is_none()
-                && !(own - old.minimum(1)).is_nonnegative()
-        };
+        // A factor of the size is an extent, or else there are no elements.
+        let code = code.dim().filter(|own| {
+            own.as_const().is_none()
+                && !(is_of_inputs(own) && is_of_inputs(&old))
+                && x.size().exact_div(own).is_none()
+        });
+        is_hidden.push(code.as_ref().is_some_and(|own| !own.is_nonnegative()));
+        let may_copy = |own: &Dim| own.is_nonnegative() && !(own - old.minimum(1)).is_nonnegative();
         changes.push(code.filter(may_copy).map_or(Dim::ZERO, |own| &old * (-own.minimum(1) + 1)));
     }
     if changes.iter().any(|own| *own != Dim::ZERO) {

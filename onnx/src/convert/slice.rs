@@ -3,6 +3,9 @@
 use crate::converter::prelude::*;
 use crate::shared::axes::{extents, parts};
 
+/// An exact bound repeats its formula and the extent's, and a slice's type repeats that.
+const MOST_EXACT_PARTS: usize = 16;
+
 fn split<'f>(n: &Node<'f>) -> Many<'f> {
     let x = n.input(0);
     let (axis, count) = (x.axis(n.int("axis").unwrap_or(0)), n.output_count());
@@ -56,15 +59,20 @@ fn with_certain_sign(bound: &Dim, extent: &Dim, step: i64) -> Dim {
 }
 
 /// Whether to guess the sign of a bound, which keeps formulas short. A guess that the inputs' shapes
-/// refute has the model imported again, so it must be a good one if the exact formula is short too.
+/// refute has the model imported again, so it must be a good one if the exact formula is short too. One
+/// that data refutes is an error, so it is the last resort.
 fn is_worth_guessing(n: &Node, bound: &Dim, extent: &Dim) -> bool {
+    if !n.scope.importer.follows_from_inputs(bound) {
+        let mut parts = 0;
+        [bound, extent].iter().for_each(|own| own.visit_atoms(&mut |_| parts += 1));
+        return parts > MOST_EXACT_PARTS;
+    }
     let symbols = bound.vars();
     let with_none_empty =
         symbols.iter().fold(bound.clone(), |own, x| own.with(x, &(Dim::from(x) + 1)));
     let is_short = symbols.iter().all(|own| *own == symbols[0])
         && (extent.as_var().is_some() || extent.as_const().is_some());
-    n.scope.importer.follows_from_inputs(bound)
-        && (!is_short || ops::Slice::guessed_sign(&with_none_empty).is_none())
+    !is_short || ops::Slice::guessed_sign(&with_none_empty).is_none()
 }
 
 /// `x` and the lists of its bounds, so that no sign is guessed unchecked. Later nodes copy the slice's
