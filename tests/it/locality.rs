@@ -126,3 +126,25 @@ fn a_long_sum_does_not_drift() {
         }
     }
 }
+
+/// Whether a NaN reaches the result depends on the grouping.
+#[test]
+fn a_product_of_no_terms_is_not_regrouped() {
+    let ones = "full(1f, shape=[64, 64], dtype=\"float32\")";
+    for (body, expected) in [
+        ("matmul(matmul(%x, %tall), %wide)", "0f"),
+        ("matmul(%x, matmul(%tall, %wide))", "nanf"),
+        ("matmul(%tall, matmul(%wide, %x))", "0f"),
+        ("matmul(matmul(%tall, %wide), %x)", "nanf"),
+    ] {
+        assert_gives(
+            &format!(
+                "fn (%x: Tensor[(64, 64), float32], %tall: Tensor[(64, 0), float32], %wide: Tensor[(0, 64), float32]) {{ {body} }}"
+            ),
+            &format!(
+                "({ones} * nanf, zeros(shape=[64, 0], dtype=\"float32\"), zeros(shape=[0, 64], dtype=\"float32\"))"
+            ),
+            &format!("{ones} * {expected}"),
+        );
+    }
+}

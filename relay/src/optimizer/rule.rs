@@ -7,8 +7,8 @@ use tenon_te::DType;
 
 use super::graph::{Name, Spelling};
 use super::pattern::{Pattern, PatternError, Reading};
-use super::{Call, Term};
-use crate::Registry;
+use super::{Call, Class, Term};
+use crate::{Dim, Fusion, Registry};
 
 type Search = dyn Fn(&Call) -> Option<Term> + Send + Sync;
 
@@ -113,10 +113,19 @@ impl Rule {
         self.pattern().is_none_or(|pattern| pattern.may_start_at(name))
     }
 
+    /// The laws of arithmetic that built-in rules rest on need a 0, a sign and infinities, which the
+    /// narrowest floats lack. And a sum of no terms stops a NaN, so it cannot be moved.
+    fn laws_hold_for(&self, call: &Call) -> bool {
+        let dtype = call.result.dtype();
+        let only_moves = call.op.fusion() == Fusion::Injective && dtype != DType::F8E8M0;
+        let is_narrow = dtype.is_float() && dtype.bits() <= 8 && !only_moves;
+        let is_empty = |class: &Class| class.shape().contains(&Dim::ZERO);
+        !is_narrow && (self.keeps_rounding || !call.operands.iter().any(is_empty))
+    }
+
     /// The terms that equal a call.
     pub(super) fn terms(&self, call: &Call) -> Vec<Term> {
-        // The laws that they rest on need a 0 and a sign.
-        if self.is_built_in && call.result.dtype() == DType::F8E8M0 {
+        if self.is_built_in && !self.laws_hold_for(call) {
             return Vec::new();
         }
         // An exact rule simplifies, so its match on the most basic operands says it all.

@@ -35,6 +35,8 @@ const AGREEING: &[&str] = &[
     "fn (%x: Tensor[(3, 1), float16]) { broadcast_to(%x, shape=[3, 16]) }",
     // A product took as its epilogue a reshape whose sizes are only assumed to be equal.
     "fn (%x: Tensor[(5, n, 4), float32], %y: Tensor[(5, 3, 1), float32]) { reshape(matmul(%x, [[1f], [2f], [3f], [4f]]), newshape=[5, 3, 1]) * %y }",
+    // Clips were merged though a bound is NaN in their type.
+    "fn (%x: Tensor[(9), float8_e4m3fnuz]) { nn.relu(clip(%x, a_min=-1000f, a_max=-0f)) }",
     // Two negations cancelled in a type that has no sign.
     "fn (%x: Tensor[(2), float8_e8m0fnu]) { negative(negative(%x)) }",
     // Clips merged there, though a bound of 0 makes NaN.
