@@ -33,6 +33,9 @@ fn labels(term: &str, hidden: usize) -> Result<Vec<Label>, TypeError> {
         .collect())
 }
 
+/// Multiplies two batches of matrices.
+type Product<'f, 'a> = dyn Fn(Value<'f>, Value<'f>) -> Value<'f> + 'a;
+
 /// A tensor with a label for each axis.
 struct Labelled<'f> {
     value: Value<'f>,
@@ -86,7 +89,7 @@ impl<'f> Labelled<'f> {
     }
 
     /// The product, summed over the shared labels that are not among `needed`.
-    fn contract(self, other: Self, needed: &[Label]) -> Self {
+    fn contract(self, other: Self, needed: &[Label], matmul: &Product<'f, '_>) -> Self {
         let left = self.keeping(|label| needed.contains(label) || other.labels.contains(label));
         let mut right =
             other.keeping(|label| needed.contains(label) || left.labels.contains(label));
@@ -103,7 +106,7 @@ impl<'f> Labelled<'f> {
             term.arranged(&[&batch, first, second].concat())
                 .reshape(&[&term.extents(&batch)[..], &sides].concat())
         };
-        let product = matrices(&left, &rows, &inner).matmul(matrices(&right, &inner, &columns));
+        let product = matmul(matrices(&left, &rows, &inner), matrices(&right, &inner, &columns));
         let shape =
             [product.dims_to(batch.len()), left.extents(&rows), right.extents(&columns)].concat();
         Self { value: product.reshape(&shape), labels: [batch, rows, columns].concat() }
@@ -178,6 +181,16 @@ attributes! {
 impl Einsum {
     /// Its value, as products of two operands at a time from the left.
     pub fn of<'f>(&self, inputs: &[Value<'f>]) -> Result<Value<'f>, TypeError> {
+        self.by_products(inputs, |a, b| a.matmul(b))
+    }
+
+    /// The same, with each product of two batches of matrices made by `matmul`.
+    #[doc(hidden)]
+    pub fn by_products<'f>(
+        &self,
+        inputs: &[Value<'f>],
+        matmul: impl Fn(Value<'f>, Value<'f>) -> Value<'f>,
+    ) -> Result<Value<'f>, TypeError> {
         let types: Vec<_> = inputs.iter().map(|input| input.ty()).collect();
         let Equation { operands, result } = Equation::parse(&self.equation, &types)?;
         let labelled = |(value, labels): (&Value<'f>, _)| Labelled { value: value.widen(), labels };
@@ -187,7 +200,7 @@ impl Einsum {
         while let Some(next) = terms.pop() {
             let needed: Vec<Label> =
                 terms.iter().flat_map(|term| &term.labels).chain(&result).copied().collect();
-            total = total.contract(next, &needed);
+            total = total.contract(next, &needed, &matmul);
         }
         Ok(total.keeping(|label| result.contains(label)).arranged(&result).cast(types[0].dtype))
     }

@@ -76,7 +76,9 @@ fn a_code_or_a_batch_that_data_decides_is_not_guessed() {
     const COUNT: &str = "p = NonZero(y); k = Shape(p) start=1";
     let product = "c = Cast(y) to=9; kept = Compress(y c); bytes = Cast(kept) to=2; a = Reshape(bytes batches);
         others = Cast(x) to=2; b = Reshape(others batches); sums = MatMulInteger(a b); whole = Reshape(sums last)";
+    let einsum = "c = Cast(y) to=9; kept = Compress(y c); whole = Einsum(kept x) equation=i,i->i";
     for (lines, y, expected) in [
+        (einsum.to_owned(), "[0f, 10f]", "[30f, 40f]"),
         (format!("{COUNT}; whole = Reshape(x k)"), "[0f, 0f]", "[3f, 4f]"),
         (format!("{COUNT}; code = Sub(k one); whole = Reshape(x code)"), "[0f]", "[3f, 4f]"),
         (format!("{COUNT}; code = Sub(k one); whole = Reshape(x code)"), "[1f]", "[3f, 4f]"),
