@@ -25,7 +25,7 @@ pub use computation::{Computation, ComputeError};
 pub use compute::{Combiner, Compute, Form, Scan, compute, reduce, reduce_with, scan};
 pub use expr::{Expr, ExprKind, Operand};
 pub use index::{Atom, Bindings, Index, IndexOp, Lookup, Operands, Term, Var};
-pub use lower::{LoopProgram, unroll};
+pub use lower::{LoopProgram, copies_to_unroll, unroll};
 pub use rewrite::Rewriter;
 pub use schedule::{
     Action, Binding, Loop, Requirement, Schedule, ScheduleError, StageLoops, StageSchedule, Step,

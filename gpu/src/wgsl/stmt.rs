@@ -1,6 +1,6 @@
 //! Statements.
 
-use tenon_te::{Assignment, Expr, Index, LoopKind, Stmt, Var, unroll};
+use tenon_te::{Assignment, Expr, Index, LoopKind, Stmt, Var, copies_to_unroll, unroll};
 
 use super::expr::combined;
 use super::{Emitted, Emitter, Unsupported};
@@ -75,8 +75,7 @@ impl Emitter<'_> {
     }
 
     fn repeat(&mut self, var: &Var, extent: &Index, kind: LoopKind, body: &[Stmt]) -> Emitted<()> {
-        let most =
-            [Some(extent), var.extent()].into_iter().flatten().flat_map(Index::upper_bound).min();
+        let most = copies_to_unroll(var, extent);
         if let Some(most) = most.filter(|&most| kind == LoopKind::Unrolled || most <= 1) {
             let runs = Stmt::Guard { conditions: vec![extent - 1 - var], body: body.to_vec() };
             return self.stmts(&unroll(var, most, &[runs]));

@@ -30,7 +30,7 @@ pub(crate) use independent::TASK_OPERATIONS;
 pub(crate) use nest::over_loops;
 use nest::{LoopVars, Region};
 use path::Path;
-pub use tails::unroll;
+pub use tails::{copies_to_unroll, unroll};
 
 /// A lowered schedule. Only [`Schedule::lower`] makes one, so all its accesses are in bounds, given
 /// buffers of the declared sizes, symbols that meet the requirements and indices that

@@ -16,6 +16,11 @@ const MAX_TILE_WIDTH: i64 = 128;
 /// A larger buffer stays in memory, so the nests that share it can be specialized one by one.
 const MAX_TILE_ELEMENTS: i64 = 1024;
 
+/// How many copies of its body serve a loop: neither its extent nor its variable's can be more.
+pub fn copies_to_unroll(var: &Var, extent: &Index) -> Option<i64> {
+    [Some(extent), var.extent()].into_iter().flatten().flat_map(Index::upper_bound).min()
+}
+
 /// The body once for each value of `var` below `extent`.
 pub fn unroll(var: &Var, extent: i64, body: &[Stmt]) -> Vec<Stmt> {
     (0..extent)
@@ -40,9 +45,7 @@ pub(super) fn check_unrolling(stmt: &Stmt, mut copies: i64) -> Result<(), Schedu
             });
             ScheduleError::Step { step: format!("unroll {stage} {var}"), reason }
         };
-        let bounds =
-            [Some(extent), var.extent()].into_iter().flatten().flat_map(Index::upper_bound);
-        let most = bounds.min().ok_or_else(|| {
+        let most = copies_to_unroll(var, extent).ok_or_else(|| {
             illegal(format!("its extent {extent} is known only at run time; split it first"))
         })?;
         copies = copies.saturating_mul(most.max(1));
