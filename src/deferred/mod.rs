@@ -100,9 +100,9 @@ impl Model {
     }
 
     /// The same model for a use in which it cannot be imported again: where that would be needed, it fails.
+    /// The body is imported anew, so this comes before any change to it.
     pub(crate) fn self_contained(&self) -> Result<Self, Error> {
-        let again =
-            self.deferred.as_ref().and_then(|own| own.onnx()?.checking_guesses(&self.module));
+        let again = self.deferred.as_ref().and_then(|own| own.onnx()?.checking_guesses());
         let Some(again) = again else { return Ok(self.clone()) };
         Ok(Self { module: again?.resolved_for(&[])?.module, ..self.clone() })
     }

@@ -9,7 +9,7 @@ mod folder;
 mod stored;
 
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use folder::Folder;
@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 pub(crate) use stored::StoredImport;
 use tenon_onnx::proto::ModelProto;
 use tenon_onnx::{Assembly, Demand, ImportError, Imported, Input, Specialization};
-use tenon_relay::{Builder, Dim, Module, Registry, TensorType};
+use tenon_relay::{Builder, Dim, Registry, TensorType};
 use tenon_te::{Array, Bindings, Var};
 
 use crate::boundary::Boundary;
@@ -60,8 +60,6 @@ enum Edit {
 /// An import that may have to be repeated, once the model's inputs are known or for other weights.
 #[derive(Debug)]
 pub(crate) struct Repeatable {
-    /// What the import gave.
-    module: Weak<Module>,
     import: Import,
     reason: Reason,
     /// The extents of each input, unless its rank is open.
@@ -150,8 +148,8 @@ impl Import {
         };
         let deferred = reason.map(|reason| {
             let shapes = self.inputs().map(|input| self.given.shape_of(input)).collect();
-            let (module, boundary) = (Arc::downgrade(&imported.module), boundary.map(Arc::new));
-            Arc::new(Deferred::Onnx(Repeatable { import: self, module, reason, shapes, boundary }))
+            let boundary = boundary.map(Arc::new);
+            Arc::new(Deferred::Onnx(Repeatable { import: self, reason, shapes, boundary }))
         });
         Ok(Model { metadata, deferred, ..imported })
     }
@@ -314,13 +312,11 @@ impl Repeatable {
         self.import.file.model.defaults().iter().map(|input| &*input.name)
     }
 
-    /// The import again with checks of what it assumes, if it assumes anything and `module` is its own.
-    pub(crate) fn checking_guesses(&self, module: &Arc<Module>) -> Option<Result<Model, Error>> {
-        let is_needed =
-            !self.assumed_equal().is_empty() && self.module.ptr_eq(&Arc::downgrade(module));
+    /// The import again with checks of what it assumes, if it assumes anything.
+    pub(crate) fn checking_guesses(&self) -> Option<Result<Model, Error>> {
         let mut given = self.import.given.clone();
         given.checks_guesses = true;
-        is_needed.then(|| self.resume(given))
+        (!self.assumed_equal().is_empty()).then(|| self.resume(given))
     }
 
     pub(crate) fn resume(&self, given: Specialization) -> Result<Model, Error> {
