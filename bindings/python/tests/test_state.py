@@ -52,6 +52,7 @@ def test_failures_leave_it_as_it_was(compiled):
         session.run({"x": [1]}, cancel=cancel)
     for call in (
         lambda: session.truncate(2),
+        lambda: session.truncate(2**70),
         lambda: session.state("x"),
         lambda: session.set_state("past", np.ones(2)),
     ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -139,7 +140,7 @@ class Session:
 
     def truncate(self, length: int) -> None:
         """Keeps the first `length` positions of each state, along the axis that it grows on."""
-        if length < 0:
+        if not 0 <= length <= sys.maxsize:
             raise InputError(f"a state cannot be cut back to {length} positions")
         self._native.truncate(length)
 
