@@ -71,7 +71,7 @@ typedef struct {
 extern "C" {
 #endif // __cplusplus
 
-// The release, such as "0.1.0". The string is never freed.
+// The release, such as "0.2.0". The string is never freed.
 const char *tenon_version(void);
 
 // Whether this library can compile, and not only run saved models.

@@ -15,7 +15,7 @@ mod tensor;
 
 use std::ffi::c_char;
 
-/// The release, such as "0.1.0". The string is never freed.
+/// The release, such as "0.2.0". The string is never freed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tenon_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
