@@ -54,6 +54,8 @@ fn every_operator_passes_its_examples_on_the_device() {
 fn shaders_agree_with_the_interpreter() {
     crate::random::check_programs(0..200, |turn| {
         let level = [OptLevel::Exact, OptLevel::Full, OptLevel::None, OptLevel::Full][turn % 4];
-        vec![(format!("--opt {} --device gpu", level as usize), level, on_gpu().opt(level))]
+        let (flags, options) =
+            (format!("--opt {} --device gpu", level as usize), on_gpu().opt(level));
+        vec![crate::random::Way { flags, level, options, saved_rounds_alike: true }]
     });
 }

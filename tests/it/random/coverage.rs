@@ -16,7 +16,7 @@ fn search(
     mut wanted: BTreeSet<String>,
     mut reached: impl FnMut(&Generator) -> Vec<String>,
 ) -> BTreeSet<String> {
-    const ROUNDS: usize = 100;
+    const ROUNDS: usize = 400;
     let (mut seed, mut draws) = (0, vec![1; motifs.len()]);
     for position in (0..motifs.len()).cycle().take(ROUNDS * motifs.len()) {
         for _ in 0..if wanted.is_empty() { 0 } else { draws[position] } {

@@ -25,7 +25,7 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, TestCaseError, any};
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 use tenon::testing::{Tolerance, compare, host_isas};
-use tenon::{Array, Compiled, DType, Error, Export, Model, OptLevel, Options, files};
+use tenon::{Array, Compiled, DType, Error, Export, Isa, Model, OptLevel, Options, files};
 use tenon_relay::text::literal;
 
 use draw::Generator;
@@ -58,17 +58,32 @@ fn generate(seeds: &[u64]) -> Generator {
     g
 }
 
-/// The ways in which the program of a number is compiled, each with its flags.
-pub type Ways = fn(usize) -> Vec<(String, OptLevel, Options)>;
+/// So many programs in a row have the same instruction sets.
+const ISA_PERIOD: usize = 16;
+
+/// One way of compiling a program.
+pub struct Way {
+    pub flags: String,
+    pub level: OptLevel,
+    pub options: Options,
+    /// False where saved code is for processors that lack this one's fused multiply-add.
+    pub saved_rounds_alike: bool,
+}
+
+/// The ways in which the program of a number is compiled.
+pub type Ways = fn(usize) -> Vec<Way>;
 
 /// Each level once, with the instruction sets and thread counts taking turns. In the long ranges, so do the
-/// two levels that are not the default.
-fn on_the_processor(turn: usize) -> Vec<(String, OptLevel, Options)> {
+/// two levels that are not the default. The periods differ, so that each meets every further check.
+fn on_the_processor(turn: usize) -> Vec<Way> {
     let isas = host_isas();
     let way = |(position, level): (usize, OptLevel)| {
-        let (isa, threads) = (isas[(turn + position) % isas.len()], 1 + (turn / 3 + position) % 3);
+        let (isa, threads) =
+            (isas[(turn / ISA_PERIOD + position) % isas.len()], 1 + (turn / 3 + position) % 3);
         let flags = format!("--opt {position} --isa {isa} --threads {threads}");
-        (flags, level, Options::new().opt(level).isa(isa).threads(threads))
+        let options = Options::new().opt(level).isa(isa).threads(threads);
+        let saved_rounds_alike = isa != Isa::Portable || !cfg!(target_arch = "x86_64");
+        Way { flags, level, options, saved_rounds_alike }
     };
     let levels = OptLevel::ALL.iter().copied().enumerate();
     levels.filter(|&(position, _)| turn < 10_000 || position != turn / 8 % 2).map(way).collect()
@@ -168,7 +183,7 @@ fn check(number: u64, seeds: &[u64], ways: Ways) -> Result<(), String> {
     }
     let trial = Trial::of(&g, &results).map_err(|fault| fault.to_string())?;
     trial.check(&reference()).map_err(|fault| trial.report(number, "--backend interp", &fault))?;
-    for (flags, level, options) in ways(number as usize) {
+    for Way { flags, level, options, saved_rounds_alike } in ways(number as usize) {
         if level == OptLevel::Full && g.program.spares_full_level {
             continue;
         }
@@ -188,7 +203,11 @@ fn check(number: u64, seeds: &[u64], ways: Ways) -> Result<(), String> {
             let found = trial.check(&options)?;
             let (how, again) = match further {
                 0 => ("on 4 threads", trial.run(&options.clone().threads(4))),
-                3 => ("when saved", trial.run_saved(&options)),
+                3 if saved_rounds_alike => ("when saved", trial.run_saved(&options)),
+                3 => {
+                    let outcome = trial.judge(trial.run_saved(&options));
+                    return outcome.map(drop).map_err(|fault| format!("when saved: {fault}"));
+                }
                 _ => return Ok(()),
             };
             let again = again.map_err(|fault| format!("{how}: {fault}"))?;

@@ -3,8 +3,8 @@
 use tenon::testing::{Tolerance, compare};
 use tenon::{Array, Error, Model, Options};
 
-use super::on_the_processor;
 use super::program::reference;
+use super::{ISA_PERIOD, on_the_processor};
 
 /// Runs a program on inputs whose elements count up from 1.
 fn run(text: &str, options: &Options) -> Result<Vec<Array>, Error> {
@@ -18,7 +18,7 @@ fn run(text: &str, options: &Options) -> Result<Vec<Array>, Error> {
 }
 
 fn every_way() -> impl Iterator<Item = (String, Options)> {
-    (0..3).flat_map(on_the_processor).map(|(flags, _, options)| (flags, options))
+    (0..3).flat_map(|turn| on_the_processor(turn * ISA_PERIOD)).map(|way| (way.flags, way.options))
 }
 
 #[rustfmt::skip]
