@@ -48,4 +48,4 @@ pub use rewrite::rewrite;
 pub use specialize::{Specialized, specialize, specialize_to_compile};
 pub use spelling::nearest_name;
 pub use tenon_te as te;
-pub use types::{Dim, FunctionType, Substitution, TensorType, Type};
+pub use types::{Dim, FunctionType, Substitution, TensorType, Type, broadcast_extent};

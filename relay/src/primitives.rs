@@ -1,13 +1,13 @@
 //! A whole program as primitives, branches and loops, for writing in another format.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ops::Assume;
 use crate::ops::prelude::Built;
 use crate::specialize::{Inlining, specialize_with};
 use crate::{
-    Builder, Condition, Copies, Error, Graph, Module, Node, NodeId, NodeKind, Op, Substitution,
-    TypeError,
+    Builder, Condition, Copies, Error, Graph, Module, Node, NodeId, NodeKind, Op, Scopes,
+    Substitution, TypeError, broadcast_extent,
 };
 
 /// One function, which has only constants, calls of primitives, tuples, fields, `if`s and loops.
@@ -77,10 +77,20 @@ fn rebuilt(old: &Graph, main: NodeId, adapt: Adapter) -> Result<Primitives, (Nod
     }
     let (mut b, mut copies, mut dimensions) =
         (Builder::broadcasting(), Copies::default(), Substitution::default());
+    let scopes = Scopes::new(old, main).map_err(|fault| (main, fault))?;
+    let mut guesses = vec![Guesses::new(); scopes.scopes.len()];
     for id in ids {
         let node = &old[id];
         b.set_origin(node.origin.clone());
-        let copy = match copies.kind(node) {
+        let mut kind = copies.kind(node);
+        for (result, &scope) in
+            scope_results(&mut kind).into_iter().zip(scopes.owned.get(&id).into_iter().flatten())
+        {
+            let check = check_of_unused(b.graph(), &guesses[scope], *result);
+            *result = checked(&mut b, &check, *result).map_err(|fault| (id, fault))?;
+        }
+        let earlier = b.assumptions().len();
+        let copy = match kind {
             NodeKind::Call(op, operands) => {
                 call(&mut b, &op.substitute(&dimensions), &operands, adapt)
             }
@@ -89,6 +99,9 @@ fn rebuilt(old: &Graph, main: NodeId, adapt: Adapter) -> Result<Primitives, (Nod
             other => b.retyped(other, &node.ty, &dimensions),
         };
         let copy = copy.map_err(|fault| (id, fault))?;
+        if let Some(home) = scopes.home(id) {
+            guesses[home].extend(behind_shape(&b, earlier, copy).map(|own| (copy, own)));
+        }
         dimensions.follow(old, id, b.ty(copy));
         copies.insert(id, copy);
     }
@@ -110,20 +123,64 @@ fn beyond_tensors(node: &Node) -> Option<&'static str> {
 fn call(b: &mut Builder, op: &Op, operands: &[NodeId], adapt: Adapter) -> Result<NodeId, Error> {
     let earlier = b.assumptions().len();
     let result = adapt(b, op, operands)?.map_or_else(|| b.call(op.clone(), operands), Ok)?;
-    let conditions = b.assumptions()[earlier..].iter().map(|assumed| &assumed.condition);
-    let conditions = conditions
-        .filter(|own| own.symbols().iter().all(|symbol| b.graph().definition(symbol).is_some()));
     let shape = b.ty(result).as_tensor().map_or(&[][..], |ty| &ty.shape);
     // Unequal extents make another operator fail or broadcast, but what follows an `assume` relies on them.
-    let check = Assume::that(conditions.filter(|own| match own {
+    let check = Assume::that(assumed_since(b, earlier).filter(|own| match own {
         Condition::NonNegative(dim) => !shape.contains(dim),
         Condition::Equal(..) => op.is::<Assume>(),
     }));
-    if check == Assume::new() { Ok(result) } else { checked(b, &check, result) }
+    checked(b, &check, result)
+}
+
+/// The conditions after the `earlier` ones, less those on a composite's own symbols.
+fn assumed_since(b: &Builder, earlier: usize) -> impl Iterator<Item = &Condition> {
+    let conditions = b.assumptions()[earlier..].iter().map(|assumed| &assumed.condition);
+    conditions
+        .filter(|own| own.symbols().iter().all(|symbol| b.graph().definition(symbol).is_some()))
+}
+
+/// Calls, each with something that its shape rests on.
+type Guesses = Vec<(NodeId, Condition)>;
+
+/// What must hold for the type of `call` to be right, of what has been assumed since `earlier`.
+fn behind_shape(b: &Builder, earlier: usize, call: NodeId) -> impl Iterator<Item = Condition> {
+    let is_extent = move |dim| b.ty(call).tensors().iter().any(|ty| ty.shape.contains(dim));
+    assumed_since(b, earlier).filter_map(move |own| match own {
+        Condition::Equal(kept, other) => {
+            is_extent(kept).then(|| Condition::Equal(kept.clone(), broadcast_extent(kept, other)))
+        }
+        Condition::NonNegative(_) => Some(own.clone()),
+    })
+}
+
+/// The check of the guesses whose calls `result` does not need. Only their shapes are used, so they
+/// will not be there to fail.
+fn check_of_unused(graph: &Graph, guesses: &Guesses, result: NodeId) -> Assume {
+    let Some(first) = guesses.iter().map(|&(call, _)| call).min() else { return Assume::new() };
+    let (mut needed, mut open) = (FxHashSet::default(), vec![result]);
+    while let Some(id) = open.pop() {
+        if id >= first && needed.insert(id) {
+            open.extend(graph.dependencies(id));
+        }
+    }
+    Assume::that(guesses.iter().filter(|(call, _)| !needed.contains(call)).map(|(_, own)| own))
+}
+
+/// The result of each scope that a node owns.
+fn scope_results(kind: &mut NodeKind) -> Vec<&mut NodeId> {
+    match kind {
+        NodeKind::Function(own) => vec![&mut own.body],
+        NodeKind::Loop(own) => vec![&mut own.body],
+        NodeKind::If { then, otherwise, .. } => vec![then, otherwise],
+        _ => Vec::new(),
+    }
 }
 
 /// `value` with a check on each of its tensors.
 fn checked(b: &mut Builder, check: &Assume, value: NodeId) -> Result<NodeId, Error> {
+    if *check == Assume::new() {
+        return Ok(value);
+    }
     let ty = b.ty(value).clone();
     if ty.as_tensor().is_some() {
         return Ok(b.push(NodeKind::Call(check.clone().into(), vec![value]), ty));

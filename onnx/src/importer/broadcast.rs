@@ -6,14 +6,9 @@
 
 use std::collections::BTreeSet;
 
-use tenon_relay::{Dim, Value};
+use tenon_relay::{Dim, Value, broadcast_extent};
 
 use super::Importer;
-
-/// The greater of the two, unless the other is 0.
-pub(super) fn joined_formula(a: &Dim, b: &Dim) -> Dim {
-    a.maximum(b).minimum(a * b)
-}
 
 impl Importer<'_> {
     /// `result`, which is a broadcast of these shapes, with extents that hold whichever of them is 1.
@@ -47,7 +42,7 @@ impl Importer<'_> {
         };
         let all: BTreeSet<Dim> = met.iter().copied().flat_map(sources).collect();
         let join = || {
-            let joined = met.into_iter().cloned().reduce(|a, b| joined_formula(&a, &b));
+            let joined = met.into_iter().cloned().reduce(|a, b| broadcast_extent(&a, &b));
             self.builder.dim(&joined.unwrap_or(Dim::ONE)).to_dim()
         };
         known.entry(all).or_insert_with(join).clone()

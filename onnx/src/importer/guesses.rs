@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 use tenon_relay::ops::{Assume, Measure};
-use tenon_relay::{Builder, Condition, Dim, NodeId};
+use tenon_relay::{Builder, Condition, Dim, NodeId, broadcast_extent};
 use tenon_te::Var;
 
 use super::Importer;
@@ -86,7 +86,7 @@ fn check_of(b: &Builder, guesses: Vec<(Condition, usize)>, mut copied: FxHashSet
         let condition = match condition {
             // The result has the extent that was kept, so the other may still broadcast.
             Condition::Equal(kept, other) if kept.vars().iter().any(|own| copied.contains(own)) => {
-                Condition::Equal(kept.clone(), super::broadcast::joined_formula(&kept, &other))
+                Condition::Equal(kept.clone(), broadcast_extent(&kept, &other))
             }
             Condition::Equal(..) => continue,
             other => other,

@@ -13,6 +13,11 @@ use tenon_te::{Array, DType, Index, Var};
 /// The extent of an axis: an expression over numbers and symbols.
 pub type Dim = Index;
 
+/// What two extents broadcast to: the greater, unless the other is 0.
+pub fn broadcast_extent(a: &Dim, b: &Dim) -> Dim {
+    a.maximum(b).minimum(a * b)
+}
+
 /// How many symbols and operations `dim` is made of.
 pub(crate) fn formula_size(dim: &Dim) -> usize {
     let mut size = 0;

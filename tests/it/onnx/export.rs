@@ -127,6 +127,29 @@ fn a_gradient_refuses_the_broadcast_that_it_did_not_expect() {
 }
 
 #[test]
+fn a_guess_is_checked_where_only_a_shape_rests_on_it() {
+    let batches = "shape_of(matmul(%x, %y))";
+    let copied = "shape_of(dyn.reshape(%x, shape_of(%y)))";
+    let ones = |extent| format!(r#"ones(shape=[{extent}, 1, 1], dtype="float32")"#);
+    for (body, right, wrong) in [
+        (batches.to_owned(), [(2, 2), (2, 1)], (1, 2)),
+        (format!("if (%c) {{ {batches} }} else {{ [0, 0, 0] }}"), [(2, 2), (2, 1)], (1, 2)),
+        (format!("for (%t < 2, %s = [0, 0, 0]) {{ ({batches},) }}.0"), [(2, 2), (2, 1)], (1, 2)),
+        (copied.to_owned(), [(2, 2), (2, 2)], (2, 0)),
+    ] {
+        let model = parse(&format!(
+            "fn (%x: Tensor[(n, 1, 1), float32], %y: Tensor[(m, 1, 1), float32], %c: bool) {{ {body} }}"
+        ));
+        let inputs = |(n, m)| format!("({}, {}, True)", ones(n), ones(m));
+        let again = exported(&model, &Export::new()).unwrap();
+        right.into_iter().for_each(|own| assert_model_gives(&again, &inputs(own), "[2, 1, 1]"));
+        assert_model_gives(&model, &inputs(wrong), "[2, 1, 1]");
+        let outcome = again.compile(&Options::new()).unwrap().run(&tensors(&inputs(wrong)));
+        assert!(outcome.is_err(), "{body}: {outcome:?}");
+    }
+}
+
+#[test]
 fn a_cast_to_powers_of_two_keeps_its_meaning_at_the_ends() {
     let model = parse(
         r#"fn (%x: Tensor[(7), float32]) { cast(cast(%x, dtype="float8_e8m0fnu"), dtype="float32") * 0.5f }"#,
