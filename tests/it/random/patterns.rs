@@ -18,6 +18,7 @@ pub const MOTIFS: &[Motif] = &[
     integer_algebra,
     scaled_contraction,
     scaled_contraction,
+    scaled_layer,
     padded_convolution,
     residual_block,
     siblings,
@@ -150,6 +151,15 @@ fn scaled_contraction(g: &mut Generator) -> Option<Value> {
     let is_product = g.chance(0.5);
     let x = if is_product { layers::product(g)? } else { layers::convolution(g)? };
     affine(g, x.clone(), if is_product { x.rank() - 1 } else { 1 })
+}
+
+/// A bias and then a scale, as a batch normalisation after a dense layer leaves them.
+fn scaled_layer(g: &mut Generator) -> Option<Value> {
+    let [rows, depth, columns] = [0; 3].map(|_| g.size(1, 20));
+    let (x, weight) = (g.input(F32, &[rows, depth]), g.weight(F32, &[depth, columns]));
+    let product = call!(g, Regrouped, "matmul({x}, {weight})");
+    let biased = call!(g, Exact, "add({product}, {})", g.weight(F32, &[columns]));
+    Some(call!(g, Exact, "{}({biased}, {})", g.word("multiply divide"), g.weight(F32, &[columns])))
 }
 
 fn padded_convolution(g: &mut Generator) -> Option<Value> {
