@@ -43,6 +43,26 @@ fn a_convolution_takes_its_normalisation_residual_and_activation() {
 }
 
 #[test]
+fn a_row_of_many_parts_does_not_multiply_the_tiles_of_a_product() {
+    let parts = (0..8).map(|part| format!("%p{part}")).collect::<Vec<_>>();
+    let parameters = parts.iter().map(|part| format!(", {part}: Tensor[(30, 10), float32]"));
+    let parameters = format!(
+        "%x: Tensor[(30, 20), float32], %w: Tensor[(20, 80), float32]{}",
+        parameters.collect::<String>()
+    );
+    let tiles = |body: &str| {
+        let loops = with_weights(&parameters, body).show(Stage::Loops, &portable()).unwrap();
+        loops.matches("with sum").count()
+    };
+    let (product, joined) =
+        ("matmul(%x, %w)", format!("concatenate(({}), axis=1)", parts.join(", ")));
+    assert!(tiles(product) > 0);
+    for body in [format!("{product} + {joined}"), format!("nn.relu({joined} * {product})")] {
+        assert_eq!(tiles(&body), tiles(product), "{body}");
+    }
+}
+
+#[test]
 fn a_chain_of_shared_values_is_optimised_alike_every_time_and_stays_small() {
     let blocks: String = (1..200)
         .map(|n| format!("%{n} = tanh(transpose(%{0})) + transpose(%{0});\n", n - 1))

@@ -107,6 +107,7 @@ pub fn fuse(flow: &Dataflow) -> Vec<Group> {
                     is_view,
                     follows_anchor: follows_anchor[id.index()],
                     follows_lookup: follows_lookup[id.index()],
+                    ends_anchor: follows_anchor[groups[read.group].root().index()],
                 };
                 candidate.join(&mut groups[read.group], read).map(|read| (read, is_view))
             }
@@ -188,6 +189,8 @@ struct Candidate<'a> {
     is_view: bool,
     follows_anchor: bool,
     follows_lookup: bool,
+    /// The group's result could be in the epilogue of a contraction.
+    ends_anchor: bool,
 }
 
 impl Candidate<'_> {
@@ -215,6 +218,13 @@ impl Candidate<'_> {
             _ if indexing >= MOST_INDEXING_MEMBERS => false,
             // Tiles are transposed only when they are read with constant steps.
             _ if self.reads_in_parts() && is_turned() => false,
+            // An anchor's tile would be copied for each way in which the parts can lie across it.
+            _ if self.cuts_rows_often()
+                && read.aligned
+                && (self.ends_anchor || group.anchor.is_some()) =>
+            {
+                false
+            }
             _ if self.op.is_view() => {
                 (self.is_view && !read.divided) || (open_epilogue && !read.repeated)
             }
@@ -270,6 +280,13 @@ impl Candidate<'_> {
 
     fn reads_in_parts(&self) -> bool {
         (0..self.operands.len()).any(|operand| self.op.access(operand) == Access::Part)
+    }
+
+    /// Whether each of its rows is made of more than two parts.
+    fn cuts_rows_often(&self) -> bool {
+        let row = |id: NodeId| self.graph.tensor_type(id).shape.last();
+        self.reads_in_parts()
+            && self.operands.iter().filter(|&&part| row(part) != row(self.id)).count() > 2
     }
 
     /// Whether whole rows can be looked up through it.
