@@ -39,7 +39,7 @@ impl Builder<'_> {
 
     /// All ones in the lanes that are negative, and otherwise 0.
     pub fn signs(&mut self, width: Width, x: Value) -> Value {
-        if matches!(width, W16 | W32) {
+        if matches!(width, W16 | W32) || self.target.isa == Isa::Avx512 {
             return self.unary(Unary::ShiftRightSigned(width.bits() - 1), width, x);
         }
         let zero = self.splat(width, 0);

@@ -214,7 +214,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 return self.guarded(conditions, inside, outside);
             }
             ExprKind::Binary(BinaryOp::Scale, x, exponent)
-                if self.vectorizer.builder.target.isa != Isa::Avx512 =>
+                if self.vectorizer.builder.target.isa != Isa::Avx512 || dtype != DType::F32 =>
             {
                 return self.expr(&approx::scale(x, exponent));
             }

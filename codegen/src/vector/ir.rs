@@ -130,8 +130,12 @@ pub enum Op {
     DotBytesAdd(Value, Value, Value),
     Compare(Compare, Width, Value, Value),
     Logic(Logic, Value, Value),
+    /// For AVX-512, whose masks have a bit for each lane: the upper eight as the lower.
+    UpperMask(Value),
+    /// For AVX-512: the lower eight bits of one mask, then those of another.
+    JoinMasks(Value, Value),
     /// The second operand where the mask is set, else the third.
-    Select(Value, Value, Value),
+    Select(Width, Value, Value, Value),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -305,11 +309,20 @@ impl Op {
         use Op::*;
         match *self {
             Carried | Argument(_) | Integer(_) | Constant(_) => smallvec![],
-            AddImmediate(a, _) | Saturate(a, _) | Broadcast(_, a) | Unary(_, _, a) => smallvec![a],
-            Add(a, b) | Pair(a, b) | Binary(_, _, a, b) | Compare(_, _, a, b) | Logic(_, a, b) => {
+            AddImmediate(a, _)
+            | Saturate(a, _)
+            | Broadcast(_, a)
+            | Unary(_, _, a)
+            | UpperMask(a) => smallvec![a],
+            Add(a, b)
+            | Pair(a, b)
+            | Binary(_, _, a, b)
+            | Compare(_, _, a, b)
+            | Logic(_, a, b)
+            | JoinMasks(a, b) => {
                 smallvec![a, b]
             }
-            MulAdd(_, a, b, c) | DotBytesAdd(a, b, c) | Select(a, b, c) => smallvec![a, b, c],
+            MulAdd(_, a, b, c) | DotBytesAdd(a, b, c) | Select(_, a, b, c) => smallvec![a, b, c],
             Load(access) => access.operands(),
             LoadQuads(ref addresses) => addresses.iter().map(|address| address.base).collect(),
         }
@@ -321,7 +334,7 @@ impl Op {
             Carried | Argument(_) | Integer(_) | Add(..) | AddImmediate(..) | Saturate(..) => {
                 Class::Scalar
             }
-            Compare(..) | Logic(..) => Class::Mask,
+            Compare(..) | Logic(..) | UpperMask(_) | JoinMasks(..) => Class::Mask,
             _ => Class::Vector,
         }
     }

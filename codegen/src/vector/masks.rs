@@ -9,7 +9,15 @@ use super::ir::{Binary, Compare, Logic, Op, Unary, Value};
 impl Builder<'_> {
     pub fn compare(&mut self, op: Compare, width: Width, a: Value, b: Value) -> Value {
         let mask = self.on_halves([a, b], |[a, b]| Op::Compare(op, width, a, b));
-        if width == W64 { self.low_words(mask) } else { mask }
+        if width == W64 { self.narrow_mask(self.halves(mask)) } else { mask }
+    }
+
+    /// The mask that these two are in 64-bit lanes.
+    fn narrow_mask(&mut self, [lower, upper]: [Value; 2]) -> Value {
+        match self.target.isa {
+            Isa::Avx512 => self.pure(Op::JoinMasks(lower, upper)),
+            _ => self.binary(Binary::LowWords, W32, lower, upper),
+        }
     }
 
     /// A mask as it applies to lanes of this width.
@@ -17,6 +25,10 @@ impl Builder<'_> {
         match self.wide_source(mask) {
             _ if width != W64 => mask,
             Some(halves) => self.pair(halves),
+            None if self.target.isa == Isa::Avx512 => {
+                let upper = self.pure(Op::UpperMask(mask));
+                self.pair([mask, upper])
+            }
             None => self.widen(Unary::SignExtend, mask),
         }
     }
@@ -24,7 +36,9 @@ impl Builder<'_> {
     /// The registers of a mask in 64-bit lanes, if they are at hand.
     fn wide_source(&self, mask: Value) -> Option<[Value; 2]> {
         match *self.block.op(mask) {
-            Op::Binary(Binary::LowWords, _, lower, upper) => Some([lower, upper]),
+            Op::Binary(Binary::LowWords, _, lower, upper) | Op::JoinMasks(lower, upper) => {
+                Some([lower, upper])
+            }
             _ => self.is_constant_mask(mask).then_some([mask; 2]),
         }
     }
@@ -46,7 +60,7 @@ impl Builder<'_> {
         if self.target.isa != Isa::Avx512 && self.splat_bits(width, if_clear) == Some(0) {
             return self.binary(Binary::And, width, mask, if_set);
         }
-        self.on_halves([mask, if_set, if_clear], |[mask, a, b]| Op::Select(mask, a, b))
+        self.on_halves([mask, if_set, if_clear], |[mask, a, b]| Op::Select(width, mask, a, b))
     }
 
     pub fn constant_mask(&mut self, set: bool) -> Value {
@@ -58,7 +72,7 @@ impl Builder<'_> {
         match (self.wide_source(a), self.wide_source(b)) {
             (Some(wide_a), Some(wide_b)) if wide_a[0] != a || wide_b[0] != b => {
                 let wide = [0, 1].map(|half| self.pure(Op::Logic(op, wide_a[half], wide_b[half])));
-                self.binary(Binary::LowWords, W32, wide[0], wide[1])
+                self.narrow_mask(wide)
             }
             _ => self.pure(Op::Logic(op, a, b)),
         }

@@ -37,14 +37,11 @@ pub fn vectorize(stmt: &Stmt, target: &Target) -> Option<Block> {
     }
     let mut narrow = [Width::W8, Width::W16].into_iter();
     let avx2 = Target::new(Isa::Avx2);
-    // Lanes of other widths than 32 bits are at most 256 bits together.
+    // Lanes of fewer than 32 bits are at most 256 bits together.
     let other = if target.isa == Isa::Avx512 { &avx2 } else { target };
     narrow
         .find_map(|lane| fills(stmt, other, lane).then(|| block(stmt, other, lane)).flatten())
         .or_else(|| block(stmt, target, Width::W32))
-        .or_else(|| {
-            (other != target && loses_no_width(stmt)).then(|| block(stmt, other, Width::W32))?
-        })
 }
 
 fn lanes_of(target: &Target, lane: Width) -> i64 {
@@ -69,16 +66,6 @@ fn fills(stmt: &Stmt, target: &Target, lane: Width) -> bool {
     });
     let least = lanes_of(target, lane) * if has_guards { MANY_VECTORS } else { 1 };
     fits && lengths.iter().all(|&length| length >= least)
-}
-
-/// Whether no part of it could be a block of 32-bit lanes by itself.
-fn loses_no_width(stmt: &Stmt) -> bool {
-    let (mut stores, mut are_wide) = (0, true);
-    stmt.visit(&mut |inner| {
-        stores += usize::from(!inner.stores().is_empty());
-        are_wide &= inner.stores().iter().all(|(buffer, ..)| buffer.dtype().size() > 4);
-    });
-    are_wide || stores == 1 || matches!(stmt, Stmt::For { kind: LoopKind::Vectorized, .. })
 }
 
 fn block(stmt: &Stmt, target: &Target, lane: Width) -> Option<Block> {

@@ -15,8 +15,7 @@ impl Builder<'_> {
     /// The same, if this block can work on such elements.
     pub fn width_if_held(&self, dtype: DType) -> Option<Width> {
         let width = self.width(dtype);
-        let has_pairs = self.block.lane == W32 && self.target.isa != Isa::Avx512;
-        (width == self.block.lane || has_pairs).then_some(width)
+        (width == self.block.lane || self.block.lane == W32).then_some(width)
     }
 
     pub fn halves(&self, value: Value) -> [Value; 2] {

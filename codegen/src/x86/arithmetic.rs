@@ -21,6 +21,8 @@ fn predicate(op: CompareOp) -> i32 {
     }
 }
 const UNORDERED: i32 = 0x03;
+/// The control of a shuffle of four parts.
+const EVEN_THEN_ODD: i32 = 0b11_01_10_00;
 
 impl Emitter<'_> {
     pub(super) fn define(&mut self, result: Register, op: &Op) -> Assembled {
@@ -78,8 +80,17 @@ impl Emitter<'_> {
             Op::Logic(Logic::Xor, a, b) => {
                 self.three((VEX_Vpxor_ymm_ymm_ymmm256, VEX_Kxorw_kr_kr_kr), result, a, b)
             }
-            Op::Select(mask, if_set, if_clear) => {
-                self.select(result, self.register(mask), if_set, if_clear)
+            Op::UpperMask(mask) => self.asm.push(Instruction::with3(
+                VEX_Kshiftrw_kr_kr_imm8,
+                result,
+                self.register(mask),
+                8,
+            )),
+            Op::JoinMasks(lower, upper) => {
+                self.three((INVALID, VEX_Kunpckbw_kr_kr_kr), result, upper, lower)
+            }
+            Op::Select(width, mask, if_set, if_clear) => {
+                self.select(width, result, self.register(mask), if_set, if_clear)
             }
         }
     }
@@ -124,7 +135,8 @@ impl Emitter<'_> {
         let (low, word) = (named(Register::XMM0, result), named(Register::EAX, scalar));
         if self.asm.is_wide() {
             let code = self.asm.pick(forms::broadcast(width));
-            return self.asm.push(Instruction::with2(code, result, word));
+            let source = if width == Width::W64 { scalar } else { word };
+            return self.asm.push(Instruction::with2(code, result, source));
         }
         self.asm.push(match width {
             Width::W64 => Instruction::with2(VEX_Vmovq_xmm_rm64, low, scalar),
@@ -146,32 +158,40 @@ impl Emitter<'_> {
         match (op, second) {
             (Binary::Blend(taken), _) => self.four(code, result, a, second, taken.into()),
             (Binary::JoinHalves, Source::Register(b)) => {
-                self.four(code, result, a, Source::Register(named(Register::XMM0, b)), 1)
+                self.four(code, result, a, Source::Register(self.halved(b)), 1)
             }
             (Binary::JoinHalves, _) => self.four(code, result, a, second, 1),
             (Binary::LowWords, _) => {
                 self.four(code, result, a, second, 0b10_00_10_00)?;
-                self.asm.push(Instruction::with3(
-                    VEX_Vpermq_ymm_ymmm256_imm8,
-                    result,
-                    result,
-                    0b11_01_10_00,
-                ))
+                // The words of `a` and `b` now alternate in pairs, and then in fours.
+                let code = self
+                    .asm
+                    .pick((VEX_Vpermq_ymm_ymmm256_imm8, EVEX_Vpermq_zmm_k1z_zmmm512b64_imm8));
+                self.asm.push(Instruction::with3(code, result, result, EVEN_THEN_ODD))?;
+                if !self.asm.is_wide() {
+                    return Ok(());
+                }
+                let code = EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8;
+                self.asm.push(Instruction::with4(code, result, result, result, EVEN_THEN_ODD))
             }
             _ => self.three(forms, result, a, b),
         }
     }
 
+    /// The lower half of a register.
+    fn halved(&self, register: Register) -> Register {
+        named(self.asm.pick((Register::XMM0, Register::YMM0)), register)
+    }
+
     fn unary(&mut self, op: Unary, width: Width, result: Register, a: Register) -> Assembled {
-        let halved = |register| named(self.asm.pick((Register::XMM0, Register::YMM0)), register);
-        let half = halved(result);
+        let half = self.halved(result);
         if let Some((forms, immediate)) = forms::unary(op, width) {
             let (result, a) = match op {
                 Unary::UpperHalf | Unary::DoubleToFloat => (half, a),
                 Unary::SignExtend
                 | Unary::ZeroExtend
                 | Unary::FloatToDouble
-                | Unary::IntToDouble => (result, halved(a)),
+                | Unary::IntToDouble => (result, self.halved(a)),
                 _ => (result, a),
             };
             let code = self.asm.pick(forms);
@@ -250,13 +270,18 @@ impl Emitter<'_> {
 
     fn select(
         &mut self,
+        width: Width,
         result: Register,
         mask: Register,
         if_set: Value,
         if_clear: Value,
     ) -> Assembled {
         if self.asm.is_wide() {
-            self.three((INVALID, EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32), result, if_clear, if_set)?;
+            let code = match width {
+                Width::W64 => EVEX_Vblendmpd_zmm_k1z_zmm_zmmm512b64,
+                _ => EVEX_Vblendmps_zmm_k1z_zmm_zmmm512b32,
+            };
+            self.three((INVALID, code), result, if_clear, if_set)?;
             self.asm.mask_last(Some(mask), false);
             return Ok(());
         }

@@ -196,7 +196,7 @@ impl Emitter<'_> {
             }
             (Stride::Zero, ..) => {
                 let (code, register) = match width {
-                    W64 => ((VEX_Vmovq_rm64_xmm, INVALID), Register::RAX),
+                    W64 => ((VEX_Vmovq_rm64_xmm, EVEX_Vmovq_rm64_xmm), Register::RAX),
                     _ => ((VEX_Vmovd_rm32_xmm, EVEX_Vmovd_rm32_xmm), Register::EAX),
                 };
                 let first = named(Register::XMM0, value);
@@ -223,6 +223,8 @@ impl Emitter<'_> {
             (Stride::Unit, _, Some(temporary)) => {
                 return self.store_packed(access, value, temporary);
             }
+            // A bit of a mask stands for an element of the instruction.
+            (Stride::Unit, Some(_), _) if width == W64 => EVEX_Vmovupd_zmmm512_k1z_zmm,
             (Stride::Unit, ..) if width == access.lane => self.asm.pick(STORE),
             (Stride::Unit, ..) if width == W16 => EVEX_Vpmovdw_ymmm256_k1z_zmm,
             (Stride::Unit, ..) => EVEX_Vpmovdb_xmmm128_k1z_zmm,

@@ -119,7 +119,9 @@ impl Program {
             Op::Compare(op, width, a, b) => {
                 (Op::Compare(op, width, self.loaded(a), self.nearest(b)), None)
             }
-            Op::Select(mask, a, b) => (Op::Select(mask, self.nearest(a), self.loaded(b)), None),
+            Op::Select(width, mask, a, b) => {
+                (Op::Select(width, mask, self.nearest(a), self.loaded(b)), None)
+            }
             Op::DotBytesAdd(a, b, c) => {
                 let (a, c) = (self.loaded(a), self.loaded(c));
                 (Op::DotBytesAdd(a, self.nearest(b), c), Some(c))

@@ -2,7 +2,7 @@
 
 use super::access::extent;
 use super::estimate;
-use crate::{DType, Index, Isa, Loop, Schedule, ScheduleError, Target, Var};
+use crate::{DType, Index, Loop, Schedule, ScheduleError, Target, Var};
 
 /// The block of a product that is summed in registers. Each step loads one row of vectors and
 /// multiplies it by one broadcast element for each row of the tile.
@@ -79,7 +79,7 @@ impl RegisterTile {
     }
 
     /// As [`ranked`](Self::ranked), for sums of this type. A vector of 64-bit elements takes two
-    /// registers, which have at most 256 bits.
+    /// registers.
     #[doc(hidden)]
     pub fn ranked_for(
         dtype: DType,
@@ -91,8 +91,6 @@ impl RegisterTile {
         if dtype.size() <= 4 {
             return RegisterTile::ranked(target, rows, columns, most_columns);
         }
-        let avx2 = Target::new(Isa::Avx2);
-        let target = if target.isa == Isa::Avx512 { &avx2 } else { target };
         let words =
             RegisterTile::ranked(target, rows, &(columns * 2), most_columns.saturating_mul(2));
         let halved =

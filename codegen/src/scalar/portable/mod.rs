@@ -217,7 +217,8 @@ impl Inliner<'_, '_> {
             Op::Logic(Logic::And, a, b) => self.binary(Binary::And, Width::W32, a, b),
             Op::Logic(Logic::Or, a, b) => self.binary(Binary::Or, Width::W32, a, b),
             Op::Logic(Logic::Xor, a, b) => self.binary(Binary::Xor, Width::W32, a, b),
-            Op::Select(mask, a, b) => {
+            Op::UpperMask(_) | Op::JoinMasks(..) => unreachable!("only AVX-512 has masks of bits"),
+            Op::Select(_, mask, a, b) => {
                 let [mask, a, b] = [mask, a, b].map(|x| self.get(x, I32X4));
                 self.b.ins().bitselect(mask, a, b)
             }
