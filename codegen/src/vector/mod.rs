@@ -27,7 +27,7 @@ use tenon_te::{DType, ExprKind, Index, Isa, LoopKind, Stmt, Target, Tensor, Var}
 use crate::codes::{self, Conversion};
 use builder::Builder;
 use expr::Evaluation;
-use ir::{Block, Compare, Inst, Value, Width};
+use ir::{Access, Block, Compare, Inst, Op, Stride, Value, Width};
 use items::{Combine, Item, Place, Store};
 
 /// The block that does the work of `stmt`, if there is one.
@@ -41,7 +41,11 @@ pub fn vectorize(stmt: &Stmt, target: &Target) -> Option<Block> {
     let other = if target.isa == Isa::Avx512 { &avx2 } else { target };
     narrow
         .find_map(|lane| fills(stmt, other, lane).then(|| block(stmt, other, lane)).flatten())
-        .or_else(|| block(stmt, target, Width::W32))
+        .or_else(|| {
+            let widest = block(stmt, target, Width::W32)?;
+            let is_slower = other != target && moves_long_lanes(&widest) && loses_no_width(stmt);
+            Some(is_slower.then(|| block(stmt, other, Width::W32)).flatten().unwrap_or(widest))
+        })
 }
 
 fn lanes_of(target: &Target, lane: Width) -> i64 {
@@ -66,6 +70,31 @@ fn fills(stmt: &Stmt, target: &Target, lane: Width) -> bool {
     });
     let least = lanes_of(target, lane) * if has_guards { MANY_VECTORS } else { 1 };
     fits && lengths.iter().all(|&length| length >= least)
+}
+
+/// Whether it moves 64-bit lanes one by one, which takes twice as long in AVX-512's vectors.
+fn moves_long_lanes(block: &Block) -> bool {
+    fn stores(body: &[Inst], test: &dyn Fn(&Access) -> bool) -> bool {
+        body.iter().any(|inst| match inst {
+            Inst::Store(access, _) => test(access),
+            Inst::Loop { body, .. } => stores(body, test),
+            _ => false,
+        })
+    }
+    let is_by_lanes =
+        |own: &Access| own.lane == Width::W64 && matches!(own.stride, Stride::Bytes(_));
+    block.values.iter().any(|(op, _)| matches!(op, Op::Load(own) if is_by_lanes(own)))
+        || stores(&block.body, &is_by_lanes)
+}
+
+/// Whether no part of it could be a block of 32-bit elements by itself.
+fn loses_no_width(stmt: &Stmt) -> bool {
+    let (mut stores, mut are_wide) = (0, true);
+    stmt.visit(&mut |inner| {
+        stores += usize::from(!inner.stores().is_empty());
+        are_wide &= inner.stores().iter().all(|(buffer, ..)| buffer.dtype().size() > 4);
+    });
+    are_wide || stores == 1 || matches!(stmt, Stmt::For { kind: LoopKind::Vectorized, .. })
 }
 
 fn block(stmt: &Stmt, target: &Target, lane: Width) -> Option<Block> {
