@@ -281,6 +281,8 @@ fn routed(g: &mut Generator) -> Option<Value> {
     let (bits, bytes) = (g.pick(&[2, 4, 8]), blocks * g.pick(&[1, 5, 16]));
     let x = g.integers(DType::F32, &[rows, bytes * 8 / bits], -9, 9);
     let chosen = g.integers(DType::I64, &[rows], 0, experts as i64 - 1);
+    // A sum of one term is that term at the highest level, even if it is -0.
+    g.program.spares_full_level |= x.shape()[1] == 1;
     if g.chance(0.5) {
         let weights = g.integers(DType::F32, &[experts, columns, x.shape()[1]], -9, 9);
         return Some(call!(g, Exact, "nn.routed_dense({x}, {chosen}, {weights})"));
