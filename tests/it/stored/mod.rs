@@ -39,12 +39,14 @@ fn a_layer_that_release_0_1_converted_and_tuned() {
 /// that leaves their revision alone shows here.
 #[test]
 fn a_layer_in_the_first_format_of_saved_models() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored/saved-1/layer.tenon");
-    let ones = Array::from_vec(&[1, 32], vec![1f32; 32]).unwrap();
-    let results = load(&path).unwrap().run(&[ones]).unwrap();
-    assert_eq!(results[0].elements::<f32>().unwrap()[..], [428.0, 0.0, 12.0]);
-    let program = tenon(path.parent().unwrap(), &["verify", "layer.tenon"], "");
-    assert_eq!(program.code, Some(0), "{}", program.err);
+    for folder in ["saved-1", "0.2"] {
+        let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/stored").join(folder);
+        let ones = Array::from_vec(&[1, 32], vec![1f32; 32]).unwrap();
+        let results = load(&stored.join("layer.tenon")).unwrap().run(&[ones]).unwrap();
+        assert_eq!(results[0].elements::<f32>().unwrap()[..], [428.0, 0.0, 12.0]);
+        let program = tenon(&stored, &["verify", "layer.tenon"], "");
+        assert_eq!(program.code, Some(0), "{}", program.err);
+    }
 }
 
 /// `(x + y) * w + 100` and `-z`, with 100 as external data, `w` bound to 2 and the length of `z` to 1.
