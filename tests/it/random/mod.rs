@@ -142,7 +142,9 @@ impl Trial {
     /// Checks what its ONNX file gives, unless it has something that the manual says a file cannot hold.
     fn check_exported(&self, options: &Options) -> Result<(), String> {
         // A file is one form of the program, and draws other random numbers.
-        if ["random.", "float6_"].iter().any(|word| self.text.contains(word)) || self.has_forms()? {
+        if ["random.", "float6_", "f6e"].iter().any(|word| self.text.contains(word))
+            || self.has_forms()?
+        {
             return Ok(());
         }
         let file = tempfile::Builder::new().suffix(".onnx").tempfile().unwrap().into_temp_path();
