@@ -229,7 +229,8 @@ impl Builder {
             return Err(TypeError::limit("the number of nodes", MAX_NODES).into());
         }
         let mut inferred = self.relate(op, &operands)?;
-        let broadcasts = self.broadcasts && op.fusion() == Fusion::Elementwise && !op.is_view();
+        let is_elementwise = op.fusion() == Fusion::Elementwise && !op.is_view();
+        let broadcasts = self.broadcasts && (is_elementwise || op.states_shape());
         if broadcasts && !op.states_shape() {
             let is_assumed = |dim: &Dim| {
                 inferred

@@ -194,8 +194,8 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
         None
     }
 
-    /// Whether the attributes state the result's shape, so that an element-wise operator cannot
-    /// be applied to operands of another.
+    /// Whether it broadcasts to a shape that the call states, and so cannot be applied to operands
+    /// of another.
     #[doc(hidden)]
     fn states_shape(&self) -> bool {
         false

@@ -127,6 +127,20 @@ fn a_gradient_refuses_the_broadcast_that_it_did_not_expect() {
 }
 
 #[test]
+fn a_named_extent_of_one_broadcasts_to_a_shape() {
+    for call in [
+        "broadcast_to(%x, shape=[2, 2])",
+        "dyn.broadcast_to(%x, [2, 2])",
+        "broadcast_to_like(%x, [[0, 0], [0, 0]])",
+    ] {
+        let model = parse(&format!("fn (%x: Tensor[(n, 2), int32]) {{ {call} }}"));
+        let again = exported(&model, &Export::new()).unwrap();
+        assert_model_gives(&again, "[[1, 2]]", "[[1, 2], [1, 2]]");
+        assert_model_gives(&again, "[[1, 2], [3, 4]]", "[[1, 2], [3, 4]]");
+    }
+}
+
+#[test]
 fn a_guess_is_checked_where_only_a_shape_rests_on_it() {
     let batches = "shape_of(matmul(%x, %y))";
     let copied = "shape_of(dyn.reshape(%x, shape_of(%y)))";

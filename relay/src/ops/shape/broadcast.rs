@@ -75,6 +75,10 @@ impl Operator for BroadcastToLike {
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         b.broadcast_to(operands[0], &b.tensor(operands[1])?.shape).map(Some)
     }
+
+    fn states_shape(&self) -> bool {
+        true
+    }
 }
 
 attributes! {
@@ -95,6 +99,10 @@ impl Operator for DynBroadcastTo {
     fn expand(&self, b: &mut Builder, operands: &[NodeId]) -> Built {
         let shape = b.read_shape(operands[1])?;
         b.broadcast_to(operands[0], &shape).map(Some)
+    }
+
+    fn states_shape(&self) -> bool {
+        true
     }
 }
 
