@@ -56,6 +56,6 @@ fn shaders_agree_with_the_interpreter() {
         let level = [OptLevel::Exact, OptLevel::Full, OptLevel::None, OptLevel::Full][turn % 4];
         let (flags, options) =
             (format!("--opt {} --device gpu", level as usize), on_gpu().opt(level));
-        vec![crate::random::Way { flags, level, options, saved_rounds_alike: true }]
+        vec![crate::random::Way { flags, level, for_this_machine: Some(options.clone()), options }]
     });
 }

@@ -25,7 +25,7 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, TestCaseError, any};
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 use tenon::testing::{Tolerance, compare, host_isas};
-use tenon::{Array, Compiled, DType, Error, Export, Isa, Model, OptLevel, Options, files};
+use tenon::{Array, Compiled, DType, Error, Export, Model, OptLevel, Options, files};
 use tenon_relay::text::literal;
 
 use draw::Generator;
@@ -66,8 +66,9 @@ pub struct Way {
     pub flags: String,
     pub level: OptLevel,
     pub options: Options,
-    /// False where saved code is for processors that lack this one's fused multiply-add.
-    pub saved_rounds_alike: bool,
+    /// The same for just this machine, if that can be said. Code that is saved for a named
+    /// instruction set assumes other caches and instructions, and so may round otherwise.
+    pub for_this_machine: Option<Options>,
 }
 
 /// The ways in which the program of a number is compiled.
@@ -81,9 +82,9 @@ fn on_the_processor(turn: usize) -> Vec<Way> {
         let (isa, threads) =
             (isas[(turn / ISA_PERIOD + position) % isas.len()], 1 + (turn / 3 + position) % 3);
         let flags = format!("--opt {position} --isa {isa} --threads {threads}");
-        let options = Options::new().opt(level).isa(isa).threads(threads);
-        let saved_rounds_alike = isa != Isa::Portable || !cfg!(target_arch = "x86_64");
-        Way { flags, level, options, saved_rounds_alike }
+        let options = Options::new().opt(level).threads(threads);
+        let for_this_machine = (isas.last() == Some(&isa)).then(|| options.clone());
+        Way { flags, level, options: options.isa(isa), for_this_machine }
     };
     let levels = OptLevel::ALL.iter().copied().enumerate();
     levels.filter(|&(position, _)| turn < 10_000 || position != turn / 8 % 2).map(way).collect()
@@ -185,7 +186,7 @@ fn check(number: u64, seeds: &[u64], ways: Ways) -> Result<(), String> {
     }
     let trial = Trial::of(&g, &results).map_err(|fault| fault.to_string())?;
     trial.check(&reference()).map_err(|fault| trial.report(number, "--backend interp", &fault))?;
-    for Way { flags, level, options, saved_rounds_alike } in ways(number as usize) {
+    for Way { flags, level, options, for_this_machine } in ways(number as usize) {
         if level == OptLevel::Full && g.program.spares_full_level {
             continue;
         }
@@ -205,10 +206,11 @@ fn check(number: u64, seeds: &[u64], ways: Ways) -> Result<(), String> {
             let found = trial.check(&options)?;
             let (how, again) = match further {
                 0 => ("on 4 threads", trial.run(&options.clone().threads(4))),
-                3 if saved_rounds_alike => ("when saved", trial.run_saved(&options)),
                 3 => {
                     let outcome = trial.judge(trial.run_saved(&options));
-                    return outcome.map(drop).map_err(|fault| format!("when saved: {fault}"));
+                    outcome.map_err(|fault| format!("when saved: {fault}"))?;
+                    let Some(own) = &for_this_machine else { return Ok(()) };
+                    ("when saved for this machine", trial.run_saved(own))
                 }
                 _ => return Ok(()),
             };
