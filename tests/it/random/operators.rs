@@ -86,6 +86,10 @@ pub fn binary(g: &mut Generator, x: Value) -> Option<Value> {
     if name.contains("mod") && (x.slack.is_some() || y.slack.is_some()) {
         return None;
     }
+    // A negative number has a power only where the exponent is whole, which a rounding can make it.
+    if name == "power" && y.slack.is_some() && x.array.scalars().any(|own| own.to_f64() < 0.0) {
+        return None;
+    }
     let rounding = if name == "power" { Rounding::Approximate } else { Rounding::Exact };
     g.program.call(rounding, format!("{name}({x}, {y})"))
 }
