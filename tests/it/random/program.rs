@@ -187,6 +187,13 @@ impl Program {
         self.spares_full_level |= ["matmul", "dense"].iter().any(|word| text.contains(word))
             && operands.iter().any(|x| x.call().is_some())
             && arrays.iter().any(rounding::has_infinity);
+        // So may a sum of products, from which a common operand is taken out.
+        let is_product = |x: &Value| {
+            x.call().is_some() && ["matmul", "dense"].iter().any(|word| x.operator().contains(word))
+        };
+        self.spares_full_level |= ["add(", "subtract("].iter().any(|word| text.starts_with(word))
+            && operands.iter().all(is_product)
+            && arrays.iter().any(rounding::has_infinity);
         self.spares_full_level |=
             text.contains("attention") && arrays.iter().any(rounding::has_infinity);
         self.spares_full_level |= rounding::may_overflow(&arrays, &array);
