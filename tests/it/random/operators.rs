@@ -279,7 +279,6 @@ fn cache(g: &mut Generator) -> Option<Value> {
     Some(call!(g, Exact, "nn.update_cache({earlier}, {later}, {start}, length={length}, axis=1)"))
 }
 
-/// Small whole numbers have the same sum in any order.
 fn routed(g: &mut Generator) -> Option<Value> {
     let (rows, experts, columns, blocks) = (g.short(), g.size(1, 4), g.short(), g.size(1, 3));
     let (bits, bytes) = (g.pick(&[2, 4, 8]), blocks * g.pick(&[1, 5, 16]));
@@ -289,11 +288,11 @@ fn routed(g: &mut Generator) -> Option<Value> {
     g.program.spares_full_level |= x.shape()[1] == 1;
     if g.chance(0.5) {
         let weights = g.integers(DType::F32, &[experts, columns, x.shape()[1]], -9, 9);
-        return Some(call!(g, Exact, "nn.routed_dense({x}, {chosen}, {weights})"));
+        return Some(call!(g, Whole, "nn.routed_dense({x}, {chosen}, {weights})"));
     }
     let codes = g.weight(DType::U8, &[experts, columns, bytes]);
     let [scales, zeros] = [0; 2].map(|_| g.integers(DType::F32, &[experts, columns, blocks], 1, 4));
-    Some(call!(g, Exact, "nn.routed_dense({x}, {chosen}, {codes}, {scales}, {zeros}, bits={bits})"))
+    Some(call!(g, Whole, "nn.routed_dense({x}, {chosen}, {codes}, {scales}, {zeros}, bits={bits})"))
 }
 
 /// A scale and a zero point, for the whole tensor or along an axis of this extent.

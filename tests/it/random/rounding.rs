@@ -18,6 +18,9 @@ pub enum Rounding {
     Approximate,
     /// It sums many elements in some order.
     Regrouped,
+    /// The same, but it was drawn with small whole numbers, whose sum is the same in any order. A loop
+    /// may give it others.
+    Whole,
 }
 
 /// A rounding of an operand would change the result too much for a comparison to mean anything.
@@ -70,6 +73,10 @@ pub fn may_overflow(operands: &[Array], result: &Array) -> bool {
     floats(result).iter().any(|value| !value.is_finite()) && operands.iter().any(is_huge)
 }
 
+fn is_small_and_whole(x: &Value) -> bool {
+    x.slack.is_none() && floats(&x.array).iter().all(|x| x.fract() == 0.0 && x.abs() < 256.0)
+}
+
 fn is_same(a: f64, b: f64) -> bool {
     a == b || (a.is_nan() && b.is_nan())
 }
@@ -88,7 +95,12 @@ pub fn slack(
     run: &dyn Fn(&[Array]) -> Option<Array>,
 ) -> Result<Option<Vec<f64>>, IllConditioned> {
     let (dtype, exact) = (result.dtype(), floats(result));
-    let rounding = if dtype.is_float() { rounding } else { Rounding::Exact };
+    let rounding = match rounding {
+        _ if !dtype.is_float() => Rounding::Exact,
+        Rounding::Whole if operands.iter().all(is_small_and_whole) => Rounding::Exact,
+        Rounding::Whole => Rounding::Regrouped,
+        own => own,
+    };
     if rounding == Rounding::Exact && operands.iter().all(|operand| operand.slack.is_none()) {
         return Ok(None);
     }
@@ -111,7 +123,7 @@ pub fn slack(
     }
     let least = Scalar::from_bits(dtype, 2).to_f64();
     let shared = match rounding {
-        Rounding::Regrouped => {
+        Rounding::Regrouped | Rounding::Whole => {
             let terms =
                 operands.iter().map(|x| largest(&floats(&x.array)).min(1e3)).fold(1.0, f64::max);
             largest(&slack) + roundings(128.0, dtype) * largest(&exact).max(terms)
