@@ -154,7 +154,7 @@ fn a_write_that_runs_out_of_room_keeps_the_old_result() {
     let old = folder.path().join("results/out0.npy");
     fs::create_dir(folder.path().join("results")).unwrap();
     fs::write(&old, "old").unwrap();
-    let script = r#"ulimit -f 1; "$@" run scale* --random-inputs --dim n=9999 --output results"#;
+    let script = r#"ulimit -f 32; "$@" run scale* --random-inputs --dim n=9999 --output results"#;
     let mut shell = std::process::Command::new("sh");
     shell.current_dir(folder.path()).args(["-c", script, "sh"]);
     shell.args(crate::process::words_to_start(env!("CARGO_BIN_EXE_tenon")));
