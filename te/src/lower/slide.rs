@@ -149,18 +149,24 @@ impl SlidingWindow {
         let step = start - path.before_start(0, start);
         let regular = step.as_const().filter(|step| (1..=LONGEST_PIECE).contains(step));
         let (piece, added) = regular.map_or((1, step), |step| (step, Index::ONE));
-        let (end, pieces) = (start + length, length.ceil_div(piece).maximum(1));
-        let ring = &pieces * piece;
-        let first = path.at_start(path.loops.len(), &end) - &ring;
         // Vectors cannot wrap round.
         let wraps = !is_read_in_vectors(stage, axis, body);
+        let whole = &stage.buffer.shape()[axis];
+        let (end, length) = match (regular, length.as_const()) {
+            // The buffer is the whole axis, and a window may reach any distance past that.
+            (None, None) if !wraps => ((start + length).minimum(whole), length.minimum(whole)),
+            _ => (start + length, length.clone()),
+        };
+        let pieces = length.ceil_div(piece).maximum(1);
+        let ring = &pieces * piece;
+        let first = path.at_start(path.loops.len(), &end) - &ring;
         let (base, extent) = match regular {
             _ if wraps => (if piece == 1 { Index::ZERO } else { first }, ring),
             Some(step) => {
                 let iterations: Index = path.loops.iter().map(|(_, most)| most).product();
                 (first, ring + (iterations - 1).maximum(0) * step)
             }
-            None => (Index::ZERO, stage.buffer.shape()[axis].clone()),
+            None => (Index::ZERO, whole.clone()),
         };
         SlidingWindow { axis, end, piece, pieces, added, base, extent, wraps }
     }

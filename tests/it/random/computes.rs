@@ -256,11 +256,11 @@ fn a_random_compute_is_right_or_refused() {
     assert!(right as u64 > 6 * count, "only {right} runs had values");
 }
 
-/// A loop was cut where a divisor of 0 put an edge, a clamp at 2^40 made a window that long, and a tail's
-/// extent overflowed.
+/// A loop was cut where a divisor of 0 put an edge, a clamp or a stride of 2^40 made a window that long, and
+/// a tail's extent overflowed.
 #[test]
 fn computes_that_were_once_lowered_wrongly() {
-    for seed in [21_238, 21_783, 139_328, 53_815] {
+    for seed in [21_238, 21_783, 139_328, 53_815, 241_061] {
         check(seed);
     }
 }
