@@ -122,6 +122,11 @@ fn resize<'f>(n: &Node<'f>) -> One<'f> {
             && scale.map_or(Ok(0), |scale| n.demand_integer(scale.lt(1.0)))? == 1;
         let resampler =
             if shrinks { Resampler { rounding: Rounding::Ceil, ..resampler } } else { resampler };
+        // A float32 would lose the last digits of these, even where a pixel is only copied.
+        if x.dtype().is_int() && x.dtype().size() >= 4 && resampler.method != Interpolation::Nearest
+        {
+            image = image.cast(DType::F64);
+        }
         image = resampler
             .resample(image, &ResizedAxis { axis, extent, scale, region: [end(0), end(1)] });
     }

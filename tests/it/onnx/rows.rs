@@ -205,6 +205,7 @@ pub const WINDOWS: &[Row] = &[
     ("GlobalLpPool-2", "[[[[-4f, 3f, 1f], [-1f, -3f, 4f], [2f, 0f, -2f]]]]", "", "[[[[7.74597f]]]]"),
     ("MaxUnpool", "[[[5f, 6f]]]; [[[1i64, 2i64]]]", "kernel_shape=[2] strides=[2]", "[[[0f, 5f, 6f, 0f]]]"),
     ("Resize", "[[1f, 5f]]; _; [1f, 2f]", "mode=linear", "[[1f, 2f, 4f, 5f]]"),
+    ("Resize", "[[1000000001, 1000000005]]; _; [1f, 2f]", "mode=linear", "[[1000000001, 1000000002, 1000000004, 1000000005]]"),
     ("Resize", "[[[[1f, 4f, -2f, 3f]]]]; _; _; [1i64, 1i64, 1i64, 3i64]", "mode=cubic exclude_outside=1", "[[[[1.49201f, 0.8125f, 2.24388f]]]]"),
     ("Resize", "[[[[1f, 4f, -2f, 3f]]]]; _; _; [1i64, 1i64, 1i64, 2i64]", "mode=linear antialias=1", "[[[[1.75f, 1.25f]]]]"),
     ("Resize", "[0f, 1f, 2f, 3f, 4f, 5f, 6f]; _; _; [2i64]", "coordinate_transformation_mode=asymmetric nearest_mode=round_prefer_ceil", "[0f, 4f]"),
