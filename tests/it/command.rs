@@ -154,6 +154,7 @@ fn a_write_that_runs_out_of_room_keeps_the_old_result() {
     let old = folder.path().join("results/out0.npy");
     fs::create_dir(folder.path().join("results")).unwrap();
     fs::write(&old, "old").unwrap();
+    // Room for the file that QEMU writes as it starts, but not for the result.
     let script = r#"ulimit -f 32; "$@" run scale* --random-inputs --dim n=9999 --output results"#;
     let mut shell = std::process::Command::new("sh");
     shell.current_dir(folder.path()).args(["-c", script, "sh"]);

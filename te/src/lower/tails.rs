@@ -9,7 +9,7 @@ use crate::{Atom, Index, IndexOp, LoopKind, Rewriter, ScheduleError, Stmt, Var};
 
 /// The most copies of a statement that unrolling may make.
 const MAX_UNROLL: i64 = 1024;
-/// Past this many versions of a nest, its remaining tails are left as loops.
+/// Past this many versions of a nest, its remaining tails are left as loops. An empty tail's version does not count.
 const MAX_VERSIONS: usize = 64;
 /// A vectorized loop longer than this is a loop of vectors with a masked tail, whatever its extent.
 const MAX_TILE_WIDTH: i64 = 128;

@@ -123,7 +123,8 @@ pub fn slack(
     }
     let least = Scalar::from_bits(dtype, 2).to_f64();
     let shared = match rounding {
-        Rounding::Regrouped | Rounding::Whole => {
+        Rounding::Whole => unreachable!("settled above"),
+        Rounding::Regrouped => {
             let terms =
                 operands.iter().map(|x| largest(&floats(&x.array)).min(1e3)).fold(1.0, f64::max);
             largest(&slack) + roundings(128.0, dtype) * largest(&exact).max(terms)
