@@ -25,6 +25,7 @@ mod limits;
 mod locality;
 mod loops;
 mod manual;
+mod named_images;
 mod onnx;
 mod operator_properties;
 mod operators;

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use te::schedules::estimate;
 use tenon_relay::ops::prelude::*;
 use tenon_relay::ops::{Pad, Slice, Window};
 
@@ -13,22 +14,29 @@ use crate::choice::Planner;
 
 /// Each cell takes a kernel or two.
 const MOST_CELLS: i64 = 9;
+/// A named extent is taken to be at least this, so that only a wide dilation counts as mostly padding.
+const LEAST_NAMED_EXTENT: i64 = 32;
 
 /// For each spatial axis and each cell along it, the places at which that is in the image.
-pub(super) struct Reach(Vec<Vec<Range<i64>>>);
+pub(super) struct Reach(Vec<Vec<Range<Dim>>>);
 
 impl Reach {
-    /// That of a convolution of the channels-last `x`, if it has few cells and fixed extents.
+    /// That of a convolution of the channels-last `x`, if it has few cells.
     pub fn of(x: Value, shapes: &Shapes) -> Option<Self> {
         (shapes.groups == 1 && shapes.cells().as_const()? <= MOST_CELLS).then_some(())?;
         let along = |((window, places), axis): ((&Window, &Dim), usize)| {
             let first_from = |edge: &Dim, cell: i64| {
                 let distance = edge - window.source(&Dim::ZERO, &cell.into());
-                distance.ceil_div(window.stride).maximum(0).minimum(places).as_const()
+                distance.ceil_div(window.stride).maximum(0).minimum(places)
             };
-            let inside =
-                |cell| Some(first_from(&Dim::ZERO, cell)?..first_from(&x.dim(axis), cell)?);
-            (0..window.size.as_const()?).map(inside).collect()
+            let inside = |cell| first_from(&Dim::ZERO, cell)..first_from(&x.dim(axis), cell);
+            let is_plain =
+                places.as_const().is_some() || window.stride == 1 && *places == x.dim(axis);
+            let cells = window
+                .size
+                .as_const()
+                .filter(|_| is_plain && window.before.as_const().is_some())?;
+            Some((0..cells).map(inside).collect())
         };
         shapes
             .windows
@@ -42,11 +50,19 @@ impl Reach {
 
     /// The part of the convolution's multiplications that are not by padding.
     pub fn share(&self, shapes: &Shapes) -> f64 {
-        let along = |(cells, places): (&Vec<Range<i64>>, &Dim)| {
-            let inside: f64 = cells.iter().map(|own| (own.end - own.start) as f64).sum();
-            inside / cells.len() as f64 / te::schedules::estimate(places) as f64
+        let along = |((cells, places), window): ((&Vec<Range<Dim>>, &Dim), &Window)| {
+            let typical = places.as_const().unwrap_or(estimate(places).max(LEAST_NAMED_EXTENT));
+            let length = |(own, cell): (&Range<Dim>, i64)| {
+                let shift = window
+                    .source(&Dim::ZERO, &cell.into())
+                    .as_const()
+                    .map_or(0, i64::saturating_abs);
+                (&own.end - &own.start).as_const().unwrap_or(typical.saturating_sub(shift).max(0))
+                    as f64
+            };
+            cells.iter().zip(0..).map(length).sum::<f64>() / cells.len() as f64 / typical as f64
         };
-        self.0.iter().zip(&shapes.places).map(along).product()
+        self.0.iter().zip(&shapes.places).zip(&shapes.windows).map(along).product()
     }
 
     /// The convolution with a weight in `OIHW` order. Some cell must meet the image.
@@ -65,11 +81,13 @@ impl Reach {
             for (spatial, cell) in Dim::from(number).unflatten(&sizes).iter().enumerate() {
                 let (window, axis) = (&shapes.windows[spatial], spatial + 1);
                 let inside = &self.0[spatial][cell.as_const()? as usize];
-                (!inside.is_empty()).then_some(())?;
-                read.begin[axis] = window.source(&inside.start.into(), cell);
-                (read.size[axis], read.strides[axis]) =
-                    ((inside.end - inside.start).into(), window.stride);
-                borders[axis] = [inside.start.into(), &shapes.places[spatial] - inside.end];
+                let length =
+                    Some(&inside.end - &inside.start).filter(|length| *length != Dim::ZERO)?;
+                // The clamps act only where a named extent leaves the cell nothing.
+                read.begin[axis] =
+                    window.source(&inside.start, cell).maximum(0).minimum(x.dim(axis));
+                (read.size[axis], read.strides[axis]) = (length, window.stride);
+                borders[axis] = [inside.start.clone(), &shapes.places[spatial] - &inside.end];
             }
             let matrix = weight.pick(2, number).transpose(&[1, 0]);
             Some(

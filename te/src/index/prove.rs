@@ -4,7 +4,8 @@
 //! smallest. A proof is about whole numbers of any size, with axes in their range and positive
 //! divisors. What makes code meet that is in `schedule/bounds.rs` and, for the size, in the launch.
 
-use super::{Atom, Index, IndexOp};
+use super::bound::Interval;
+use super::{Atom, Index, IndexOp, Var};
 
 /// Extremes fork the search and quotients multiply its goals out, so it is cut off once it has made
 /// this many terms, and some more for each that it began with.
@@ -124,6 +125,8 @@ impl<'a> Search<'a> {
         if is_plain || !self.spend(goal.terms().len()) {
             return false;
         }
+        let nested = if atom.varies() { None } else { nested_quotient(goal) };
+        let atom = nested.as_ref().map_or(atom, |(outer, _)| outer);
         let (multiplier, rest) = goal.split_on(atom);
         let rising = if self.proves_stride(&multiplier) {
             true
@@ -149,7 +152,7 @@ impl<'a> Search<'a> {
             Atom::Var(var) => var.extent().is_some_and(|extent| holds_below(self, extent)),
             Atom::Lookup(lookup) => holds_below(self, lookup.extent()),
             Atom::Apply(op, args) => {
-                let (a, b) = (&args.0, &args.1);
+                let (a, b) = nested.as_ref().map_or((&args.0, &args.1), |(_, [a, b])| (a, b));
                 match (op, rising) {
                     (IndexOp::Mod, _) => {
                         holds_below(self, b) || (self.proves(a) && holds_at(self, a))
@@ -159,6 +162,11 @@ impl<'a> Search<'a> {
                     }
                     (IndexOp::Min | IndexOp::Max, _) => holds_at(self, a) || holds_at(self, b),
                     (IndexOp::FloorDiv, _) => {
+                        if let Some((least, most)) = ends_of_quotient(atom, goal)
+                            && holds_at(self, if rising { &least } else { &most })
+                        {
+                            return true;
+                        }
                         // b * (a / b) lies in a - b + 1 ..= a, and an integer above -1 is at least 0.
                         let scaled = if rising { a - b + 1 } else { a.clone() };
                         let parts =
@@ -179,6 +187,44 @@ impl<'a> Search<'a> {
         self.budget = self.budget.saturating_sub(terms);
         self.budget > 0
     }
+}
+
+/// The ends of a quotient's range, if they serve a goal better than dividing it through would. That loses a
+/// fraction of each stride, so it is for goals with named strides, in which nothing else reads the quotient's axes.
+fn ends_of_quotient(quotient: &Atom, goal: &Index) -> Option<Interval> {
+    if !quotient.varies() || goal.terms().iter().all(|term| term.factors.len() == 1) {
+        return None;
+    }
+    let (alone, is_axis) = (Index::from(quotient.clone()), |var: &Var| var.extent().is_some());
+    let atoms = || goal.terms().iter().flat_map(|term| &term.factors);
+    let is_shared =
+        |var: &Var| is_axis(var) && atoms().any(|own| own != quotient && own.mentions(var));
+    let is_free = alone.bounds_are_tight() && !alone.vars().iter().any(is_shared);
+    is_free.then(|| alone.bounds(&is_axis))?
+}
+
+/// One of a goal's quotients, with its operands as a quotient of another: `(n + 4) / 8` is `(n / 4 + 1) / 2`.
+/// The two are not independent, which bounding each by `n` would forget.
+fn nested_quotient(goal: &Index) -> Option<(Atom, [Index; 2])> {
+    let quotients = || {
+        goal.terms().iter().flat_map(|term| &term.factors).filter_map(|atom| match atom {
+            Atom::Apply(IndexOp::FloorDiv, args) => {
+                Some((atom, &args.0, args.1.as_const().filter(|&divisor| divisor > 0)?))
+            }
+            _ => None,
+        })
+    };
+    quotients().find_map(|(outer, dividend, divisor)| {
+        let nests = |&(_, own, by): &(&Atom, &Index, i64)| {
+            by < divisor
+                && divisor % by == 0
+                && own.terms() == dividend.terms()
+                && dividend.constant.rem_euclid(by) == own.constant.rem_euclid(by)
+        };
+        let (inner, own, by) = quotients().filter(nests).max_by_key(|&(_, _, by)| by)?;
+        let shift = dividend.constant.checked_sub(own.constant)? / by;
+        Some((outer.clone(), [Index::from(inner.clone()) + shift, (divisor / by).into()]))
+    })
 }
 
 /// An extent, given that something lies below it.

@@ -196,3 +196,39 @@ fn a_remainder_lies_below_a_divisor_with_many_extremes() {
     let rows = (&longer - (&longer - 2).maximum(0)).maximum(0);
     assert!((&rows - 1 - axis("at", &rows * 4).modulo(&rows)).is_nonnegative());
 }
+
+#[test]
+fn the_tile_of_a_pixel_is_among_the_tiles_however_the_image_was_scaled() {
+    let scalings: [fn(&Index) -> Index; 6] = [
+        |n| n.clone(),
+        |n| n.floor_div(2),
+        |n| n.ceil_div(8),
+        |n| n.floor_div(4) * 2,
+        |n| n.floor_div(8) * 2 + 1,
+        |n| (n.floor_div(2) - 2).maximum(0),
+    ];
+    for (scaled, tile) in scalings.iter().flat_map(|scaled| [(scaled, 2), (scaled, 4)]) {
+        let [height, width] = ["height", "width"].map(|name| scaled(&symbol(name)));
+        let tiles = [symbol("batch"), height.ceil_div(tile), width.ceil_div(tile)];
+        let [y, x] = [axis("y", &height), axis("x", &width)];
+        let own = [axis("image", &tiles[0]), y.floor_div(tile), x.floor_div(tile)];
+        let margin = tiles.iter().product::<Index>() - 1 - Index::flatten(&own, &tiles);
+        assert!(margin.is_nonnegative(), "{margin}");
+        assert!((&tiles[2] * tile - 1 - &x).is_nonnegative(), "{width} in tiles of {tile}");
+    }
+}
+
+#[test]
+fn quotients_of_one_symbol_are_compared_as_arithmetic_has_it() {
+    let n = symbol("n");
+    let quotients = [1, 2, 4, 6, 12].map(|by| (0..by).map(move |shift| (shift, by)));
+    let quotients: Vec<(i64, i64)> = quotients.into_iter().flatten().collect();
+    for (&(c, b), &(e, d)) in quotients.iter().flat_map(|a| quotients.iter().map(move |b| (a, b))) {
+        // The growth cancels, so one period shows the least value.
+        let least = (0..12).map(|n| b * ((n + c) / b) - d * ((n + e) / d)).min().unwrap();
+        let tight = (&n + c).floor_div(b) * b - (&n + e).floor_div(d) * d - least;
+        assert!(!(&tight - 1).is_nonnegative_within(&[]), "{tight}");
+        let nests = b % d == 0 && (c - e) % d == 0;
+        assert!(!nests || tight.is_nonnegative(), "{tight}");
+    }
+}

@@ -214,7 +214,18 @@ impl<'a> BoundsChecker<'a> {
         {
             return true;
         }
-        let Some(domain) = self.domain.as_ref().filter(|_| self.is_certain) else { return false };
+        let Some(domain) = self.domain.as_ref().filter(|_| self.is_certain) else {
+            // A guard's two sides of an axis show that it is not empty, which a clamp to it needs.
+            let widths = self.facts.windows(2).map(|sides| &sides[0] + &sides[1]);
+            let widths: Vec<_> = widths.filter(|width| !width.varies()).collect();
+            return !widths.is_empty() && margin.is_nonnegative_by_cases(&widths);
+        };
+        if let Some(Atom::Apply(IndexOp::Min, sides)) = margin.as_atom()
+            && !margin.bounds_are_tight()
+        {
+            // One side may be proved, and the other required.
+            return self.ensure(&sides.0, fault) && self.ensure(&sides.1, fault);
+        }
         let least =
             margin.bounds(&|var| var.extent().is_some()).filter(|_| margin.bounds_are_tight());
         let Some((margin, _)) = least else { return false };

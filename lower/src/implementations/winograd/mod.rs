@@ -70,8 +70,10 @@ pub(super) fn cheapest_tile(shapes: &Shapes, target: &Planner) -> Option<i64> {
     Some(target.choose("winograd", tiles)).filter(|&tile| tile > 0)
 }
 
+/// A count that could be negative, as behind windows without padding, would be no use as a stride in proofs.
 fn tile_counts(batch: &Dim, places: &[Dim], tile: i64) -> [Dim; 3] {
-    [batch.clone(), places[0].ceil_div(tile), places[1].ceil_div(tile)]
+    let [down, across] = [0, 1].map(|axis| places[axis].ceil_div(tile).maximum(1));
+    [batch.clone(), down, across]
 }
 
 /// The convolution of a channels-last `x` with a weight in `OIHW` order.
@@ -227,13 +229,12 @@ impl Operator for Winograd {
         });
         let energy = energy(&products, points, self.groups);
         let centre = self.centre(x, &operands[3], tile, &numbering, &tiles);
-        let direct = self.direct(
-            x,
-            &operands[2],
-            &[&tiles[0], &(&tiles[1] * tile), &(&tiles[2] * tile), &shape[last]],
-        );
+        // This extreme and the next change no value. They prove the reads, whatever formula an extent is.
+        let [height, width] = [1, 2].map(|axis| (&tiles[axis] * tile).maximum(&out.shape[axis]));
+        let direct = self.direct(x, &operands[2], &[&tiles[0], &height, &width, &shape[last]]);
         each("winograd", out, |i| {
-            let own = [i[0].clone(), i[1].floor_div(tile), i[2].floor_div(tile)];
+            let [y, z] = [1, 2].map(|axis| i[axis].floor_div(tile).minimum(&tiles[axis] - 1));
+            let own = [i[0].clone(), y, z];
             let number = Dim::reshape(&own, &tiles, &numbering);
             let cell = |x| rows.at(&[&[i[1].modulo(tile), x], &number[..], &i[3..]].concat());
             Expr::guard(
