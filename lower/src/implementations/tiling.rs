@@ -120,6 +120,24 @@ impl Tiling {
         schedule.compute_at(stage, &blocks)
     }
 
+    /// Makes a task of each panel in each band of `rows`, which is about `operations` of work. Gives
+    /// the loop over the panels, and the one over their tiles.
+    pub fn by_panels(
+        mut self,
+        schedule: &mut Schedule,
+        target: &Target,
+        rows: i64,
+        operations: i64,
+    ) -> Result<[Loop; 2], ScheduleError> {
+        let [bands, within] = schedule.split(&self.result.axes[self.row_axis], rows)?;
+        self.result.axes[self.row_axis] = within;
+        let tiles = self.split(schedule, Order::PanelsFirst { bands: 1 })?;
+        let tasks =
+            parallelize(schedule, vec![bands, tiles.loops[tiles.across].clone()], operations)?;
+        self.fill(schedule, &tiles, target)?;
+        Ok([tasks[1].clone(), tiles.loops[tiles.down].clone()])
+    }
+
     /// Makes a task of each row of an image. Gives the loop over those, and the innermost over tiles.
     pub fn by_rows(
         &self,
