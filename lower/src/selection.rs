@@ -6,6 +6,7 @@ use tenon_relay::ops::{Cast, Reshape, inverse_permutation, is_reshape, permuted}
 use tenon_relay::{
     Builder, Dataflow, DataflowPattern, Dim, Error, Graph, Node, NodeId, Op, TensorType,
 };
+use tenon_te::schedules::estimate;
 use tenon_te::{Array, DType, GpuTarget, Target};
 
 use crate::choice::{Chooser, Planner, call_text};
@@ -162,9 +163,13 @@ impl<'a> Selection<'a> {
 
     /// `x` with its axes in `order`. A transpose of a transpose is one, or none.
     pub fn transposed(&mut self, x: NodeId, order: &[usize]) -> Result<NodeId, Error> {
-        if let Some(both) = self.transposed_through_reshape(x, order)? {
-            return Ok(both);
+        match self.transposed_through_reshape(x, order)? {
+            Some(both) => Ok(both),
+            None => self.transposed_directly(x, order),
         }
+    }
+
+    fn transposed_directly(&mut self, x: NodeId, order: &[usize]) -> Result<NodeId, Error> {
         let (source, order) = match self.as_transpose(x) {
             Some((source, inner)) => (source, order.iter().map(|&axis| inner[axis]).collect()),
             None => (x, order.to_vec()),
@@ -216,11 +221,22 @@ impl<'a> Selection<'a> {
     /// The value of which `held` is the [`transposed`](Self::transposed) form. Later operators work
     /// on `held` where they can.
     pub fn restored(&mut self, held: NodeId, order: &[usize]) -> Result<NodeId, Error> {
-        let restored = self.transposed(held, &inverse_permutation(order))?;
+        // Merged with a transpose behind a reshape, it could no longer be told apart or cancelled.
+        let restored = self.transposed_directly(held, &inverse_permutation(order))?;
         if restored != held && self.as_transpose(restored).is_some() {
             self.restoring.insert(restored);
         }
         Ok(restored)
+    }
+
+    /// Takes a transpose of the program's own as [restored](Self::restored), if it puts an image's channels first.
+    pub fn hold_if_image(&mut self, x: NodeId) {
+        let is_image = self.as_transpose(x).is_some_and(|(_, order)| order == [0, 3, 1, 2]);
+        // Fewer channels would not fill a vector.
+        let is_deep = || estimate(&self.tensor_type(x).shape[1]) >= self.target.lanes();
+        if is_image && is_deep() && self.gpu.is_none() {
+            self.restoring.insert(x);
+        }
     }
 
     /// A [restored](Self::restored) value in another shape, which it is expected to leave again soon.

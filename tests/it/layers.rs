@@ -104,6 +104,28 @@ fn a_range_of_channels_is_read_where_it_lies() {
 }
 
 #[test]
+fn channels_stay_last_after_a_transposed_convolution() {
+    let parameters = "%x: Tensor[(1, n, 5, 24), float32], %w: Tensor[(24, 16, 2, 2), float32],
+        %wb: Tensor[(16), float32], %wc: Tensor[(8, 16, 1, 1), float32]";
+    let body = "let %wide = nn.conv2d_transpose(transpose(%x, axes=[0, 3, 1, 2]), %w, strides=2);
+        transpose(nn.conv2d(nn.relu(nn.bias_add(%wide, %wb)), %wc), axes=[0, 2, 3, 1])";
+    check("kernel.matmul", parameters, body, &[0, 3]);
+    // That one interleaves the phases.
+    assert_eq!(transposes(parameters, body), 1);
+}
+
+#[test]
+fn an_image_that_comes_with_its_channels_last_keeps_them_there() {
+    let parameters = "%x: Tensor[(1, n, 5, 24), float32], %y: Tensor[(1, 7, 9, 16), float32],
+        %w: Tensor[(8, 40, 1, 1), float32]";
+    let body = "let %large = image.resize2d(transpose(%x, axes=[0, 3, 1, 2]), size=[7, 9]);
+        let %both = concatenate((%large, transpose(%y, axes=[0, 3, 1, 2])), axis=1);
+        transpose(nn.conv2d(%both, %w), axes=[0, 2, 3, 1])";
+    check("kernel.matmul", parameters, body, &[1, 4]);
+    assert_eq!(transposes(parameters, body), 0);
+}
+
+#[test]
 fn the_last_transpose_comes_before_an_image_grows() {
     let parameters = "%x: Tensor[(1, 5, 6, 24), float32], %w: Tensor[(21, 24, 1, 1), float32]";
     let body = "let %scores = nn.conv2d(transpose(%x, axes=[0, 3, 1, 2]), %w);

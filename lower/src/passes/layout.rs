@@ -42,7 +42,9 @@ pub(super) fn in_held_layout(
 ) -> Result<Option<NodeId>, Error> {
     let Some(result) = result.as_tensor() else { return Ok(None) };
     if let Some(order) = op.permutation(result.rank()) {
-        return selection.transposed(operands[0], &order).map(Some);
+        let transposed = selection.transposed(operands[0], &order)?;
+        selection.hold_if_image(transposed);
+        return Ok(Some(transposed));
     }
     if let Some(image) = operands.iter().find_map(|&operand| selection.before_regrouping(operand)) {
         return before_regrouping(selection, op, operands, result, image);
