@@ -126,6 +126,15 @@ fn an_image_that_comes_with_its_channels_last_keeps_them_there() {
 }
 
 #[test]
+fn a_product_does_not_widen_its_left_operand_again_for_each_panel() {
+    for dtype in ["float16", "bfloat16"] {
+        let parameters = format!("%x: Tensor[(n, 24), {dtype}], %w: Tensor[(24, 80), {dtype}]");
+        let names = kernels(&parameters, "matmul(%x, %w)");
+        assert_eq!(names, ["// kernel 0: cast", "// kernel 1: kernel.matmul+cast"]);
+    }
+}
+
+#[test]
 fn the_last_transpose_comes_before_an_image_grows() {
     let parameters = "%x: Tensor[(1, 5, 6, 24), float32], %w: Tensor[(21, 24, 1, 1), float32]";
     let body = "let %scores = nn.conv2d(transpose(%x, axes=[0, 3, 1, 2]), %w);

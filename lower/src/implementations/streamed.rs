@@ -46,7 +46,7 @@ impl Operator for StreamedMatmul {
     }
 
     fn access(&self, operand: usize) -> Access {
-        if operand == 0 { Access::Repeated } else { Access::Stored }
+        if operand == 0 { Access::Broadcast } else { Access::Stored }
     }
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {

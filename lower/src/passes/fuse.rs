@@ -71,6 +71,8 @@ struct Use {
     aligned: bool,
     /// Elements are read more than once, so computing them on the spot would multiply the work.
     repeated: bool,
+    /// And they are read singly, so even widening them would.
+    broadcast: bool,
     /// The coordinates have divisions in them.
     divided: bool,
     /// A coordinate comes from data, and is checked where it is used.
@@ -126,6 +128,7 @@ pub fn fuse(flow: &Dataflow) -> Vec<Group> {
                     group: groups.len() - 1,
                     aligned: true,
                     repeated: false,
+                    broadcast: false,
                     divided: false,
                     looked_up: false,
                 },
@@ -139,6 +142,7 @@ pub fn fuse(flow: &Dataflow) -> Vec<Group> {
                 (Uses::Within(old), Some(new)) if old.group == new.group => Uses::Within(Use {
                     aligned: old.aligned && new.aligned,
                     repeated: old.repeated || new.repeated,
+                    broadcast: old.broadcast || new.broadcast,
                     divided: old.divided || new.divided,
                     looked_up: old.looked_up || new.looked_up,
                     ..old
@@ -171,6 +175,7 @@ fn operand_use(
             ..read
         }),
         (_, Access::LookedUp) => Some(Use { repeated: true, looked_up: true, ..unaligned }),
+        (_, Access::Broadcast) => Some(Use { repeated: true, broadcast: true, ..unaligned }),
         (Fusion::Contraction, _) | (_, Access::Repeated) => {
             Some(Use { repeated: true, ..unaligned })
         }
@@ -208,6 +213,7 @@ impl Candidate<'_> {
             Fusion::Reduction | Fusion::Contraction => open_epilogue,
             _ if group.members.len() >= MOST_MEMBERS => false,
             _ if read.looked_up && !self.keeps_rows() => false,
+            _ if read.broadcast && self.changes_type() => false,
             // Vectors must run along the rows that are looked up.
             _ if self.follows_lookup && is_turned() => false,
             // It is better off in its own anchor's registers.
@@ -276,6 +282,14 @@ impl Candidate<'_> {
                     || operands.iter().all(is_linear)
             })
         })
+    }
+
+    /// A cast that widens a narrow float counts as a view, since every read does that.
+    fn changes_type(&self) -> bool {
+        let dtype = |id: NodeId| self.graph[id].ty.as_tensor().map(|ty| ty.dtype);
+        self.op.fusion() == Fusion::Elementwise
+            && self.operands.iter().any(|&operand| dtype(operand) != dtype(self.id))
+            && !self.op.is_view()
     }
 
     fn reads_in_parts(&self) -> bool {

@@ -51,6 +51,8 @@ pub enum Access {
     Part,
     /// Many times for each element, so only a view such as a slice is read through.
     Repeated,
+    /// As `Repeated`, but one element at a time, so a narrow float is widened beforehand too.
+    Broadcast,
     /// At coordinates that come from data, so only a view that keeps rows whole is read through.
     LookedUp,
     /// From memory: nothing is fused into this operand.

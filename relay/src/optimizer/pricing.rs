@@ -55,7 +55,9 @@ fn takes(op: &Op, position: usize, operand: &TensorType, result: &TensorType) ->
         (Fusion::Contraction, _) => Takes::Strided,
         (Fusion::Opaque, _) | (_, Access::Stored) => Takes::Memory,
         (Fusion::Elementwise, _) if operand.size() == result.size() => Takes::Anchor,
-        (Fusion::Elementwise, _) | (_, Access::Repeated | Access::LookedUp) => Takes::Strided,
+        (Fusion::Elementwise, _) | (_, Access::Repeated | Access::Broadcast | Access::LookedUp) => {
+            Takes::Strided
+        }
         // The parts of a concatenation are computed in their places.
         (_, Access::Part) => Takes::Anchor,
         (_, Access::Once) => Takes::Inline,
