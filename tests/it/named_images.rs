@@ -40,8 +40,10 @@ fn winograd_reads_its_tiles_unchecked() {
 #[test]
 fn winograd_numbers_the_tiles_of_a_batch_unchecked() {
     let parameters = "%x: Tensor[(n, 96, h, w), float32], %w: Tensor[(160, 96, 3, 3), float32]";
-    for (padding, extents) in [(0, &[2, 5]), (1, &[0, 3])] {
-        let body = format!("nn.conv2d(%x, %w, padding={padding})");
+    let smaller = "nn.max_pool2d(%x, pool_size=3)";
+    for (image, padding, extents) in [("%x", 0, &[2, 5]), ("%x", 1, &[0, 3]), (smaller, 0, &[4, 6])]
+    {
+        let body = format!("nn.conv2d({image}, %w, padding={padding})");
         check_proved("kernel.winograd", parameters, &body, extents);
     }
 }

@@ -289,7 +289,6 @@ impl Candidate<'_> {
         let dtype = |id: NodeId| self.graph[id].ty.as_tensor().map(|ty| ty.dtype);
         self.op.fusion() == Fusion::Elementwise
             && self.operands.iter().any(|&operand| dtype(operand) != dtype(self.id))
-            && !self.op.is_view()
     }
 
     fn reads_in_parts(&self) -> bool {

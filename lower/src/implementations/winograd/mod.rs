@@ -232,17 +232,22 @@ impl Operator for Winograd {
         // This extreme and the next change no value. They prove the reads, whatever formula an extent is.
         let [height, width] = [1, 2].map(|axis| (&tiles[axis] * tile).maximum(&out.shape[axis]));
         let direct = self.direct(x, &operands[2], &[&tiles[0], &height, &width, &shape[last]]);
+        // With axes of their own for the tiles, these two stages are proved to read a number that is in range.
+        let number = |i: &[Dim]| Dim::reshape(&i[..3], &tiles, &numbering);
+        let groups = [&tiles[..], &[self.groups.into()]].concat();
+        let even = te::compute("even", &groups, DType::Bool, |i| {
+            is_even(&energy, &centre, &[&number(i), &i[3..]].concat())
+        });
+        let pixels = [&tiles[..], &[tile.into(), tile.into()], &shape[last..]].concat();
+        let pixels = te::compute("pixels", &pixels, DType::F32, |i| {
+            let cell = |x| rows.at(&[&[i[3].clone(), x], &number(i)[..], &i[5..]].concat());
+            transformed(points, cell, interpolate, &i[4])
+        });
         each("winograd", out, |i| {
             let [y, z] = [1, 2].map(|axis| i[axis].floor_div(tile).minimum(&tiles[axis] - 1));
-            let own = [i[0].clone(), y, z];
-            let number = Dim::reshape(&own, &tiles, &numbering);
-            let cell = |x| rows.at(&[&[i[1].modulo(tile), x], &number[..], &i[3..]].concat());
             Expr::guard(
-                &[Dim::lookup(
-                    is_even(&energy, &centre, &[&number[..], &[self.group_of(&i[3])]].concat()),
-                    2,
-                ) - 1],
-                transformed(points, cell, interpolate, &i[2].modulo(tile)),
+                &[Dim::lookup(even.read([&i[0], &y, &z, &self.group_of(&i[3])]), 2) - 1],
+                pixels.read([&i[0], &y, &z, &i[1].modulo(tile), &i[2].modulo(tile), &i[3]]),
                 direct.at(i),
             )
         })
@@ -254,6 +259,10 @@ impl Operator for Winograd {
 
     fn schedule(&self, kernel: &mut Anchored, target: &Target) -> Result<(), ScheduleError> {
         let (shape, (weight, packed)) = (kernel.shape(), kernel.operand(1));
+        for name in ["even", "pixels"] {
+            let stage = kernel.own_loops(name)?.stage;
+            kernel.stage(&stage).inline()?;
+        }
         let (out, values) = (kernel.output_loops()?.axes, kernel.own_loops("values")?);
         let (points, tile) = (&packed[0], estimate(&packed[0]) - 2);
         let [tile_rows, row] = kernel.split(&out[1], tile)?;
