@@ -19,6 +19,8 @@ pub(super) const WORD_BITS: i64 = 32;
 const VECTORS: i64 = 2;
 /// The most rows that are multiplied as the words are read.
 const FEW_ROWS: i64 = 4;
+/// The rows of the highest tile. Named rows need a copy of it for each remainder.
+const MOST_ROWS: i64 = 8;
 /// The tiles that share a panel of floats.
 const BAND: i64 = 40;
 
@@ -124,8 +126,8 @@ impl Operator for PackedBlocks {
         let [has_few, has_many] = ways(&shape[0]).map(|is_taken| is_taken != Dim::ZERO);
         let (fields, columns) = (WORD_BITS / self.bits, panels::width(&packed));
         let sum = kernel.own_loops(if has_many { "many" } else { "few" })?;
-        let most_rows = if has_many { (target.registers() / VECTORS - 2).min(8) } else { FEW_ROWS };
-        let rows = estimate(&shape[0]).clamp(1, most_rows);
+        let most_rows = if has_many { target.registers() / VECTORS - 2 } else { FEW_ROWS };
+        let rows = estimate(&shape[0]).clamp(1, most_rows.min(MOST_ROWS));
         let tiling = Tiling {
             result: kernel.output_loops()?,
             rows,

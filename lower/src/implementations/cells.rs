@@ -21,7 +21,7 @@ const LEAST_NAMED_EXTENT: i64 = 32;
 pub(super) struct Reach(Vec<Vec<Range<Dim>>>);
 
 impl Reach {
-    /// That of a convolution of the channels-last `x`, if it has few cells.
+    /// That of a convolution of the channels-last `x`, if it has few cells and keeps each extent that is named.
     pub fn of(x: Value, shapes: &Shapes) -> Option<Self> {
         (shapes.groups == 1 && shapes.cells().as_const()? <= MOST_CELLS).then_some(())?;
         let along = |((window, places), axis): ((&Window, &Dim), usize)| {
@@ -30,13 +30,11 @@ impl Reach {
                 distance.ceil_div(window.stride).maximum(0).minimum(places)
             };
             let inside = |cell| first_from(&Dim::ZERO, cell)..first_from(&x.dim(axis), cell);
-            let is_plain =
-                places.as_const().is_some() || window.stride == 1 && *places == x.dim(axis);
-            let cells = window
-                .size
-                .as_const()
-                .filter(|_| is_plain && window.before.as_const().is_some())?;
-            Some((0..cells).map(inside).collect())
+            let keeps_extent = window.stride == 1 && *places == x.dim(axis);
+            let suits =
+                window.before.as_const().is_some() && (keeps_extent || places.as_const().is_some());
+            let cells = window.size.as_const()?;
+            suits.then(|| (0..cells).map(inside).collect())
         };
         shapes
             .windows
@@ -53,12 +51,9 @@ impl Reach {
         let along = |((cells, places), window): ((&Vec<Range<Dim>>, &Dim), &Window)| {
             let typical = places.as_const().unwrap_or(estimate(places).max(LEAST_NAMED_EXTENT));
             let length = |(own, cell): (&Range<Dim>, i64)| {
-                let shift = window
-                    .source(&Dim::ZERO, &cell.into())
-                    .as_const()
-                    .map_or(0, i64::saturating_abs);
-                (&own.end - &own.start).as_const().unwrap_or(typical.saturating_sub(shift).max(0))
-                    as f64
+                let shift = window.source(&Dim::ZERO, &cell.into()).as_const().unwrap_or(0);
+                let shortened = (typical as f64 - (shift as f64).abs()).max(0.0);
+                (&own.end - &own.start).as_const().map_or(shortened, |fixed| fixed as f64)
             };
             cells.iter().zip(0..).map(length).sum::<f64>() / cells.len() as f64 / typical as f64
         };

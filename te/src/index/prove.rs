@@ -4,8 +4,7 @@
 //! smallest. A proof is about whole numbers of any size, with axes in their range and positive
 //! divisors. What makes code meet that is in `schedule/bounds.rs` and, for the size, in the launch.
 
-use super::bound::Interval;
-use super::{Atom, Index, IndexOp, Var};
+use super::{Atom, Index, IndexOp};
 
 /// Extremes fork the search and quotients multiply its goals out, so it is cut off once it has made
 /// this many terms, and some more for each that it began with.
@@ -162,11 +161,6 @@ impl<'a> Search<'a> {
                     }
                     (IndexOp::Min | IndexOp::Max, _) => holds_at(self, a) || holds_at(self, b),
                     (IndexOp::FloorDiv, _) => {
-                        if let Some((least, most)) = ends_of_quotient(atom, goal)
-                            && holds_at(self, if rising { &least } else { &most })
-                        {
-                            return true;
-                        }
                         // b * (a / b) lies in a - b + 1 ..= a, and an integer above -1 is at least 0.
                         let scaled = if rising { a - b + 1 } else { a.clone() };
                         let parts =
@@ -187,20 +181,6 @@ impl<'a> Search<'a> {
         self.budget = self.budget.saturating_sub(terms);
         self.budget > 0
     }
-}
-
-/// The ends of a quotient's range, if they serve a goal better than dividing it through would. That loses a
-/// fraction of each stride, so it is for goals with named strides, in which nothing else reads the quotient's axes.
-fn ends_of_quotient(quotient: &Atom, goal: &Index) -> Option<Interval> {
-    if !quotient.varies() || goal.terms().iter().all(|term| term.factors.len() == 1) {
-        return None;
-    }
-    let (alone, is_axis) = (Index::from(quotient.clone()), |var: &Var| var.extent().is_some());
-    let atoms = || goal.terms().iter().flat_map(|term| &term.factors);
-    let is_shared =
-        |var: &Var| is_axis(var) && atoms().any(|own| own != quotient && own.mentions(var));
-    let is_free = alone.bounds_are_tight() && !alone.vars().iter().any(is_shared);
-    is_free.then(|| alone.bounds(&is_axis))?
 }
 
 /// One of a goal's quotients, with its operands as a quotient of another: `(n + 4) / 8` is `(n / 4 + 1) / 2`.

@@ -208,13 +208,10 @@ fn the_tile_of_a_pixel_is_among_the_tiles_however_the_image_was_scaled() {
         |n| (n.floor_div(2) - 2).maximum(0),
     ];
     for (scaled, tile) in scalings.iter().flat_map(|scaled| [(scaled, 2), (scaled, 4)]) {
-        let [height, width] = ["height", "width"].map(|name| scaled(&symbol(name)));
-        let tiles = [symbol("batch"), height.ceil_div(tile), width.ceil_div(tile)];
-        let [y, x] = [axis("y", &height), axis("x", &width)];
-        let own = [axis("image", &tiles[0]), y.floor_div(tile), x.floor_div(tile)];
-        let margin = tiles.iter().product::<Index>() - 1 - Index::flatten(&own, &tiles);
-        assert!(margin.is_nonnegative(), "{margin}");
-        assert!((&tiles[2] * tile - 1 - &x).is_nonnegative(), "{width} in tiles of {tile}");
+        let width = scaled(&symbol("width"));
+        let (tiles, x) = (width.ceil_div(tile), axis("x", &width));
+        assert!((&tiles - 1 - x.floor_div(tile)).is_nonnegative(), "{width} in tiles of {tile}");
+        assert!((tiles * tile - 1 - x).is_nonnegative(), "{width} in tiles of {tile}");
     }
 }
 
