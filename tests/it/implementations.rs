@@ -169,7 +169,7 @@ fn products_with_weights_of_a_few_bits() {
             3 * 8 * 8 / bits
         );
         let body = format!("qnn.block_matmul(%x, %w, %ws, %wz, bits={bits})");
-        check("kernel.block_matmul", &parameters, &body, &[0, 1, 4, 5, 9, 16, 250]);
+        check("kernel.block_matmul", &parameters, &body, &[0, 1, 3, 4, 5, 9, 16, 250]);
         for rows in ["(3,", "(7,"] {
             check("kernel.block_matmul", &parameters.replacen("(n,", rows, 1), &body, &[1]);
         }
